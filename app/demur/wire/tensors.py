@@ -1,6 +1,5 @@
 """The four forms in which a tensor may arrive. An error's path is relative to the tensor."""
 
-import binascii
 import math
 import operator
 import struct
@@ -10,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pybase64
 from numpy.typing import NDArray
 
 from demur_core.arrays import BFLOAT16, Array, host, namespace
@@ -133,7 +133,7 @@ def _checked_shape(shape: object) -> list[int]:
 def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
     if isinstance(data, str):
         try:
-            data = binascii.a2b_base64(data, strict_mode=True)
+            data = pybase64.b64decode(data, validate=True)
         except ValueError:
             raise InputError((), "has data that is not base64 on one line") from None
     if not isinstance(data, bytes):

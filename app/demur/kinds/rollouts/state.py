@@ -1,12 +1,12 @@
 """The opaque string that a streaming client holds between calls, so that the server need hold nothing."""
 
-import binascii
 import math
 import zlib
 from typing import Annotated, NamedTuple
 
 import msgpack
 import numpy as np
+import pybase64
 from pydantic import Field, TypeAdapter
 
 from demur.items.episodes import Alarm, Memory
@@ -67,12 +67,12 @@ def encode_state(state: StreamState) -> str:
     payload = msgpack.packb(
         (*state[:-2], motions, packed_plan, progress.signals, progress.feature_steps, memories)
     )
-    return binascii.b2a_base64(_checksum(payload) + payload, newline=False).decode()
+    return pybase64.b64encode_as_string(_checksum(payload) + payload)
 
 
 def decode_state(text: object) -> StreamState:
     try:
-        raw = binascii.a2b_base64(text if isinstance(text, str) else "", strict_mode=True)
+        raw = pybase64.b64decode(text if isinstance(text, str) else "", validate=True)
         if raw[:4] != _checksum(payload := raw[4:]):
             raise ValueError("checksum")
         return _unpack(_PACKED.validate_python(msgpack.unpackb(payload, use_list=False)))
