@@ -28,6 +28,31 @@ def test_any_record_is_the_truth_of_any_other(api, record, true):
     assert (made["recall"], made["mean_iou"]) == (1, 1)
 
 
+def of_images(*ids):
+    return [[COCO | {"image_id": each}] if each is not None else [] for each in ids]
+
+
+def test_truth_in_another_order_than_the_images_is_refused(api):
+    inputs = {"images": [{"passes": [[], records]} for records in of_images(*range(40))]}
+    swapped = of_images(*range(38), 39, 38)
+    detail = api.call("/calibrate", {"name": "cups", "inputs": inputs, "labels": swapped}, 422)["detail"]
+    assert "labels/38" in detail
+    assert "image_id 39, but is paired with image 38" in detail
+
+
+def test_an_id_may_be_text_on_one_side_or_missing_from_an_empty_list(api):
+    inputs = {"images": [{"passes": [records]} for records in of_images(1, 2, None)]}
+    reply = api.call("/evaluate", {"inputs": inputs, "labels": of_images("1", None, 3)})
+    assert (reply["metrics"]["n"], reply["metrics"]["accuracy"]) == (2, 0.5)
+
+
+def test_a_mutant_of_another_image_is_refused(api):
+    original, mutant = (image(*of_images(each)) for each in (1, 2))
+    assert (
+        "image_id 2" in api.call("/mutation", {"original": original, "mutants": {"m": mutant}}, 422)["detail"]
+    )
+
+
 def test_cocos_crowds_count_for_nothing(api):
     found = [COCO, COCO | {"bbox": [110, 110, 5, 5]}]
     true = [COCO | {"iscrowd": 0}, COCO | {"bbox": [100, 100, 50, 50], "iscrowd": 1}]

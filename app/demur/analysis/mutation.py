@@ -71,6 +71,7 @@ def compare_images(
     with at_path(*paths[0]):
         before = original.detections(numbers, box_format, min_score)
     with at_path(*paths[1]):
+        original.check_is_shown_by(mutant.passes)
         if (
             original.labels
             and mutant.labels

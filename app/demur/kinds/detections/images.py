@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
+from demur.errors import excerpt
 from demur.formats.detections import BoxFormat, Label, Pass, read_pass
 from demur.kinds.base import ScoreRequest
 from demur.wire.fields import Record, at_path
@@ -52,6 +53,19 @@ class Image(Record):
             each.labels and (each.probs is None or np.isnan(each.probs[:, 0]).any()) for each in self.passes
         )
         return widths | {0} if lacking else widths
+
+    def check_is_shown_by(self, others: Iterable[Pass]) -> None:
+        """Lists are paired by their places, and one image that is left out shifts all the rest."""
+        own, theirs = (
+            next((str(each.image_id) for each in side if each.image_id is not None), None)
+            for side in (self.passes, others)
+        )
+        if own is not None and theirs is not None and own != theirs:
+            raise InputError(
+                (),
+                f"has image_id {excerpt(theirs)}, but is paired with image {excerpt(own)}. "
+                "List the same images in the same order, even those with no boxes",
+            )
 
     def detections(self, numbers: dict[Label, int], box_format: BoxFormat, min_score: float) -> Detections:
         sizes = [len(each.labels) for each in self.passes]

@@ -136,13 +136,13 @@ class DetectionsRequest(ScoreRequest):
         return [(each.boxes.tobytes(), each.scores.tobytes()) if each.labels else None for each in firsts]
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
-        return match_labels(measured, labels, self.box_format, self.match_iou, heed_labels=True)
+        return match_labels(self.images, measured, labels, self.box_format, self.match_iou, heed_labels=True)
 
     def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
-        if (
-            match_labels(measured, labels, self.box_format, self.match_iou, heed_labels=False).correct.sum()
-            > 2 * truth.correct.sum()
-        ):
+        by_box = match_labels(
+            self.images, measured, labels, self.box_format, self.match_iou, heed_labels=False
+        )
+        if by_box.correct.sum() > 2 * truth.correct.sum():
             return (
                 "No detection matches a true box of its label, or hardly any, though boxes do overlap. "
                 "Check that both number their classes alike."

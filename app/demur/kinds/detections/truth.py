@@ -1,5 +1,6 @@
 """Matching each image's objects to its true boxes, as COCO does."""
 
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from demur.formats.detections import BoxFormat, read_pass
 from demur.items.truth import Truth
-from demur.kinds.detections.images import number_labels
+from demur.kinds.detections.images import Image, number_labels
 from demur.kinds.labels import check_one_per_item
 from demur.kinds.measured import Measured
 from demur.wire.fields import at_path
@@ -16,7 +17,12 @@ from demur_core.errors import InputError
 
 
 def match_labels(
-    measured: Measured, labels: Any, box_format: BoxFormat, least_iou: float, heed_labels: bool
+    images: Sequence[Image],
+    measured: Measured,
+    labels: Any,
+    box_format: BoxFormat,
+    least_iou: float,
+    heed_labels: bool,
 ) -> Truth:
     assert measured.items.draws is not None
     assert measured.boxes is not None
@@ -27,9 +33,10 @@ def match_labels(
     check_one_per_item(len(labels), len(sizes), "labels", "images")
     matched, in_crowd, sought, start = [], [], [], 0
     true_types: set[type] = set()
-    for number, (given, size) in enumerate(zip(labels, sizes, strict=True)):
+    for number, (image, given, size) in enumerate(zip(images, labels, sizes, strict=True)):
         with at_path("labels", number):
             true = read_pass(given, scored=False)
+            image.check_is_shown_by([true])
             true_boxes, crowds = true.corners(box_format), true.crowds
         assert crowds is not None
         own, boxes = predicted[start : start + size], measured.boxes[start : start + size]
