@@ -6,7 +6,6 @@ semi-definite, and it stays accurate when the prior is far wider than the noise.
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from demur_core.errors import InputError
 MAX_LATENT = 1024  # the state's size, times the steps of a trajectory
 MAX_MEASUREMENTS = 1024  # rows of H, over all the evidence
 _EXACT_SOURCES = 10
+_STACK_ELEMENTS = 2**16
 
 
 class Gaussian(NamedTuple):
@@ -113,7 +113,7 @@ def fuse(prior: Gaussian, evidence: Sequence[Source]) -> Fusion:
 
 def _triangle_of(*blocks: Floats) -> Floats:
     """R of the QR factorisation of the blocks, one above the other."""
-    return np.asarray(np.linalg.qr(np.concatenate(blocks), mode="r"))
+    return np.asarray(np.linalg.qr(np.concatenate(blocks, axis=-2), mode="r"))
 
 
 def n_orders(n_sources: int, n_rows: int) -> int:
@@ -128,30 +128,41 @@ def n_orders(n_sources: int, n_rows: int) -> int:
 def _shapley_values(rows: Floats, source_of_row: Integers) -> Floats:
     """Each source's gain, averaged over the orders in which the sources could arrive."""
     n_sources, gram = int(source_of_row[-1]) + 1, rows @ rows.T
-
-    def gains(order: Integers) -> Floats:
-        """What each row adds to those before it."""
-        if gram.max() < 1e8:
-            factor = np.linalg.cholesky(gram[np.ix_(order, order)] + np.eye(len(order)))
-        else:  # the identity would be rounded away in the sum
-            factor = _triangle_of(rows[order].T, np.eye(len(order)))
-        added: Floats = np.log(np.abs(np.diag(factor)))
-        return added
-
-    values = np.zeros(n_sources)
     if n_sources > _EXACT_SOURCES:
-        rng = np.random.default_rng(0)
         count = n_orders(n_sources, len(rows))
-        for _ in range(count // 2):
-            order = np.argsort(rng.permutation(n_sources)[source_of_row], kind="stable")
-            for each in (order, order[::-1]):  # an order and its reverse err in opposite ways
-                values += np.bincount(source_of_row[each], gains(each)) / count
-        return values
+        turns = np.random.default_rng(0).permuted(np.tile(np.arange(n_sources), (count // 2, 1)), axis=1)
+        orders = np.argsort(turns[:, source_of_row], kind="stable")
+        orders = np.concatenate([orders, orders[:, ::-1]])  # an order and its reverse err in opposite ways
+        return np.bincount(source_of_row[orders].ravel(), _gains(rows, gram, orders).ravel()) / count
 
-    for count in range(1, n_sources + 1):
-        for chosen in combinations(range(n_sources), count):
-            inside = np.isin(np.arange(n_sources), chosen)
-            gain = gains(np.flatnonzero(inside[source_of_row])).sum()
-            values[inside] += gain / (n_sources * math.comb(n_sources - 1, count - 1))
-            values[~inside] -= gain / (n_sources * max(1, math.comb(n_sources - 1, count)))
+    subsets = (np.arange(1, 1 << n_sources)[:, None] >> np.arange(n_sources) & 1).astype(np.bool_)
+    has_row, gains = subsets[:, source_of_row], np.empty(len(subsets))
+    n_rows, sizes = has_row.sum(1), subsets.sum(1, keepdims=True)
+    for size in np.unique(n_rows):
+        alike = n_rows == size
+        gains[alike] = _gains(rows, gram, has_row[alike].nonzero()[1].reshape(-1, size)).sum(1)
+    others = sizes - subsets  # a subset's gain counts for each source inside it, and against each outside
+    weights = np.where(subsets, 1, -1) / (n_sources * special.comb(n_sources - 1, others))
+    values: Floats = gains @ weights
     return values
+
+
+def _gains(rows: Floats, gram: Floats, orders: Integers) -> Floats:
+    """For each of `[K, k]` orders of some rows, what each row adds to those before it.
+
+    They are factorised in stacks. A loop of tiny calls drops and retakes the GIL so often that a waiting
+    thread's timer never runs out, and it can wait for the whole loop.
+    """
+    size, is_mild = orders.shape[1], gram.max() < 1e8
+    at_once = max(1, _STACK_ELEMENTS // (size * (size if is_mild else size + rows.shape[1])))
+    identity, gains = np.eye(size), np.empty(orders.shape)
+    for start in range(0, len(orders), at_once):
+        stack = orders[start : start + at_once]
+        if is_mild:
+            factors = np.linalg.cholesky(gram[stack[:, :, None], stack[:, None]] + identity)
+        else:  # the identity would be rounded away in the sum
+            factors = _triangle_of(
+                rows[stack].swapaxes(1, 2), np.broadcast_to(identity, (len(stack), size, size))
+            )
+        gains[start : start + at_once] = np.log(np.abs(factors.diagonal(0, 1, 2)))
+    return gains

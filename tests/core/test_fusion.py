@@ -59,6 +59,18 @@ def test_sampled_attribution_is_close_to_the_exact_one(monkeypatch):
     assert_allclose(sampled, fused(*problem).attribution, atol=0.005)
 
 
+@pytest.mark.parametrize("n_sources", [10, 12])
+@pytest.mark.parametrize("prior_variance", [1.0, 1e12])
+def test_sources_that_read_separate_coordinates_each_get_their_own_gain(n_sources, prior_variance):
+    widths, noises = 1 + np.arange(n_sources) % 3, 1.0 + np.arange(n_sources)
+    reads = np.split(np.eye(widths.sum()), widths.cumsum()[:-1])
+    sources = [(h, np.zeros(len(h)), np.array(noise)) for h, noise in zip(reads, noises, strict=True)]
+    own = widths * np.log1p(prior_variance / noises)
+    assert_allclose(
+        fused(np.zeros(widths.sum()), np.array(prior_variance), sources).attribution, own / own.sum()
+    )
+
+
 def test_a_very_wide_prior_loses_no_accuracy():
     twins = [(np.eye(1), np.array([y]), np.array(1e-8)) for y in (1.0, 1.0001)]
     got = fused(np.zeros(1), np.array(1e14), twins)

@@ -114,7 +114,7 @@ class FuseRequest(Schema):
         rows = min(sum(each.n_rows for each in self.evidence), fusion.MAX_MEASUREMENTS)
         orders = fusion.n_orders(len(self.evidence), rows)
         return Cost(
-            3e-4 * (1 + len(self.evidence)) + 2e-9 * (size + rows) ** 3 + orders * (1e-4 + 5e-8 * rows**2)
+            3e-4 * (1 + len(self.evidence)) + 2e-9 * (size + rows) ** 3 + orders * (2e-6 + 5e-8 * rows**2)
         )
 
 
