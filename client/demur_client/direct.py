@@ -44,7 +44,7 @@ class DirectLine:
         request = head % (method.encode(), url.raw_path, self._headers, len(body)) + body
         kept = self._still_open()
         connection = kept or socket.socket(self._address.family)
-        with _closed_on_failure(connection):
+        with _closed_on_failure(connection, self._address):
             connection.settimeout(max(due - time.monotonic(), _LEAST_WAIT))
             if kept is None:
                 connection.connect(self._address.place)
@@ -54,7 +54,7 @@ class DirectLine:
             is_whole = _has_a_whole_reply(connection, due)
 
         def finish() -> None:
-            with _closed_on_failure(connection), closing(HTTPResponse(connection)) as reply:
+            with _closed_on_failure(connection, self._address), closing(HTTPResponse(connection)) as reply:
                 connection.settimeout(call.timeout)
                 reply.begin()
                 content = reply.read()
@@ -98,11 +98,11 @@ def _close_all(connections: list[socket.socket]) -> None:
 
 
 @contextmanager
-def _closed_on_failure(connection: socket.socket) -> Iterator[None]:
+def _closed_on_failure(connection: socket.socket, address: Address) -> Iterator[None]:
     try:
         yield
     except (OSError, HTTPException) as error:
         connection.close()
         if isinstance(error, TimeoutError):
             raise DeadlineError("Demur did not reply in time.") from error
-        raise TransportError(f"Demur cannot be reached: {error!r}") from error
+        raise TransportError(f"Demur cannot be reached at {address.place}: {error!r}") from error

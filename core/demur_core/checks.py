@@ -113,5 +113,7 @@ def refuse_unusable_logits(logits: Array, peaks: Array, name: str) -> None:
     values = _doubles(logits[row])
     for faulty, what in ((np.isnan(values), "NaN or null"), (np.isposinf(values), "plus infinity")):
         if faulty.any():
-            raise InputError((name, *row, *first_index(faulty)), f"is {what}; send a finite number or -inf")
+            raise InputError(
+                (name, *row, *first_index(faulty)), f"is {what}; send a finite number or -Infinity"
+            )
     raise InputError((name, *row), "is -inf throughout; leave at least one class unmasked")

@@ -65,6 +65,7 @@ def test_cocos_crowds_count_for_nothing(api):
     [
         ([[COCO, COCO | {"image_id": 2}]], "image_id"),
         ([[COCO], [COCO | {"image_id": 2}]], "image_id"),
+        ([[COCO | {"image_id": each} for each in range(2001)]], "image_id"),
         ([[COCO | {"bbox": [10, 20, -1, 5]}]], "bbox"),
         ([[COCO | {"bbox": [10, 20, 1, 5, 0.3]}]], "four numbers"),
         ([[{"bbox": [10, 20, 40, 60], "label": 1, "score": 0.8}]], "lacks box"),

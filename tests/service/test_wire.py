@@ -1,4 +1,5 @@
 import base64
+import gzip
 import math
 
 import msgpack
@@ -91,6 +92,32 @@ def test_bad_input_names_the_field_and_the_fix(api, body, pointer, words):
     (error,) = api.score(422, **body)["errors"]
     assert error["pointer"] == pointer
     assert words in error["detail"]
+
+
+RAW = bytes([251, 255, 0, 0]) * 16
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (base64.encodebytes(RAW).decode(), "line breaks"),
+        (base64.urlsafe_b64encode(RAW).decode(), "URL-safe"),
+        (base64.b64encode(RAW).decode().rstrip("="), "pad its end"),
+        (base64.b64encode(RAW[:32]).decode() * 2, "all the bytes at once"),
+        (str(base64.b64encode(RAW)), "character 1 is"),
+        ("AAA\N{HORIZONTAL ELLIPSIS}", "character 3 is"),
+    ],
+)
+def test_faulty_base64_is_named_by_its_cause(api, data, words):
+    assert words in api.score(422, logits={"shape": [16], "datatype": "FP32", "data": data})["detail"]
+
+
+def test_a_compressed_body_is_named_as_such(api):
+    reply = api.post(
+        "/score", content=gzip.compress(b'{"values": [1]}'), headers={"content-encoding": "gzip"}
+    )
+    assert reply.status_code == 400
+    assert "gzip" in reply.json()["detail"]
 
 
 def test_an_error_stays_short_whatever_was_sent(api):

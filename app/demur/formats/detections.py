@@ -84,6 +84,7 @@ def read_pass(value: object, scored: bool = True) -> Pass:
             lacking = [field for field in fields if not isinstance(record, dict) or field not in record]
             raise InputError((key,), f"must be a detection, and lacks {', '.join(lacking)}")
 
+    image_id = _only_image_id(keys, records) if form is _COCO else None
     columns = {
         column: [record[field] for record in records]
         for column, field in zip(form._fields, fields, strict=False)
@@ -94,7 +95,7 @@ def read_pass(value: object, scored: bool = True) -> Pass:
         corners = _named_corners(columns["boxes"]) if form is not _COCO else None
         found = _read_columns(columns | {"boxes": corners or columns["boxes"]}, scored, keys)
     if form is _COCO:
-        found = found._replace(own_format="xywh", image_id=_only_image_id(keys, records))
+        found = found._replace(own_format="xywh", image_id=image_id)
     elif corners:
         found = found._replace(own_format="xyxy")
     if not scored:

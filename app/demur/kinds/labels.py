@@ -47,7 +47,10 @@ def check_class_count(names: Sequence[str | int] | None, n_classes: int) -> None
 
 def check_one_per_item(count: int, n_items: int, name: str, of: str = "items") -> None:
     if count != n_items:
-        raise InputError((name,), f"has {count} entries for {n_items} {of}; give one for each, in order")
+        empty = ", even those with no boxes" if of == "images" else ""
+        raise InputError(
+            (name,), f"has {count} entries for {n_items} {of}; give one for each, in order{empty}"
+        )
 
 
 def column(values: Any, name: str, n_items: int) -> NDArray[Any]:

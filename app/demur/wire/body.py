@@ -57,6 +57,8 @@ def unpack_if_brief(body: Body) -> Document | None:
 
 def parse_body(body: Body, content_type: str) -> Document:
     media_type = _media_type(content_type)
+    if body.startswith(b"\x1f\x8b"):
+        raise UnparsableError("The body is compressed with gzip. Send it uncompressed.")
     if media_type in _JSON_TYPES:
         document = _parse_json(body)
     elif media_type in _MSGPACK_TYPES:

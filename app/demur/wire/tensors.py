@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -133,9 +134,9 @@ def _checked_shape(shape: object) -> list[int]:
 def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
     if isinstance(data, str):
         try:
-            data = pybase64.b64decode(data, validate=True)
+            data = pybase64.b64decode(text := data, validate=True)
         except ValueError:
-            raise InputError((), "has data that is not base64 on one line") from None
+            raise InputError((), f"has data that is not base64: {_base64_fault(text)}") from None
     if not isinstance(data, bytes):
         raise InputError((), "needs its data: base64 text in JSON, bin in MessagePack")
     needed = math.prod(shape) * dtype.itemsize
@@ -147,6 +148,16 @@ def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
     return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
 
 
+def _base64_fault(text: str) -> str:
+    if (stray := re.search(r"[^A-Za-z0-9+/=]", text)) is None:
+        return "it must come in fours, with = only to pad its end; encode all the bytes at once"
+    if stray[0] in "\r\n":
+        return "it has line breaks; put it on one line, as base64 -w0 does"
+    if stray[0] in "-_":
+        return "it is in the URL-safe alphabet; use the standard one, with + and /"
+    return f"character {stray.start()} is {stray[0]!a}; send the encoded text alone"
+
+
 def _from_lists(values: list[Any]) -> Array:
     shape = [len(values)]
     while values and isinstance(values[0], list):
@@ -155,7 +166,10 @@ def _from_lists(values: list[Any]) -> Array:
             raise TooLargeError((), f"is nested more than {MAX_RANK} deep")
         if set(map(type, values)) != {list} or set(map(len, values)) != {width}:
             ragged = next(i for i, row in enumerate(values) if not isinstance(row, list) or len(row) != width)
-            raise InputError(_index(ragged, shape), f"must be a list of {width}, like the first; pad it")
+            raise InputError(
+                _index(ragged, shape),
+                f"must be a list of {width}, like the first; pad it (logits with -Infinity)",
+            )
         shape.append(width)
         values = reduce(operator.iadd, values, [])
     if values and is_encoded(values[0]):

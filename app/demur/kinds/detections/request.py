@@ -145,7 +145,7 @@ class DetectionsRequest(ScoreRequest):
         if by_box.correct.sum() > 2 * truth.correct.sum():
             return (
                 "No detection matches a true box of its label, or hardly any, though boxes do overlap. "
-                "Check that both number their classes alike."
+                "Check that both number their classes alike, and that both list the images in one order."
             )
         return (
             "No detection matches any true box, or hardly any. Check that the true boxes are "
