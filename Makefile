@@ -62,7 +62,7 @@ $(BIN)/python:
 	@touch $@
 
 # The libraries that Demur is compared with stay out of its own environment.
-.venv-bench/.peers: benchmarks/requirements.txt
+.venv-bench/.peers: benchmarks/requirements.txt pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --requirement $< --editable .
 	.venv-bench/bin/python -m pip install --quiet --no-deps deepluq==0.1.5
