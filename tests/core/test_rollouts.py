@@ -5,6 +5,8 @@ from scipy.spatial.distance import cdist
 
 from demur_core.calibration.conformal import conformal_rank, conformal_threshold
 from demur_core.rollouts import disagreement, grippers, signals
+from demur_core.rollouts.chunks import _advance_any
+from demur_core.rollouts.chunks import advance as advance_chunks
 from demur_core.rollouts.episode import Options, Progress, Steps, advance
 from demur_core.rollouts.motion import Watched
 from demur_core.rollouts.rotations import Rotations
@@ -121,6 +123,21 @@ def test_two_valued_columns_agree_with_leaving_each_episode_out():
         assert decisive.tolist() == [by_counting(each) != by_counting(episodes) for each in others]
         n_decisive += decisive.sum()
     assert n_decisive > 50
+
+
+@pytest.mark.parametrize(("horizon", "width", "stride"), [(16, 7, 8), (50, 14, 1), (4, 3, 4), (1, 1, 1)])
+@pytest.mark.parametrize("order", "CF")
+def test_the_loop_for_lone_chunks_gives_the_bits_of_the_general_code(horizon, width, stride, order):
+    given = np.asarray(np.random.default_rng(0).normal(size=(9, 1, horizon, width)), order=order)
+    plans = [None, None]
+    for part in np.split(given, [1, 4, 5]):
+        plans, (got, want) = zip(
+            advance_chunks(plans[0], part, stride, Rotations()),
+            _advance_any(plans[1], part, stride, Rotations()),
+            strict=True,
+        )
+        assert list(got) == list(want)
+        np.testing.assert_equal((plans[0], got), (plans[1], want))
 
 
 def test_squares_are_added_as_numpy_adds_them():

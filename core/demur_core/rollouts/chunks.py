@@ -1,11 +1,16 @@
 """The signals of a policy's action chunks, `[T, samples, H, D]`."""
 
+import math
+
 import numpy as np
 
 from demur_core.arrays import Floats, mean_in_order
+from demur_core.compiled import compiled
 from demur_core.rollouts import disagreement
 from demur_core.rollouts.rotations import Rotations
-from demur_core.rollouts.squares import mean_squares
+from demur_core.rollouts.squares import mean_squares, sum_of_squares
+
+_NO_PLAN = np.empty(0)
 
 
 def advance(
@@ -15,6 +20,37 @@ def advance(
 
     A plan is a chunk from its last executed row on. A signal that compares two is NaN at an episode's first.
     """
+    if chunks.shape[1] > 1 or rotations.angles or rotations.quaternions:
+        return _advance_any(last_plan, chunks, stride, rotations)
+    n, _, horizon, width = chunks.shape
+    plan, found = _NO_PLAN if last_plan is None else last_plan.ravel(), np.empty((3, n))
+    _compare_in_turn(plan, chunks.ravel(), width, stride, found)
+    values = {"chunk_disagreement": found[0], "chunk_magnitude": found[1], "chunk_jump": found[2]}
+    if stride == horizon:
+        del values["chunk_disagreement"]
+    return chunks[-1, :, stride - 1 :], values
+
+
+@compiled(nogil=False, boundscheck=True)
+def _compare_in_turn(plan: Floats, chunks: Floats, width: int, stride: int, found: Floats) -> None:
+    """The usual case, one sample with no rotations, on flat arrays. It gives `_advance_any`'s very bits."""
+    size = len(chunks) // found.shape[1]
+    moves = np.empty(size)
+    for at in range(found.shape[1]):
+        chunk, overlap = chunks[at * size : (at + 1) * size], len(plan) - width
+        found[0, at] = found[2, at] = math.nan
+        found[1, at] = math.sqrt(sum_of_squares(chunk) / size)
+        if len(plan):
+            for place in range(len(plan)):  # the chunk's first row is set beside two of the plan's
+                moves[place] = chunk[place if place < width else place - width] - plan[place]
+            found[0, at] = sum_of_squares(moves[width : len(plan)]) / overlap
+            found[2, at] = math.sqrt(sum_of_squares(moves[:width]))
+        plan = chunk[(stride - 1) * width :]
+
+
+def _advance_any(
+    last_plan: Floats | None, chunks: Floats, stride: int, rotations: Rotations
+) -> tuple[Floats, dict[str, Floats]]:
     n, n_samples, horizon, _ = chunks.shape
     plans = chunks[:, :, stride - 1 :]
     if last_plan is None:

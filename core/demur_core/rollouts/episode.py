@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from demur_core import checks
 from demur_core.arrays import Floats
 from demur_core.rollouts import chunks, disagreement, motion, signals
+from demur_core.rollouts.grippers import TwoValued
 from demur_core.rollouts.motion import Motion, Watched
 from demur_core.rollouts.rotations import Rotations
 from demur_core.rollouts.signals import Signal
@@ -130,5 +131,5 @@ def advance(progress: Progress, steps: Steps, options: Options) -> Update:
 def load_loops() -> None:
     """Compile or load what `advance` needs, which a robot's first step must not wait for."""
     streams = {"actions": checks.finite(np.zeros((1, 1)), ""), "chunks": np.zeros((1, 1, 1, 1))}
-    update = advance(Progress(), Steps(streams, {}), Options())
-    update.progress.motions["actions"].instabilities()
+    for options in (Options(watched=Watched(two_valued=[TwoValued(0, 0, 1)])), Options(Rotations([0]))):
+        advance(Progress(), Steps(streams, {}), options).progress.motions["actions"].instabilities()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_core.arrays import Flags, Floats
+from demur_core.compiled import compiled
 
 
 class TwoValued(NamedTuple):
@@ -21,8 +22,14 @@ def without_switching(rows: Floats, two_valued: Sequence[TwoValued]) -> Floats:
     """`[T, D]`, each two-valued column holding how far it is from the nearer of its values."""
     rows = rows.copy()
     for column, low, high in two_valued:
-        rows[:, column] -= np.where(rows[:, column] < (low + high) / 2, low, high)
+        _subtract_the_nearer(rows, column, float(low), float(high))
     return rows
+
+
+@compiled(nogil=False, boundscheck=True)
+def _subtract_the_nearer(rows: Floats, column: int, low: float, high: float) -> None:
+    for at in range(len(rows)):
+        rows[at, column] -= low if rows[at, column] < (low + high) / 2 else high
 
 
 def find_two_valued(

@@ -61,15 +61,15 @@ def advance(
         watched_moves = rotations.differences(without_switching(window, watched.two_valued))
     if watched.columns is not None:
         watched_moves = watched_moves[:, watched.columns]
-    totals, stall = motion.totals.copy(), np.zeros(len(rows))
-    _add_up(moves, motion.stall, float(watched.stall_tolerance), totals, stall)
+    totals, stalls = motion.totals.copy(), np.zeros(len(rows))
+    stall = _add_up(moves, motion.stall, float(watched.stall_tolerance), totals, stalls)
     _accelerations(np.ascontiguousarray(watched_moves), acceleration := np.empty(len(rows)))
-    return Motion(motion.steps + len(rows), window[-3:], totals, int(stall[-1])), acceleration, stall
+    return Motion(motion.steps + len(rows), window[-3:], totals, stall), acceleration, stalls
 
 
 @compiled(nogil=False)
-def _add_up(moves: Floats, stall: int, tolerance: float, totals: Floats, stalls: Floats) -> None:
-    """Add the new steps' absolute differences to `totals`, and put each one's stall in `stalls`."""
+def _add_up(moves: Floats, stall: int, tolerance: float, totals: Floats, stalls: Floats) -> int:
+    """Add the new steps' absolute differences to `totals`, fill `stalls`, and give the last of those."""
     for at in range(max(len(moves) - len(stalls), 0), len(moves)):
         squares, is_still = 0.0, True
         for column in range(moves.shape[1]):
@@ -85,6 +85,7 @@ def _add_up(moves: Floats, stall: int, tolerance: float, totals: Floats, stalls:
             is_still = math.sqrt(squares) <= tolerance * (1 + 1e-9)
         stall = stall + 1 if is_still else 0
         stalls[at - len(moves)] = stall
+    return stall
 
 
 @compiled(nogil=False)
