@@ -12,8 +12,6 @@ from demur_core.rollouts.grippers import TwoValued, without_switching
 from demur_core.rollouts.rotations import Rotations
 from demur_core.rollouts.squares import sum_of_squares
 
-ORDERS = ("position", "velocity", "acceleration")
-
 
 class Motion(NamedTuple):
     steps: int
@@ -26,7 +24,7 @@ class Motion(NamedTuple):
         return cls(0, np.empty((0, width)), np.zeros((3, width)), 0)
 
     def instabilities(self) -> tuple[Floats | None, ...]:
-        """For each of `ORDERS`, per column: the mean absolute difference of order 1, 2, 3, over 1, 2, 4."""
+        """Of position, velocity and acceleration, by column: mean absolute differences, over 1, 2 and 4."""
         steps = self.steps
         _average(self.totals, steps, means := np.empty(self.totals.shape))
         return (

@@ -9,19 +9,22 @@ from demur_core.arrays import Floats
 from demur_core.rollouts import motion
 from demur_core.rollouts.episode import Steps, Update
 
-_INSTABILITIES = {
-    stream: [f"{prefix}{order}_instability" for order in motion.ORDERS]
-    for stream, prefix in (("actions", ""), ("tcp", "tcp_"))
-}
+_NO_MOTION = None, None, None
 
 
 def describe(episode: Episode, steps: Steps, update: Update, is_streamed: bool) -> dict[str, Any]:
-    details: dict[str, Any] = {"id": episode.id}
-    for stream, names in _INSTABILITIES.items():
-        moved = update.progress.motions.get(stream)
-        details.update(zip(names, (None,) * 3 if moved is None else moved.instabilities(), strict=True))
+    actions, tcp = update.progress.motions.get("actions"), update.progress.motions.get("tcp")
+    position, velocity, acceleration = _NO_MOTION if actions is None else actions.instabilities()
+    tcp_position, tcp_velocity, tcp_acceleration = _NO_MOTION if tcp is None else tcp.instabilities()
     whole_tcp = "tcp" in steps.streams and not is_streamed and episode.state is None
-    return details | {
+    return {
+        "id": episode.id,
+        "position_instability": position,
+        "velocity_instability": velocity,
+        "acceleration_instability": acceleration,
+        "tcp_position_instability": tcp_position,
+        "tcp_velocity_instability": tcp_velocity,
+        "tcp_acceleration_instability": tcp_acceleration,
         "tcp_jerk": motion.jerk(steps.streams["tcp"]) if whole_tcp else None,
         "execution_variability": update.execution_variability,
         "steps": update.values,

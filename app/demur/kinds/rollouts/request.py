@@ -1,6 +1,7 @@
 """Measuring episodes, and holding them to a calibration."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,6 +38,15 @@ _DEFAULT_SCORES = (
     "max_tcp_acceleration",
     "sum_chunk_jump",
 )
+
+
+@lru_cache(maxsize=32)  # a robot's every step has the same signals
+def _scores_and_default(
+    signals: tuple[str, ...], yielded: frozenset[str]
+) -> tuple[Sequence[str], str | None]:
+    names = (*[summary + signal for signal in signals for summary in ("max_", "sum_")], "clock")
+    defaults = (name for name in _DEFAULT_SCORES if name in names and signal_of(name) not in yielded)
+    return names, next(defaults, f"max_{signals[0]}" if len(signals) == 1 else None)
 
 
 class RolloutsRequest(RolloutsBody):
@@ -159,10 +169,12 @@ class RolloutsRequest(RolloutsBody):
         return self.model_copy(update={"two_valued": switches}) if found else self, decisive
 
     def measuring_cost(self) -> Cost:
-        signals = {name for episode in self.episodes for name in episode.signals or ()}
-        return Cost(
-            sum(episode.seconds() + 2e-6 * len(signals) for episode in self.episodes), is_urgent=self.stream
-        )
+        signals: set[str] = set()
+        seconds = 0.0
+        for episode in self.episodes:
+            seconds += episode.seconds()
+            signals.update(episode.signals or ())
+        return Cost(seconds + 2e-6 * len(signals) * len(self.episodes), is_urgent=self.stream)
 
     def measure(self, runtime: Runtime) -> Measured:
         options, checksum = self._options(), self._options_checksum()
@@ -177,12 +189,8 @@ class RolloutsRequest(RolloutsBody):
         signals = {name: None for each in updates for name in each.progress.signals}
         if len(signals) > MAX_SIGNALS and len(signals.keys() - YIELDING) > MAX_SIGNALS:
             raise TooLargeError(("episodes",), f"have {len(signals)} signals; the limit is {MAX_SIGNALS}")
-        names = [*[summary + signal for signal in signals for summary in ("max_", "sum_")], "clock"]
+        names, default = _scores_and_default(tuple(signals), self._yielded)
         table = np.array([each.progress.scores(signals) for each in updates], np.float64, order="F").T
-        only_own = f"max_{next(iter(signals))}" if len(signals) == 1 else None
-        defaults = (
-            name for name in _DEFAULT_SCORES if name in names and signal_of(name) not in self._yielded
-        )
 
         def details(decided: Decided | None) -> dict[str, Any]:
             described = [
@@ -203,7 +211,7 @@ class RolloutsRequest(RolloutsBody):
             memories=[episode.state and episode.state.memories for episode in self.episodes],
             options=options,
         )
-        return Measured(items, next(defaults, only_own), details=details)
+        return Measured(items, default, details=details)
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
         episode, alarm = self.episodes[number], items.alarms[number]
