@@ -112,6 +112,15 @@ def test_faulty_base64_is_named_by_its_cause(api, data, words):
     assert words in api.score(422, logits={"shape": [16], "datatype": "FP32", "data": data})["detail"]
 
 
+def test_a_wide_row_in_base64_scores_as_its_list_does(api):
+    logits = np.random.default_rng(0).normal(size=(1, 32_000)).astype("<f4")
+    tensor = {"shape": logits.shape, "datatype": "FP32", "data": b64(logits)}
+    scores = api.score(token_logits=tensor)["scores"]
+    assert scores == api.score(token_logits=tensor | {"data": logits.tolist()})["scores"]
+    wrapped = tensor | {"data": base64.encodebytes(logits.tobytes()).decode()}
+    assert "line breaks" in api.score(422, token_logits=wrapped)["detail"]
+
+
 def test_a_compressed_body_is_named_as_such(api):
     reply = api.post(
         "/score", content=gzip.compress(b'{"values": [1]}'), headers={"content-encoding": "gzip"}
