@@ -1,6 +1,7 @@
 """Bodies and replies under way, within the limits on their size, their speed and their sum."""
 
 import asyncio
+import ctypes
 from mmap import mmap
 
 from starlette.types import Receive, Send
@@ -13,7 +14,12 @@ HAS_ARRIVED = "demur.has_arrived"  # in the scope, once the server holds all of 
 MIN_BYTES_PER_SECOND = 50_000
 MAX_OPEN_REQUESTS = 1024
 _PIECE_BYTES = 2**18  # a caller who stops reading leaves no more than this in the connection's buffer
+_EARNEST_BYTES = 2**21  # an announced length gets no room until this much has really come
 _GONE = "The connection closed before the body ended."
+# bytearray(n) would write to every page at once.
+_unwritten_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 def limits_in_force(settings: Settings) -> dict[str, int | float]:
@@ -84,6 +90,15 @@ class Exchange:
         self._intake.bytes += len(chunk)
         return chunk
 
+    def _with(self, body: bytearray, chunk: bytes) -> bytearray:
+        """A large body gets all its room early. To move it as it grew would hold up a robot's step."""
+        start = self._size - len(chunk)
+        if _EARNEST_BYTES <= start == len(body) < self._announced:
+            so_far, body = body, _unwritten_bytearray(None, self._announced)
+            body[:start] = so_far
+        body[start : self._size] = chunk
+        return body
+
     async def read(self, receive: Receive, has_arrived: bool) -> Body:
         self._check_room_for(self._announced)
         if has_arrived:  # as a small one has, which then needs no timer
@@ -102,8 +117,9 @@ class Exchange:
                     chunk, is_last = self._count(message.get("body", b"")), not message.get("more_body")
                     if is_last and not body:
                         return chunk
-                    body += chunk
+                    body = self._with(body, chunk)
                     if is_last:
+                        del body[self._size :]
                         return body
                     # Bytes buy time, but never more than one pause's worth.
                     due = min(due + len(chunk) / MIN_BYTES_PER_SECOND, clock() + patience)
