@@ -19,6 +19,7 @@ from demur_core.errors import NotEnoughEvidenceError
 _START_SHARE = 0.7
 _START_ERRORS = 3
 _CHECKPOINTS = 10
+_ROOMY = 2  # a set of this many times the start's size gives the start its whole share
 
 _SUGGESTED_ALPHAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 _USE_FRESH_DATA = "Use fresh data for the next try: each retry on the same rows spends delta again."
@@ -94,7 +95,7 @@ def _spend(cuts: Cuts, alpha: float, delta: float) -> dict[int, float]:
     least = _least_size(cuts, 0, alpha, start_level, most=n)
     for size in np.linspace(start_size, n, _CHECKPOINTS + 1)[1:]:
         budget[cuts.start_near(size, least)] += (delta - start_level) / _CHECKPOINTS
-    if n < 2 * start_size:
+    if n < _ROOMY * start_size:
         # In so small a set the start lies among the least sure items, so half of its level starts earlier.
         start_level /= 2
         budget[cuts.start_near(0, _least_size(cuts, 0, alpha, start_level, most=n))] += start_level
@@ -121,8 +122,8 @@ def _what_would_certify(candidates: Sequence[Cuts], alpha: float, level: float) 
         surest = _least_size(candidates[0], _START_ERRORS, alpha, _START_SHARE * level, 2**31)
         shortfall = (
             f"No threshold on these {n} {draws} shows that at most {alpha} of the answers are wrong. "
-            f"The test needs about {surest} of the surest with at most {_START_ERRORS} errors among them, "
-            "and more for each further error."
+            f"A set of about {_ROOMY * surest} or more passes if its surest {surest} hold at most "
+            f"{_START_ERRORS} errors; each further error takes more."
         )
 
     def certifies(looser: float) -> bool:
