@@ -67,6 +67,7 @@ def test_intervals_scale_with_the_variance_and_never_vanish(api):
 
 def test_regression_is_right_within_its_tolerance(api):
     assert "tolerance" in api.calibrate(MEMBERS, 422, labels=[1.1] * 30, guarantee="error")["detail"]
+    assert "send guarantee error" in api.calibrate(MEMBERS, 422, labels=[1.1] * 30, tolerance=0.1)["detail"]
     made = api.calibrate(MEMBERS, labels=[1.1] * 30, guarantee="error", tolerance=0.1)
     assert (made["observed_error"], "off by more than 0.1" in made["statement"]) == (0, True)
 

@@ -159,10 +159,12 @@ def _check(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee) ->
         raise InputError(("per_segment",), "applies only to inputs with segments; leave it out")
     guarantee.check(measured.items, scores)
     judges = guarantee.needs != "values"
-    if asked.tolerance is not None and not (request.takes_tolerance and asked.labels is not None and judges):
+    if asked.tolerance is not None and (not request.takes_tolerance or asked.labels is None):
+        raise InputError(("tolerance",), "applies only to regression labels; leave it out")
+    if asked.tolerance is not None and not judges:
         raise InputError(
             ("tolerance",),
-            "applies only to regression labels, except coverage; leave it out, or change guarantee",
+            "has no use under coverage, regression's default; leave it out, or send guarantee error",
         )
     for score in own if judges else ():
         if np.isnan(measured.items.scores[score]).all():
