@@ -124,8 +124,7 @@ class ModelSlot(Generic[Model]):
         if self._name is None:
             raise NoModelError(
                 f"No model is turned on for this. Install Demur's text extra, and set {variable} (for an "
-                "Engine, "
-                f"{self._setting}) to a folder or a hub name, such as {_SUGGESTIONS[self._setting]}."
+                f"Engine, {self._setting}) to a folder or a hub name, such as {_SUGGESTIONS[self._setting]}."
             )
         with self._lock:
             if self._model is None:
@@ -134,12 +133,11 @@ class ModelSlot(Generic[Model]):
 
                     self._model = getattr(text_models, self._class_name)(self._name, self._runtime.device)
                 except Exception as error:
-                    _log.error("%s could not be loaded: %s", variable, excerpt(error, 500))
-                    cause = (
-                        "Install Demur's text extra."
-                        if isinstance(error, ImportError)
-                        else "The log has the cause."
-                    )
+                    # transformers hides a broken neighbour, such as torchvision, behind an error of its own.
+                    causes = [excerpt(each, 500) for each in (error, error.__cause__) if each is not None]
+                    _log.error("%s could not be loaded: %s", variable, " Caused by: ".join(causes))
+                    is_missing = isinstance(error, ModuleNotFoundError) and error.name == "transformers"
+                    cause = "Install Demur's text extra." if is_missing else "The log has the cause."
                     if isinstance(error, UnsuitableModelError):
                         cause = f"{error} Try {_SUGGESTIONS[self._setting]}."
                     raise UnavailableError(f"The model in {variable} could not be loaded. {cause}") from error
