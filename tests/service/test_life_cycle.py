@@ -154,7 +154,7 @@ def test_the_commands_try_stage_activate_and_watch(tmp_path, database_url):
         ["this", "file", "b", "2", "50.0%", "100.0%", "1"],
     ]
     assert "pets now means pets@1" in run("calibrations", "activate", "pets", 1)
-    assert run("calibrations", "list", "pets").split()[-1] == "yes"
+    assert run("calibrations", "list", "pets").split()[-2:] == ["no", "yes"]  # watched, and active
 
     record = json.dumps({"decision": ANSWER, "prediction": "cat", "label": "dog"}) + "\n"
     log.write_text(record + "\n" + record.replace("dog", "fox"))
@@ -163,6 +163,7 @@ def test_the_commands_try_stage_activate_and_watch(tmp_path, database_url):
     assert "violated" in run("calibrations", "feedback", "pets@1", log)
     assert "counted before" in run("calibrations", "feedback", "pets@1", log)
     assert json.loads(run("calibrations", "status", "pets"))["feedback"]["n"] == 30
+    assert run("calibrations", "list").split()[-2:] == ["yes", "yes"]
 
 
 def test_activating_loses_no_request_and_a_kill_no_activation(database_url):

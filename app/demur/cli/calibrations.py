@@ -18,9 +18,10 @@ calibrations = typer.Typer(
 
 @calibrations.command("list")
 def list_(name: Annotated[str | None, typer.Argument(help="List its versions.")] = None) -> None:
-    """The active version of each or, where none is, the newest."""
+    """The active version of each or, where none is, the newest. Watched means that feedback has counted."""
     with opened_engine() as engine:
         found = (engine.calibrations() if name is None else engine.calibration_versions(name))["calibrations"]
+        watched = [engine.status(f"{each['name']}@{each['version']}")["watched"] for each in found]
     if not found:
         typer.echo("There are no calibrations.")
         return
@@ -29,8 +30,8 @@ def list_(name: Annotated[str | None, typer.Argument(help="List its versions.")]
         [
             {field: each[field] for field in shown}
             | {"answer_rate": each["answer_rate"] and f"{each['answer_rate']:.1%}"}
-            | {"active": "yes" if each["is_active"] else "no"}
-            for each in found
+            | {"watched": "yes" if is_watched else "no", "active": "yes" if each["is_active"] else "no"}
+            for each, is_watched in zip(found, watched, strict=True)
         ]
     )
 
