@@ -70,6 +70,7 @@ def main(client: Client) -> None:
         stops = [step for step in stopped_at[succeeded] if step is not None]
         when = f", at a median step of {np.median(stops):.0f} of {MAX_STEPS}" if stops else ""
         print(f"Of {len(stopped_at[succeeded])} episodes that {title}, {len(stops)} were stopped{when}.")
+    print("The promise is an average over runs: by chance, one run may stop more of its successes.")
 
 
 if __name__ == "__main__":
