@@ -98,7 +98,7 @@ class ScoreRequest(Schema):
         cost, more = self.measuring_cost(), _SECONDS_PER_REPLY_NUMBER * self.reply_numbers()
         more += self.segments.seconds() if self.segments else 0
         more += 0 if self.features is None else 2e-9 * self.features.size
-        return Cost(cost.seconds + more, *cost[1:]) if more else cost
+        return Cost(cost.seconds + more, *cost[1:])
 
     def n_features(self) -> int:
         return 0 if self.features is None else self.features.shape[1]

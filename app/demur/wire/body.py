@@ -3,7 +3,6 @@
 import codecs
 import re
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -40,7 +39,6 @@ def _media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 
 
-@lru_cache(maxsize=8)
 def is_msgpack(content_type: str) -> bool:
     return _media_type(content_type) in _MSGPACK_TYPES
 

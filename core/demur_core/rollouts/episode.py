@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +93,6 @@ class Update(NamedTuple):
     execution_variability: Floats | None
 
 
-@lru_cache(maxsize=64)
 def signal_of(score: str) -> str | None:
     return score[len("max_") :] if score.startswith(("max_", "sum_")) else None
 
