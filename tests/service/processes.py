@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 
@@ -14,9 +15,28 @@ def eventually(condition, seconds=60):
     return True
 
 
+def _listed(path):
+    """Empty for a process or thread that has just ended."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(path).read_text()
+    return ""
+
+
+def _children(pid):
+    lists = glob(f"/proc/{pid}/task/*/children")  # noqa: PTH207  Path's raises if the folder vanishes
+    return [int(child) for path in lists for child in _listed(path).split()]
+
+
 def process_family(pid):
-    listed = (path.read_text().split() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(each for children in listed for child in children for each in process_family(int(child)))]
+    return [pid, *(each for child in _children(pid) for each in process_family(child))]
+
+
+def is_worker(pid):
+    return "spawn_main" in _listed(f"/proc/{pid}/cmdline")
+
+
+def workers_of(supervisor):
+    return [pid for pid in _children(supervisor) if is_worker(pid)]
 
 
 def signal_all(processes, number):

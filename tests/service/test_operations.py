@@ -9,7 +9,6 @@ import httpx
 import msgpack
 import pytest
 from local_server import local_server
-from processes import eventually
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.errors import BusyError
@@ -152,9 +151,3 @@ def test_a_huge_shape_gets_413_and_the_limits_are_stated(api):
     api.score(413, logits={"shape": [10**6, 10**6], "datatype": "FP32", "data": ""})
     docs = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
     assert [name for name in api.get("/info").json()["limits"] if f"`{name}`" not in docs] == []
-
-
-def test_workers_end_when_their_supervisor_is_killed():
-    with local_server("--workers", "2") as server:
-        server.process.kill()
-        assert eventually(lambda: not server.is_ready())

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-from processes import eventually, process_family
+from processes import eventually, process_family, workers_of
 from typer.testing import CliRunner
 
 from demur.cli import cli
@@ -74,15 +74,8 @@ def test_clients_and_monitors_reach_a_server_that_replaced_a_stale_socket(path, 
 
 def test_workers_share_the_socket_and_it_outlives_one_of_them(path, database_url):
     with serving(path, database_url, "--workers", "2") as process:
-        commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in process_family(process.pid)}
-        first, _ = (pid for pid, command in commands.items() if "spawn_main" in command)
-        # A ping that met the worker as it exits would wait out the whole health check.
-        process.send_signal(signal.SIGSTOP)
-        try:
-            os.kill(first, signal.SIGTERM)
-            eventually(lambda: "zombie" in Path(f"/proc/{first}/status").read_text())
-        finally:
-            process.send_signal(signal.SIGCONT)
+        first, _ = workers_of(process.pid)
+        os.kill(first, signal.SIGTERM)
         eventually(lambda: first not in process_family(process.pid))
         with Client(f"unix:{path}") as client:
             assert client.score_logits([0, 3]).prediction == [1]

@@ -30,8 +30,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the service."""
-    import uvicorn
-
+    from demur.cli.workers import run_workers
     from demur.engine import Engine
     from demur.http.connections import TimedProtocol
     from demur.http.guard import is_loopback
@@ -61,20 +60,17 @@ def serve(
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="demur-")
             )
-        uvicorn.run(
-            "demur.http.app:create_app",
-            factory=True,
+        run_workers(
+            workers,
             host=host,
             port=port,
             fd=descriptor,
             root_path=root_path.rstrip("/"),
             http=TimedProtocol,
-            workers=workers,
             log_config=LOG_CONFIG,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_worker_healthcheck=120,  # a worker that is importing or parsing answers late
         )
 
 

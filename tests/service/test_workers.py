@@ -1,0 +1,39 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from local_server import local_server
+from processes import eventually, is_worker, process_family, workers_of
+
+
+def test_a_worker_that_dies_during_a_health_check_is_replaced_and_all_end_with_their_supervisor():
+    with local_server("--workers", "2") as server:
+        supervisor = server.process.pid
+        first, second = workers_of(supervisor)
+        os.kill(first, signal.SIGSTOP)
+        time.sleep(1)  # a check comes every half second, and this one goes unanswered
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: first not in process_family(supervisor), 60)  # half of the check's patience
+        eventually(lambda: len(workers_of(supervisor)) == 2)
+        workers = workers_of(supervisor)
+        assert second in workers
+
+        server.process.kill()
+        eventually(lambda: not any(map(is_worker, workers)))
+        assert not server.is_ready()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_worker_that_cannot_start_fails_the_server(workers, tmp_path):
+    (tmp_path / "store").write_text("This is no database. " * 100)
+    ended = subprocess.run(
+        [sys.executable, "-c", f"from demur.cli.workers import run_workers; run_workers({workers}, port=0)"],
+        env=os.environ | {"DEMUR_DATABASE_URL": f"sqlite:///{tmp_path}/store"},
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert (ended.returncode, "startup failed" in ended.stderr) == (3, True)
