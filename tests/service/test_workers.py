@@ -8,6 +8,8 @@ import pytest
 from local_server import local_server
 from processes import eventually, is_worker, process_family, workers_of
 
+from demur_client import Client
+
 
 def test_a_worker_that_dies_during_a_health_check_is_replaced_and_all_end_with_their_supervisor():
     with local_server("--workers", "2") as server:
@@ -24,6 +26,25 @@ def test_a_worker_that_dies_during_a_health_check_is_replaced_and_all_end_with_t
         server.process.kill()
         eventually(lambda: not any(map(is_worker, workers)))
         assert not server.is_ready()
+
+
+def test_a_worker_that_cannot_be_replaced_yet_leaves_the_other_serving(postgres):
+    def starts():
+        return server.log.read_text().count("Application startup complete")
+
+    with (
+        local_server("--workers", "2", DEMUR_DATABASE_URL=postgres.new_database()) as server,
+        Client(server.url) as client,
+    ):
+        eventually(lambda: starts() == 2)
+        first, second = workers_of(server.process.pid)
+        with postgres.crashed():
+            os.kill(first, signal.SIGKILL)
+            eventually(lambda: "which ended with status 3" in server.log.read_text())
+            assert client.score_logits([0, 3]).prediction == [1]
+        eventually(lambda: starts() == 3)
+        assert second in workers_of(server.process.pid)
+    assert server.process.returncode == 0
 
 
 @pytest.mark.parametrize("workers", [1, 2])
