@@ -138,6 +138,23 @@ def test_rows_that_were_cut_are_refused(api, given):
     assert "top_k=None" in api.score(422, probs=given)["detail"]
 
 
+def test_a_tensor_is_not_read_in_the_order_that_rows_were_sorted_into(api):
+    def calibrate(labels, **options):
+        api.calibrate({"probs": rows([[0.9, 0.1]] * 50, labels), **options}, labels=labels[:1] * 50)
+
+    def prediction(**options):
+        return api.score(probs=[0.95, 0.05], calibration="gate", **options)["prediction"]
+
+    calibrate(["spam", "ham"])
+    assert "in the model's order" in api.score(409, probs=[0.95, 0.05], calibration="gate")["detail"]
+    assert prediction(classes=["ham", "spam"]) == ["ham"]
+    calibrate(["spam", "ham"], classes=["spam", "ham"])
+    assert prediction() == ["spam"]
+    for numbered in ([0, 1], ["LABEL_0", "LABEL_1"]):
+        calibrate(numbered)
+        assert prediction() == numbered[:1]
+
+
 def test_rows_are_held_to_the_calibrations_labels(api):
     api.calibrate({"probs": rows([[0.9, 0.1]] * 50, ["POS", "NEG"])}, labels=["POS"] * 50)
     assert api.reasons(probs=rows([[0.95, 0.05], [0.6, 0.4]], ["NEG", "POS"])) == [None, "above_threshold"]

@@ -99,6 +99,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         remarks=[*remarks, *performance.hidden_failures(guarantee, gate, judged)],
         learned=learned.parts() if learned else None,
         longest=items.longest(),
+        guessed_orders=request.guessed_orders(),
     )
     fitted = pack(arrays) if learned and (arrays := learned.arrays()) else None
     return Made(definition, _kept_arrays(_as_new_items_would_score(rows, taught), gate, scores), fitted)

@@ -70,6 +70,7 @@ class Definition(Stored):
     remarks: list[str] = Field(default_factory=list)  # warnings for the calibration's own reply alone
     learned: Parts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
+    guessed_orders: list[str] = Field(default_factory=list)  # options that a request must bring itself
 
     @model_validator(mode="after")
     def _is_scored_as_this_release_would(self) -> Self:

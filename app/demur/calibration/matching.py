@@ -44,6 +44,13 @@ def match(request: Request, version: Version, runtime: Runtime) -> Request:
         )
     if request.segments is None and version.learned is not None and version.learned.reads_segments:
         raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
+    for option in definition.guessed_orders:
+        if getattr(request, option, None) is None:
+            raise MisfitError(
+                f"Calibration {version.reference} sorted the {option} that its inputs named, and a tensor's "
+                f"columns may be in another order. Send such inputs, or calibrate again with {option} in "
+                "the model's order."
+            )
     for option in request.model_fields_set.intersection(request.kept_options):
         if (given := getattr(request, option)) is not None:
             require(option, given, version.options.get(option, type(request).model_fields[option].default))

@@ -19,6 +19,13 @@ _SUM_TOLERANCE = 1e-3
 class PipelineRows(NamedTuple):
     scores: Floats  # [B, C] or [S, B, C]
     labels: list[str | int]  # of the columns
+    is_sorted: bool = True  # and not in an order that was asked for
+
+    @property
+    def may_be_out_of_order(self) -> bool:
+        """Beside the model's own columns. Labels that are the columns' numbers cannot be."""
+        numbers = [*range(len(self.labels))]
+        return self.is_sorted and self.labels not in (numbers, [f"LABEL_{n}" for n in numbers])
 
     def in_order(self, classes: Sequence[str | int]) -> "PipelineRows":
         if set(classes) != set(self.labels):
@@ -26,7 +33,7 @@ class PipelineRows(NamedTuple):
                 ("classes",), f"must be the rows' labels, {excerpt(self.labels, 200)}, or be left out"
             )
         places = {label: place for place, label in enumerate(self.labels)}
-        return PipelineRows(self.scores[..., [places[name] for name in classes]], list(classes))
+        return PipelineRows(self.scores[..., [places[name] for name in classes]], list(classes), False)
 
     def require_whole_distributions(self) -> None:
         """A pipeline's softmax is exact, so what a row lacks beyond rounding belonged to other labels."""

@@ -131,6 +131,10 @@ class ScoreRequest(Schema):
         """Likewise for the prediction. They count where labels judged it."""
         return {}
 
+    def guessed_orders(self) -> list[str]:
+        """The kept options that hold the data's own names, sorted. A bare tensor may have another order."""
+        return []
+
     def reference(self) -> str | None:
         """The calibration that this request is to be decided by."""
         return self.calibration

@@ -100,6 +100,10 @@ class LogitsRequest(ScoreRequest):
             facts["label"] = self.probs.labels[0]
         return facts
 
+    def guessed_orders(self) -> list[str]:
+        is_guessed = self.classes and isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
+        return ["classes"] if is_guessed else []
+
     def reply_numbers(self) -> int:
         _, rows, width = self._rough_shape()
         return rows * (5 * width + 12)
