@@ -160,6 +160,24 @@ def test_a_dataset_calibrates_a_monitor_for_each_task(tmp_path):
     assert "not a whole Parquet file" in run(tmp_path, "calibrate", root, exit_code=1)
 
 
+MOTORS = ["wrist.pos", "elbow.pos"]
+
+
+@pytest.mark.parametrize(
+    ("names", "reason"),
+    [(MOTORS, "alarm"), ({"motors": MOTORS}, "alarm")]
+    + [(other, "refused") for other in (None, ["wrist", "elbow"], MOTORS[:1], MOTORS[:1] * 2, [MOTORS])],
+)
+def test_an_action_dict_is_read_in_the_datasets_order_or_refused(tmp_path, names, reason):
+    root = write_dataset(tmp_path / "set", "v3.0", count=36)
+    info = {"codebase_version": "v3.0", "features": {"action": {"names": names}}}
+    (root / "meta/info.json").write_text(json.dumps(info))
+    run(tmp_path, "calibrate", root, "--no-per-task", "--column", "0", "--score", "max_action_acceleration")
+    with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
+        shaking = [{"elbow.pos": 0, "wrist.pos": 99 * (step % 2)} for step in range(6)]
+        assert Client(engine).monitor("arm", deadline=30).extend(shaking).reason == reason
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

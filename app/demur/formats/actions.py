@@ -1,6 +1,8 @@
 """Actions as robot stacks write them: a tensor, or a record per step."""
 
 import re
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +34,23 @@ _BOOKKEEPING = re.compile(
 class Actions(NamedTuple):
     rows: NDArray[Any]
     layout: str | None  # the records' fields and widths, which must not change within an episode
+    widths: Mapping[str, int] = {}  # of those fields, in the order of the rows' columns
+
+    def columns_of(self, keys: Sequence[str]) -> list[int]:
+        """The records' columns, with their fields in this order."""
+        if self.widths.keys() != set(keys):
+            raise InputError((), f"must have the fields in action_keys: {excerpt(', '.join(keys), 200)}")
+        ends = dict(zip(self.widths, accumulate(self.widths.values()), strict=True))
+        return [column for key in keys for column in range(ends[key] - self.widths[key], ends[key])]
+
+
+def is_action_key(key: object) -> bool:
+    return isinstance(key, str) and ("." in key or key in _SPELLINGS)
+
+
+def is_sorted_by_name(layout: str | None) -> bool:
+    """Whether the records' columns are in an order that the robot's own tensors are unlikely to have."""
+    return layout is not None and "." in layout and " " in layout
 
 
 def read_actions(value: Any) -> Actions:
@@ -42,8 +61,9 @@ def read_actions(value: Any) -> Actions:
         if _keys(record, step) != keys:
             raise InputError((step,), f"must have the first step's fields: {excerpt(', '.join(keys), 200)}")
     parts = [_field(value, key) for key in keys]
-    layout = " ".join(f"{key}[{part.shape[1]}]" for key, part in zip(keys, parts, strict=True))
-    return Actions(np.concatenate(parts, axis=1), layout)
+    widths = {key: part.shape[1] for key, part in zip(keys, parts, strict=True)}
+    layout = " ".join(f"{key}[{width}]" for key, width in widths.items())
+    return Actions(np.concatenate(parts, axis=1), layout, widths)
 
 
 def _keys(record: Any, step: int) -> list[str]:

@@ -15,6 +15,7 @@ from demur.files.episodes.lerobot_meta import Meta, read_meta
 from demur.files.episodes.outcomes import outcome_key, read_outcomes
 from demur.files.episodes.parquet import column_names, read_arrays
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
+from demur.formats.actions import is_action_key
 
 Frames = dict[str, NDArray[Any]]
 _BOOKKEEPING = {"episode_index", "frame_index", "task_index", "index", "timestamp"}
@@ -73,7 +74,15 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
         "The episodes are taken to be the policy's own runs. A person's demonstrations will not do.",
     ]
     rate = {"rate_hz": meta.fps} if isinstance(meta.fps, int | float) and meta.fps > 0 else {}
-    return Recordings(name, recordings, rate | layout.options, notes)
+    keys = _action_keys(meta.names.get(streams.get("actions", ""), []), recordings[0])
+    return Recordings(name, recordings, rate | keys | layout.options, notes)
+
+
+def _action_keys(names: list[Any], first: Recording) -> dict[str, Any]:
+    """Where the columns are named as the robot's action dict is, a monitor may be given that dict."""
+    are_keys = names and all(map(is_action_key, names))
+    fits = are_keys and first.streams["actions"].shape[1:] == (len(set(names)),) == (len(names),)
+    return {"action_keys": names} if fits else {}
 
 
 def _stream_columns(

@@ -16,6 +16,7 @@ class Meta(NamedTuple):
     fps: float | None
     tasks: dict[int, str]
     episodes: dict[int, Row]  # each has its `length`, and whatever the recorder added
+    names: dict[str, list[Any]]  # of the numbers in each column that names them
 
 
 def read_meta(root: Path) -> Meta:
@@ -37,11 +38,23 @@ def read_meta(root: Path) -> Meta:
             # pandas keeps the text as the table's index, which may have no name.
             {int(row["task_index"]): str(row.get("task", row.get("__index_level_0__", ""))) for row in tasks},
             {int(row["episode_index"]): row | {"length": int(row["length"])} for row in episodes},
+            _names(info.get("features")),
         )
     except (KeyError, TypeError, ValueError, OverflowError):
         raise FileError(
             f"In {root / 'meta'}, a task needs its task_index, and an episode its episode_index and length."
         ) from None
+
+
+def _names(features: object) -> dict[str, list[Any]]:
+    found = {}
+    for column, feature in features.items() if isinstance(features, dict) else ():
+        names = feature.get("names") if isinstance(feature, dict) else None
+        if isinstance(names, dict) and len(names) == 1:  # older recorders write {"motors": [...]}
+            (names,) = names.values()
+        if isinstance(names, list):
+            found[column] = names
+    return found
 
 
 def _rows(root: Path, name: str, pattern: str, is_wanted: Callable[[str], bool]) -> list[Row]:

@@ -8,6 +8,7 @@ import orjson
 from pydantic import AfterValidator, Field, field_validator
 
 from demur.errors import excerpt
+from demur.formats.actions import is_action_key, is_sorted_by_name
 from demur.kinds.base import ScoreRequest
 from demur.kinds.rollouts.state import StreamState
 from demur.kinds.rollouts.streams import Episode
@@ -49,6 +50,12 @@ class RolloutsBody(ScoreRequest):
     stride: int | None = Field(
         default=None, ge=1, lt=2**31, description="The chunk rows executed between queries."
     )
+    action_keys: list[str] | None = Field(
+        default=None,
+        min_length=1,
+        fail_fast=True,
+        description="An action record's keys, in the order of a tensor's columns. Either may then be sent.",
+    )
     bounds: Bounds | None = Field(default=None, description="Scales `ensemble` so that they become 0 and 1.")
     angles: _Columns | None = Field(default=None, description="Action columns that wrap at a full turn.")
     angle_unit: Literal["radians", "degrees"] | None = Field(
@@ -77,6 +84,16 @@ class RolloutsBody(ScoreRequest):
             raise InputError((), "belong inside each episode, as its stream [T,F]")
         return features
 
+    @field_validator("action_keys")
+    @classmethod
+    def _keys_name_columns(cls, keys: list[str] | None) -> list[str] | None:
+        for place, key in enumerate(keys or ()):
+            if not is_action_key(key):
+                raise InputError((place,), "must be a key that counts in a record, such as elbow.pos")
+        if keys and len(set(keys)) < len(keys):
+            raise InputError((), "must name each key once")
+        return keys
+
     @computed_once
     def _steps(self) -> list[Steps]:
         steps = []
@@ -84,6 +101,18 @@ class RolloutsBody(ScoreRequest):
             with at_path("episodes", number):
                 steps.append(episode.read())
         return steps
+
+    def _steps_in_order(self) -> list[Steps]:
+        """Not kept, since a calibration may yet supply `action_keys`."""
+        if self.action_keys is None:
+            return self._steps
+        ordered = list(self._steps)
+        for number, (episode, steps) in enumerate(zip(self.episodes, self._steps, strict=True)):
+            if episode.actions and episode.actions.layout:
+                with at_path("episodes", number, "actions"):
+                    rows = steps.streams["actions"].take(episode.actions.columns_of(self.action_keys), axis=1)
+                ordered[number] = steps._replace(streams=steps.streams | {"actions": rows})
+        return ordered
 
     @computed_once
     def _new_shapes(self) -> list[dict[str, list[int]]]:
@@ -122,7 +151,7 @@ class RolloutsBody(ScoreRequest):
     def _options_checksum(self) -> int:
         bounds = self.bounds and (self.bounds.low, self.bounds.high)
         options = self.stride, bounds, self.angles or [], self.quaternions or [], self.rate_hz, self.context
-        watched = self.angle_unit, self.columns, self.two_valued, self.stall_tolerance
+        watched = self.angle_unit, self.columns, self.two_valued, self.stall_tolerance, self.action_keys
         return zlib.crc32(orjson.dumps(options + watched, dict))
 
     def _check_options_fit(self, steps: Steps, rotations: Rotations) -> None:
@@ -142,6 +171,8 @@ class RolloutsBody(ScoreRequest):
             for name, columns in (("columns", self.columns or []), ("two_valued", switched)):
                 if max(columns, default=0) >= width:
                     raise InputError((name,), f"must name columns within the {width} of an action")
+        if self.action_keys and "actions" in streams and len(self.action_keys) > streams["actions"].shape[1]:
+            raise InputError(("action_keys",), "are more than an action's columns")
         if self.bounds and "ensemble" in streams and len(self.bounds.low) != streams["ensemble"].shape[-1]:
             raise InputError(("bounds",), f"must have the ensemble's {streams['ensemble'].shape[-1]} columns")
         if "chunks" in streams:
@@ -173,6 +204,13 @@ class RolloutsBody(ScoreRequest):
         layout = episode.actions and episode.actions.layout
         if layout and state.action_layout and layout != state.action_layout:
             raise InputError(("actions",), f"must keep its fields: {excerpt(state.action_layout, 200)}")
+        if (
+            layout != state.action_layout
+            and is_sorted_by_name(layout or state.action_layout)
+            and self.action_keys is None
+            and "actions" in steps.streams.keys() & state.shapes.keys()
+        ):
+            raise InputError(("actions",), "must stay records or a tensor, unless action_keys is given")
         plan, chunks = state.progress.last_plan, steps.streams.get("chunks")
         if (
             plan is not None

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from demur.cost import Cost
 from demur.errors import excerpt
+from demur.formats.actions import is_sorted_by_name
 from demur.items.episodes import Alarm, Episodes
 from demur.items.scored import LEARNED
 from demur.kinds.base import Facts
@@ -65,6 +66,7 @@ class RolloutsRequest(RolloutsBody):
         "columns",
         "two_valued",
         "stall_tolerance",
+        "action_keys",
     )
     options_change_cost = False
     scoring_revision = 2
@@ -117,13 +119,25 @@ class RolloutsRequest(RolloutsBody):
             # While calibrating, an episode without the stream counts as an alarm.
             complete = found and (len(found) == len(shapes) or self.calibration is None)
             facts[f"{stream} in steps of shape"] = list(found[0]) if complete else None
-        if "actions" in watched:  # another robot's columns can be just as many
-            layouts = {
-                each.actions.layout if each.actions else each.state and each.state.action_layout
-                for each in self.episodes
-            }
-            if motors := sorted(layout for layout in layouts if layout and "." in layout):
-                facts["motors"] = " or ".join(motors)
+        return facts | self._action_facts() if "actions" in watched and self.action_keys is None else facts
+
+    def _action_facts(self) -> Facts:
+        """Another robot's columns can be just as many, and so can this one's in another order."""
+        layouts = {
+            each.actions and each.actions.layout
+            if "actions" in new
+            else each.state and each.state.action_layout
+            for each, new, so_far in zip(self.episodes, self._new_shapes, self._shapes_so_far, strict=True)
+            if "actions" in so_far
+        }
+        facts: Facts = {}
+        if motors := sorted(layout for layout in layouts if layout and "." in layout):
+            facts["motors"] = " or ".join(motors)
+        if self.columns or self.two_valued or self.angles or self.quaternions:  # these go by place
+            are_sorted = set(map(is_sorted_by_name, layouts))
+            if len(are_sorted) > 1:
+                raise InputError(("episodes",), "mix action records with tensors; give action_keys")
+            facts["actions as"] = "records" if True in are_sorted else "a tensor, with no action_keys"
         return facts
 
     def n_features(self) -> int:
@@ -158,7 +172,8 @@ class RolloutsRequest(RolloutsBody):
 
     def fitted_to(self, typical: Flags, scores: Sequence[str]) -> tuple[Self, Flags]:
         moving = typical & np.array(["actions" in steps.streams for steps in self._steps])
-        actions = [self._steps[number].streams["actions"] for number in np.flatnonzero(moving)]
+        ordered = self._steps_in_order()
+        actions = [ordered[number].streams["actions"] for number in np.flatnonzero(moving)]
         decisive = np.zeros_like(typical)
         is_chosen = self.columns is not None or self.two_valued is not None
         is_watched = LEARNED in scores or "action_acceleration" in map(signal_of, scores)
@@ -178,8 +193,8 @@ class RolloutsRequest(RolloutsBody):
 
     def measure(self, runtime: Runtime) -> Measured:
         options, checksum = self._options(), self._options_checksum()
-        updates = []
-        for number, (episode, steps) in enumerate(zip(self.episodes, self._steps, strict=True)):
+        ordered, updates = self._steps_in_order(), []
+        for number, (episode, steps) in enumerate(zip(self.episodes, ordered, strict=True)):
             self._check_options_fit(steps, options.rotations)
             if episode.state is not None:
                 with at_path("episodes", number):
@@ -194,7 +209,7 @@ class RolloutsRequest(RolloutsBody):
 
         def details(decided: Decided | None) -> dict[str, Any]:
             described = [
-                describe(*each, self.stream) for each in zip(self.episodes, self._steps, updates, strict=True)
+                describe(*each, self.stream) for each in zip(self.episodes, ordered, updates, strict=True)
             ]
             for name, tracks in items.tracks.items():
                 for own, track in zip(described, tracks, strict=True):
