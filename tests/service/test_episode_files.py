@@ -160,6 +160,13 @@ def test_a_dataset_calibrates_a_monitor_for_each_task(tmp_path):
     assert "not a whole Parquet file" in run(tmp_path, "calibrate", root, exit_code=1)
 
 
+def test_a_frame_rate_that_is_no_number_is_not_passed_over(tmp_path):
+    root = write_dataset(tmp_path, "v3.0")
+    (root / "meta/info.json").write_text('{"codebase_version": "v3.0", "fps": "30"}')
+    with pytest.raises(FileError, match="fps must be a number"):
+        read(root)
+
+
 MOTORS = ["wrist.pos", "elbow.pos"]
 
 

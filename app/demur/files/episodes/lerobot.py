@@ -73,7 +73,7 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
         note,
         "The episodes are taken to be the policy's own runs. A person's demonstrations will not do.",
     ]
-    rate = {"rate_hz": meta.fps} if isinstance(meta.fps, int | float) and meta.fps > 0 else {}
+    rate = {"rate_hz": meta.fps} if meta.fps and meta.fps > 0 else {}
     keys = _action_keys(meta.names.get(streams.get("actions", ""), []), recordings[0])
     return Recordings(name, recordings, rate | keys | layout.options, notes)
 

@@ -30,6 +30,8 @@ def read_meta(root: Path) -> Meta:
         raise FileError(f"{path} is not JSON with a codebase_version.") from None
     if not version.lstrip("v").startswith(("2.", "3.")):
         raise FileError(f"{root} has LeRobot's layout {excerpt(version, 20)}. Demur reads v2 and v3.")
+    if not isinstance(info.get("fps"), int | float | None):
+        raise FileError(f"In {path}, fps must be a number.")
     episodes = _rows(root, "episodes", "episodes/*/*.parquet", lambda name: not name.startswith("stats/"))
     tasks = _rows(root, "tasks", "tasks.parquet", lambda name: True)
     try:
