@@ -66,11 +66,34 @@ def test_a_key_may_hold_several_columns():
 )
 def test_without_them_records_are_refused_where_a_columns_place_counts(options):
     rows = arm(np.random.default_rng(1))
-    with pytest.raises(MisfitError, match="a tensor, with no action_keys"):
+    with pytest.raises(MisfitError, match=r"made on action tensors.* with action_keys"):
         scored(calibrated(options=options), records(rows))
     for form in (np.asarray, records):
         with pytest.raises(InvalidRequestError, match="mix action records with tensors"):
             scored(calibrated(form, options=options), records(rows), rows)
+
+
+def test_a_calibration_refuses_a_mix_that_would_hide_its_gripper():
+    rows = arm(np.random.default_rng(0))
+    episodes = [{"actions": rows}, {"actions": records(rows)}] * 20
+    with pytest.raises(InvalidRequestError, match="mix action records with tensors"):
+        Engine().calibrate({"name": "arm", "inputs": {"episodes": episodes}})
+
+
+def test_the_usual_parts_stand_for_a_tensor_only_in_their_usual_order():
+    def usual(rows):
+        return [{"world_vector": row[:3], "gripper": row[3]} for row in rows]
+
+    def turned(rows):
+        return [dict(reversed(record.items())) for record in usual(rows)]
+
+    rows = arm(np.random.default_rng(1))
+    want = scored(calibrated(), rows)["scores"]
+    for made, sent in [(np.asarray, usual), (usual, np.asarray), (usual, turned), (turned, usual)]:
+        assert scored(calibrated(made), sent(rows))["scores"] == want
+    for made, sent in [(np.asarray, turned), (turned, np.asarray)]:
+        with pytest.raises(MisfitError, match="action_keys"):
+            scored(calibrated(made), sent(rows))
 
 
 def test_records_serve_where_no_columns_place_counts():

@@ -172,7 +172,7 @@ MOTORS = ["wrist.pos", "elbow.pos"]
 
 @pytest.mark.parametrize(
     ("names", "reason"),
-    [(MOTORS, "alarm"), ({"motors": MOTORS}, "alarm")]
+    [(MOTORS, "alarm"), ({"motors": MOTORS}, "alarm"), ({"wrist.pos": 0, "elbow.pos": 1}, "alarm")]
     + [(other, "refused") for other in (None, ["wrist", "elbow"], MOTORS[:1], MOTORS[:1] * 2, [MOTORS])],
 )
 def test_an_action_dict_is_read_in_the_datasets_order_or_refused(tmp_path, names, reason):
@@ -185,9 +185,18 @@ def test_an_action_dict_is_read_in_the_datasets_order_or_refused(tmp_path, names
         assert Client(engine).monitor("arm", deadline=30).extend(shaking).reason == reason
 
 
+def test_action_keys_may_be_given_for_a_file(tmp_path):
+    lines = write_lines(tmp_path, [{"actions": actions_of(episode).tolist()} for episode in range(20)])
+    run(tmp_path, "calibrate", lines, "--action-key", MOTORS[0], "--action-key", MOTORS[1])
+    with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
+        assert engine.calibration("arm")["options"]["action_keys"] == MOTORS
+    assert "--action-key" in run(tmp_path, "calibrate", lines, "--action-key", "wrist", exit_code=1)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        (LINE | {"actions": [{"a.pos": 0, "b.pos": 1}]}, "line 2: the actions must be records in every"),
         ({"success": True}, "line 2, key 'actions': has no value"),
         (LINE | {"success": None}, "line 2, key 'success': has no value"),
         (LINE | {"success": "maybe"}, "line 2, success: 'maybe' is not true or false"),

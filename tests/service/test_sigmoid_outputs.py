@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from demur import Engine
+from demur import Engine, InvalidRequestError
 from demur_core import sigmoid
 
 
@@ -150,9 +150,48 @@ def test_a_tensor_is_not_read_in_the_order_that_rows_were_sorted_into(api):
     assert prediction(classes=["ham", "spam"]) == ["ham"]
     calibrate(["spam", "ham"], classes=["spam", "ham"])
     assert prediction() == ["spam"]
+    given = {"probs": rows([[0.95, 0.05]] * 9, ["spam", "ham"])}
+    assert api.score(**given, calibration="gate")["probs"][0] == pytest.approx([0.95, 0.05])
+    fed = api.call("/calibrations/gate/feedback", {"id": 1, "inputs": given, "labels": ["spam"] * 9})
+    assert (fed["n"], fed["observed_error"]) == (9, 0)
     for numbered in ([0, 1], ["LABEL_0", "LABEL_1"]):
         calibrate(numbered)
         assert prediction() == numbered[:1]
+
+
+@pytest.mark.parametrize("names", [["zero", "loop"], ["loop", "zero"]])
+def test_flags_beside_rows_need_their_order(names):
+    engine, flags = Engine(), [[1, 0]] * 50
+    given = {"probs": rows([[0.9, 0.2]] * 50, names), "activation": "sigmoid"}
+
+    def calibrate(labels, **options):
+        return engine.calibrate({"name": "gate", "inputs": given | options, "labels": labels})
+
+    def feedbacks():
+        reply = engine.score(given | {"calibration": "gate"})
+        yield {"id": 1, "labels": flags, "inputs": given}
+        yield {"id": 2, "labels": flags, "decisions": reply["decisions"], "predictions": reply["prediction"]}
+
+    for form in (list, np.array):
+        with pytest.raises(InvalidRequestError, match="send lists of names"):
+            calibrate(form(flags))
+    calibrate([names[:1]] * 50)
+    for body in feedbacks():
+        with pytest.raises(InvalidRequestError, match="send lists of names"):
+            engine.feedback("gate@1", body)
+    calibrate(flags, classes=names)
+    assert [engine.feedback("gate@2", body)["observed_error"] for body in feedbacks()] == [0, 0]
+
+
+def test_a_rows_only_label_must_be_the_positive_class(api):
+    inputs = {"probs": [0.9] * 50, "activation": "sigmoid"}
+    likeliest, named = rows([[0.99]], ["NEG"]), inputs | {"classes": ["NEG", "POS"]}
+    assert "probability of 'POS'" in api.score(422, **named | {"probs": likeliest})["detail"]
+    for given, label in ((inputs, 1), (named, "POS")):
+        api.calibrate(given, labels=[label] * 50)
+        api.score(409, probs=likeliest, calibration="gate")
+        assert api.reasons(probs=[0.99]) == [None]
+    assert api.score(probs=rows([[0.99]], ["POS"]), calibration="gate")["prediction"] == ["POS"]
 
 
 def test_rows_are_held_to_the_calibrations_labels(api):

@@ -69,6 +69,9 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         facts = facts_of(request, gate, learned, runtime) | (
             {} if asked.labels is None else request.prediction_facts()
         )
+        read = [*gate.reads(), *(learned.inputs if learned else ())]
+        topics = request.binding_topics(read, bool(asked.per_class))
+        conventions = {topic: way for topic in topics if (way := request.convention(topic))}
     judged, figures, by_segment = _how_it_does(asked, guarantee, gate, rows, taught)
     scores = list(gate.reads() or labelled.scores)
     if taught is not None:
@@ -99,7 +102,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         remarks=[*remarks, *performance.hidden_failures(guarantee, gate, judged)],
         learned=learned.parts() if learned else None,
         longest=items.longest(),
-        guessed_orders=request.guessed_orders(),
+        conventions=conventions,
     )
     fitted = pack(arrays) if learned and (arrays := learned.arrays()) else None
     return Made(definition, _kept_arrays(_as_new_items_would_score(rows, taught), gate, scores), fitted)

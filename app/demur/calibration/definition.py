@@ -70,12 +70,14 @@ class Definition(Stored):
     remarks: list[str] = Field(default_factory=list)  # warnings for the calibration's own reply alone
     learned: Parts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
-    guessed_orders: list[str] = Field(default_factory=list)  # options that a request must bring itself
+    conventions: dict[str, str] = Field(default_factory=dict)  # by topic; a request may have no other
 
     @model_validator(mode="after")
     def _is_scored_as_this_release_would(self) -> Self:
         if self.kind not in KINDS or self.scoring_revision > KINDS[self.kind].scoring_revision:
             raise ValueError("its kind, or the way that it is scored, is unknown")
+        if not self.conventions.keys() <= KINDS[self.kind].remedies.keys():
+            raise ValueError("it holds requests to a convention that is unknown")
         return self
 
     @property

@@ -34,6 +34,7 @@ def match(request: Request, version: Version, runtime: Runtime) -> Request:
     if request.score is not None and request.score not in definition.scores:
         require("score", request.score, definition.shown_score)
 
+    request = request.adapted_to(version.options, definition.conventions)
     matched = version.with_options(request)
     if version.is_outdated:  # it abstains on anything, and says why
         return matched
@@ -44,12 +45,11 @@ def match(request: Request, version: Version, runtime: Runtime) -> Request:
         )
     if request.segments is None and version.learned is not None and version.learned.reads_segments:
         raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
-    for option in definition.guessed_orders:
-        if getattr(request, option, None) is None:
+    for topic, way in definition.conventions.items():
+        if (other := request.convention(topic)) not in (None, way):
             raise MisfitError(
-                f"Calibration {version.reference} sorted the {option} that its inputs named, and a tensor's "
-                f"columns may be in another order. Send such inputs, or calibrate again with {option} in "
-                "the model's order."
+                f"Calibration {version.reference} was made on {way}, and this request has {other}. "
+                f"Send the same, or {request.remedies[topic]}."
             )
     for option in request.model_fields_set.intersection(request.kept_options):
         if (given := getattr(request, option)) is not None:

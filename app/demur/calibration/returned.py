@@ -13,7 +13,7 @@ from demur.items.decisions import REASONS, Decisions
 from demur.items.judged import Judged
 from demur.items.scored import Items
 from demur.items.truth import Truth
-from demur.items.views import ClassView, Draws, Groups, TargetView
+from demur.items.views import COLUMNS, ClassView, Draws, Groups, TargetView
 from demur.kinds.labels import check_one_per_item, read_classes, read_correct, read_label_sets, read_targets
 from demur.kinds.table import KINDS
 from demur.wire.fields import as_identifier, at_path, one_of
@@ -114,7 +114,8 @@ def _class_view(definition: Definition, count: int) -> ClassView | None:
         return None
     if count * classes.count > _MOST_CELLS:
         raise TooLargeError(("decisions",), f"times the classes are over {_MOST_CELLS}; send fewer at a time")
-    return ClassView(np.broadcast_to(0.0, (count, classes.count)), np.zeros(count, np.int64), classes.names)
+    probs = np.broadcast_to(0.0, (count, classes.count))
+    return ClassView(probs, np.zeros(count, np.int64), classes.names, COLUMNS in definition.conventions)
 
 
 def _read_values(

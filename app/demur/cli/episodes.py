@@ -19,6 +19,16 @@ episodes = typer.Typer(
 )
 
 _OUTCOME, _READ, _SCORING = "Which episodes failed", "What to read", "How to score"
+_REQUEST_OPTIONS = (
+    "stride",
+    "action_keys",
+    "columns",
+    "angles",
+    "angle_unit",
+    "quaternions",
+    "stall_tolerance",
+    "context",
+)
 
 
 def _option(panel: str, metavar: str | None, help: str, *names: str, **limits: Any) -> Any:
@@ -74,6 +84,10 @@ Columns = Annotated[
     list[int] | None,
     _option(_SCORING, "N", "Repeat it for each action column that counts, from 0.", "--column"),
 ]
+ActionKeys = Annotated[
+    list[str] | None,
+    _option(_SCORING, "KEY", "Repeat it for each key of an action dict, in column order.", "--action-key"),
+]
 Angles = Annotated[
     list[int] | None, _option(_SCORING, "N", "An action column that wraps at a full turn.", "--angle")
 ]
@@ -111,6 +125,7 @@ def report(
     skip_incomplete: SkipIncomplete = False,
     encoding: columns.Encoding = "utf-8",
     stride: Stride = None,
+    action_keys: ActionKeys = None,
     action_columns: Columns = None,
     angles: Angles = None,
     angle_unit: AngleUnit = None,
@@ -167,6 +182,7 @@ def calibrate(
     skip_incomplete: SkipIncomplete = False,
     encoding: columns.Encoding = "utf-8",
     stride: Stride = None,
+    action_keys: ActionKeys = None,
     action_columns: Columns = None,
     angles: Angles = None,
     angle_unit: AngleUnit = None,
@@ -211,7 +227,7 @@ def _read(source: Path, parameters: dict[str, Any], bar: Progress) -> "Recording
     layout = EpisodeLayout(
         chosen(*STREAMS, "task", "id", "success"),
         tuple(given.get("signals", ())),
-        chosen("stride", "columns", "angles", "angle_unit", "quaternions", "stall_tolerance", "context"),
+        chosen(*_REQUEST_OPTIONS),
         **chosen("failed", "all_succeeded", "min_reward", "stretch", "encoding", "skip_incomplete"),
     )
     return read_episodes(source, layout, _stage(bar, "Reading"))

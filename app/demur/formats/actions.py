@@ -35,6 +35,7 @@ class Actions(NamedTuple):
     rows: NDArray[Any]
     layout: str | None  # the records' fields and widths, which must not change within an episode
     widths: Mapping[str, int] = {}  # of those fields, in the order of the rows' columns
+    may_be_out_of_order: bool = False  # beside the same robot's tensors
 
     def columns_of(self, keys: Sequence[str]) -> list[int]:
         """The records' columns, with their fields in this order."""
@@ -48,11 +49,6 @@ def is_action_key(key: object) -> bool:
     return isinstance(key, str) and ("." in key or key in _SPELLINGS)
 
 
-def is_sorted_by_name(layout: str | None) -> bool:
-    """Whether the records' columns are in an order that the robot's own tensors are unlikely to have."""
-    return layout is not None and "." in layout and " " in layout
-
-
 def read_actions(value: Any) -> Actions:
     if not (isinstance(value, list) and value and isinstance(value[0], dict) and not is_encoded(value[0])):
         return Actions(decode_tensor(value), None)
@@ -63,7 +59,9 @@ def read_actions(value: Any) -> Actions:
     parts = [_field(value, key) for key in keys]
     widths = {key: part.shape[1] for key, part in zip(keys, parts, strict=True)}
     layout = " ".join(f"{key}[{width}]" for key, width in widths.items())
-    return Actions(np.concatenate(parts, axis=1), layout, widths)
+    # Sorted keys may be the work of a JSON writer, so only the usual parts in their usual order are trusted.
+    is_usual = _SPELLINGS.issuperset(keys) and [key for key in value[0] if key in widths] == keys
+    return Actions(np.concatenate(parts, axis=1), layout, widths, len(keys) > 1 and not is_usual)
 
 
 def _keys(record: Any, step: int) -> list[str]:

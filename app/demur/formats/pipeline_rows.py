@@ -25,7 +25,11 @@ class PipelineRows(NamedTuple):
     def may_be_out_of_order(self) -> bool:
         """Beside the model's own columns. Labels that are the columns' numbers cannot be."""
         numbers = [*range(len(self.labels))]
-        return self.is_sorted and self.labels not in (numbers, [f"LABEL_{n}" for n in numbers])
+        return (
+            self.is_sorted
+            and len(numbers) > 1
+            and self.labels not in (numbers, [f"LABEL_{n}" for n in numbers])
+        )
 
     def in_order(self, classes: Sequence[str | int]) -> "PipelineRows":
         if set(classes) != set(self.labels):
@@ -34,6 +38,13 @@ class PipelineRows(NamedTuple):
             )
         places = {label: place for place, label in enumerate(self.labels)}
         return PipelineRows(self.scores[..., [places[name] for name in classes]], list(classes), False)
+
+    def require_label(self, positive: str | int) -> None:
+        """A row's one label may just be its likeliest."""
+        if self.labels != [positive]:
+            raise InputError(
+                ("probs",), f"must be the probability of {excerpt(repr(positive))}, the last of classes"
+            )
 
     def require_whole_distributions(self) -> None:
         """A pipeline's softmax is exact, so what a row lacks beyond rounding belonged to other labels."""

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from demur_core.arrays import Flags, Floats, Integers, rows_by_value
 
+COLUMNS = "columns"  # the topic of a calibration's convention on their order
+
 
 class ClassView(NamedTuple):
     """A classifier's items, as prediction sets need them."""
@@ -17,13 +19,14 @@ class ClassView(NamedTuple):
     probs: Floats  # [B, C]; a row of NaN cannot be scored
     predicted: NDArray[Any]  # [B] column numbers; for multi-label items, [B, C] flags
     names: Sequence[str | int] | None
+    order_is_guessed: bool = False  # Demur sorted the names, so a column's place means nothing to the user
 
     def named(self, columns: Integers) -> list[Any]:
         numbers: list[int] = columns.tolist()
         return numbers if self.names is None else [self.names[number] for number in numbers]
 
     def take(self, rows: Integers) -> "ClassView":
-        return ClassView(self.probs[rows], self.predicted[rows], self.names)
+        return self._replace(probs=self.probs[rows], predicted=self.predicted[rows])
 
     @property
     def all_names(self) -> list[Any]:

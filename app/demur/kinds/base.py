@@ -53,6 +53,8 @@ class ScoreRequest(Schema):
     draws_of_items: ClassVar[tuple[str, str] | None] = None
     # What to send when a score is null for every item.
     scores_need: ClassVar[str] = "more inputs"
+    # For each topic of `convention`: what to do, other than send the calibration's.
+    remedies: ClassVar[Mapping[str, str]] = {}
     # Stored with each calibration, and raised when a fault forces a change in what a score means.
     scoring_revision: ClassVar[int] = 1
     example: ClassVar[dict[str, Any]]
@@ -131,9 +133,17 @@ class ScoreRequest(Schema):
         """Likewise for the prediction. They count where labels judged it."""
         return {}
 
-    def guessed_orders(self) -> list[str]:
-        """The kept options that hold the data's own names, sorted. A bare tensor may have another order."""
+    def convention(self, topic: str) -> str | None:
+        """In which of two ways this request writes the topic. None where either reading would do."""
+        return None
+
+    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
+        """Those on which a gate would misread the other convention."""
         return []
+
+    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
+        """With its named columns in a calibration's order."""
+        return self
 
     def reference(self) -> str | None:
         """The calibration that this request is to be decided by."""

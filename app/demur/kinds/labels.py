@@ -133,7 +133,7 @@ def read_label_sets(labels: Any, view: ClassView) -> Flags:
             raise InputError(
                 ("labels",), f"must be {[n_items, n_classes]} flags, not shape {list(tensor.shape)}"
             )
-        return checks.flags(tensor, "labels")
+        return _in_known_order(checks.flags(tensor, "labels"), view)
     check_one_per_item(len(labels), n_items, "labels")
     rows = []
     for item, row in enumerate(labels):
@@ -142,7 +142,7 @@ def read_label_sets(labels: Any, view: ClassView) -> Flags:
         if not isinstance(rows[-1], list):
             raise InputError(("labels", item), f"must be a list: of its classes, or of {n_classes} flags")
     if all(len(row) == n_classes and row.count(0) + row.count(1) == n_classes for row in rows):
-        return np.array(rows, np.bool_)
+        return _in_known_order(np.array(rows, np.bool_), view)
 
     columns: dict[object, int] = {name: number for number, name in enumerate(view.all_names)}
     flags = np.zeros((n_items, n_classes), np.bool_)
@@ -156,6 +156,16 @@ def read_label_sets(labels: Any, view: ClassView) -> Flags:
                     f"must be {known}, given once; or send {n_classes} flags in every row",
                 )
             flags[item, number] = True
+    return flags
+
+
+def _in_known_order(flags: Flags, view: ClassView) -> Flags:
+    if view.order_is_guessed:
+        raise InputError(
+            ("labels",),
+            "are flags, and a pipeline's rows do not give their order; send lists of names, "
+            "or give classes in the flags' order",
+        )
     return flags
 
 

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -10,7 +10,7 @@ from demur.cost import Cost
 from demur.formats.pipeline_rows import PipelineRows, are_pipeline_rows, read_pipeline_rows
 from demur.items.scored import Items
 from demur.items.truth import Truth
-from demur.items.views import ClassView
+from demur.items.views import COLUMNS, ClassView
 from demur.kinds.base import Facts, ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import ClassNames, check_class_count, judge_classes, judge_label_sets
@@ -43,6 +43,7 @@ class LogitsRequest(ScoreRequest):
     data_fields = ("logits", "probs")
     kept_options = ("unit", "classes", "activation")
     confidences = frozenset({"max_prob", "margin"})
+    remedies: ClassVar = {COLUMNS: "calibrate again with classes in the model's order"}
     example: ClassVar = {"logits": [[4.0, 0.5, -1.0], [0.9, 1.0, 0.2]], "classes": ["cat", "dog", "fox"]}
 
     logits: DeviceTensor | None = Field(
@@ -96,13 +97,32 @@ class LogitsRequest(ScoreRequest):
         # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
         counted = "n_classes" if self.activation == "softmax" else "n_outputs"
         facts: Facts = {counted: width, "n_passes": passes, "input": self._outputs[0]}
-        if isinstance(self.probs, PipelineRows) and width == 1:
-            facts["label"] = self.probs.labels[0]
+        if width == 1:  # whose probability it is
+            names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
+            facts["label"] = names[-1] if names else None
         return facts
 
-    def guessed_orders(self) -> list[str]:
-        is_guessed = self.classes and isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
-        return ["classes"] if is_guessed else []
+    @property
+    def _order_is_guessed(self) -> bool:
+        return isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
+
+    def convention(self, topic: str) -> str | None:
+        if isinstance(self.probs, PipelineRows):
+            return "rows whose labels were sorted" if self._order_is_guessed else None
+        return "a tensor with no classes" if self.classes is None else None
+
+    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
+        return [COLUMNS] if self._order_is_guessed else []
+
+    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
+        rows = self.probs
+        if not isinstance(rows, PipelineRows) or not rows.is_sorted or COLUMNS in conventions:
+            return self
+        if set(classes := options.get("classes") or ()) != set(rows.labels):
+            return self
+        adapted = self.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
+        adapted.__dict__.pop("_outputs", None)  # they were copied in the old order
+        return adapted
 
     def reply_numbers(self) -> int:
         _, rows, width = self._rough_shape()
@@ -120,6 +140,8 @@ class LogitsRequest(ScoreRequest):
                 "must be two names for one sigmoid output, the positive one last. "
                 "One item's several outputs are [1,C]",
             )
+        if width == 1 and self.classes and isinstance(self.probs, PipelineRows):
+            self.probs.require_label(self.classes[1])
         check_class_count(self.classes, n_classes := max(width, 2))
         outputs = runtime.place(given, width=width)
         result = self._score(outputs, name)
@@ -137,7 +159,9 @@ class LogitsRequest(ScoreRequest):
             items.classes = ClassView(probs, predicted, self.classes)
             prediction = items.classes.named(predicted)
         else:
-            items.multi_label = ClassView(probs, predicted.astype(np.bool_), self.classes)
+            items.multi_label = ClassView(
+                probs, predicted.astype(np.bool_), self.classes, self._order_is_guessed
+            )
             prediction = _present_labels(items.multi_label)
         return Measured(
             items,

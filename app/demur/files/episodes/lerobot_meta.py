@@ -52,7 +52,11 @@ def _names(features: object) -> dict[str, list[Any]]:
     found = {}
     for column, feature in features.items() if isinstance(features, dict) else ():
         names = feature.get("names") if isinstance(feature, dict) else None
-        if isinstance(names, dict) and len(names) == 1:  # older recorders write {"motors": [...]}
+        if isinstance(names, dict) and [*names.values()] == [
+            *range(len(names))
+        ]:  # as teleoperators give them
+            names = [*names]
+        elif isinstance(names, dict) and len(names) == 1:  # older recorders write {"motors": [...]}
             (names,) = names.values()
         if isinstance(names, list):
             found[column] = names

@@ -47,6 +47,8 @@ def _require_same_shapes(episodes: Sequence[Recording]) -> None:
     for stream, rows in episodes[0].streams.items():
         usual = np.shape(rows[0])
         for each in episodes:
+            if isinstance(each.streams[stream][0], dict) != isinstance(rows[0], dict):
+                raise FileError(f"{each.place}: the actions must be records in every episode, or in none.")
             if (shape := np.shape(each.streams[stream][0])) != usual:
                 raise FileError(
                     f"{each.place}: a step of {excerpt(stream)} has the shape {list(shape)}, and in the "

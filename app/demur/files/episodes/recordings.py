@@ -14,6 +14,7 @@ _PLACE = re.compile(r"(?:/inputs)?/(?:episodes|(segments))/(\d+)(?:/(.*))?")
 _FLAGS = {
     "segments": "task",
     "per_segment": "per-task",
+    "action_keys": "action-key",
     "columns": "column",
     "angles": "angle",
     "quaternions": "quaternion",

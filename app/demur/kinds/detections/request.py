@@ -24,6 +24,9 @@ from demur_core.errors import InputError
 from demur_core.rounding import rounded
 from demur_core.row_scores import NATS_PER
 
+_IN_BOX_UNITS = frozenset({"box_variance", "center_variance", "surface", "surface_perimeter"})
+_MOST_NORMALISED = 2  # a box may reach past the image's edge
+
 EXAMPLE_PASSES = [
     [{"box": [10, 10, 50, 60], "label": "cat", "score": 0.9}],
     [
@@ -42,6 +45,10 @@ class DetectionsRequest(ScoreRequest):
     draws_of_items = ("image", "objects")
     confidences = frozenset({"detection_rate", "mean_score"})
     scores_need = "several passes, and class vectors for an entropy"
+    remedies: ClassVar = {
+        "labels": "calibrate again with the classes as this detector gives them",
+        "boxes": "calibrate again on boxes in this scale",
+    }
     example: ClassVar = {"images": [{"passes": EXAMPLE_PASSES}]}
 
     images: list[Image] = Field(min_length=1, fail_fast=True)
@@ -75,6 +82,19 @@ class DetectionsRequest(ScoreRequest):
         if set(scores) & set(objects.ENTROPIES):
             facts["n_classes"] = distinct(width for image in self.images for width in image.vector_widths)
         return facts
+
+    def convention(self, topic: str) -> str | None:
+        if not (passes := [each for image in self.images for each in image.passes if each.labels]):
+            return None
+        if topic == "boxes":
+            is_normalised = all(np.abs(each.boxes).max() <= _MOST_NORMALISED for each in passes)
+            return "normalised boxes" if is_normalised else "boxes in pixels"
+        are_text = {isinstance(label, str) for each in passes for label in each.labels}
+        return None if len(are_text) > 1 else "class names" if True in are_text else "class numbers"
+
+    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
+        has_lengths = self.eps is not None or not _IN_BOX_UNITS.isdisjoint(scores)
+        return ["labels"] * per_class + ["boxes"] * has_lengths
 
     def measure(self, runtime: Runtime) -> Measured:
         if self.eps is not None and self.grouping != "dbscan":

@@ -8,7 +8,7 @@ import orjson
 from pydantic import AfterValidator, Field, field_validator
 
 from demur.errors import excerpt
-from demur.formats.actions import is_action_key, is_sorted_by_name
+from demur.formats.actions import is_action_key
 from demur.kinds.base import ScoreRequest
 from demur.kinds.rollouts.state import StreamState
 from demur.kinds.rollouts.streams import Episode
@@ -101,6 +101,20 @@ class RolloutsBody(ScoreRequest):
             with at_path("episodes", number):
                 steps.append(episode.read())
         return steps
+
+    @computed_once
+    def _action_forms(self) -> set[str]:
+        """Records that can stand for a tensor count as neither."""
+        return {
+            "action records" if each.actions.layout else "action tensors"
+            for each in self.episodes
+            if each.actions and each.actions.rows.size
+            if each.actions.layout is None or each.actions.may_be_out_of_order
+        }
+
+    def _refuse_mixed_actions(self) -> None:
+        if len(self._action_forms) > 1 and self.action_keys is None:
+            raise InputError(("episodes",), "mix action records with tensors; give action_keys")
 
     def _steps_in_order(self) -> list[Steps]:
         """Not kept, since a calibration may yet supply `action_keys`."""
@@ -206,7 +220,6 @@ class RolloutsBody(ScoreRequest):
             raise InputError(("actions",), f"must keep its fields: {excerpt(state.action_layout, 200)}")
         if (
             layout != state.action_layout
-            and is_sorted_by_name(layout or state.action_layout)
             and self.action_keys is None
             and "actions" in steps.streams.keys() & state.shapes.keys()
         ):

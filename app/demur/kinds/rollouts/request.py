@@ -9,7 +9,6 @@ from pydantic import JsonValue
 
 from demur.cost import Cost
 from demur.errors import excerpt
-from demur.formats.actions import is_sorted_by_name
 from demur.items.episodes import Alarm, Episodes
 from demur.items.scored import LEARNED
 from demur.kinds.base import Facts
@@ -72,6 +71,7 @@ class RolloutsRequest(RolloutsBody):
     scoring_revision = 2
     default_guarantee = "false_alarm"
     scores_need = "episodes long enough for its signal to start"
+    remedies: ClassVar = {"actions": "calibrate again with action_keys"}
     example: ClassVar = {
         "episodes": [{"actions": [[0.0, 0.1], [0.1, 0.1], [0.2, 0.1], [0.9, -0.4]]}],
         "stream": True,
@@ -119,26 +119,26 @@ class RolloutsRequest(RolloutsBody):
             # While calibrating, an episode without the stream counts as an alarm.
             complete = found and (len(found) == len(shapes) or self.calibration is None)
             facts[f"{stream} in steps of shape"] = list(found[0]) if complete else None
-        return facts | self._action_facts() if "actions" in watched and self.action_keys is None else facts
-
-    def _action_facts(self) -> Facts:
-        """Another robot's columns can be just as many, and so can this one's in another order."""
-        layouts = {
-            each.actions and each.actions.layout
-            if "actions" in new
-            else each.state and each.state.action_layout
-            for each, new, so_far in zip(self.episodes, self._new_shapes, self._shapes_so_far, strict=True)
-            if "actions" in so_far
-        }
-        facts: Facts = {}
-        if motors := sorted(layout for layout in layouts if layout and "." in layout):
-            facts["motors"] = " or ".join(motors)
-        if self.columns or self.two_valued or self.angles or self.quaternions:  # these go by place
-            are_sorted = set(map(is_sorted_by_name, layouts))
-            if len(are_sorted) > 1:
-                raise InputError(("episodes",), "mix action records with tensors; give action_keys")
-            facts["actions as"] = "records" if True in are_sorted else "a tensor, with no action_keys"
+        if "actions" in watched and self.action_keys is None:  # another robot's columns can be just as many
+            layouts = {
+                each.actions and each.actions.layout
+                if "actions" in new
+                else each.state and each.state.action_layout
+                for each, new in zip(self.episodes, self._new_shapes, strict=True)
+            }
+            if motors := sorted(layout for layout in layouts if layout and "." in layout):
+                facts["motors"] = " or ".join(motors)
         return facts
+
+    def convention(self, topic: str) -> str | None:
+        self._refuse_mixed_actions()
+        return next(iter(self._action_forms), None)
+
+    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
+        go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
+        return (
+            ["actions"] if go_by_place and not self.action_keys and "actions" in self._watched(scores) else []
+        )
 
     def n_features(self) -> int:
         widths = {steps.features.shape[1] for steps in self._steps if steps.features is not None}
@@ -179,6 +179,7 @@ class RolloutsRequest(RolloutsBody):
         is_watched = LEARNED in scores or "action_acceleration" in map(signal_of, scores)
         if is_chosen or not is_watched or len({rows.shape[1] for rows in actions}) != 1:
             return self, decisive
+        self._refuse_mixed_actions()  # in which a gripper would not be found
         found, decisive[moving] = find_two_valued(actions, self._options().rotations.columns)
         switches = [Switch(column=column, values=[low, high]) for column, low, high in found]
         return self.model_copy(update={"two_valued": switches}) if found else self, decisive
