@@ -9,7 +9,7 @@ import numpy as np
 from demur.calibration import diagnosis, held_out, learning, performance
 from demur.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.calibration.fitting import fit_gate
-from demur.calibration.matching import facts_of
+from demur.calibration.matching import conventions_of, facts_of
 from demur.calibration.pipeline import Assessed, assess, judge, label
 from demur.calibration.request import CalibrateRequest
 from demur.calibration.stored_arrays import pack
@@ -69,9 +69,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         facts = facts_of(request, gate, learned, runtime) | (
             {} if asked.labels is None else request.prediction_facts()
         )
-        read = [*gate.reads(), *(learned.inputs if learned else ())]
-        topics = request.binding_topics(read, bool(asked.per_class))
-        conventions = {topic: way for topic in topics if (way := request.convention(topic))}
+        conventions = conventions_of(request, gate, learned, bool(asked.per_class))
     judged, figures, by_segment = _how_it_does(asked, guarantee, gate, rows, taught)
     scores = list(gate.reads() or labelled.scores)
     if taught is not None:

@@ -70,6 +70,14 @@ def facts_of(request: ScoreRequest, gate: Gate, learned: Learned | None, runtime
     return request.learned_facts(learned.inputs, learned.n_features > 0, runtime) | own
 
 
+def conventions_of(
+    request: ScoreRequest, gate: Gate, learned: Learned | None, per_class: bool
+) -> dict[str, str]:
+    """Those that a gate depends on, and that `match` then holds requests to."""
+    topics = request.binding_topics([*gate.reads(), *(learned.inputs if learned else ())], per_class)
+    return {topic: way for topic in topics if (way := request.convention(topic))}
+
+
 def _choices(fact: Any) -> list[Any]:
     return list(fact["any of"]) if isinstance(fact, dict) else [fact]
 

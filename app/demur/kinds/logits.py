@@ -69,15 +69,18 @@ class LogitsRequest(ScoreRequest):
         return self.model_copy(update={"probs": rows, "classes": rows.labels})
 
     @computed_once
-    def _outputs(self) -> tuple[str, Array]:
-        """With the field that holds them."""
-        name = one_of(self, *self.data_fields)
-        given = getattr(self, name)
-        return name, given.scores if isinstance(given, PipelineRows) else given
+    def _field(self) -> str:
+        return one_of(self, *self.data_fields)
+
+    @property
+    def _outputs(self) -> Array:
+        """Not kept, since a calibration may yet put a pipeline's rows in its order."""
+        given: Array | PipelineRows = getattr(self, self._field)
+        return given.scores if isinstance(given, PipelineRows) else given
 
     def _shape(self) -> tuple[int, int, int]:
         """The passes, rows and outputs."""
-        name, outputs = self._outputs
+        name, outputs = self._field, self._outputs
         if self.activation == "sigmoid":
             return sigmoid.passes_rows_outputs(outputs, name)
         if isinstance(self.probs, PipelineRows):
@@ -86,7 +89,7 @@ class LogitsRequest(ScoreRequest):
 
     def _rough_shape(self) -> tuple[int, int, int]:
         """It refuses nothing, since the calibration may yet supply the activation."""
-        outputs = self._outputs[1]
+        outputs = self._outputs
         if self.activation == "sigmoid" and outputs.ndim == 1:
             return 1, len(outputs), 2
         passes, rows, width = (1, 1, 1, *outputs.shape)[-3:]
@@ -96,7 +99,7 @@ class LogitsRequest(ScoreRequest):
         passes, _, width = self._shape()
         # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
         counted = "n_classes" if self.activation == "softmax" else "n_outputs"
-        facts: Facts = {counted: width, "n_passes": passes, "input": self._outputs[0]}
+        facts: Facts = {counted: width, "n_passes": passes, "input": self._field}
         if width == 1:  # whose probability it is
             names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
             facts["label"] = names[-1] if names else None
@@ -120,9 +123,7 @@ class LogitsRequest(ScoreRequest):
             return self
         if set(classes := options.get("classes") or ()) != set(rows.labels):
             return self
-        adapted = self.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
-        adapted.__dict__.pop("_outputs", None)  # they were copied in the old order
-        return adapted
+        return self.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
 
     def reply_numbers(self) -> int:
         _, rows, width = self._rough_shape()
@@ -133,7 +134,7 @@ class LogitsRequest(ScoreRequest):
         return Cost((4e-8 if self.activation == "softmax" else 2e-7) * passes * rows * (width + 3))
 
     def measure(self, runtime: Runtime) -> Measured:
-        (name, given), (passes, _, width) = self._outputs, self._shape()
+        name, given, (passes, _, width) = self._field, self._outputs, self._shape()
         if width == 1 and self.classes is not None and len(self.classes) != 2:
             raise InputError(
                 ("classes",),
@@ -198,7 +199,7 @@ class LogitsRequest(ScoreRequest):
         return judge_classes(measured.items, labels) if view is None else judge_label_sets(view, labels)
 
     def fingerprints(self) -> Sequence[Hashable]:
-        return row_fingerprints(self._outputs[1].reshape(self._shape())[0])
+        return row_fingerprints(self._outputs.reshape(self._shape())[0])
 
 
 def _present_labels(view: ClassView) -> list[list[Any]]:

@@ -80,9 +80,9 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
 
 def _action_keys(names: list[Any], first: Recording) -> dict[str, Any]:
     """Where the columns are named as the robot's action dict is, a monitor may be given that dict."""
-    are_keys = names and all(map(is_action_key, names))
-    fits = are_keys and first.streams["actions"].shape[1:] == (len(set(names)),) == (len(names),)
-    return {"action_keys": names} if fits else {}
+    if not names or not all(map(is_action_key, names)) or len(set(names)) < len(names):
+        return {}
+    return {"action_keys": names} if first.streams["actions"].shape[1:] == (len(names),) else {}
 
 
 def _stream_columns(

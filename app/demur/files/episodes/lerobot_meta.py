@@ -52,10 +52,9 @@ def _names(features: object) -> dict[str, list[Any]]:
     found = {}
     for column, feature in features.items() if isinstance(features, dict) else ():
         names = feature.get("names") if isinstance(feature, dict) else None
-        if isinstance(names, dict) and [*names.values()] == [
-            *range(len(names))
-        ]:  # as teleoperators give them
-            names = [*names]
+        # Teleoperators give each name its place.
+        if isinstance(names, dict) and list(names.values()) == list(range(len(names))):
+            names = list(names)
         elif isinstance(names, dict) and len(names) == 1:  # older recorders write {"motors": [...]}
             (names,) = names.values()
         if isinstance(names, list):

@@ -171,13 +171,15 @@ class RolloutsRequest(RolloutsBody):
         return [row_fingerprints(numbers[None])[0] for numbers in joined]
 
     def fitted_to(self, typical: Flags, scores: Sequence[str]) -> tuple[Self, Flags]:
-        moving = typical & np.array(["actions" in steps.streams for steps in self._steps])
-        ordered = self._steps_in_order()
-        actions = [ordered[number].streams["actions"] for number in np.flatnonzero(moving)]
         decisive = np.zeros_like(typical)
         is_chosen = self.columns is not None or self.two_valued is not None
         is_watched = LEARNED in scores or "action_acceleration" in map(signal_of, scores)
-        if is_chosen or not is_watched or len({rows.shape[1] for rows in actions}) != 1:
+        if is_chosen or not is_watched:
+            return self, decisive
+        ordered = self._steps_in_order()
+        moving = typical & np.array(["actions" in steps.streams for steps in ordered])
+        actions = [ordered[number].streams["actions"] for number in np.flatnonzero(moving)]
+        if len({rows.shape[1] for rows in actions}) != 1:
             return self, decisive
         self._refuse_mixed_actions()  # in which a gripper would not be found
         found, decisive[moving] = find_two_valued(actions, self._options().rotations.columns)
