@@ -46,7 +46,7 @@ def judge(images: list[dict[str, Any]], grouping: str) -> Judged:
     scored, truth = request.measure(runtime), [image["truth"] for image in images]
     correct = request.judge(scored, truth, None, runtime).correct
     return Judged(
-        scored.items.scores["doubt"], correct, scored.items.draws.of_item, np.array(list(map(len, truth)))
+        scored.items.scores["doubt"], correct, scored.items.bundles.of_item, np.array(list(map(len, truth)))
     )
 
 

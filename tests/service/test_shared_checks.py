@@ -130,7 +130,7 @@ def test_the_promise_holds_in_simulation(pair):
         asked, assess(asked.parse_inputs(None), runtime), guarantee.needs, runtime
     )
     items, rng, rates = measured.items, np.random.default_rng(0), []
-    for draws in rng.integers(items.n_draws, size=(120, N)):
+    for draws in rng.integers(items.n_bundles, size=(120, N)):
         with suppress(NotEnoughEvidenceError):
             gate = guarantee.fit(
                 CalibrationSet(items.take(draws), truth.take(items.rows_of(draws), draws), scores)
@@ -208,7 +208,7 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, by_segment
         given |= truth | {"predictions": reply["prediction"]}
     else:
         given["correct"] = labelled.truth.correct.tolist()
-    if draws := labelled.measured.items.draws:
+    if draws := labelled.measured.items.bundles:
         ends = np.cumsum([0, *draws.sizes])
         given = {name: [values[a:b] for a, b in pairwise(ends)] for name, values in given.items()}
     if pair == ("detections", "recall"):

@@ -60,8 +60,8 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
     except NotEnoughEvidenceError as error:
         causes = [*diagnosis.likely_causes(labelled, asked.labels, judges), str(error)]
         if taught is not None:
-            aside = items.n_draws - len(taught.certifying)
-            causes.append(f"(Of all {items.n_draws}, {aside} were set aside to learn from.)")
+            aside = items.n_bundles - len(taught.certifying)
+            causes.append(f"(Of all {items.n_bundles}, {aside} were set aside to learn from.)")
         raise NotEnoughEvidenceError(" ".join(causes)) from None
 
     learned = taught.learned.for_scores(gate.reads()) if taught else None
@@ -203,12 +203,14 @@ def _kept_arrays(rows: CalibrationSet, gate: Gate, scores: Sequence[str]) -> byt
     """For checks and plots, which a large random sample serves as well as the whole."""
     items, correct = rows.items, rows.truth.correct
     if (share := _MOST_KEPT_SCORES / (len(items) * len(scores))) < 1:
-        draws = np.sort(
-            np.random.default_rng(0).choice(items.n_draws, math.ceil(share * items.n_draws), replace=False)
+        bundles = np.sort(
+            np.random.default_rng(0).choice(
+                items.n_bundles, math.ceil(share * items.n_bundles), replace=False
+            )
         )
-        items, correct = items.take(draws), correct[items.rows_of(draws)]
+        items, correct = items.take(bundles), correct[items.rows_of(bundles)]
     arrays = {
         "scores": np.stack([items.final_scores(score, gate.warm_up(score)) for score in scores]),
         "correct": correct,
     }
-    return pack(arrays | ({"unit_sizes": np.array(items.draws.sizes)} if items.draws else {}))
+    return pack(arrays | ({"unit_sizes": np.array(items.bundles.sizes)} if items.bundles else {}))

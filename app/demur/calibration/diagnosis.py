@@ -46,11 +46,11 @@ def doubts(labelled: Labelled, judges: bool) -> list[str]:
         pairs = zip(fingerprints, row_fingerprints(features), strict=True)
         fingerprints = [None if pair == (None, None) else pair for pair in pairs]
     items, copies = labelled.measured.items, count_copies(fingerprints)
-    if not copies and items.draws is None:
+    if not copies and items.bundles is None:
         copies = count_copied_outcomes(items.scores[labelled.scores[0]], labelled.truth.correct)
-    if copies > _MANY_COPIES * items.n_draws:
+    if copies > _MANY_COPIES * items.n_bundles:
         found.append(
-            f"{copies} of the {items.n_draws} inputs are exact copies of others. The promise counts "
+            f"{copies} of the {items.n_bundles} inputs are exact copies of others. The promise counts "
             "each as new evidence, so it is false if they are duplicates: send each input once."
         )
     return found

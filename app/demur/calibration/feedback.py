@@ -87,7 +87,7 @@ def round_of(judged: Judged, version: Version) -> tuple[Round, list[str]]:
     guarantee, gate = definition.guarantee, definition.gate
     version.close_suspended(judged.items, judged.decisions)  # so that their decisions would count the same
     served, n_segments, warnings = judged.in_service(), gate.n_segments(), []
-    if left_out := judged.items.n_draws - (served.items.n_draws if served else 0):
+    if left_out := judged.items.n_bundles - (served.items.n_bundles if served else 0):
         warnings.append(
             f"{left_out} of these are in segments that are uncalibrated or suspended, and do not count."
         )
@@ -140,14 +140,16 @@ def _doubts_on_sampling(served: Judged, definition: Definition) -> list[str]:
         own = [
             by_segment[name].answer_rate or 0 if name in by_segment else 0 for name in items.segments.names
         ]
-        rates = np.array(own)[items.segments.of[items.draws.of_item] if items.draws else items.segments.of]
+        rates = np.array(own)[
+            items.segments.of[items.bundles.of_item] if items.bundles else items.segments.of
+        ]
     answered = decisions.answered
     if definition.guarantee.needs == "nothing":  # its calibration may have had no failures
         answered, rates = (
             answered[truth.correct],
             np.full(truth.correct.sum(), 1 - definition.guarantee.alpha),
         )
-    if (n := min(len(answered), items.n_draws)) == 0:
+    if (n := min(len(answered), items.n_bundles)) == 0:
         return []
     share, usual = float(answered.mean()), float(rates.mean())
     count = round(share * n)

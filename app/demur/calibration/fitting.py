@@ -30,8 +30,8 @@ def fit_gate(
         gate = _fit(guarantee, labelled, novelty)
         return Fitted(gate, guarantee.warnings(gate, items), [])
     gates, refusals, remarks = {}, {}, []
-    for name, draws in sorted(items.segments.members().items(), key=lambda each: (-len(each[1]), each[0])):
-        own = labelled.take(draws)
+    for name, bundles in sorted(items.segments.members().items(), key=lambda each: (-len(each[1]), each[0])):
+        own = labelled.take(bundles)
         try:
             gates[name] = gate = _fit(guarantee, own, novelty)
         except NotEnoughEvidenceError as error:
@@ -58,13 +58,13 @@ def _fit(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) 
     if guarantee.ranks_good_items:
         threshold = _novelty_threshold(items.worst_of_each_draw(distances, truth.correct), novelty)
         gate: Gate = guarantee.less(novelty).fit(labelled)
-    elif items.draws is None:
+    elif items.bundles is None:
         threshold = _novelty_threshold(distances, novelty)
         # The others under a threshold are a fair sample of what it lets by; the one that sets it is not.
         usual = np.setdiff1d(np.flatnonzero(distances <= threshold), np.argmax(distances == threshold))
         gate = guarantee.fit(labelled.take(usual))
-    else:  # a draw may be partly novel, so those that set the threshold certify nothing
-        order = np.random.default_rng(0).permutation(items.n_draws)
+    else:  # a bundle may be partly novel, so those that set the threshold certify nothing
+        order = np.random.default_rng(0).permutation(items.n_bundles)
         setting, others = np.split(order, [max(len(order) // 4, 1)])
         threshold = _novelty_threshold(distances[items.rows_of(setting)], novelty)
         truth = replace(truth, counted=truth.counted & (distances <= threshold))

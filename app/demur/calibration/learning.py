@@ -35,7 +35,7 @@ _ITEM_SHARE = 0.2
 
 class Learning(NamedTuple):
     learned: Learned
-    certifying: Integers  # draws
+    certifying: Integers  # bundles
     lesson: Lesson | None  # where every failure was fitted on, so that only cross-fitting can judge it
     remarks: list[str]
 
@@ -89,10 +89,12 @@ def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> 
 def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> Learning:
     request, measured, scores, truth, _ = labelled
     items, width, remarks = measured.items, request.n_features(), []
-    per_draw = (
-        items.draws is not None and request.features is not None and len(request.features) == items.n_draws
+    per_bundle = (
+        items.bundles is not None
+        and request.features is not None
+        and len(request.features) == items.n_bundles
     )
-    learned, order = Learned(width, per_draw), np.random.default_rng(0).permutation(items.n_draws)
+    learned, order = Learned(width, per_bundle), np.random.default_rng(0).permutation(items.n_bundles)
     features, used = learned.features_of(request, items), 0
 
     def first(share: float, most_rows: int) -> int:

@@ -47,7 +47,7 @@ def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict
     for name, part in judged.by_segment():
         own = gate.for_segment(name) if gate.n_segments() else None
         found[name] = SegmentFigures(
-            n=part.items.n_draws if own is None else own.n,
+            n=part.items.n_bundles if own is None else own.n,
             answer_rate=mean_of(part.decisions.answered.astype(np.float64)),
             observed_error=mean_of(losses_of(guarantee, part)),
         )

@@ -13,7 +13,7 @@ from demur.items.decisions import REASONS, Decisions
 from demur.items.judged import Judged
 from demur.items.scored import Items
 from demur.items.truth import Truth
-from demur.items.views import COLUMNS, ClassView, Draws, Groups, TargetView
+from demur.items.views import COLUMNS, Bundles, ClassView, Groups, TargetView
 from demur.kinds.labels import check_one_per_item, read_classes, read_correct, read_label_sets, read_targets
 from demur.kinds.table import KINDS
 from demur.wire.fields import as_identifier, at_path, one_of
@@ -30,16 +30,16 @@ _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell 
 def judge_decisions(asked: FeedbackRequest, version: Version) -> Judged:
     """The items have no scores, which losses never read."""
     definition, given = promised_by(version), asked.decisions or []
-    draws = _draws(given, definition)
-    rows = _flat(given, draws, "decisions")
-    items = Items({"": np.zeros(len(rows))}, draws=draws)
+    bundles = _bundles(given, definition)
+    rows = _flat(given, bundles, "decisions")
+    items = Items({"": np.zeros(len(rows))}, bundles=bundles)
     if asked.segments is not None:
         items.segments = asked.segments.of(items)
     elif definition.gate.n_segments():
         raise InputError(("segments",), "is required: this calibration has a promise for each segment")
     decisions = Decisions(np.array([_code(row, number) for number, row in enumerate(rows)], np.int8))
     _close_the_undecided(items, decisions, version)
-    predictions = None if asked.predictions is None else _flat(asked.predictions, draws, "predictions")
+    predictions = None if asked.predictions is None else _flat(asked.predictions, bundles, "predictions")
     if predictions is not None:
         check_one_per_item(len(predictions), len(rows), "predictions")
     if definition.guarantee.needs == "values":
@@ -53,10 +53,10 @@ def judge_decisions(asked: FeedbackRequest, version: Version) -> Judged:
     return Judged(items, decisions, truth)
 
 
-def _draws(given: list[Any], definition: Definition) -> Draws | None:
+def _bundles(given: list[Any], definition: Definition) -> Bundles | None:
     if not given:
         raise InputError(("decisions",), "must not be empty")
-    if (names := KINDS[definition.kind].draws_of_items) is None:
+    if (names := KINDS[definition.kind].bundles_of_items) is None:
         return None
     if definition.guarantee.needs == "values":
         raise InputError(("decisions",), f"cannot show the {names[1]} that were missed; send inputs")
@@ -64,14 +64,14 @@ def _draws(given: list[Any], definition: Definition) -> Draws | None:
         raise InputError(
             ("decisions",), f"must hold a list for each {names[0]}, of its {names[1]}' decisions"
         )
-    return Draws(*names, list(map(len, given)))
+    return Bundles(*names, list(map(len, given)))
 
 
-def _flat(given: list[Any], draws: Draws | None, name: str) -> list[Any]:
-    if draws is None or not all(isinstance(each, list) for each in given):
+def _flat(given: list[Any], bundles: Bundles | None, name: str) -> list[Any]:
+    if bundles is None or not all(isinstance(each, list) for each in given):
         return given
-    if list(map(len, given)) != draws.sizes:
-        raise InputError((name,), f"must have as many for each {draws.name} as decisions does")
+    if list(map(len, given)) != bundles.sizes:
+        raise InputError((name,), f"must have as many for each {bundles.name} as decisions does")
     return [each for part in given for each in part]
 
 
@@ -86,8 +86,8 @@ def _code(row: object, number: int) -> int:
 def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -> None:
     definition, every = version.usable_definition(), np.ones(len(items), np.bool_)
     reasons = np.array(REASONS, object)[decisions.codes]
-    draw_of = items.draws.of_item if items.draws else every.nonzero()[0]
-    unknown = np.bincount(draw_of, reasons == "uncalibrated", items.n_draws) > 0
+    bundle_of = items.bundles.of_item if items.bundles else every.nonzero()[0]
+    unknown = np.bincount(bundle_of, reasons == "uncalibrated", items.n_bundles) > 0
     if getattr(definition.guarantee, "per_class", False) and definition.guarantee.needs != "values":
         unknown[:] = False  # there it is a class that has no threshold
     if items.segments is not None and (known := definition.segments):
@@ -95,12 +95,12 @@ def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -
             name not in known or not definition.gate.for_segment(name) for name in items.segments.names
         ]
         unknown |= np.array(lacking)[items.segments.of]
-    if (odd := unknown[draw_of] & (reasons != "uncalibrated") & (reasons != "unscorable")).any():
+    if (odd := unknown[bundle_of] & (reasons != "uncalibrated") & (reasons != "unscorable")).any():
         raise InputError(("decisions", int(odd.argmax())), _OTHER_SEGMENT)
     if unknown.any():
         items.close(decisions, unknown.nonzero()[0], "uncalibrated")
     version.close_suspended(items, decisions)
-    is_open = every if decisions.closed is None else decisions.closed[draw_of] == 0
+    is_open = every if decisions.closed is None else decisions.closed[bundle_of] == 0
     if (lost := is_open & np.isin(reasons, ("suspended", "outdated", "unreadable"))).any():
         raise MisfitError(
             f"Decision {lost.argmax()} is {reasons[lost.argmax()]}, so it does not show what the gate "
@@ -204,7 +204,9 @@ def _predicted_classes(
     if predictions is None:
         raise InputError(("predictions",), "is required: this calibration has a promise for each class")
     segments, names = items.segments, []
-    of_item = None if segments is None else segments.of[items.draws.of_item] if items.draws else segments.of
+    of_item = (
+        None if segments is None else segments.of[items.bundles.of_item] if items.bundles else segments.of
+    )
     for number, name in enumerate(predictions):
         with at_path("predictions", number):
             names.append(name if name is None or isinstance(name, bool) else as_identifier(name))

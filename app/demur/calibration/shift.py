@@ -51,14 +51,14 @@ def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime:
     items, p_values = measured.items, []
     for score, before in zip(scores, kept["scores"], strict=True):
         now = items.final_scores(request.usable_score(measured, score), definition.gate.warm_up(score))
-        if items.draws is not None:
-            before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.draws.sizes))
+        if items.bundles is not None:
+            before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.bundles.sizes))
         p_values.append(shift_p_value(before, now))
     p_value = min(1.0, len(p_values) * min(p_values))
     return CheckReply(shifted=p_value < _SHIFTED_UNDER, p_value=p_value, version=version.number)
 
 
 def _medians(scores: Floats, sizes: Integers) -> Floats:
-    """One value for each independent draw. One with no item ranks lowest."""
+    """One value for each independent bundle. One with no item ranks lowest."""
     parts = np.split(scores, sizes.cumsum()[:-1])
     return np.array([np.sort(part)[len(part) // 2] if len(part) else -np.inf for part in parts])

@@ -174,7 +174,7 @@ class Version:
             decisions = self.decide_by_gate(items)
             self.close_suspended(items, decisions)
         else:
-            items.close(decisions := Decisions.answering(len(items)), np.arange(items.n_draws), reason)
+            items.close(decisions := Decisions.answering(len(items)), np.arange(items.n_bundles), reason)
         if decisions.closed is not None and items.object_classes is not None and self._keeps_objects:
             decisions.codes[items.rows_of(decisions.closed.nonzero()[0])] = 0
         return decisions

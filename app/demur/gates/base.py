@@ -6,7 +6,7 @@ from demur.wire.fields import Stored
 
 
 class Gate(Stored):
-    n: int  # the draws that it rests on
+    n: int  # the bundles that it rests on
 
     @abstractmethod
     def decide(self, items: Items) -> Decisions:
@@ -46,5 +46,5 @@ class Gate(Stored):
         return {}
 
     def sizes_by_class(self) -> list[int] | None:
-        """Where each true class has a threshold of its own, the draws that it rests on."""
+        """Where each true class has a threshold of its own, the bundles that it rests on."""
         return None

@@ -20,11 +20,11 @@ class SegmentGate(Gate, Generic[Inner]):
         if len(names) == 1 and (gate := self.gates.get(names[0])) is not None:
             return gate.decide(items)
         decisions = Decisions.answering(len(items))
-        for name, draws in items.segments.members().items():
+        for name, bundles in items.segments.members().items():
             if (gate := self.gates.get(name)) is None:
-                items.close(decisions, draws, "uncalibrated")
+                items.close(decisions, bundles, "uncalibrated")
             else:
-                decisions.put(items.rows_of(draws), gate.decide(items.take(draws)))
+                decisions.put(items.rows_of(bundles), gate.decide(items.take(bundles)))
         return decisions
 
     def shown_threshold(self) -> None:

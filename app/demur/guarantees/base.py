@@ -30,18 +30,18 @@ class CalibrationSet(NamedTuple):
     # The items without which the kind would have been given other options. A new one like them is stopped.
     decisive: Flags | bool = False
 
-    def take(self, draws: Integers) -> "CalibrationSet":
-        rows = self.items.rows_of(draws)
+    def take(self, bundles: Integers) -> "CalibrationSet":
+        rows = self.items.rows_of(bundles)
         decisive = self.decisive if isinstance(self.decisive, bool) else self.decisive[rows]
-        return CalibrationSet(self.items.take(draws), self.truth.take(rows, draws), self.scores, decisive)
+        return CalibrationSet(self.items.take(bundles), self.truth.take(rows, bundles), self.scores, decisive)
 
 
 class Losses(NamedTuple):
-    """For each draw that bears on the promise, its part in what alpha bounds, from 0 to 1."""
+    """For each bundle that bears on the promise, its part in what alpha bounds, from 0 to 1."""
 
     values: Floats
     classes: Integers | None = None  # where the promise is made for each class
-    are_independent: bool = True  # false where one draw has a loss in each of several classes
+    are_independent: bool = True  # false where one bundle has a loss in each of several classes
     names: Sequence[object] | None = None  # where `classes` are places in these, and not columns
 
 

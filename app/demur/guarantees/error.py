@@ -51,12 +51,12 @@ class Error(ErrorOptions, Selective):
         if not self.per_class:
             return super().fit(labelled)
         items, truth, score = labelled.items, labelled.truth, labelled.scores[0]
-        predicted, draws = items.predicted_classes, items.draws
+        predicted, bundles = items.predicted_classes, items.bundles
         assert predicted is not None
         scores, thresholds, refusal = np.where(truth.counted, items.scores[score], np.nan), {}, ""
         for name, rows in sorted(predicted.members().items(), key=lambda member: len(member[1])):
             own = scores[rows], truth.correct[rows]
-            cuts = cuts_by_draw(*own, draws.of_item[rows], f"{draws.name}s") if draws else cuts_of(*own)
+            cuts = cuts_by_draw(*own, bundles.of_item[rows], f"{bundles.name}s") if bundles else cuts_of(*own)
             try:
                 thresholds[name] = self.select([cuts]).threshold
             except NotEnoughEvidenceError as error:
@@ -76,13 +76,13 @@ class Error(ErrorOptions, Selective):
             return super().losses(items, decisions, truth)
         predicted, given = items.predicted_classes, decisions.answered & truth.counted
         assert predicted is not None
-        draws, n_classes = (
-            items.draws.of_item[given] if items.draws else given.nonzero()[0],
+        bundles, n_classes = (
+            items.bundles.of_item[given] if items.bundles else given.nonzero()[0],
             len(predicted.names),
         )
-        pairs, pair_of = np.unique(draws * n_classes + predicted.of[given], return_inverse=True)
+        pairs, pair_of = np.unique(bundles * n_classes + predicted.of[given], return_inverse=True)
         shares = np.bincount(pair_of, truth.wrong[given]) / np.bincount(pair_of)
-        return Losses(shares, pairs % max(n_classes, 1), items.draws is None, predicted.names)
+        return Losses(shares, pairs % max(n_classes, 1), items.bundles is None, predicted.names)
 
     def n_promises(self, gate: Gate) -> int:
         return sum(gate.certified_classes().values())
@@ -113,10 +113,12 @@ class Error(ErrorOptions, Selective):
         return [f"These classes certified no threshold, so a prediction of them abstains: {names}."]
 
     def statement(self, items: Items, tolerance: float | None) -> str:
-        draws = items.draws
-        missed = "; this says nothing of missed objects" if draws and draws.name == "image" else ""
+        bundles = items.bundles
+        missed = "; this says nothing of missed objects" if bundles and bundles.name == "image" else ""
         pooled = (
-            f" That bounds the average {draws.name}, not the share of all {draws.items}." if draws else ""
+            f" That bounds the average {bundles.name}, not the share of all {bundles.items}."
+            if bundles
+            else ""
         )
         wrong = "wrong" if tolerance is None else f"off by more than {tolerance}"
         each = " for each predicted class by itself" if self.per_class else ""

@@ -43,7 +43,7 @@ class FalseAlarm(Guarantee):
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
         stopped, figures = ~decisions.answered, {}
-        if items.draws and truth.correct.any():
+        if items.bundles and truth.correct.any():
             figures["pooled_error"] = float(stopped[truth.correct].mean())
         if truth.wrong.any():
             figures |= {"caught": float(stopped[truth.wrong].mean())} | items.alarm_figures(
@@ -53,8 +53,10 @@ class FalseAlarm(Guarantee):
 
     def statement(self, items: Items, tolerance: float | None) -> str:
         event = f"A {_draw(items)} raises an alarm"
-        if items.draws:
-            event = f"Each {items.draws.name} has an alarm on one or more of its correct {items.draws.items}"
+        if items.bundles:
+            event = (
+                f"Each {items.bundles.name} has an alarm on one or more of its correct {items.bundles.items}"
+            )
         return (
             f"{event} with probability at most {percent(self.alpha)}, {LIKE_THESE}; "
             "this does not bound the failures that are missed."
@@ -62,4 +64,4 @@ class FalseAlarm(Guarantee):
 
 
 def _draw(items: Items) -> str:
-    return items.draws.name if items.draws else items.good_item
+    return items.bundles.name if items.bundles else items.good_item

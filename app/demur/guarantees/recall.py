@@ -96,22 +96,22 @@ class Recall(RecallOptions, Guarantee):
             scores, counts = improbability(items)[flags], flags.sum(axis=1)
             threshold = recall_threshold(scores, flags.nonzero()[0], counts, self.alpha)
             return FlagGate(n=int(np.count_nonzero(counts)), threshold=threshold, columns=self._columns(view))
-        assert items.draws is not None
+        assert items.bundles is not None
         found, counts = self._true_objects(items, truth)
         scores = np.nan_to_num(items.scores[score][found], nan=-np.inf)  # an object with no score is kept
-        threshold = recall_threshold(scores, items.draws.of_item[found], counts, self.alpha, "images")
+        threshold = recall_threshold(scores, items.bundles.of_item[found], counts, self.alpha, "images")
         return KeepGate(n=int(np.count_nonzero(counts)), score=score, threshold=threshold)
 
     def _missed(self, items: Items, decisions: Decisions, truth: Truth) -> tuple[Integers, Integers]:
-        """For each draw that holds a positive: how many are missed, and of how many."""
+        """For each bundle that holds a positive: how many are missed, and of how many."""
         if (view := items.class_view) is not None:
             assert decisions.members is not None
             flags = self._true_flags(view, truth)
             hits, counts = (flags & decisions.members).sum(axis=1), flags.sum(axis=1)
         else:
-            assert items.draws is not None
+            assert items.bundles is not None
             found, counts = self._true_objects(items, truth)
-            hits = np.bincount(items.draws.of_item[found & decisions.answered], minlength=len(counts))
+            hits = np.bincount(items.bundles.of_item[found & decisions.answered], minlength=len(counts))
         return (counts - hits)[counts > 0], counts[counts > 0]
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
@@ -149,7 +149,7 @@ class Recall(RecallOptions, Guarantee):
                 f"On average, at most {most} of the items whose true class is {named} lack it in their set, "
                 f"{LIKE_THESE}; this does not bound the false flags."
             )
-        draw, things = ("image", "objects") if items.draws else ("item", "labels")
+        draw, things = ("image", "objects") if items.bundles else ("item", "labels")
         return (
             f"At most {most} of an {draw}'s true {things}{named and f' of class {named}'} are missed, as the "
             f"mean over the {draw}s that hold any, {LIKE_THESE}; this does not bound the false ones. That "

@@ -24,7 +24,7 @@ class Selective(Guarantee):
     def fit(self, labelled: CalibrationSet) -> Gate:
         items, truth, scores, _ = labelled
         rankings = [items.rank(score, truth, as_written(self.alpha)) for score in scores]
-        chosen = self.select([cuts_for(each.scores, truth.correct, items.draws) for each in rankings])
+        chosen = self.select([cuts_for(each.scores, truth.correct, items.bundles) for each in rankings])
         score, warm_up = scores[chosen.score], rankings[chosen.score].warm_up
         return ThresholdGate(
             n=n_draws_with_items(items),
@@ -38,12 +38,12 @@ class Selective(Guarantee):
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
         given = decisions.answered & truth.counted
-        return {"pooled_error": float(truth.wrong[given].mean())} if items.draws and given.any() else {}
+        return {"pooled_error": float(truth.wrong[given].mean())} if items.bundles and given.any() else {}
 
 
 def n_draws_with_items(items: Items) -> int:
-    return len(items) if items.draws is None else int(np.count_nonzero(items.draws.sizes))
+    return len(items) if items.bundles is None else int(np.count_nonzero(items.bundles.sizes))
 
 
 def averaged(items: Items) -> str:
-    return f", on average over the {items.draws.name}s that get an answer" if items.draws else ""
+    return f", on average over the {items.bundles.name}s that get an answer" if items.bundles else ""

@@ -37,14 +37,14 @@ class Decisions:
     steps: list[int | None] | None = None
     by: NDArray[np.object_] | None = None  # the names of the scores that stopped them
     warming_up: Flags | None = None
-    closed: NDArray[np.int8] | None = None  # for each draw: why no gate decided it, or 0 if one did
+    closed: NDArray[np.int8] | None = None  # for each bundle: why no gate decided it, or 0 if one did
 
     @classmethod
     def answering(cls, count: int) -> "Decisions":
         return cls(np.zeros(count, np.int8))
 
-    def take(self, rows: Integers, draws: Integers) -> "Decisions":
-        taken = Decisions(self.codes[rows], closed=None if self.closed is None else self.closed[draws])
+    def take(self, rows: Integers, bundles: Integers) -> "Decisions":
+        taken = Decisions(self.codes[rows], closed=None if self.closed is None else self.closed[bundles])
         for name in _BY_ITEM:
             if isinstance(values := getattr(self, name), list):
                 setattr(taken, name, [values[row] for row in rows.tolist()])
@@ -66,14 +66,14 @@ class Decisions:
                 own[rows] = values
             setattr(self, name, own)
 
-    def close(self, draws: Integers, n_draws: int, reason: Reason) -> None:
+    def close(self, bundles: Integers, n_bundles: int, reason: Reason) -> None:
         if self.closed is None:
-            self.closed = np.zeros(n_draws, np.int8)
-        self.closed[draws] = _CODES[reason]
+            self.closed = np.zeros(n_bundles, np.int8)
+        self.closed[bundles] = _CODES[reason]
 
-    def on_draws(self, n_draws: int) -> list[dict[str, Any]]:
+    def on_bundles(self, n_bundles: int) -> list[dict[str, Any]]:
         """Whether the gate was in service for each, which an image with no objects cannot show otherwise."""
-        codes = [0] * n_draws if self.closed is None else self.closed.tolist()
+        codes = [0] * n_bundles if self.closed is None else self.closed.tolist()
         return [{"action": "abstain" if code else "answer", "reason": REASONS[code]} for code in codes]
 
     def abstain(self, items: Flags | Integers | int, reason: Reason, by: str | None = None) -> None:

@@ -58,8 +58,8 @@ class Episodes(Items):
 
     good_item = "successful episode"
 
-    def take(self, draws: Integers) -> Self:
-        taken, numbers = Items.take(self, draws), draws.tolist()
+    def take(self, bundles: Integers) -> Self:
+        taken, numbers = Items.take(self, bundles), bundles.tolist()
         for name in ("updates", "features", "alarms", "memories"):
             values = getattr(self, name)
             setattr(taken, name, [values[n] for n in numbers])

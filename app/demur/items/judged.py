@@ -18,13 +18,13 @@ class Judged(NamedTuple):
     decisions: Decisions
     truth: Truth
 
-    def take(self, draws: Integers) -> "Judged":
-        rows = self.items.rows_of(draws)
-        decisions = self.decisions.take(rows, draws)
-        return Judged(self.items.take(draws), decisions, self.truth.take(rows, draws))
+    def take(self, bundles: Integers) -> "Judged":
+        rows = self.items.rows_of(bundles)
+        decisions = self.decisions.take(rows, bundles)
+        return Judged(self.items.take(bundles), decisions, self.truth.take(rows, bundles))
 
     def in_service(self) -> "Judged | None":
-        """Without the draws that no gate decided, of which nothing was promised. None if that is all."""
+        """Without the bundles that no gate decided, of which nothing was promised. None if that is all."""
         closed = self.decisions.closed
         if closed is None:
             return self

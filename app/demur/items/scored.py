@@ -9,7 +9,7 @@ import numpy as np
 
 from demur.items.decisions import Decisions, Reason
 from demur.items.truth import Truth
-from demur.items.views import ClassView, Draws, Groups, TargetView
+from demur.items.views import Bundles, ClassView, Groups, TargetView
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.cuts import Cuts, cuts_by_draw, cuts_of
 
@@ -32,11 +32,11 @@ class Items:
     scores: Mapping[str, Floats]  # NaN is never answered
     classes: ClassView | None = None
     targets: TargetView | None = None
-    draws: Draws | None = None
+    bundles: Bundles | None = None
     # Where there are several passes: the items for which they are all the same, as with dropout off.
     identical_passes: Flags | None = None
     multi_label: ClassView | None = None  # in place of `classes`, where an item may have several or none
-    segments: Groups | None = None  # of the draws
+    segments: Groups | None = None  # of the bundles
     object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
 
     good_item: ClassVar[str] = "good item"
@@ -45,31 +45,31 @@ class Items:
         return len(next(iter(self.scores.values())))
 
     @property
-    def n_draws(self) -> int:
-        return len(self) if self.draws is None else len(self.draws.sizes)
+    def n_bundles(self) -> int:
+        return len(self) if self.bundles is None else len(self.bundles.sizes)
 
-    def rows_of(self, draws: Integers) -> Integers:
-        return draws if self.draws is None else self.draws.rows_of(draws)
+    def rows_of(self, bundles: Integers) -> Integers:
+        return bundles if self.bundles is None else self.bundles.rows_of(bundles)
 
-    def take(self, draws: Integers) -> Self:
-        """Whole draws, by their numbers."""
-        rows = self.rows_of(draws)
+    def take(self, bundles: Integers) -> Self:
+        """Whole bundles, by their numbers."""
+        rows = self.rows_of(bundles)
         return replace(
             self,
             scores={name: values[rows] for name, values in self.scores.items()},
             classes=self.classes and self.classes.take(rows),
             targets=self.targets and self.targets.take(rows),
-            draws=self.draws and self.draws.take(draws),
+            bundles=self.bundles and self.bundles.take(bundles),
             multi_label=self.multi_label and self.multi_label.take(rows),
-            segments=self.segments and self.segments.take(draws),
+            segments=self.segments and self.segments.take(bundles),
             object_classes=self.object_classes and self.object_classes.take(rows),
             identical_passes=None if self.identical_passes is None else self.identical_passes[rows],
         )
 
-    def close(self, decisions: Decisions, draws: Integers, reason: Reason) -> None:
-        """Abstain on whole draws, for which no gate is in service."""
-        decisions.abstain(self.rows_of(draws), reason)
-        decisions.close(draws, self.n_draws, reason)
+    def close(self, decisions: Decisions, bundles: Integers, reason: Reason) -> None:
+        """Abstain on whole bundles, for which no gate is in service."""
+        decisions.abstain(self.rows_of(bundles), reason)
+        decisions.close(bundles, self.n_bundles, reason)
 
     @property
     def class_view(self) -> ClassView | None:
@@ -111,24 +111,24 @@ class Items:
         return []
 
     def worst_of_each_draw(self, values: Floats, chosen: Flags) -> Floats:
-        """For each draw with a chosen item, the highest value among those; NaN is highest of all."""
-        if self.draws is None:
+        """For each bundle with a chosen item, the highest value among those; NaN is highest of all."""
+        if self.bundles is None:
             return values[chosen]
-        starts = np.unique(self.draws.of_item[chosen], return_index=True)[1]
+        starts = np.unique(self.bundles.of_item[chosen], return_index=True)[1]
         return np.maximum.reduceat(values[chosen], starts)
 
     def mean_of_each_draw(self, values: Flags, chosen: Flags) -> Floats:
-        """For each draw with a chosen item, the share of those that are flagged."""
-        if self.draws is None:
+        """For each bundle with a chosen item, the share of those that are flagged."""
+        if self.bundles is None:
             return values[chosen].astype(np.float64)
-        draws = self.draws.of_item[chosen]
-        counts = np.bincount(draws)
-        return np.asarray(np.bincount(draws, values[chosen])[counts > 0] / counts[counts > 0], np.float64)
+        bundles = self.bundles.of_item[chosen]
+        counts = np.bincount(bundles)
+        return np.asarray(np.bincount(bundles, values[chosen])[counts > 0] / counts[counts > 0], np.float64)
 
 
-def cuts_for(scores: Floats, correct: Flags, draws: Draws | None) -> Cuts:
+def cuts_for(scores: Floats, correct: Flags, bundles: Bundles | None) -> Cuts:
     return (
         cuts_of(scores, correct)
-        if draws is None
-        else cuts_by_draw(scores, correct, draws.of_item, f"{draws.name}s")
+        if bundles is None
+        else cuts_by_draw(scores, correct, bundles.of_item, f"{bundles.name}s")
     )

@@ -23,15 +23,15 @@ class Truth:
     def of(cls, correct: Flags, classes: Integers | None = None, targets: Floats | None = None) -> "Truth":
         return cls(correct, np.ones(len(correct), np.bool_), classes, targets)
 
-    def take(self, rows: Integers, draws: Integers) -> "Truth":
+    def take(self, rows: Integers, bundles: Integers) -> "Truth":
         def of(values: Any, chosen: Integers) -> Any:
             return None if values is None else values[chosen]
 
         by_item = (self.correct, self.counted, self.classes, self.targets, self.ious)
         correct, counted, classes, targets, ious = (of(values, rows) for values in by_item)
-        labels = self.true_labels and [self.true_labels[draw] for draw in draws.tolist()]
+        labels = self.true_labels and [self.true_labels[bundle] for bundle in bundles.tolist()]
         return Truth(
-            correct, counted, classes, targets, ious, of(self.n_true, draws), labels, of(self.flags, rows)
+            correct, counted, classes, targets, ious, of(self.n_true, bundles), labels, of(self.flags, rows)
         )
 
     @property

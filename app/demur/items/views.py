@@ -65,12 +65,12 @@ class TargetView(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Draws:
+class Bundles:
     """Where items are not independent, what is: the image of an object, the response of a claim."""
 
     name: str
     items: str
-    sizes: list[int]  # items come draw by draw
+    sizes: list[int]  # items come bundle by bundle
 
     @cached_property
     def of_item(self) -> Integers:
@@ -80,13 +80,13 @@ class Draws:
     def _starts(self) -> Integers:
         return np.cumsum([0, *self.sizes])
 
-    def rows_of(self, draws: Integers) -> Integers:
-        starts = self._starts[draws]
-        sizes = self._starts[draws + 1] - starts
+    def rows_of(self, bundles: Integers) -> Integers:
+        starts = self._starts[bundles]
+        sizes = self._starts[bundles + 1] - starts
         return np.asarray(np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum()))
 
-    def take(self, draws: Integers) -> "Draws":
-        return replace(self, sizes=[self.sizes[draw] for draw in draws.tolist()])
+    def take(self, bundles: Integers) -> "Bundles":
+        return replace(self, sizes=[self.sizes[bundle] for bundle in bundles.tolist()])
 
 
 class Groups(NamedTuple):

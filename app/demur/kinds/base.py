@@ -49,8 +49,8 @@ class ScoreRequest(Schema):
     confidences: ClassVar[frozenset[str]] = frozenset()
     default_guarantee: ClassVar[str] = "error"
     takes_tolerance: ClassVar[bool] = False
-    # Where items come in independent draws: what to call a draw, and its items.
-    draws_of_items: ClassVar[tuple[str, str] | None] = None
+    # Where items come in independent bundles: what to call a bundle, and its items.
+    bundles_of_items: ClassVar[tuple[str, str] | None] = None
     # What to send when a score is null for every item.
     scores_need: ClassVar[str] = "more inputs"
     # For each topic of `convention`: what to do, other than send the calibration's.
@@ -106,7 +106,7 @@ class ScoreRequest(Schema):
         return 0 if self.features is None else self.features.shape[1]
 
     def extent(self) -> tuple[int, int]:
-        """About how many draws it has, and how many rows a learned score would be applied to."""
+        """About how many bundles it has, and how many rows a learned score would be applied to."""
         rows = self.reply_numbers() // 10 if self.features is None else len(self.features)
         return rows, rows
 
@@ -172,7 +172,7 @@ class ScoreRequest(Schema):
         return self, np.zeros_like(typical)
 
     def fingerprints(self) -> Sequence[Hashable] | None:
-        """For each independent draw, something that its exact copies share. None where copies are natural."""
+        """For each bundle, something that its exact copies share. None where copies are natural."""
         return None
 
     def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:

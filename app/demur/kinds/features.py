@@ -27,12 +27,12 @@ Features = Annotated[Tensor, AfterValidator(_as_rows)]
 
 
 def check_features(features: NDArray[Any], items: Items) -> None:
-    check_rows(features, items, per_draw=len(features) == items.n_draws)
+    check_rows(features, items, per_bundle=len(features) == items.n_bundles)
     checks.require_finite(features, "features")
 
 
-def check_rows(features: NDArray[Any], items: Items, per_draw: bool) -> None:
-    count, draws = items.n_draws if per_draw else len(items), items.draws
+def check_rows(features: NDArray[Any], items: Items, per_bundle: bool) -> None:
+    count, bundles = items.n_bundles if per_bundle else len(items), items.bundles
     if len(features) != count:
-        what = "items" if draws is None else f"{draws.name}s" if per_draw else draws.items
+        what = "items" if bundles is None else f"{bundles.name}s" if per_bundle else bundles.items
         raise InputError(("features",), f"has {len(features)} rows for {count} {what}; give one for each")

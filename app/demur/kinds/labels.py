@@ -66,16 +66,16 @@ def column(values: Any, name: str, n_items: int) -> NDArray[Any]:
 def read_correct(correct: Any, items: Items) -> Flags:
     """A flag per item; where items come in images or responses, also as a list for each of those."""
     if (
-        items.draws
+        items.bundles
         and isinstance(correct, list)
         and correct
         and all(isinstance(each, list) for each in correct)
     ):
-        check_one_per_item(len(correct), len(items.draws.sizes), "correct", f"{items.draws.name}s")
-        for number, (flags, size) in enumerate(zip(correct, items.draws.sizes, strict=True)):
+        check_one_per_item(len(correct), len(items.bundles.sizes), "correct", f"{items.bundles.name}s")
+        for number, (flags, size) in enumerate(zip(correct, items.bundles.sizes, strict=True)):
             if len(flags) != size:
                 raise InputError(
-                    ("correct", number), f"has {len(flags)} flags for {size} {items.draws.items}"
+                    ("correct", number), f"has {len(flags)} flags for {size} {items.bundles.items}"
                 )
         correct = [flag for flags in correct for flag in flags]
     return checks.flags(column(correct, "correct", len(items)), "correct")

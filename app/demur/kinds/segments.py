@@ -1,4 +1,4 @@
-"""Reading `segments`: the customer, task or source that each draw belongs to."""
+"""Reading `segments`: the customer, task or source that each bundle belongs to."""
 
 from typing import Annotated, NamedTuple
 
@@ -13,26 +13,26 @@ from demur_core.errors import InputError, TooLargeError
 
 MAX_SEGMENTS = 10_000
 MAX_SEGMENT_LENGTH = 200
-_MOST_DRAWS = 2**24
+_MOST_BUNDLES = 2**24
 
 
 class Segments(NamedTuple):
     groups: Groups
     is_one_for_all: bool
 
-    def name_of(self, draw: int) -> str:
-        name: str = self.groups.names[0 if self.is_one_for_all else self.groups.of[draw]]
+    def name_of(self, bundle: int) -> str:
+        name: str = self.groups.names[0 if self.is_one_for_all else self.groups.of[bundle]]
         return name
 
     def of(self, items: Items) -> Groups:
-        count = items.n_draws
+        count = items.n_bundles
         if self.is_one_for_all:
             return Groups(self.groups.names, np.zeros(count, np.int64))
         if len(self.groups.of) != count:
-            draws = f"{items.draws.name}s" if items.draws else "items"
+            bundles = f"{items.bundles.name}s" if items.bundles else "items"
             raise InputError(
                 ("segments",),
-                f"has {len(self.groups.of)} entries for {count} {draws}; give one for each, or one for all",
+                f"has {len(self.groups.of)} entries for {count} {bundles}; give one for each, or one for all",
             )
         return self.groups
 
@@ -51,8 +51,8 @@ def _name(value: object) -> str:
 
 def read_segments(value: object) -> Segments:
     if is_encoded(value):
-        if (tensor := decode_tensor(value)).size > _MOST_DRAWS:
-            raise TooLargeError((), f"has over {_MOST_DRAWS} entries")
+        if (tensor := decode_tensor(value)).size > _MOST_BUNDLES:
+            raise TooLargeError((), f"has over {_MOST_BUNDLES} entries")
         value = tensor.tolist()
     if not isinstance(value, list):
         return Segments(Groups([_name(value)], np.zeros(0, np.int64)), True)

@@ -102,21 +102,21 @@ class Learned:
             return np.empty((len(items), self.n_features))
         check_rows(request.features, items, self.features_per_draw)
         return (
-            request.features[items.draws.of_item]
-            if self.features_per_draw and items.draws
+            request.features[items.bundles.of_item]
+            if self.features_per_draw and items.bundles
             else request.features
         )
 
     def seconds(self, request: ScoreRequest) -> float:
         """What applying it takes."""
-        draws, rows = request.extent()
+        bundles, rows = request.extent()
         per_row = 0.0 if self.reference is None else 4e-11 * self.reference.rows.size + 5e-9 * self.n_features
         if isinstance(self.score, EpisodeScore):
             parts = self.score.parts
             per_row += (
                 5e-8 * detector.n_terms(len(parts.warm_ups), parts.n_components) + 1e-8 * self.n_features
             )
-            per_row += 4e-5 * draws / max(rows, 1)
+            per_row += 4e-5 * bundles / max(rows, 1)
         elif self.score is not None:
             per_row += 1e-7 * len(self.inputs) + 3e-9 * self.n_features
         return rows * per_row + (2e-10 * self.reference.rows.size * min(rows, 8) if self.reference else 0)

@@ -32,9 +32,9 @@ class ItemScore:
     model: Logistic | None
 
     @classmethod
-    def fit(cls, items: Items, truth: Truth, features: NDArray[Any], draws: Integers, usual: str) -> Self:
-        """On those draws, which also choose between the model and the kind's `usual` score."""
-        rows = items.rows_of(draws)
+    def fit(cls, items: Items, truth: Truth, features: NDArray[Any], bundles: Integers, usual: str) -> Self:
+        """On those bundles, which also choose between the model and the kind's `usual` score."""
+        rows = items.rows_of(bundles)
         rows = rows[truth.counted[rows] & ~np.isnan(items.scores[usual][rows])]
         rows = rows[: most_fitting_rows(features.shape[1])]
         wrong, unfitted = (
@@ -44,10 +44,10 @@ class ItemScore:
         if min(wrong.sum(), (~wrong).sum()) < _LEAST_OF_EACH:
             return unfitted
         inputs = [name for name, values in items.scores.items() if not np.isnan(values[rows]).any()]
-        names = commonest_segments(items, draws)
+        names = commonest_segments(items, bundles)
         segments = _of_items(items, segment_places(items, {name: n for n, name in enumerate(names)}))
-        folds = np.zeros(items.n_draws, np.int64)
-        folds[draws] = np.arange(len(draws)) % logistic.FOLDS
+        folds = np.zeros(items.n_bundles, np.int64)
+        folds[bundles] = np.arange(len(bundles)) % logistic.FOLDS
         model, out_of_fold = logistic.fit(
             _table(items, inputs)[rows],
             features[rows].astype(np.float64),
@@ -94,5 +94,5 @@ def _table(items: Items, names: list[str]) -> Floats:
     return np.stack(columns, axis=1).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
 
-def _of_items(items: Items, of_draws: Integers) -> Integers:
-    return of_draws if items.draws is None else of_draws[items.draws.of_item]
+def _of_items(items: Items, of_bundles: Integers) -> Integers:
+    return of_bundles if items.bundles is None else of_bundles[items.bundles.of_item]

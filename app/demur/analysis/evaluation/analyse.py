@@ -60,7 +60,7 @@ def evaluate(outcomes: Outcomes, bins: int) -> tuple[dict[str, Any], dict[str, T
 def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tuple[Outcomes, list[str]]:
     """With the uncertainty as a calibration would read it. Also gives warnings."""
     items, truth, score, warnings = labelled.measured.items, labelled.truth, labelled.scores[0], []
-    counted, draws, view = truth.counted, items.draws, items.classes
+    counted, bundles, view = truth.counted, items.bundles, items.classes
 
     def uncertainty_at(alpha: float) -> Floats:
         return items.rank(score, truth, as_written(alpha)).scores[counted]
@@ -68,18 +68,20 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
     ranking = items.rank(score, truth, as_written(CalibrateRequest.model_fields["alpha"].default))
     uncertainties, columns = {"uncertainty": ranking.scores}, dict(columns)
     if (segments := items.segments) is not None:
-        of_item = segments.of if draws is None else segments.of[draws.of_item]
+        of_item = segments.of if bundles is None else segments.of[bundles.of_item]
         columns["segment"] = pd.Series(np.array(segments.names, object)[of_item], dtype=object)
     if "uncertainty" in columns:
         uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
     if view is not None and np.isnan(view.probs).any():
         view = None
         warnings.append("Some items have no probabilities, so the figures that need them are null.")
-    if draws is not None and not counted.all():
+    if bundles is not None and not counted.all():
         if not counted.any():
             raise InputError(("inputs",), "hold no item to evaluate outside the crowds")
-        warnings.append(f"{np.count_nonzero(~counted)} {draws.items} lie in crowds, and are left out.")
-        draws = replace(draws, sizes=np.bincount(draws.of_item[counted], None, len(draws.sizes)).tolist())
+        warnings.append(f"{np.count_nonzero(~counted)} {bundles.items} lie in crowds, and are left out.")
+        bundles = replace(
+            bundles, sizes=np.bincount(bundles.of_item[counted], None, len(bundles.sizes)).tolist()
+        )
         columns = {"id": pd.Series(np.arange(len(counted)))} | columns  # the items keep their numbers
         columns = {name: values[counted].reset_index(drop=True) for name, values in columns.items()}
     outcomes = Outcomes(
@@ -87,7 +89,7 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
         {source: values[counted] for source, values in uncertainties.items()},
         view and TopLabels.of(view),
         truth.classes if view else None,
-        draws,
+        bundles,
         columns,
         view.probs if view else None,
         None if ranking.warm_up is None else uncertainty_at,

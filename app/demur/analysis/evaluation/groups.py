@@ -30,7 +30,7 @@ def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
 
 def rating_correlations(outcomes: Outcomes) -> dict[str, float | None]:
     """Spearman's, where the ratings are numbers and so have an order. Its test needs independent rows."""
-    independent = outcomes.held_out.draws is None and len(outcomes.held_out.items) > 0
+    independent = outcomes.held_out.bundles is None and len(outcomes.held_out.items) > 0
     rating, figures = outcomes.columns.get("rating"), {}
     if rating is not None and pd.api.types.is_numeric_dtype(rating):
         for name, values in outcomes.measures.items():

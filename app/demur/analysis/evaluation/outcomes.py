@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.items.views import ClassView, Draws
+from demur.items.views import Bundles, ClassView
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
 
@@ -38,8 +38,8 @@ class TopLabels:
 class HeldOut:
     """The items that may count as evidence for a guarantee, and what among them is independent."""
 
-    items: Integers  # draw by draw
-    draws: Draws | None
+    items: Integers  # bundle by bundle
+    bundles: Bundles | None
     remarks: list[str]
 
 
@@ -50,7 +50,7 @@ class Outcomes:
     uncertainties: dict[str, Floats]
     classes: TopLabels | None = None
     truth: Integers | None = None
-    draws: Draws | None = None
+    bundles: Bundles | None = None
     # Any of id, rating, subject, time, noise and split.
     columns: dict[str, "pd.Series[Any]"] = field(default_factory=dict)
     probs: Floats | None = None
@@ -83,27 +83,27 @@ class Outcomes:
                 remarks.append(
                     f"The answer rates leave out the {np.count_nonzero(~is_new)} rows of training splits."
                 )
-        items, draws = np.flatnonzero(is_new), self.draws
+        items, bundles = np.flatnonzero(is_new), self.bundles
         if "subject" in self.columns:
             name, keys = "subject", self.columns["subject"].to_numpy()
-        elif draws is None and self._repeats_inputs:
+        elif bundles is None and self._repeats_inputs:
             if "id" not in self.columns:
                 remarks.append(
                     "There are no answer rates: inputs may recur at each noise level, and no id says which."
                 )
                 return HeldOut(items[:0], None, remarks)
             name, keys = "id", self.columns["id"].to_numpy()
-        elif draws is None or is_new.all():
-            return HeldOut(items, draws, remarks)
+        elif bundles is None or is_new.all():
+            return HeldOut(items, bundles, remarks)
         else:
-            name, keys = draws.name, draws.of_item
-        draw_of = pd.factorize(keys[items], use_na_sentinel=False)[0]
-        sizes = np.bincount(draw_of)
-        if len(sizes) == len(items) and draws is None:
+            name, keys = bundles.name, bundles.of_item
+        bundle_of = pd.factorize(keys[items], use_na_sentinel=False)[0]
+        sizes = np.bincount(bundle_of)
+        if len(sizes) == len(items) and bundles is None:
             return HeldOut(items, None, remarks)
         remarks.append(f"The answer rates count each {name} once: their error is that of the average {name}.")
         return HeldOut(
-            items[np.argsort(draw_of, kind="stable")], Draws(name, "rows", sizes.tolist()), remarks
+            items[np.argsort(bundle_of, kind="stable")], Bundles(name, "rows", sizes.tolist()), remarks
         )
 
     @property

@@ -111,7 +111,7 @@ def _answer_rates(outcomes: Outcomes) -> Table:
         for alpha in ALPHAS:
             if cuts is None or read_at is not None:
                 read = values if read_at is None else read_at(alpha)
-                cuts = cuts_for(read[items], outcomes.correct[items], outcomes.held_out.draws)
+                cuts = cuts_for(read[items], outcomes.correct[items], outcomes.held_out.bundles)
             row = {
                 "source": source,
                 "alpha": alpha,

@@ -28,11 +28,11 @@ class JudgedLog:
                 assessed = assess(request, runtime)
             labelled = label(asked, assessed, "verdicts", runtime)
         measured, self._log, self._labels = labelled.measured, log, asked.labels
-        self.correct, self.draws = labelled.truth.correct, measured.items.draws
+        self.correct, self.bundles = labelled.truth.correct, measured.items.bundles
         self._predictions = list(() if measured.prediction is None else measured.prediction)
         self._has_samples = measured.counts.get("n_samples", 0) > ("answer" not in log.keys)
         self._is_choice = measured.items.classes is not None
-        self.noun = "answers" if self.draws is None else "claims"
+        self.noun = "answers" if self.bundles is None else "claims"
         self.notes = log.notes + list(map(log.with_lines, measured.warnings))
 
         # Those that a gate can take, and that something has.
@@ -54,13 +54,13 @@ class JudgedLog:
         self.notes += (
             diagnosis.doubts(labelled._replace(scores=[self.score]), judges=True) + self._repeated_ids()
         )
-        if self.draws is not None:
+        if self.bundles is not None:
             self.notes.append(
                 "The answer rates count each response once: their error is the average response's."
             )
 
     def needs(self, score: str) -> str:
-        if self.draws is not None:
+        if self.bundles is not None:
             return "passages" if "passages" in self._log.keys else "samples"
         if self._is_choice or score == "mean_top_entropy":
             return "top_logprobs"
@@ -74,7 +74,7 @@ class JudgedLog:
         return "samples, groups" if score in samples.GROUP_SCORES else "samples"
 
     def describe(self, item: int) -> dict[str, Any]:
-        number = item if self.draws is None else int(self.draws.of_item[item])
+        number = item if self.bundles is None else int(self.bundles.of_item[item])
         record, keys = self._log.records[number], self._log.keys
         described: dict[str, Any] = {"line": record.line}
         described |= {role: _as_text(record.get(keys[role])) for role in ("id", "question") if role in keys}

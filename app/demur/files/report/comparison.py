@@ -55,14 +55,14 @@ def tables(judged: JudgedLog) -> dict[str, Table]:
 def by_segment(judged: JudgedLog, of_lines: list[str] | None) -> Table:
     if of_lines is None:
         return []
-    segments = pd.Series(of_lines, dtype=object).repeat(1 if judged.draws is None else judged.draws.sizes)
+    segments = pd.Series(of_lines, dtype=object).repeat(1 if judged.bundles is None else judged.bundles.sizes)
     columns = {"segment": segments.reset_index(drop=True)}
     outcomes = Outcomes(judged.correct, {"uncertainty": judged.scores[judged.score]}, columns=columns)
     return groups.tables(outcomes, bins=1)["by_segment"]
 
 
 def _answer_rates(judged: JudgedLog, score: str) -> Table:
-    cuts, rows = cuts_for(judged.scores[score], judged.correct, judged.draws), []
+    cuts, rows = cuts_for(judged.scores[score], judged.correct, judged.bundles), []
     for alpha in ALPHAS:
         row: dict[str, Any] = {"source": score, "alpha": alpha, "delta": DELTA}
         row |= {"answer_rate": 0.0, "threshold": None, "observed_error": None}

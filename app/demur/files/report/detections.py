@@ -91,7 +91,7 @@ def report_on_detections(contents: Contents, source: str, begin: Callable[[str],
 def _objects(labelled: Labelled, contents: Contents) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The detections that count, and the true objects, each with its image's columns."""
     measured, truth, images = labelled.measured, labelled.truth, pd.DataFrame(contents.columns)
-    assert measured.items.draws is not None
+    assert measured.items.bundles is not None
     assert measured.boxes is not None
     assert measured.prediction is not None
     assert truth.true_labels is not None
@@ -106,7 +106,7 @@ def _objects(labelled: Labelled, contents: Contents) -> tuple[pd.DataFrame, pd.D
         )
 
     corners, sizes = measured.boxes[:, :2].T, (measured.boxes[:, 2:] - measured.boxes[:, :2]).T
-    found = of_images(measured.items.draws.sizes, measured.prediction).assign(
+    found = of_images(measured.items.bundles.sizes, measured.prediction).assign(
         score=measured.items.scores["mean_score"],
         **dict(zip(("x", "y", "width", "height"), rounded(np.vstack([corners, sizes])), strict=True)),
         right=truth.correct,

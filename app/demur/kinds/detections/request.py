@@ -10,7 +10,7 @@ from demur.cost import Cost
 from demur.formats.detections import BoxFormat
 from demur.items.scored import Items
 from demur.items.truth import Truth
-from demur.items.views import Draws, Groups
+from demur.items.views import Bundles, Groups
 from demur.kinds.base import Facts, ScoreRequest, distinct
 from demur.kinds.detections.images import Image, MinScore, number_labels
 from demur.kinds.detections.truth import match_labels
@@ -42,7 +42,7 @@ class DetectionsRequest(ScoreRequest):
     kind_name = "detections"
     data_fields = ("images",)
     kept_options = ("unit", "box_format", "grouping", "iou", "min_score", "eps", "match_iou")
-    draws_of_items = ("image", "objects")
+    bundles_of_items = ("image", "objects")
     confidences = frozenset({"detection_rate", "mean_score"})
     scores_need = "several passes, and class vectors for an entropy"
     remedies: ClassVar = {
@@ -116,7 +116,7 @@ class DetectionsRequest(ScoreRequest):
             for name in objects.SCORES
         }
         scores |= {name: rounded(scores[name] / NATS_PER[self.unit]) for name in objects.ENTROPIES}
-        draws = Draws(*self.draws_of_items, [len(each.order) for each in frames])
+        bundles = Bundles(*self.bundles_of_items, [len(each.order) for each in frames])
         n_passes = np.array([each.found.n_passes for each in frames])
         undisturbed = np.array([_passes_are_identical(each.found) for each in frames]) & (n_passes > 1)
         predicted = [label for each in frames for label in each.labels]
@@ -125,13 +125,13 @@ class DetectionsRequest(ScoreRequest):
         return Measured(
             Items(
                 scores,
-                draws=draws,
-                identical_passes=np.repeat(undisturbed, draws.sizes),
+                bundles=bundles,
+                identical_passes=np.repeat(undisturbed, bundles.sizes),
                 object_classes=classes,
             ),
             "doubt",
             prediction=predicted,
-            details=partial(_details, frames, draws),
+            details=partial(_details, frames, bundles),
             counts={"n_images": len(frames), "n_passes": int(n_passes.max())},
             warnings=[
                 f"{undisturbed.sum()} of the images, the first being {undisturbed.argmax()}, have identical "
@@ -182,12 +182,12 @@ class _Frame(NamedTuple):
     about_grouping: dict[str, Any]
 
 
-def _details(frames: Sequence[_Frame], draws: Draws, decided: Decided | None) -> dict[str, Any]:
+def _details(frames: Sequence[_Frame], bundles: Bundles, decided: Decided | None) -> dict[str, Any]:
     answered: list[Any] = [None] * len(frames)
     decisions = answered
     if decided is not None:
-        decisions = decided.decisions.on_draws(len(frames))
-        answered = np.bincount(draws.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
+        decisions = decided.decisions.on_bundles(len(frames))
+        answered = np.bincount(bundles.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
     return {
         "objects": [found for image, frame in enumerate(frames) for found in _describe(image, frame)],
         "images": [

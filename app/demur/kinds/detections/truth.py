@@ -24,10 +24,10 @@ def match_labels(
     least_iou: float,
     heed_labels: bool,
 ) -> Truth:
-    assert measured.items.draws is not None
+    assert measured.items.bundles is not None
     assert measured.boxes is not None
     assert measured.prediction is not None
-    sizes, predicted = measured.items.draws.sizes, measured.prediction
+    sizes, predicted = measured.items.bundles.sizes, measured.prediction
     if not isinstance(labels, list):
         raise InputError(("labels",), "must hold a list of true {box, label} for each image")
     check_one_per_item(len(labels), len(sizes), "labels", "images")

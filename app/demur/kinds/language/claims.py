@@ -8,7 +8,7 @@ from demur.cost import Cost
 from demur.formats.completions.generation import Generation
 from demur.items.scored import Items
 from demur.items.truth import Truth
-from demur.items.views import Draws
+from demur.items.views import Bundles
 from demur.kinds.base import Facts, ScoreRequest
 from demur.kinds.language.accepted import read_true_statements
 from demur.kinds.language.equivalence import MAX_NLI_PAIRS, check_pairs
@@ -60,7 +60,7 @@ class ClaimsRequest(ScoreRequest):
     """Long answers, checked sentence by sentence against other samples or sources. An item is a claim."""
 
     kind_name = "claims"
-    draws_of_items = ("response", "claims")
+    bundles_of_items = ("response", "claims")
     data_fields = ("responses",)
     kept_options = ("unit", "corroboration", "allow_truncated")
     scoring_revision = 2
@@ -144,9 +144,9 @@ class ClaimsRequest(ScoreRequest):
             {"response": n, "span": span} for n, each in enumerate(found) for span, _ in each
         ]
         threshold = thresholds[0] if len(set(thresholds)) == 1 else None
-        draws = Draws(*self.draws_of_items, [len(each) for each in found])
+        bundles = Bundles(*self.bundles_of_items, [len(each) for each in found])
         return Measured(
-            Items({"support": support, "doubt": rounded(1 - support)}, draws=draws),
+            Items({"support": support, "doubt": rounded(1 - support)}, bundles=bundles),
             "doubt",
             prediction=[claim for each in found for _, claim in each],
             details=lambda _: {"claims": places, "responses": summaries, "threshold": threshold},
@@ -177,9 +177,9 @@ class ClaimsRequest(ScoreRequest):
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Right when one of the response's accepted statements is the claim or, under nli, entails it."""
         assert measured.prediction is not None
-        assert measured.items.draws is not None
+        assert measured.items.bundles is not None
         accepted = read_true_statements(labels, len(self.responses))
-        judged = list(zip(measured.prediction, measured.items.draws.of_item.tolist(), strict=True))
+        judged = list(zip(measured.prediction, measured.items.bundles.of_item.tolist(), strict=True))
         spelt = [{spelling.normalize(text) for text in texts} for texts in accepted]
         correct = np.array(
             [spelling.normalize(claim) in spelt[response] for claim, response in judged], dtype=np.bool_
