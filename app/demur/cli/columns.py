@@ -45,7 +45,6 @@ Classes = Annotated[
     list[str] | None, typer.Option("--class", metavar="LABEL", help="The class of each --prob, in order.")
 ]
 Uncertainty = Annotated[str | None, typer.Option(metavar="COL", help="The model's own; higher is less sure.")]
-Split = Annotated[str | None, typer.Option(metavar="COL", help="Such as train or test.")]
 Encoding = Annotated[str, typer.Option(help="Of a text file.")]
 Tab = Annotated[str | None, typer.Option("--sheet", help="Which sheet of a workbook.")]
 SkipIncomplete = Annotated[
@@ -60,6 +59,32 @@ Activation = Annotated[
     typer.Option(help="With sigmoid, requests give one --prob as it is, and several are multi-label."),
 ]
 MultiLabel = Annotated[bool, typer.Option("--multi-label", help="A row may have several labels, or none.")]
+
+_ROWS = "Which rows count"
+Subject = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COL",
+        help="The patient, clip or conversation that each row comes from. Each counts as one draw.",
+        rich_help_panel=_ROWS,
+    ),
+]
+Independent = Annotated[
+    bool,
+    typer.Option(
+        "--independent", help="The rows are unrelated, although an id repeats.", rich_help_panel=_ROWS
+    ),
+]
+Split = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="Each row's split, such as train or test.", rich_help_panel=_ROWS),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="VALUE", help="Use just the rows of this split. Repeat it for more.", rich_help_panel=_ROWS
+    ),
+]
 
 
 def _of_regression(help: str, metavar: str = "COL", **limits: Any) -> Any:
