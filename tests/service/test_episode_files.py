@@ -125,8 +125,77 @@ def test_each_way_to_tell_a_datasets_failures(tmp_path):
     ]:
         with pytest.raises(FileError, match=message):
             read(root, **layout)
-    silent = read(write_dataset(tmp_path / "b", "v2.1", edit=without("next.success", "next.reward")))
-    assert "all are taken to have succeeded" in " ".join(silent.notes)
+
+
+@pytest.mark.parametrize("command", ["calibrate", "report"])
+@pytest.mark.parametrize("form", ["lines", "dataset"])
+def test_with_no_outcomes_a_command_stops_until_it_is_told(tmp_path, command, form):
+    source = write_lines(tmp_path, [{"actions": actions_of(episode).tolist()} for episode in range(8)])
+    if form == "dataset":
+        source = write_dataset(tmp_path / "set", "v2.1", 8, without("next.success", "next.reward"))
+    options = "--alpha", "0.4", "--no-per-task", "--score", "clock"
+    assert "says which episodes failed" in run(tmp_path, command, source, *options, exit_code=1)
+    assert "of which 0 failed" in run(tmp_path, command, source, *options, "--all-succeeded")
+
+
+@pytest.mark.parametrize(
+    "unknown", [{}, *({"success": each} for each in (None, "", [], math.nan, [0, None]))]
+)
+def test_an_episode_with_an_unknown_outcome_is_neither_guessed_nor_left_out(tmp_path, unknown):
+    path = write_lines(tmp_path, [LINE, {"actions": LINE["actions"]} | unknown])
+    with pytest.raises(FileError, match=r"line 2, key 'success': has no value.*--all-succeeded"):
+        read(path, skip_incomplete=True)
+    assert failures(read(path, failed="1")) == ["1"]
+
+
+def test_a_datasets_null_outcome_is_unknown(tmp_path):
+    def forget(frames):
+        return [row | {"next.success": None} if row["episode_index"] == 2 else row for row in frames]
+
+    with pytest.raises(FileError, match=r"episode 2, key 'next\.success': has no value"):
+        read(write_dataset(tmp_path, "v3.0", edit=forget))
+
+
+@pytest.mark.parametrize(
+    ("column", "as_stored"),
+    [("intervention", bool), ("complementary_info.is_intervention", lambda flag: [float(flag)])],
+)
+def test_a_persons_frames_are_never_taken_for_the_policys(tmp_path, column, as_stored):
+    takeovers = {1: 5, 2: 0}  # the frame at which a person takes over, by episode
+
+    def mark(frames):
+        is_marked = (row["frame_index"] == takeovers.get(row["episode_index"]) for row in frames)
+        return [row | {column: as_stored(flag)} for row, flag in zip(frames, is_marked, strict=True)]
+
+    root = write_dataset(tmp_path / "set", "v3.0", edit=mark)
+    for command, options in [("calibrate", []), ("calibrate", ["--all-succeeded"]), ("report", [])]:
+        said = run(tmp_path, command, root, *options, exit_code=1)
+        assert f"episode 1: {column} marks an intervention, as in 2 of the 6" in said
+    assert [each.id for each in read(root, intervened="skip").episodes] == list("0345")
+    assert failures(read(root, intervened="keep")) == ["0", "3"]
+    found = read(root, {"chunks": "plan"}, options={"stride": 2}, intervened="failed", all_succeeded=True)
+    assert ([each.id for each in found.episodes], failures(found)) == (list("01345"), ["1"])
+    # The third chunk is left out too, since the person took over while it was being executed.
+    assert np.array_equal(found.episodes[1].streams["actions"], actions_of(1)[:4])
+    assert len(found.episodes[1].streams["chunks"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("mark", "steps"),
+    [
+        (lambda flag: {"intervention": [False, flag]}, [2, 1]),
+        (lambda flag: {"complementary_info.is_intervention": [[0], [int(flag)]]}, [2, 1]),
+        (lambda flag: {"complementary_info": {"is_intervention": ["False", str(flag)]}}, [2, 1]),
+        (lambda flag: {"frames": [{}, {"info": {"is_intervention": flag}}]}, [2, 1]),
+        (lambda flag: {"intervened": flag or None}, [2]),
+    ],
+)
+def test_a_line_is_marked_as_a_dataset_is(tmp_path, mark, steps):
+    assert len(read(write_lines(tmp_path, [LINE | mark(False)])).episodes) == 1
+    path = write_lines(tmp_path, [LINE | mark(False), LINE | mark(True) | {"success": None}])
+    with pytest.raises(FileError, match=r"line 2: .* marks an intervention"):
+        read(path, all_succeeded=True)
+    assert [each.steps(None) for each in read(path, intervened="failed").episodes] == steps
 
 
 @pytest.mark.parametrize(
@@ -186,7 +255,7 @@ def test_an_action_dict_is_read_in_the_datasets_order_or_refused(tmp_path, names
 
 
 def test_action_keys_may_be_given_for_a_file(tmp_path):
-    lines = write_lines(tmp_path, [{"actions": actions_of(episode).tolist()} for episode in range(20)])
+    lines = write_lines(tmp_path, [LINE | {"actions": actions_of(episode).tolist()} for episode in range(20)])
     run(tmp_path, "calibrate", lines, "--action-key", MOTORS[0], "--action-key", MOTORS[1])
     with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
         assert engine.calibration("arm")["options"]["action_keys"] == MOTORS

@@ -60,6 +60,14 @@ Failed = Annotated[
     str | None, _option(_OUTCOME, "IDS", "The failed episodes, such as 3,7,10-12, or a file of them.")
 ]
 AllSucceeded = Annotated[bool, _option(_OUTCOME, None, "None failed.", "--all-succeeded")]
+Intervened = Annotated[
+    Literal["skip", "failed", "keep"] | None,
+    _option(
+        _OUTCOME,
+        None,
+        "Where a person took over: leave the episode out, count it as failed there, or ignore the mark.",
+    ),
+]
 Actions = Annotated[
     str | None, _option(_READ, "KEY", "By default, actions or action.", "--actions", "--action")
 ]
@@ -114,6 +122,7 @@ def report(
     min_reward: MinReward = None,
     failed: Failed = None,
     all_succeeded: AllSucceeded = False,
+    intervened: Intervened = None,
     actions: Actions = None,
     chunks: Chunks = None,
     tcp: Tcp = None,
@@ -171,6 +180,7 @@ def calibrate(
     min_reward: MinReward = None,
     failed: Failed = None,
     all_succeeded: AllSucceeded = False,
+    intervened: Intervened = None,
     actions: Actions = None,
     chunks: Chunks = None,
     tcp: Tcp = None,
@@ -228,6 +238,7 @@ def _read(source: Path, parameters: dict[str, Any], bar: Progress) -> "Recording
         chosen(*STREAMS, "task", "id", "success"),
         tuple(given.get("signals", ())),
         chosen(*_REQUEST_OPTIONS),
-        **chosen("failed", "all_succeeded", "min_reward", "stretch", "encoding", "skip_incomplete"),
+        **chosen("failed", "all_succeeded", "min_reward", "intervened"),
+        **chosen("stretch", "encoding", "skip_incomplete"),
     )
     return read_episodes(source, layout, _stage(bar, "Reading"))

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from demur.errors import FileError, excerpt
+from demur.files.episodes.interventions import is_mark_key, with_marks
 from demur.files.episodes.layout import STREAMS, EpisodeLayout
-from demur.files.episodes.outcomes import outcome_key, read_outcomes
+from demur.files.episodes.outcomes import outcome_key, with_outcomes
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.files.logs.lines import ABSENT, Record, read_records
 from demur.formats.actions import read_actions
@@ -29,14 +30,35 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     records = read_records(path, layout.encoding)
     present = list(dict.fromkeys(key for record in records for key in record.fields))
     keys = _keys(path.name, records, present, layout)
-    used = {*keys.values(), *(key.split(".")[0] for key in keys.values())}
-    if outcome := outcome_key(layout, [key for key in present if key not in used], path.name):
-        keys["success"] = outcome
-    notes = []
-    if unread := [key for key in present if key not in used and key != outcome]:
-        notes.append(f"These keys are not read: {excerpt(', '.join(unread), 300)}.")
-    episodes = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
+    known = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
+    notes: list[str] = []
+    kept = _complete_lines(records, known, keys, layout, notes)
+    records, episodes = [records[n] for n in kept], [known[n] for n in kept]
+    episodes = with_marks(episodes, [record.fields for record in records], layout)
 
+    used = {*keys.values(), *(key.split(".")[0] for key in keys.values())}
+    free = [key for key in present if key not in used and not is_mark_key(key)]
+    outcome = outcome_key(layout, free, path.name)
+    if unread := [key for key in free if key != outcome]:
+        notes.append(f"These keys are not read: {excerpt(', '.join(unread), 300)}.")
+    outcomes = [record.get(outcome) for record in records] if outcome else []
+    episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
+    episodes = [
+        replace(episode, streams=_streams(record, episode.place, keys))
+        for episode, record in zip(episodes, records, strict=True)
+    ]
+    stride = _stride(records, keys, layout, path.name)
+    return Recordings(path.name, episodes, layout.options | stride, [*notes, note])
+
+
+def _complete_lines(
+    records: Sequence[Record],
+    episodes: Sequence[Recording],
+    keys: dict[str, str],
+    layout: EpisodeLayout,
+    notes: list[str],
+) -> list[int]:
+    """Give the places of the lines that have all that is read. Others are refused, unless asked otherwise."""
     gaps = {number: key for number, each in enumerate(records) if (key := _lacking(each, keys)) is not None}
     if gaps:
         first, key = next(iter(gaps.items()))
@@ -46,18 +68,7 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
                 f"--skip-incomplete to leave out such lines ({len(gaps)})."
             )
         notes.append(f"{len(gaps)} incomplete lines were left out, the first being {records[first].line}.")
-    kept = [number for number in range(len(records)) if number not in gaps]
-    judged = kept if outcome else range(len(records))  # --failed may name a line that is left out
-    flags, note = read_outcomes(
-        [episodes[n] for n in judged], outcome, lambda n: records[judged[n]].get(outcome or ""), layout
-    )
-    succeeded = dict(zip(judged, flags, strict=True))
-    episodes = [
-        replace(episodes[n], streams=_streams(records[n], episodes[n].place, keys), succeeded=succeeded[n])
-        for n in kept
-    ]
-    stride = _stride([records[n] for n in kept], keys, layout, path.name)
-    return Recordings(path.name, episodes, layout.options | stride, [*notes, note])
+    return [number for number in range(len(records)) if number not in gaps]
 
 
 def _keys(
@@ -108,7 +119,7 @@ def _value(record: Record, key: str) -> Any:
 def _lacking(record: Record, keys: dict[str, str]) -> str | None:
     for role, key in keys.items():
         value = _value(record, key)
-        if role != "id" and (value is ABSENT or value in (None, "", []) or value != value):
+        if role not in ("id", "success") and (value is ABSENT or value in (None, "", []) or value != value):
             return key
     return None
 

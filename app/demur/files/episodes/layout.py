@@ -1,7 +1,7 @@
 """What the user says about a recording of episodes."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
 
@@ -14,6 +14,7 @@ class EpisodeLayout:
     failed: str | None = None  # a list of ids, or a file of them
     all_succeeded: bool = False
     min_reward: float | None = None
+    intervened: Literal["skip", "failed", "keep"] | None = None
     stretch: int | None = None
     encoding: str = "utf-8"
     skip_incomplete: bool = False

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import FileError, excerpt
+from demur.files.episodes.interventions import is_mark_key, with_marks
 from demur.files.episodes.layout import STREAMS, EpisodeLayout
 from demur.files.episodes.lerobot_meta import Meta, read_meta
-from demur.files.episodes.outcomes import outcome_key, read_outcomes
+from demur.files.episodes.outcomes import outcome_candidates, outcome_key, with_outcomes
 from demur.files.episodes.parquet import column_names, read_arrays
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.formats.actions import is_action_key
@@ -26,28 +27,32 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     meta, name = read_meta(root), root.resolve().name
     if not (files := sorted(path for path in root.glob("data/**/*.parquet") if path.name[0] != ".")):
         raise FileError(f"{root} has no Parquet files under data.")
-    columns = column_names(files[0])
+    columns = list(dict.fromkeys(column for path in files for column in column_names(path)))
     of_episodes = list(dict.fromkeys(key for row in meta.episodes.values() for key in row))
     streams = _stream_columns(name, columns, of_episodes, layout)
-    free = [key for key in dict.fromkeys(columns + of_episodes) if key not in streams.values()]
-    outcome, task = outcome_key(layout, free, name), layout.keys.get("task", "task_index")
-    wanted = {"episode_index", "frame_index", *streams.values(), *({outcome, task} & {*columns})}
-    frames = _frames_by_episode(files, sorted(filter(None, wanted)), show)
-
-    notes = []
-    if unread := [key for key in columns if key not in wanted | _BOOKKEEPING]:
-        notes.append(f"These columns are not read: {excerpt(', '.join(unread), 300)}.")
-    whole = _whole_episodes(name, frames, meta, layout.skip_incomplete, notes)
+    task = layout.keys.get("task", "task_index")
+    marks = [key for key in columns if is_mark_key(key) and layout.intervened != "keep"]
+    wanted = {"episode_index", "frame_index", *streams.values(), *marks}
+    wanted |= {task, *outcome_candidates(layout)} & {*columns}
+    frames = _frames_by_episode(files, sorted(wanted), show)
 
     def value(index: int, key: str) -> Any:
         return frames[index][key] if key in columns else meta.episodes[index].get(key)
 
-    judged = whole if outcome else sorted(frames.keys() | meta.episodes.keys())
-    episodes = {index: Recording(str(index), f"{name}, episode {index}", None, {}) for index in judged}
-    flags, note = read_outcomes(
-        [*episodes.values()], outcome, lambda n: value(judged[n], outcome or ""), layout
-    )
-    succeeded = dict(zip(judged, flags, strict=True))
+    notes: list[str] = []
+    whole = _whole_episodes(name, frames, meta, layout.skip_incomplete, notes)
+    indices = sorted(frames.keys() | meta.episodes.keys())
+    known = {index: Recording(str(index), f"{name}, episode {index}", None, {}) for index in indices}
+    fields = [meta.episodes[index] | frames[index] for index in whole]
+    episodes = with_marks([known[index] for index in whole], fields, layout)
+
+    free = [key for key in dict.fromkeys(columns + of_episodes) if key not in streams.values()]
+    outcome = outcome_key(layout, [key for key in free if not is_mark_key(key)], name)
+    outcomes = [value(index, outcome) for index in whole] if outcome else []
+    episodes, note = with_outcomes(episodes, [*known.values()], outcome, outcomes, layout)
+    read = {*_BOOKKEEPING, *streams.values(), *marks, task, outcome}
+    if unread := [key for key in columns if key not in read]:
+        notes.append(f"These columns are not read: {excerpt(', '.join(unread), 300)}.")
 
     tasks = {index: list(dict.fromkeys(np.ravel(value(index, task)).tolist())) for index in whole}
     if mixed := sum(len(found) > 1 for found in tasks.values()):
@@ -59,15 +64,14 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
         )
     recordings = [
         replace(
-            episodes[index],
-            task=_task_name(tasks[index], meta, "task" in layout.keys, episodes[index].place),
+            episode,
+            task=_task_name(tasks[index], meta, "task" in layout.keys, episode.place),
             streams={
                 stream: _numbers(frames[index][column], stream, stride, f"{name}, column {column!r}")
                 for stream, column in streams.items()
             },
-            succeeded=succeeded[index],
         )
-        for index in whole
+        for index, episode in zip(whole, episodes, strict=True)
     ]
     notes += [
         note,

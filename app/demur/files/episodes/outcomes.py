@@ -4,7 +4,8 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from demur.errors import FileError, excerpt
 from demur.files.episodes.layout import EpisodeLayout
 from demur.files.episodes.recordings import Recording
+from demur.files.logs.lines import ABSENT
 
 _FLAGS = ("success", "next.success", "is_success", "succeeded", "correct")
 _REWARDS = ("next.reward", "reward", "rewards")
@@ -25,8 +27,17 @@ _RANGE = re.compile(r"(\d{1,9})-(\d{1,9})")
 _WAYS = "Give --success KEY, --failed with their ids, or --all-succeeded."
 
 
+def outcome_candidates(layout: EpisodeLayout) -> tuple[str, ...]:
+    """List the keys that `outcome_key` may choose."""
+    if "success" in layout.keys:
+        return (layout.keys["success"],)
+    if layout.failed is not None or layout.all_succeeded:
+        return ()
+    return _FLAGS + _REWARDS
+
+
 def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str | None:
-    """None where the outcomes are not read from the recording."""
+    """Find the key that holds the outcomes. It is None where the options give them instead."""
     by_key = "success" in layout.keys or layout.min_reward is not None
     if by_key + (layout.failed is not None) + layout.all_succeeded > 1:
         raise FileError("Give only one of --success (or --min-reward), --failed and --all-succeeded.")
@@ -39,25 +50,43 @@ def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str
         raise FileError(f"--min-reward needs the reward's key in {name}. Name it with --success.")
     if likely := found or [key for key in present if _MAY_TELL.search(key)]:
         raise FileError(f"{name} may tell its outcomes in {excerpt(' or '.join(likely), 200)}. {_WAYS}")
-    return None
+    raise FileError(f"Nothing in {name} says which episodes failed. {_WAYS}")
 
 
-def read_outcomes(
-    episodes: Sequence[Recording], key: str | None, value_of: Callable[[int], Any], layout: EpisodeLayout
+def with_outcomes(
+    episodes: Sequence[Recording],
+    known: Sequence[Recording],
+    key: str | None,
+    values: Sequence[Any],
+    layout: EpisodeLayout,
+) -> tuple[list[Recording], str]:
+    """Say of each episode whether it succeeded, and give a note on how that was decided.
+
+    `values` has each episode's value under `key`: one, or one for each step. `known` has all the file's
+    episodes, since --failed may name one that is left out. One in which a person took over is no success.
+    """
+    if key is not None:
+        succeeded, note = _from_values(episodes, key, values, layout)
+    elif layout.failed is not None:
+        failed = _failed_ids(layout.failed, known)
+        succeeded, note = [each.id not in failed for each in episodes], "All succeeded but those of --failed."
+    else:
+        succeeded, note = [True] * len(episodes), "All are taken to have succeeded."
+    pairs = zip(episodes, succeeded, strict=True)
+    return [replace(each, succeeded=flag and not each.marks) for each, flag in pairs], note
+
+
+def _from_values(
+    episodes: Sequence[Recording], key: str, values: Sequence[Any], layout: EpisodeLayout
 ) -> tuple[list[bool], str]:
-    """Also gives a note. `value_of` gives an episode's value under `key`: one, or one for each step."""
-    if layout.failed is not None:
-        failed = _failed_ids(layout.failed, episodes)
-        return [each.id not in failed for each in episodes], "All succeeded but those of --failed."
-    if key is None:
-        note = f"Nothing says which episodes failed, so all are taken to have succeeded. {_WAYS}"
-        return [True] * len(episodes), "All are taken to have succeeded." if layout.all_succeeded else note
-    peaks = [_peak(value_of(number), each, key, layout) for number, each in enumerate(episodes)]
     least = 1 if layout.min_reward is None else layout.min_reward
-    # A float32 0.95 lies a little under the 0.95 that was typed.
-    succeeded = [peak >= least or math.isclose(peak, least, rel_tol=1e-7) for peak in peaks]
+    succeeded = []
+    for episode, value in zip(episodes, values, strict=True):
+        peak = -math.inf if episode.marks else _peak(value, episode, key, layout)
+        # A float32 0.95 lies a little under the 0.95 that was typed.
+        succeeded.append(peak >= least or math.isclose(peak, least, rel_tol=1e-7))
     rule = f"{key} was ever {'true, or 1' if layout.min_reward is None else f'{least:g} or more'}"
-    if not any(succeeded):
+    if not any(succeeded) and not any(each.marks for each in episodes):
         raise FileError(f"In no episode {rule}. Give --min-reward, another --success, or --failed.")
     return succeeded, f"An episode is taken to have succeeded if its {rule}."
 
@@ -66,9 +95,15 @@ def _peak(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> fl
     given = np.ravel(value).tolist() if isinstance(value, np.ndarray) else value
     values = [
         _WORDS.get(each.strip().lower(), each) if isinstance(each, str) else each
-        for each in (given if isinstance(given, list) and given else [given])
+        for each in (given if isinstance(given, list) else [given])
     ]
-    for each in values:
+    for each in values or [None]:
+        # Such episodes are never just left out: if an alarm ended them, they are those that scored highest.
+        if each is ABSENT or each in (None, "") or each != each:
+            raise FileError(
+                f"{episode.place}, key {excerpt(key)!r}: has no value, so the outcome is unknown. Fill it "
+                "in, or give another --success KEY, --failed with the failures' ids, or --all-succeeded."
+            )
         is_number = isinstance(each, int | float) and abs(each) < 1e300
         if not is_number or (layout.min_reward is None and each not in (0, 1)):
             advice = " Give --min-reward for the least that is a success." if is_number else ""

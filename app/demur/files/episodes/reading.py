@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from demur.errors import FileError, excerpt
+from demur.files.episodes.interventions import without_interventions
 from demur.files.episodes.json_lines import read_json_lines
 from demur.files.episodes.layout import EpisodeLayout
 from demur.files.episodes.lerobot import read_lerobot
@@ -26,6 +27,7 @@ def read_episodes(path: Path, layout: EpisodeLayout, show: Callable[[int, int], 
     read = read_lerobot(path, layout, show) if path.is_dir() else read_json_lines(path, layout)
     if not path.is_dir():
         show(1, 1)
+    read = without_interventions(read, layout)
     episodes = [replace(each, number=number) for number, each in enumerate(read.episodes)]
     if "chunks" in episodes[0].streams and read.stride is None:
         raise FileError(

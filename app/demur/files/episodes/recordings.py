@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from demur.errors import FAULTS, DemurError, FileError, as_refusal, excerpt
+from demur_core.arrays import Flags
 
 SIGNAL = "signals/"
 _PLACE = re.compile(r"(?:/inputs)?/(?:episodes|(segments))/(\d+)(?:/(.*))?")
@@ -21,6 +22,13 @@ _FLAGS = {
 }
 
 
+def rows_before(tick: int, rows: int, ticks: int, stride: int | None) -> int:
+    """Count the rows that come before a tick, of a stream that has `rows` in an episode of `ticks`."""
+    if stride and -(-rows // stride) == ticks:  # the last chunk may be executed in part
+        return min(tick * stride, rows)
+    return tick * rows // ticks
+
+
 @dataclass(frozen=True)
 class Recording:
     """An episode, or a stretch of one."""
@@ -32,6 +40,20 @@ class Recording:
     succeeded: bool = True
     number: int = 0  # of its episode, among those that were read
     start: int = 0  # its first control step, in that episode
+    marks: tuple[Flags, ...] = ()  # of a person's steps, from each key that marks any
+
+    @property
+    def ticks(self) -> int:
+        """Count the steps of the slowest stream."""
+        return min(map(len, self.streams.values()))
+
+    def between(self, first: int, end: int, stride: int | None) -> dict[str, Any]:
+        """Give each stream's rows from one tick up to another."""
+        streams = {}
+        for name, rows in self.streams.items():
+            start, stop = (rows_before(tick, len(rows), self.ticks, stride) for tick in (first, end))
+            streams[name] = rows[start:stop]
+        return streams
 
     def steps(self, stride: int | None) -> int:
         """In control steps. The last chunk counts in full, unless a faster stream tells otherwise."""

@@ -4,25 +4,19 @@ from dataclasses import replace
 from itertools import pairwise
 
 from demur.errors import FileError
-from demur.files.episodes.recordings import Recording, Recordings
+from demur.files.episodes.recordings import Recording, Recordings, rows_before
 
 
 def cut(recording: Recording, length: int, stride: int | None) -> list[Recording]:
     """A boundary is the first step of the slowest stream by which some stream has covered `length` steps."""
-    streams = recording.streams
-    ticks = min(map(len, streams.values()))
-
-    def rows_before(tick: int, name: str) -> int:
-        rows = len(streams[name])
-        if stride and -(-rows // stride) == ticks:  # the last chunk may be executed in part
-            return min(tick * stride, rows)
-        return tick * rows // ticks
+    ticks = recording.ticks
 
     def covered(first: int, end: int) -> int:
-        return max(
-            (rows_before(end, name) - rows_before(first, name)) * (stride or 1 if name == "chunks" else 1)
-            for name in streams
-        )
+        steps = []
+        for name, rows in recording.streams.items():
+            count = rows_before(end, len(rows), ticks, stride) - rows_before(first, len(rows), ticks, stride)
+            steps.append(count * (stride or 1) if name == "chunks" else count)
+        return max(steps)
 
     bounds = [0]
     for tick in range(1, ticks):
@@ -32,10 +26,7 @@ def cut(recording: Recording, length: int, stride: int | None) -> list[Recording
         replace(
             recording,
             place=f"{recording.place}, from step {covered(0, first)}",
-            streams={
-                name: rows[rows_before(first, name) : rows_before(end, name)]
-                for name, rows in streams.items()
-            },
+            streams=recording.between(first, end, stride),
             start=covered(0, first),
         )
         for first, end in pairwise([*bounds, ticks])
