@@ -1,65 +1,71 @@
 """Cuts: every distinct threshold from strict to loose, what each would answer, and the test of its error."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from demur_core.arrays import Flags, Floats, Integers
+from demur_core.calibration.p_values import BettingTest, BinomialTest
+from demur_core.calibration.seeding import seed_from
+from demur_core.calibration.shares import Shares, shares_of
 
-# One draw in twenty places the starts, where that makes a pilot of at least this many.
-_PILOT_SHARE, _LEAST_PILOT = 0.05, 10
+# One draw in twenty places the starts, where that makes a pilot of at least ten.
+_DRAWS_PER_PILOT, _LEAST_PILOT = 20, 10
+# With more items than this in the median draw, the shares vary little, and betting beats rounding.
+_MOST_ITEMS_TO_ROUND = 100
 
 
 @dataclass(frozen=True)
 class Cuts:
+    """The arrays have a value for each cut, but for the pilot's."""
+
     thresholds: Floats
     answers: Integers
     observed: Floats  # the error among those answers
-    sizes: Integers  # the independent draws that the test counts
-    errors: Floats  # wrong ones among those
-    draws: str = "items"
-    n_untested: int = 0  # draws that the test leaves out
-
-    def p_values(self, alpha: float) -> Floats:
-        """For each cut, the chance of so few errors if their true rate were alpha."""
-        return self.p_value(self.errors, self.sizes, alpha)
-
-    @staticmethod
-    def p_value(errors: Floats | float, sizes: Integers | int, alpha: float) -> Floats:
-        """The exact binomial tail."""
-        return np.asarray(special.bdtr(errors, sizes, alpha), dtype=np.float64)
-
-    def start_near(self, size: float, least: int) -> int:
-        """The cut that tests about `size` draws, and `least` or more. It must not look at the errors."""
-        earliest = int(np.searchsorted(self.sizes, least))
-        return earliest + int(np.abs(self.sizes[earliest:] - size).argmin())
-
-
-@dataclass(frozen=True)
-class CutsByDraw(Cuts):
-    """A draw holds several items and counts once it gets an answer. Its error is the share of its answers
-    that are wrong.
-
-    A cut that lies on a draw's score flatters that draw, whose wrong items may come just above it. So the
-    starts come from a pilot of draws that no test counts or, in a small set, each test gives up a right draw.
-    """
-
+    sizes: Integers  # the independent draws that the first test counts
+    tests: tuple[BinomialTest | BettingTest, ...]  # a cut must pass them all
+    draws: str = "items"  # what a refusal calls them
+    n_untested: int = 0  # draws that the first test leaves out
     pilot: Integers | None = None  # in rising order, the cut at which each pilot draw first gets an answer
 
-    @staticmethod
-    def p_value(errors: Floats | float, sizes: Integers | int, alpha: float) -> Floats:
-        """The Hoeffding-Bentkus bound for a mean in [0, 1] (Bates et al., 2021)."""
-        mean = np.minimum(errors / np.maximum(sizes, 1), alpha)
-        hoeffding = np.exp(-sizes * (special.rel_entr(mean, alpha) + special.rel_entr(1 - mean, 1 - alpha)))
-        bentkus = np.e * special.bdtr(np.ceil(errors), sizes, alpha)
-        return np.asarray(np.minimum(hoeffding, bentkus), dtype=np.float64)
+    @property
+    def n_tested(self) -> int:
+        """Count the draws that the loosest cut tests."""
+        return int(self.sizes.max(initial=0))
 
-    def start_near(self, size: float, least: int) -> int:
+    def p_values(self, alpha: float) -> Floats:
+        """For each cut, give a p-value for the hypothesis that its true error is alpha or more."""
+        largest = np.maximum.reduce([test.p_values(alpha) for test in self.tests])
+        # Lucky rounding must not pass a cut that is seen to be over alpha.
+        return np.where(self.observed <= alpha, largest, 1.0)
+
+    def start_at(self, size: float, least: int) -> int:
+        """Find the cut that tests about `size` draws, and `least` or more. It must not look at the errors."""
         if self.pilot is None:
-            return super().start_near(size, least)
-        rank = np.ceil(max(size, least) / self.sizes[-1] * (len(self.pilot) + 1))
-        return int(self.pilot[min(int(rank), len(self.pilot)) - 1])
+            return self._first_with(max(size, least))
+        rank = math.ceil(size / self.n_tested * (len(self.pilot) + 1))
+        by_pilot = int(self.pilot[min(rank, len(self.pilot)) - 1])
+        if self.sizes[by_pilot] >= least:
+            return by_pilot
+        # No labels could pass there. The start moves on, and asks one draw more for the one that it lies on.
+        return self._first_with(least + 1)
+
+    def has_pilot_with(self, n_draws: int) -> bool:
+        """Say whether a pilot would place the starts in a set of so many draws like these."""
+        return self.n_untested > 0 and _n_untested(n_draws) > 1
+
+    def draws_to_test(self, n_tested: int) -> int:
+        """Count the draws like these from which on the test always has `n_tested` or more."""
+        if self.n_untested == 0:
+            return n_tested
+        with_pilot = n_tested + (n_tested - 1) // (_DRAWS_PER_PILOT - 1)
+        if with_pilot > _DRAWS_PER_PILOT * _LEAST_PILOT:
+            return with_pilot
+        return n_tested + 1
+
+    def _first_with(self, size: float) -> int:
+        return int(np.searchsorted(self.sizes, min(math.ceil(size), self.n_tested)))
 
 
 def cuts_of(scores: Floats, correct: Flags) -> Cuts:
@@ -69,37 +75,86 @@ def cuts_of(scores: Floats, correct: Flags) -> Cuts:
     usable = thresholds > -np.inf
     errors = np.searchsorted(np.sort(scores[scorable & ~correct]), thresholds[usable], side="right")
     sizes = np.cumsum(counts)[usable]
-    return Cuts(thresholds[usable], sizes, errors / sizes, sizes, errors.astype(np.float64))
+    return Cuts(thresholds[usable], sizes, errors / sizes, sizes, (BinomialTest(sizes, errors),))
 
 
-def cuts_by_draw(scores: Floats, correct: Flags, draw_of_item: Integers, name: str = "draws") -> CutsByDraw:
-    """Likewise for items that come in dependent groups. A draw with no answer counts for nothing."""
-    order = np.flatnonzero(scores < np.inf)
-    order = order[np.argsort(scores[order], kind="stable")]
-    ranked, draw = scores[order], draw_of_item[order]
-    joins, change = _steps_of_draws(draw, ~correct[order])
-    last = np.flatnonzero(np.diff(ranked, append=np.inf))
+def cuts_by_draw(scores: Floats, correct: Flags, draw_of_item: Integers, name: str = "draws") -> Cuts:
+    """Make the same cuts as `cuts_of`, for items that come in dependent groups.
 
-    def totals(counted: Flags | bool) -> tuple[Integers, Floats]:
-        sizes = (joins * counted).cumsum()[last]
-        return sizes, (change * counted).cumsum()[last].round(9).clip(0, sizes)  # 2.0000000001 is not 3
+    A draw counts once it gets an answer, and its error is the share of its answers that are wrong. Neither
+    the order of the items nor the numbers of the draws play a part.
+    """
+    scorable = scores < np.inf
+    thresholds, cut_of_item = np.unique(scores[scorable], return_inverse=True)
+    if not np.isfinite(thresholds).any():
+        return replace(cuts_of(scores, correct), draws=name)
+    if thresholds[0] == -np.inf:
+        thresholds, cut_of_item = thresholds[1:], np.maximum(cut_of_item - 1, 0)
+    shares = shares_of(cut_of_item, ~correct[scorable], draw_of_item[scorable], len(thresholds))
 
-    sizes, errors = totals(True)
-    shown = ranked[last], last + 1, errors / sizes
-    n_pilot = int(_PILOT_SHARE * joins.sum())
-    if n_pilot < _LEAST_PILOT:
-        return CutsByDraw(*shown, sizes - 1, np.minimum(errors, sizes - 1), name, 1)
-    in_pilot = np.isin(draw, np.random.default_rng(0).choice(np.unique(draw), n_pilot, replace=False))
-    starts = np.searchsorted(last, np.flatnonzero(joins & in_pilot))
-    return CutsByDraw(*shown, *totals(~in_pilot), name, n_pilot, starts)
+    answers = np.bincount(cut_of_item).cumsum()
+    n_answered = np.bincount(shares.first_cuts(), minlength=len(thresholds)).cumsum()
+    summed_shares = shares.sum_over_draws(shares.share).round(9)  # 2.0000000001 must not count as over 2
+    observed = summed_shares.clip(0, n_answered) / n_answered
+    return _with_test(Cuts(thresholds, answers, observed, n_answered, (), name), shares)
 
 
-def _steps_of_draws(draw: Integers, wrong: Flags) -> tuple[Flags, Floats]:
-    """For items from surest on: whether each is its draw's first, and how it moves that draw's error."""
-    by_draw = np.argsort(draw, kind="stable")
-    first = np.searchsorted(draw[by_draw], draw[by_draw])
-    place, wrong_so_far = np.arange(len(draw)) - first, np.concatenate([[0], wrong[by_draw].cumsum()])
-    share = (wrong_so_far[1:] - wrong_so_far[first]) / (place + 1)
-    joins, change = np.empty(len(draw), np.bool_), np.empty(len(draw))
-    joins[by_draw], change[by_draw] = place == 0, share - np.where(place > 0, np.roll(share, 1), 0)
-    return joins, change
+def passing_both(as_sent: Cuts, merged: Cuts) -> Cuts:
+    """Join two sets of cuts of the same items, so that a cut passes only if it passes in both.
+
+    The promise then holds if either way of counting the draws is right, and no delta is split. `merged`,
+    which has the fewer draws, places the starts and is what a refusal speaks of.
+    """
+    if not np.array_equal(as_sent.thresholds, merged.thresholds):
+        raise ValueError("Both sets of cuts must be made from the same scores.")
+    tests = merged.tests + as_sent.tests
+    return replace(merged, answers=as_sent.answers, observed=as_sent.observed, tests=tests)
+
+
+def _with_test(cuts: Cuts, shares: Shares) -> Cuts:
+    """Choose the test, and the draws that it leaves out. Neither choice looks at the labels.
+
+    A cut that lies on a draw's score flatters that draw, whose wrong items may come just above it. So the
+    starts come from a pilot of draws that no test counts or, in a small set, each test gives up a right draw.
+    Where each draw has one score, nothing comes just above, and no draw is left out.
+    """
+    first_cuts = shares.first_cuts()
+    have_one_score = np.array_equal(shares.cut, first_cuts[shares.draw])
+    n_untested = 0 if have_one_score else _n_untested(len(first_cuts))
+    place_in_line, uniform = _draw_lots(cuts.thresholds, shares)
+
+    if n_untested >= _LEAST_PILOT:
+        in_pilot, n_given_up = place_in_line < n_untested, 0
+        cuts = replace(cuts, pilot=np.sort(first_cuts[in_pilot]))
+    else:
+        in_pilot, n_given_up = np.zeros(len(first_cuts), np.bool_), n_untested
+    is_tested = ~in_pilot[shares.draw]
+    sizes = shares.count_draws(is_tested) - n_given_up
+
+    test: BinomialTest | BettingTest
+    if have_one_score or np.median(np.bincount(shares.draw)) <= _MOST_ITEMS_TO_ROUND:
+        # A draw is rounded to wrong with a chance equal to its share, which keeps the mean as it is.
+        rounded_to_wrong = uniform[shares.draw] < shares.share
+        errors = shares.count_draws(rounded_to_wrong & is_tested)
+        test = BinomialTest(sizes, np.minimum(errors, sizes))
+    else:
+        test = BettingTest(shares, is_tested, n_given_up)
+    return replace(cuts, sizes=sizes, tests=(test,), n_untested=n_untested)
+
+
+def _n_untested(n_draws: int) -> int:
+    """Count the draws of the pilot or, where it would be too small, the one draw that is given up."""
+    n_pilot = n_draws // _DRAWS_PER_PILOT
+    return n_pilot if n_pilot >= _LEAST_PILOT else 1
+
+
+def _draw_lots(thresholds: Floats, shares: Shares) -> tuple[Integers, Floats]:
+    """Give each draw a random place in line, and a uniform number from 0 to 1.
+
+    The lots go to the draws in the order of their fingerprints, so shuffling a file is no second try.
+    """
+    fingerprints = shares.fingerprints()
+    order = np.argsort(fingerprints)
+    rng = np.random.default_rng(seed_from(thresholds, fingerprints[order]))
+    rank = np.argsort(order)
+    return rng.permutation(len(rank))[rank], rng.random(len(rank))[rank]

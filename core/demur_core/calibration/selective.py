@@ -4,22 +4,25 @@
 """
 
 import bisect
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from demur_core.arrays import Integers
 from demur_core.calibration.cuts import Cuts
 from demur_core.errors import NotEnoughEvidenceError
 
-# The first test gets most of delta, at the smallest size that could pass with a few errors. The rest is
-# spread over later checkpoints, so that a handful of confident errors does not end the search.
-_START_SHARE = 0.7
-_START_ERRORS = 3
+# The first test gets most of delta. The rest is spread over later checkpoints, so that a handful of
+# confident errors does not end the search.
+_START_SHARE = 0.85
 _CHECKPOINTS = 10
-_ROOMY = 2  # a set of this many times the start's size gives the start its whole share
+# The first rung allows a third of the errors that the whole set could pass with, and three at most.
+_START_ERRORS = 3
+_ERRORS_PER_START_ERROR = 3
+_RUNGS = 3
+_MOST_DRAWS = 2**31  # SciPy's binomial tail takes only fewer
 
 _SUGGESTED_ALPHAS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9)
 _USE_FRESH_DATA = "Use fresh data for the next try: each retry on the same rows spends delta again."
@@ -68,69 +71,96 @@ def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> S
 
 
 def _loosest_passing(cuts: Cuts, alpha: float, delta: float) -> int | None:
-    if not cuts.sizes.any():
+    """Test the cuts in the planned order. A passed test hands its level on, and a failed one loses it."""
+    if cuts.n_tested == 0:
         return None
-    p_values = cuts.p_values(alpha)
-    budget = _spend(cuts, alpha, delta)
+    sequence, budget = _plan(cuts, alpha, delta)
+    p_values = cuts.p_values(alpha)[sequence]
     starts = sorted(budget)
     loosest, level = None, 0.0
-    for start, end in zip(starts, [*starts[1:], len(p_values)], strict=True):
+    for start, end in zip(starts, [*starts[1:], len(sequence)], strict=True):
         level += budget[start]
         failed = np.flatnonzero(~(p_values[start:end] <= level))
         n_passed = int(failed[0]) if len(failed) else end - start
         if n_passed:
-            loosest = start + n_passed - 1
+            loosest = int(sequence[start + n_passed - 1])
         if len(failed):
-            level = 0.0  # a passed test hands its level on; a failed one loses it
+            level = 0.0
     return loosest
 
 
-def _spend(cuts: Cuts, alpha: float, delta: float) -> dict[int, float]:
-    """Cut index -> its share of delta. It reads sizes only: looking at errors would void the tests."""
-    n = int(cuts.sizes[-1])
+def _plan(cuts: Cuts, alpha: float, delta: float) -> tuple[Integers, dict[int, float]]:
+    """List the cuts to test, in order, and the part of delta that is added at some places in that list.
+
+    The plan reads sizes only: looking at errors would void the tests.
+    """
     start_level = _START_SHARE * delta
-    start_size = _least_size(cuts, _START_ERRORS, alpha, start_level, most=n)
-    budget: dict[int, float] = defaultdict(float)
+    least = _least_size(cuts, 0, alpha, start_level)
+    rung_sizes = [
+        min(_least_size(cuts, errors, alpha, start_level), cuts.n_tested)
+        for errors in _errors_of_rungs(cuts, alpha, delta)
+    ]
+    rungs = np.unique([cuts.start_at(size, least) for size in rung_sizes])
+    sequence = np.concatenate([rungs, np.arange(rungs[-1] + 1, len(cuts.sizes))])
 
-    least = _least_size(cuts, 0, alpha, start_level, most=n)
-    for size in np.linspace(start_size, n, _CHECKPOINTS + 1)[1:]:
-        budget[cuts.start_near(size, least)] += (delta - start_level) / _CHECKPOINTS
-    if n < _ROOMY * start_size:
-        # In so small a set the start lies among the least sure items, so half of its level starts earlier.
-        start_level /= 2
-        budget[cuts.start_near(0, _least_size(cuts, 0, alpha, start_level, most=n))] += start_level
-    budget[cuts.start_near(start_size, least)] += start_level
-    return budget
+    budget: dict[int, float] = defaultdict(float, {0: start_level})
+    for size in np.linspace(rung_sizes[-1], cuts.n_tested, _CHECKPOINTS + 1)[1:]:
+        place = int(np.searchsorted(sequence, cuts.start_at(size, least)))
+        budget[place] += (delta - start_level) / _CHECKPOINTS
+    return sequence, budget
 
 
-def _least_size(cuts: Cuts, errors: int, alpha: float, level: float, most: int) -> int:
-    """The fewest answers that pass with so many errors, or `most` if none up to it does."""
+def _errors_of_rungs(cuts: Cuts, alpha: float, delta: float) -> range:
+    """Say how many errors each of the first tests allows. With few draws they start at none."""
+
+    def fails(errors: int) -> bool:
+        return cuts.tests[0].p_value(errors, cuts.n_tested, alpha) > delta
+
+    most_errors = bisect.bisect_left(range(cuts.n_tested), True, key=fails) - 1
+    first = min(max(most_errors, 0) // _ERRORS_PER_START_ERROR, _START_ERRORS)
+    last = min(first + _RUNGS - 1, most_errors - 1)
+    return range(first, max(first, last) + 1)
+
+
+def _least_size(cuts: Cuts, errors: int, alpha: float, level: float) -> int:
+    """Find the fewest tested draws that pass with so many errors."""
 
     def passes(size: int) -> bool:
-        return size > errors and bool(cuts.p_value(errors, size, alpha) <= level)
+        return size > errors and cuts.tests[0].p_value(errors, size, alpha) <= level
 
-    return bisect.bisect_left(range(most), True, key=passes)
+    enough = 1
+    while enough < _MOST_DRAWS and not passes(enough):
+        enough *= 2
+    return bisect.bisect_left(range(enough), True, lo=enough // 2, key=passes)
 
 
 def _what_would_certify(candidates: Sequence[Cuts], alpha: float, level: float) -> str:
-    n = max(int(cuts.sizes[-1]) + cuts.n_untested if len(cuts.sizes) else 0 for cuts in candidates)
-    draws = candidates[0].draws
-    needed = math.ceil(math.log(level) / math.log1p(-alpha)) + candidates[0].n_untested
-    if n < needed:
-        shortfall = f"Alpha {alpha} needs at least {needed} scorable {draws}, all correct, and there are {n}."
-    else:
-        surest = _least_size(candidates[0], _START_ERRORS, alpha, _START_SHARE * level, 2**31)
-        shortfall = (
-            f"No threshold on these {n} {draws} shows that at most {alpha} of the answers are wrong. "
-            f"A set of about {_ROOMY * surest} or more passes if its surest {surest} hold at most "
-            f"{_START_ERRORS} errors; each further error takes more."
-        )
-
     def certifies(looser: float) -> bool:
         return any(_loosest_passing(cuts, looser, level) is not None for cuts in candidates)
 
+    shortfall = _shortfall(max(candidates, key=lambda cuts: cuts.n_tested), alpha, level)
+    # A looser alpha can fail where a stricter one passes. Bisection still ends on one that it saw pass.
     looser = [value for value in _SUGGESTED_ALPHAS if value > alpha]
     first = bisect.bisect_left(looser, True, key=certifies)
     if first == len(looser):
         return shortfall
     return f"{shortfall} Data like this would support alpha {looser[first]}."
+
+
+def _shortfall(cuts: Cuts, alpha: float, level: float) -> str:
+    """Say how many draws would do, and with how many errors."""
+    n_draws = cuts.n_tested + cuts.n_untested
+    least = _least_size(cuts, 0, alpha, level)
+    if cuts.n_tested < least:
+        return (
+            f"Alpha {alpha} needs at least {cuts.draws_to_test(least)} scorable {cuts.draws}, all correct, "
+            f"and there are {n_draws}."
+        )
+    whole = cuts.draws_to_test(_least_size(cuts, _START_ERRORS * _ERRORS_PER_START_ERROR, alpha, level))
+    surest = cuts.draws_to_test(_least_size(cuts, _START_ERRORS, alpha, _START_SHARE * level))
+    roughly = "roughly " if cuts.has_pilot_with(max(whole, n_draws)) else ""
+    return (
+        f"No threshold on these {n_draws} {cuts.draws} shows that at most {alpha} of the answers are wrong. "
+        f"A set of about {whole} or more passes if {roughly}its surest {surest} hold at most "
+        f"{_START_ERRORS} errors; each further error takes more."
+    )

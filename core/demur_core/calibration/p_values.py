@@ -1,0 +1,72 @@
+"""Tests of the hypothesis that a cut's true error is alpha or more. A small p-value refutes it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from demur_core.arrays import Flags, Floats, Integers
+from demur_core.calibration.shares import Shares
+
+_STAKES = (0.25, 0.5, 0.75, 0.9, 0.99)
+
+
+@dataclass(frozen=True)
+class BinomialTest:
+    """The exact test for draws that are each right or wrong."""
+
+    sizes: Integers
+    errors: Integers
+
+    def p_values(self, alpha: float) -> Floats:
+        """For each cut, give the chance of so few errors if their true rate were alpha."""
+        # The tail is slow to compute, and where draws hold many items most cuts repeat the last one's counts.
+        is_new = (np.diff(self.sizes, prepend=-1) != 0) | (np.diff(self.errors, prepend=-1) != 0)
+        tails = special.bdtr(self.errors[is_new], self.sizes[is_new], alpha)
+        return np.asarray(tails[is_new.cumsum() - 1], dtype=np.float64)
+
+    @staticmethod
+    def p_value(errors: int, size: int, alpha: float) -> float:
+        """Give the p-value of `size` draws, of which `errors` are wrong and the others right."""
+        return float(special.bdtr(errors, size, alpha))
+
+
+@dataclass(frozen=True)
+class BettingTest:
+    """A test that bets, for each draw, that its share of wrong answers is under alpha.
+
+    If the true error is alpha or more, the expected wealth is at most 1. By Markov's inequality, the inverse
+    of the wealth is then a p-value.
+    """
+
+    shares: Shares
+    is_tested: Flags  # for each row of the shares
+    n_given_up: int  # right draws whose winnings are handed back
+
+    def p_values(self, alpha: float) -> Floats:
+        """For each cut, give the inverse of the wealth, averaged over the stakes."""
+        log_total = np.full(self.shares.n_cuts, -np.inf)
+        for stake in _STAKES:
+            gains = _log_gain(self.shares.share, stake, alpha) * self.is_tested
+            handed_back = self.n_given_up * _log_gain(0.0, stake, alpha)
+            log_total = np.logaddexp(log_total, self.shares.sum_over_draws(gains) - handed_back)
+        return _inverse_of_mean_wealth(log_total)
+
+    @staticmethod
+    def p_value(errors: int, size: int, alpha: float) -> float:
+        """Give the p-value of `size` draws, of which `errors` are wholly wrong and the others right."""
+        log_wealths = [
+            errors * _log_gain(1.0, stake, alpha) + (size - errors) * _log_gain(0.0, stake, alpha)
+            for stake in _STAKES
+        ]
+        return float(_inverse_of_mean_wealth(np.logaddexp.reduce(log_wealths)))
+
+
+def _log_gain(share: Floats | float, stake: float, alpha: float) -> Floats:
+    """Give the log of the factor by which a draw multiplies the wealth. A wrong one loses the stake."""
+    return np.asarray(np.log1p(stake * (alpha - share) / (1 - alpha)), dtype=np.float64)
+
+
+def _inverse_of_mean_wealth(log_total: Floats) -> Floats:
+    log_mean = log_total - np.log(len(_STAKES))
+    return np.asarray(np.exp(-np.maximum(log_mean, 0)), dtype=np.float64)

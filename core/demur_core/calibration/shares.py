@@ -1,0 +1,52 @@
+"""Each draw's share of wrong answers, followed from the strictest cut to the loosest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur_core.arrays import Flags, Floats, Integers
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The arrays have a row for each item. A draw's items stand together, surest first."""
+
+    draw: Integers  # numbered from 0, with no gaps
+    cut: Integers  # the strictest cut that answers the item
+    wrong: Flags
+    is_first: Flags  # of its draw
+    share: Floats  # the draw's share of wrong answers, up to and with this item
+    n_cuts: int
+
+    def sum_over_draws(self, values: Floats | Flags) -> Floats:
+        """At each cut, add up the value at each draw's last answered item. A draw with no answer adds 0."""
+        before = np.where(self.is_first, 0.0, np.roll(values, 1))
+        changes = np.bincount(self.cut, values - before, minlength=self.n_cuts)
+        return changes.cumsum(dtype=np.float64)
+
+    def count_draws(self, flags: Flags) -> Integers:
+        """At each cut, count the draws whose last answered item is flagged."""
+        return self.sum_over_draws(flags).astype(np.int64)
+
+    def first_cuts(self) -> Integers:
+        """Give the cut at which each draw first gets an answer."""
+        return self.cut[self.is_first]
+
+    def fingerprints(self) -> Integers:
+        """Give each draw a number that depends on its items alone, and not on its name or on their order."""
+        tokens = np.random.default_rng(0).integers(2**63, size=(self.n_cuts, 2))
+        of_items = tokens[self.cut, self.wrong.astype(np.int64)]
+        return np.add.reduceat(of_items, np.flatnonzero(self.is_first))  # overflow wraps around
+
+
+def shares_of(cut_of_item: Integers, wrong: Flags, draw_of_item: Integers, n_cuts: int) -> Shares:
+    """Sort the items by draw and then by cut, and work out each draw's running share of wrong answers."""
+    _, draw, n_items = np.unique(draw_of_item, return_inverse=True, return_counts=True)
+    order = np.argsort(draw * n_cuts + cut_of_item)
+    draw, cut, wrong = draw[order], cut_of_item[order], wrong[order]
+
+    first_row = (n_items.cumsum() - n_items)[draw]
+    n_answered = np.arange(1, len(draw) + 1) - first_row
+    wrong_before_row = wrong.cumsum() - wrong
+    n_wrong = wrong_before_row - wrong_before_row[first_row] + wrong
+    return Shares(draw, cut, wrong, n_answered == 1, n_wrong / n_answered, n_cuts)
