@@ -142,6 +142,7 @@ def test_an_unfinished_sample_supports_no_claim(api):
         (SamplesRequest, {"equivalence": "exact", "extract": "boxed"}, ["disagreement"], True),
         (SamplesRequest, {"equivalence": "embedding", "extract": None}, ["disagreement"], True),
         (SamplesRequest, {"equivalence": "exact", "extract": None}, ["disagreement", "answer_nll"], True),
+        (SamplesRequest, {"label_match": "contains"}, ["disagreement"], True),
         (ClaimsRequest, {"corroboration": "lexical"}, ["doubt"], True),
         (ClaimsRequest, {"corroboration": "nli"}, ["doubt"], False),
     ],
@@ -155,7 +156,7 @@ def test_a_gate_on_logprobs_needs_them(api):
     sure = {"samples": [{"text": "a", "logprob": -0.1}] * 2}
     api.calibrate({"prompts": [sure] * 30}, correct=[True] * 30, score="unexplained_mass")
     assert api.reasons(prompts=[sure, {"samples": ["a", "a"]}]) == [None, "unscorable"]
-    api.score(409, prompts=[{"samples": ["a", "a"]}], calibration="gate")
+    assert api.reasons(prompts=[{"samples": ["a", "a"]}]) == ["unscorable"]
 
 
 @pytest.mark.parametrize(

@@ -121,13 +121,9 @@ def test_a_fence_that_the_server_stripped_is_not_scored(before, after):
         ({"answer": "a", "samples": ["a"] * 3}, "disagreement", {"samples": ["a"] * 3}),
         ({"answer": "a", "samples": ["a"] * 3}, "disagreement", {"answer": "a", "samples": ["a"]}),
         ({"answer": OSLO}, "mean_nll", {"completions": [OSLO] * 3}),
-        ({"answer": OSLO}, "mean_nll", {"answer": "Oslo"}),
-        ({"answer": OSLO}, "max_nll", {"answer": {"text": "Oslo", "logprob": -0.1}}),
         ({"answer": OSLO}, "mean_top_entropy", {"answer": reply(("Oslo", {"Oslo": 0.99}))}),
-        ({"answer": OSLO}, "mean_top_entropy", {"answer": reply(("Oslo", {}))}),
         ({"answer": OSLO}, "unexplained_mass", {"answer": OSLO, "completions": OSLO}),
         ({"answer": OSLO, "completions": OSLO}, "unexplained_mass", {"answer": "Oslo", "completions": OSLO}),
-        ({"answer": OSLO, "completions": OSLO}, "unexplained_mass", {"answer": OSLO, "samples": ["Oslo"]}),
     ],
 )
 def test_a_request_unlike_its_calibration_is_refused(calibrated, name, other):
@@ -135,6 +131,25 @@ def test_a_request_unlike_its_calibration_is_refused(calibrated, name, other):
     assert reasons(calibrated) == [None]
     with pytest.raises(MisfitError):
         reasons(other)
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "name", "other"),
+    [
+        ({"answer": OSLO}, "mean_nll", {"answer": "Oslo"}),
+        ({"answer": OSLO}, "answer_nll", {"answer": "Oslo"}),
+        ({"answer": OSLO}, "max_nll", {"answer": {"text": "Oslo", "logprob": -0.1}}),
+        ({"answer": OSLO}, "mean_top_entropy", {"answer": reply(("Oslo", {}))}),
+        ({"completions": OSLO}, "mean_nll", {"samples": ["Oslo"]}),
+        ({"completions": [OSLO] * 2}, "unexplained_mass", {"samples": ["Oslo"] * 2}),
+        ({"answer": OSLO, "completions": OSLO}, "unexplained_mass", {"answer": OSLO, "samples": ["Oslo"]}),
+        ({"answer": OSLO, "completions": OSLO}, "unexplained_mass", {"answer": "Oslo", "samples": ["Oslo"]}),
+    ],
+)
+def test_a_reply_without_the_logprobs_of_its_gate_is_unscorable_alone_as_in_a_batch(calibrated, name, other):
+    reasons = gate(calibrated, score=name)
+    assert reasons(other) == ["unscorable"]
+    assert reasons(calibrated, other) == [None, "unscorable"]
 
 
 @pytest.mark.parametrize("name", ["mean_nll", "answer_nll", "mean_top_entropy"])
@@ -166,7 +181,11 @@ def test_choices_are_calibrated_as_a_classifiers_rows_are(guarantee):
     probs /= probs.sum(1, keepdims=True)
     labels = [rng.choice(options, p=row) for row in probs]
     tops = ({"A": a / 2, " A": a / 4, "B": b * 0.75, "ĠC": c * 0.75, "The": 0.2} for a, b, c in probs)
-    prompts = [{"answer": reply((options[row.argmax()], top))} for row, top in zip(probs, tops, strict=True)]
+    sampled = ["A", "B", "ĠC"]
+    prompts = [
+        {"answer": reply((sampled[row.argmax()], top), text=options[row.argmax()])}
+        for row, top in zip(probs, tops, strict=True)
+    ]
     replies = []
     for data, named in (
         ({"prompts": prompts}, {"choices": options}),
@@ -190,14 +209,14 @@ def test_choices_are_calibrated_as_a_classifiers_rows_are(guarantee):
     [
         (reply(("The", {"The": 0.9})), None, "no option"),
         (reply(("Yes", {"Yes": 0.9}), reason="length"), None, "allow_truncated"),
-        (reply(("The", {"The": 0.99, "Yes": 0.004, "No": 1e-5})), None, "under 1%"),
+        (reply(("The", {"The": 0.99, "Yes": 0.004, "No": 1e-5})), None, "under 50%"),
         ("Yes", None, "no top_logprobs"),
         (reply(("Yes", {"Yes": 0.9, "No": 0.9})), None, "over 1"),
         (reply(("No", {"No": 0.5, "May": 0.4})), None, "several tokens"),
         (reply(("May", {"May": 0.9, "No": 0.05, "Maybe": 0.01}), ("be", {"be": 1})), None, "several tokens"),
         (reply(("No", {"Yes": 0.9, "No": 0.05})), "No", "not its most probable"),
-        (reply(("no", {"no": 0.9, "Yes": 0.01, "No": 0.001})), "No", "not its most probable"),
-        (reply(("I", {"I": 0.9, "No": 0.01}), (" say yes.", {})), "Yes", "not its most probable"),
+        (reply(("no", {"no": 0.4, "Yes": 0.5, "No": 0.05})), "No", "not its most probable"),
+        (reply(("I", {"I": 0.4, "No": 0.55}), (" say yes.", {})), "Yes", "not its most probable"),
     ],
 )
 def test_a_choice_that_its_first_token_does_not_vouch_for(answer, prediction, warning):

@@ -61,8 +61,15 @@ class Text:
         )
 
     def contains(self, label: str) -> bool:
+        """Whether the text gives the label. A letter in prose may be an article, an initial or a unit."""
+        wanted = _read_terms(label)
+        if _is_letter(wanted) and self._terms != wanted:
+            return False
+        return self.mentions(label)
+
+    def mentions(self, label: str) -> bool:
         """Whether the label's words and numbers stand here, whole and in order, and are nowhere denied."""
-        wanted = [term for clause in _read_clauses(label) for term in clause]
+        wanted = _read_terms(label)
         if not wanted or not self._has_letter_as_written(label):
             return False
         spans = [(start, start + len(wanted)) for start in self._places.get(wanted[0], ())]
@@ -103,6 +110,16 @@ def _read_clauses(text: str) -> Iterator[list[_Term]]:
             found += [_Mark(_SAME_MARKS.get(piece, piece.strip()))] if number % 2 else terms(piece)
         if found:
             yield found
+
+
+def _read_terms(text: str) -> list[_Term]:
+    return [term for clause in _read_clauses(text) for term in clause]
+
+
+def _is_letter(listed: list[_Term]) -> bool:
+    """Whether it is one letter of an alphabet. A Chinese character, which has no case, is a word."""
+    term = listed[0] if len(listed) == 1 else None
+    return isinstance(term, str) and len(term) == 1 and term.lower() != term.upper()
 
 
 def _denies(term: _Term) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from demur_core.language.boxes import boxed_quantity
 from demur_core.language.last_number import Quantity, last_quantity
-from demur_core.language.reasoning import without_reasoning
+from demur_core.language.reasoning import with_code_hidden, without_reasoning
 
 Extract = Literal["last_number", "boxed", "last_line"]
 
@@ -48,7 +48,12 @@ def _last_line(text: str) -> Quantity | None:
     if rows := _END_OF_ROWS.search(text, start):  # a matrix is one answer, whatever lines it takes
         opening = text.rfind(rf"\begin{{{rows[1]}}}", 0, rows.start())
         start, end = min(start, text.rfind("\n", 0, max(opening, 0)) + 1), max(end, rows.end())
-    return Quantity(_ANSWER_TAG.sub("", text[start:end]), None)
+    return Quantity(_without_answer_tags(text[start:end]), None)
+
+
+def _without_answer_tags(line: str) -> str:
+    tags = {tag.start() for tag in _ANSWER_TAG.finditer(with_code_hidden(line))}
+    return _ANSWER_TAG.sub(lambda tag: "" if tag.start() in tags else tag[0], line)
 
 
 _METHODS: dict[Extract, Callable[[str], Quantity | None]] = {

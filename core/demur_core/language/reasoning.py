@@ -19,8 +19,17 @@ _GRANITE = re.compile(r"\s*Here(?: is|'s) my thought process:.*?Here(?: is|'s) m
 # Every pattern above needs one of these, and they are far quicker to look for.
 _SIGNS_OF_REASONING = ("<", "[", "◁", "analysis", "assistant", "my thought process")
 
+# A fenced block, or code within a line. A fence that is left open, or that meets another's opening, is none.
+_CODE = re.compile(
+    r"""^[ \t]*+ (?P<fence>`{3,9}+) [^`\n]*+\n (?:(?![ \t]*+(?P=fence)).*+\n)*+ [ \t]*+(?P=fence)`*+(?!\w)
+    | (?<!`)(?P<ticks>`{1,3}+)(?!`) .*? (?<!`)(?P=ticks)(?!`)""",
+    re.VERBOSE | re.MULTILINE,
+)
+
 _START_TOKENS = re.compile(
-    r"(?:\s*(?:<pad>|<s>|<bos>|<\|(?:START_RESPONSE|begin_of_solution)\|>|<\|open\|>response<\|sep\|>))*+"
+    r"""(?:\s* (?: <pad> | <s> | <bos> | <\|open\|>response<\|sep\|>
+    | <\|(?:START_(?:RESPONSE|TEXT|OF_TURN_TOKEN)|CHATBOT_TOKEN|begin_of_solution)\|> ))*+""",
+    re.VERBOSE,
 )
 _END_TOKEN = re.compile(
     r"""(?: </s> | <(?:eos|pad|end_of_turn|seed:eos)> | <turn\|> | \[EOS\] | <\|close\|>response<\|sep\|>
@@ -53,6 +62,17 @@ def answer_spans(reply: str) -> list[tuple[int, int]]:
     return spans
 
 
+def with_code_hidden(text: str) -> str:
+    """The text at the same length, with backticks in place of its code. A tag in code is only text.
+
+    >>> with_code_hidden("Use `<b>` here")
+    'Use ````` here'
+    """
+    if "`" not in text:
+        return text
+    return _CODE.sub(lambda code: "`" * len(code[0]), text)
+
+
 def without_end_tokens(text: str) -> str:
     return text[: _before_end_tokens(text, 0, len(text))]
 
@@ -72,6 +92,7 @@ def _before_end_tokens(text: str, start: int, end: int) -> int:
 def _outside_reasoning(reply: str) -> list[tuple[int, int]]:
     if not any(sign in reply for sign in _SIGNS_OF_REASONING):
         return [(0, len(reply))]
+    reply = with_code_hidden(reply)
     start = max((channel.end() for channel in _FINAL_CHANNEL.finditer(reply)), default=0)
     if not start and _OTHER_CHANNEL.search(reply):
         return []

@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from demur.errors import excerpt
-from demur.formats.completions.endings import AT_LENGTH_LIMIT, NO_END, failure_of
-from demur.formats.completions.logprobs import Token, Top, own_tokens, total
+from demur.formats.completions.endings import AT_LENGTH_LIMIT, NO_END, failure_of, gravest
+from demur.formats.completions.logprobs import (
+    Token,
+    Top,
+    are_placeholders,
+    own_tokens,
+    total,
+    trimmed,
+    without_drafts,
+)
 from demur.formats.completions.tool_calls import CallPart, canonical_calls, joined_calls
 from demur_core.language.reasoning import has_reasoning, without_end_tokens
 
@@ -20,18 +28,21 @@ class Generation(NamedTuple):
     failure: str | None = None  # why it did not finish
     token_logprobs: Sequence[float] = ()  # the terms of `logprob`, where each is known
     tops: Sequence[Top | None] = ()  # for each of those tokens
+    first_token: Token | None = None  # that is not blank: some tokenizers put a space before a digit
+    model: str | None = None  # that the server's reply names
 
     @property
     def is_truncated(self) -> bool:
         return self.failure in AT_LENGTH_LIMIT
 
     def if_finished(self, allow_truncated: bool) -> "Generation":
-        """Itself, or a blank that keeps only the reason."""
+        """Itself, or a blank that keeps only the reason and the model."""
         if self.failure is None:
             return self
         if allow_truncated and self.is_truncated:
             return self._replace(failure=None)
-        return Generation(logprob=None if self.logprob is None else math.nan, failure=self.failure)
+        logprob = None if self.logprob is None else math.nan
+        return Generation(logprob=logprob, failure=self.failure, model=self.model)
 
 
 @dataclass(frozen=True)
@@ -60,10 +71,10 @@ class Part:
         return not (self.text or self.tokens or self.calls or self.failure)
 
 
-def generation_of(parts: Sequence[Part]) -> Generation:
+def generation_of(parts: Sequence[Part], has_drafts: bool = False) -> Generation:
+    """Join the parts of one choice. `has_drafts` says that the server decoded speculatively."""
     reasons = [part.reason for part in parts if part.reason]
-    failures = filter(None, (*(part.failure for part in parts), *map(failure_of, reasons)))
-    failure = min(failures, key=AT_LENGTH_LIMIT.__contains__, default=None)  # the limit may be allowed
+    failure = gravest(*(part.failure for part in parts), *map(failure_of, reasons))
     if not reasons and all(part.place in ("first", "chunk") for part in parts):
         failure = failure or NO_END
 
@@ -82,15 +93,19 @@ def generation_of(parts: Sequence[Part]) -> Generation:
     text = without_end_tokens(text_of(parts))
     # TGI leaves the stop string in the text, and does not say which it was.
     is_mixed = has_reasoning(text) or (stop is None and "stop_sequence" in reasons)
-    if not tokens or is_mixed or not (own := own_tokens(tokens, text, stop)):
+    if not tokens or is_mixed or not (own := own_tokens(without_drafts(tokens, has_drafts), text, stop)):
         return Generation(text, logprob=unmeasured, failure=failure)
-    logprob = total([token.logprob for token in own])
+    logprobs, tops = [token.logprob for token in own], [token.top for token in own]
+    logprob = total(logprobs)
+    if are_placeholders(logprobs, tops):
+        return Generation(text, logprob=math.nan, failure=failure)
     measured = Generation(text, logprob=logprob, tokens=tuple(token.text for token in own), failure=failure)
     if any(token.is_several for token in own):
         return measured
     return measured._replace(
-        token_logprobs=() if math.isnan(logprob) else [token.logprob for token in own],
-        tops=[token.top for token in own],
+        token_logprobs=() if math.isnan(logprob) else logprobs,
+        tops=tops,
+        first_token=next((token for token in own if trimmed(token.text)), None),
     )
 
 

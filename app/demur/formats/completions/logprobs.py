@@ -10,6 +10,13 @@ from demur_core.errors import InputError
 
 # OpenAI and vLLM write this where they have no log-prob to give.
 _MARKER = -9999
+_CERTAIN = -1e-6
+# A probability under this is 0 in float32. Every floor but a rare, shallow one lies lower still.
+_UNDERFLOW = -87
+# Real rivals seldom lie as low as this, and then they do not tie.
+_SHALLOW_FLOOR = -45
+# Two copies of one log-prob may differ by this much.
+ROUNDING = 1e-3
 _SPECIAL = re.compile(r"<[^<>]{1,40}>")
 _BYTE = re.compile(r"bytes:|<0x[0-9A-F]{2}>|.*\ufffd", re.DOTALL)
 _SPACE_MARKS = str.maketrans("\u2581\u0120\u010a", "  \n")  # as tokenizers write them
@@ -34,6 +41,47 @@ class Token(NamedTuple):
     has_earlier_text: bool = False  # which the server held back in case it began a stop string
     top: Top | None = None
     is_several: bool = False  # a whole text, whose tokens the server did not name
+
+    @property
+    def top_with_itself(self) -> Top | None:
+        """The top tokens with this one among them once. Servers may list it twice, or leave it out."""
+        if self.top is None or not is_measured(self.logprob):
+            return self.top
+        listed = list(zip(self.top.texts, self.top.logprobs, strict=True))
+        alike = [(text, logprob) for text, logprob in listed if abs(logprob - self.logprob) < ROUNDING]
+        for copy in [(text, logprob) for text, logprob in alike if text == self.text][1:]:
+            listed.remove(copy)
+        # Some servers spell a space one way in the text, and another way in the list.
+        is_respelt = any(trimmed(str(text)) == trimmed(self.text) for text, _ in alike)
+        if self.text not in self.top.texts and not is_respelt:
+            listed.append((self.text, self.logprob))
+        return Top([text for text, _ in listed], [logprob for _, logprob in listed])
+
+
+def is_measured(logprob: Any) -> bool:
+    """Whether a server gave a number here, and not a null or its marker for none."""
+    return logprob is not None and logprob > _MARKER
+
+
+def are_placeholders(logprobs: Sequence[Any], tops: Sequence[Top | None]) -> bool:
+    """Whether every token is certain and every rival at the floor, as some servers say when greedy."""
+    if not all(logprob is not None and logprob > _CERTAIN for logprob in logprobs):
+        return False
+    rivals = [logprob for top in tops if top for logprob in top.logprobs if not logprob > _CERTAIN]
+    if not rivals:
+        return False
+    all_tie = len(rivals) > 1 and min(rivals) == max(rivals)
+    return max(rivals) < (_SHALLOW_FLOOR if all_tie else _UNDERFLOW)
+
+
+def without_drafts(tokens: list[Token], has_drafts: bool) -> list[Token]:
+    """Drop the 0 that llama.cpp gives a token that it drafted. Such a token alone lists no top tokens."""
+    if not has_drafts and not any(token.top for token in tokens):
+        return tokens
+    return [
+        token._replace(logprob=None) if token.logprob == 0 and token.top is None else token
+        for token in tokens
+    ]
 
 
 def trimmed(token: str) -> str:
@@ -65,18 +113,28 @@ def read_tokens(entries: Any) -> list[Token]:
 
 
 def _read_token(entry: Any) -> Token:
-    sent = _utf8(entry)
-    token = Token(entry["token"], entry["logprob"], sent, top=read_top(entry.get("top_logprobs")))
+    sent, tops = _utf8(entry), entry.get("top_logprobs") or ()
+    token = Token(entry["token"], entry["logprob"], sent, top=read_top(tops))
+    if token.logprob == 0 and token.top is None:
+        token = token._replace(top=_top_with_nulls(tops))
     if not sent or "id" not in entry:
         return token
     # llama.cpp labels a log-prob with the text that it sent, and names the real token among the top ones.
-    tops = entry.get("top_logprobs") or ()
     real = next((_utf8(top) for top in tops if top.get("id") == entry["id"]), None) or sent
     lacks_first_bytes = real[0] & 0xC0 == 0x80  # it lists only a character's last token
     is_cut_at_stop = len(sent) < len(real) and not sent.isspace()
     if real != sent and (lacks_first_bytes or is_cut_at_stop):
         return token._replace(logprob=None)
     return token._replace(has_earlier_text=len(sent) > len(real))
+
+
+def _top_with_nulls(entries: Any) -> Top | None:
+    """JSON has no minus infinity, so the rivals of a certain token may have a null in its place."""
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        return None
+    return read_top(
+        [each | {"logprob": -math.inf} if each.get("logprob", 0) is None else each for each in entries]
+    )
 
 
 def _utf8(entry: Any) -> bytes | None:
@@ -173,6 +231,6 @@ def total(logprobs: Sequence[Any]) -> float:
         raise InputError((), "must hold log-probabilities as numbers")
     if any(value is not None and value > 1e-3 for value in logprobs):
         raise InputError((), "holds a positive log-probability; send logarithms, which are 0 or less")
-    if not logprobs or not all(value is not None and value > _MARKER for value in logprobs):
+    if not logprobs or not all(map(is_measured, logprobs)):
         return math.nan
     return min(0.0, math.fsum(logprobs))

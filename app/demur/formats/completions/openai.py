@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from demur.formats.completions.endings import stated_failure
+from demur.formats.completions.endings import NULL_REASON, failure_of, gravest, hidden_failure, stated_failure
 from demur.formats.completions.generation import Part
 from demur.formats.completions.logprobs import Token, read_tokens, total, with_tops
 from demur.formats.completions.tool_calls import read_calls
@@ -70,16 +70,30 @@ def _read_choice(choice: Any, place: Literal["whole", "chunk", "last"]) -> Part:
     return Part(
         place,
         text,
-        _read_logprobs(choice.get("logprobs") or {}, text, stop),
+        read_logprobs(choice.get("logprobs") or {}, text, stop),
         read_calls(message, streamed=place == "chunk"),
-        "error" if choice.get("error") else choice.get("finish_reason"),
+        _reason(choice, message, place),
         stop or None,
         "refusal" if refused else None if place == "chunk" else stated_failure(choice),
         choice.get("index") or 0,
     )
 
 
-def _read_logprobs(logprobs: Any, text: Any, stop: object) -> list[Token]:
+def _reason(choice: Any, message: Any, place: str) -> Any:
+    """Why the choice ended. The provider's own reason counts where a gateway's hides a failure."""
+    if choice.get("error"):
+        return "error"
+    reason = choice.get("finish_reason")
+    if hidden := gravest(hidden_failure(choice), hidden_failure(message)):
+        return gravest(failure_of(reason), hidden)
+    # Only a stream that was broken off, and then gathered into one reply, has a null here.
+    if place == "whole" and "message" in choice and "finish_reason" in choice and not reason:
+        return NULL_REASON
+    return reason
+
+
+def read_logprobs(logprobs: Any, text: Any, stop: object) -> list[Token]:
+    """Read a choice's `logprobs`, in the form of chat or of legacy completions."""
     values = logprobs.get("token_logprobs")
     if logprobs.get("content") is not None or not values:
         return read_tokens(logprobs.get("content"))

@@ -8,6 +8,7 @@ from demur.formats.completions import (
     anthropic,
     envelopes,
     gemini,
+    langchain,
     llama_cpp,
     ollama,
     openai,
@@ -16,16 +17,18 @@ from demur.formats.completions import (
 )
 from demur.formats.completions.endings import NO_END
 from demur.formats.completions.generation import Generation, Part, generation_of
+from demur.formats.completions.stored import parsed_if_reply
 from demur.wire.fields import at_path
 from demur_core.errors import InputError
 
 # Those that name their own type come first: the others are told by keys that these have too.
-_SERVERS = (openai_responses, anthropic, gemini, openai, tgi, llama_cpp, ollama)
+_SERVERS = (langchain, openai_responses, anthropic, gemini, openai, tgi, llama_cpp, ollama)
 UNREADABLE = (
     "is not a reply or a stream that Demur reads. Those are: OpenAI's chat completions, legacy completions, "
     "Responses and Batch lines (as vLLM and others also write them), Anthropic's Messages, Gemini, "
-    "llama.cpp, Ollama and TGI"
+    "llama.cpp, Ollama, TGI and LangChain"
 )
+_MODEL_KEYS = ("model", "modelVersion", "model_version")
 _RESTARTED = "starts a stream before the last has ended; send a list for each stream"
 
 
@@ -36,6 +39,7 @@ def is_reply(value: dict[str, Any]) -> bool:
 
 def read_completions(value: object) -> list[Generation]:
     """A reply, a stream's chunks, or a list of replies and streams. A reply's keys tell its server."""
+    value = parsed_if_reply(value)
     if not isinstance(value, list):
         reader = _Reader(listed=False)
         with refusing_other_shapes():
@@ -58,16 +62,30 @@ def _read_list(entries: list[Any], nested: bool) -> list[Generation]:
     reader = _Reader(listed=True)
     for number, entry in enumerate(entries):
         with at_path(number), refusing_other_shapes():
-            if isinstance(entry, list) and not nested:
-                reader.finish().extend(_read_list(entry, nested=True) or [Generation(failure=NO_END)])
-            elif entry != "[DONE]":
-                reader.add(entry)
+            reply = parsed_if_reply(entry)
+            if isinstance(reply, list) and not nested:
+                reader.finish().extend(_read_list(reply, nested=True) or [Generation(failure=NO_END)])
+            elif reply != "[DONE]":
+                reader.add(reply)
     with refusing_other_shapes():
         return reader.finish()
 
 
 def _id_of(reply: Any) -> object:
     return reply.get("id") or reply.get("responseId") or reply.get("response_id")
+
+
+def _model_of(reply: Any) -> str | None:
+    """The model that a reply or a chunk names. Events hold the reply in `message` or `response`."""
+    records = (reply, reply.get("message"), reply.get("response"), reply.get("generation_settings"))
+    names = (record.get(key) for record in records if isinstance(record, dict) for key in _MODEL_KEYS)
+    return next((name for name in names if isinstance(name, str) and name.strip()), None)
+
+
+def _has_drafts(reply: Any) -> bool:
+    """Whether llama.cpp says that it decoded speculatively."""
+    timings = reply.get("timings")
+    return isinstance(timings, dict) and bool(timings.get("draft_n") or timings.get("draft_n_accepted"))
 
 
 class _Reader:
@@ -81,6 +99,8 @@ class _Reader:
         self._counts: dict[int, tuple[int, int]] = {}  # of a choice's chunks with text, and of its tokens
         self._id: object = None
         self._usage: object = None
+        self._model: str | None = None
+        self._has_drafts = False
 
     def add(self, reply: Any) -> None:
         if reply is not None and envelopes.is_envelope(reply):
@@ -90,21 +110,29 @@ class _Reader:
         elif reply.get("error") or reply.get("object") == "error":
             self._add_error()
         elif reply.get("choices") == [] and not self._is_note_in_stream(reply):
-            self.finish().append(Generation(failure="no choices"))
+            self.finish().append(Generation(failure="no choices", model=_model_of(reply)))
         else:
             servers = (openai,) if "choices" in reply else _SERVERS
             server = next((server for server in servers if server.recognises(reply)), None)
             if server is None:
                 raise InputError((), UNREADABLE)
-            self._add_parts(list(server.read(reply, self._listed)), _id_of(reply))
+            parts = list(server.read(reply, self._listed))
+            is_langchains = server is langchain
+            self._add_parts(parts, langchain.run_of(reply) if is_langchains else _id_of(reply))
             self._usage = reply.get("usage") or self._usage
+            self._has_drafts |= _has_drafts(reply)
+            if parts or not self._model:  # a chunk with no choice may be the next stream's
+                self._model = (
+                    langchain.model_of(reply) if is_langchains else _model_of(reply)
+                ) or self._model
 
     def finish(self) -> list[Generation]:
         """End the reply in hand. Returns the list of all generations so far."""
         choices = [self._choices[index] for index in sorted(self._choices)]
-        self._generations += map(generation_of, openai.without_echo(choices, self._usage))
+        for parts in openai.without_echo(choices, self._usage):
+            self._generations.append(generation_of(parts, self._has_drafts)._replace(model=self._model))
         self._choices, self._open, self._id, self._usage = {}, set(), None, None
-        self._counts = {}
+        self._counts, self._model, self._has_drafts = {}, None, False
         return self._generations
 
     def _is_note_in_stream(self, reply: Any) -> bool:

@@ -3,10 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from demur.formats.completions.endings import NO_END, stated_failure
+from demur.formats.completions import langchain
+from demur.formats.completions.endings import NO_END, gravest, stated_failure
 from demur.formats.completions.generation import Generation, Part, generation_of
-from demur.formats.completions.logprobs import Top, read_top, total
+from demur.formats.completions.logprobs import Token, Top, are_placeholders, read_top, total
 from demur.formats.completions.replies import is_reply, read_completions, refusing_other_shapes
+from demur.formats.completions.stored import parsed_if_reply
 from demur.formats.completions.tool_calls import read_calls
 from demur.wire.fields import at_path
 from demur.wire.tensors import decode_tensor, is_encoded
@@ -19,19 +21,22 @@ _OWN_KEYS = {"text", "finish_reason", "tool_calls"}
 
 def read_answer(value: object) -> Generation:
     """The one generation that will be served: a sample, a reply or a stream."""
+    value = parsed_if_reply(value)
     if is_sample(value):
-        return read_sample(value)
-    generations = read_completions(value)
+        return _read_own_form(value)
+    return _read_lone_reply(value, "send the one that is served, and others as completions")
+
+
+def _read_lone_reply(reply: object, advice: str) -> Generation:
+    generations = read_completions(reply)
     if len(generations) != 1:
-        raise InputError(
-            (),
-            f"holds {len(generations)} generations; send the one that is served, and others as completions",
-        )
+        raise InputError((), f"holds {len(generations)} generations; {advice}")
     return generations[0]
 
 
 def is_sample(value: object) -> bool:
     """As against a reply or a stream. A legacy choice and a Responses reply have a `text` too."""
+    value = parsed_if_reply(value)
     if not isinstance(value, dict):
         return not isinstance(value, list)
     has_own_logprobs = "logprob" in value or "token_logprobs" in value
@@ -39,6 +44,14 @@ def is_sample(value: object) -> bool:
 
 
 def read_sample(value: object) -> Generation:
+    """Read one of `samples`. What looks like one may be a reply that was stored as text, or LangChain's."""
+    parsed = parsed_if_reply(value)
+    if parsed is not value or (isinstance(value, dict) and langchain.recognises(value)):
+        return _read_lone_reply(parsed, "send it as completions")
+    return _read_own_form(value)
+
+
+def _read_own_form(value: object) -> Generation:
     if value is None or isinstance(value, str):
         return Generation(value)
     if not isinstance(value, dict):
@@ -53,6 +66,9 @@ def read_sample(value: object) -> Generation:
             failure=failure,
         )
         generation = generation_of([part])
+    if (stored := parsed_if_reply(generation.text)) is not generation.text:
+        reply = _read_lone_reply(stored, "send it as completions")
+        generation = reply._replace(failure=gravest(generation.failure, reply.failure))
     whole, each = (_read_logprobs(value, field) for field in ("logprob", "token_logprobs"))
     if (given := whole or each) is None:
         return generation
@@ -61,7 +77,25 @@ def read_sample(value: object) -> Generation:
     generation = generation._replace(logprob=given.total)
     if each is None or math.isnan(each.total):
         return generation
-    return generation._replace(token_logprobs=each.terms, tops=_read_tops(value, len(each.terms)))
+    tops = _read_tops(value, len(each.terms))
+    if are_placeholders(each.terms, tops):
+        return generation._replace(logprob=math.nan)
+    return generation._replace(
+        token_logprobs=each.terms,
+        tops=tops,
+        first_token=_first_token(generation.text or "", each.terms, tops),
+    )
+
+
+def _first_token(text: str, logprobs: list[float], tops: list[Top | None]) -> Token | None:
+    """A sample does not name its tokens, so only a lone one's text is known."""
+    if not tops:
+        return None
+    if len(tops) > 1:
+        return Token("", None, top=tops[0])
+    listed = zip(tops[0].texts, tops[0].trimmed, strict=True) if tops[0] else ()
+    spelt = next((token for token, bare in listed if bare == text.strip()), text)
+    return Token(spelt, logprobs[0], top=tops[0])
 
 
 class _Logprobs(NamedTuple):

@@ -13,7 +13,9 @@ from demur.kinds.language.faults import failures
 from demur.kinds.language.prompts import Prompt
 from demur_core.language import json_values, samples, tokens
 
-_UNMEASURED = "log-probs are missing, are a marker, or do not spell the answer alone, so are not scored"
+_UNMEASURED = (
+    "log-probs are missing, are a marker or placeholders, or do not spell the answer alone, so are not scored"
+)
 _OVERFULL = (
     "the probabilities sum to over 1, so unexplained_mass is null; "
     "send each whole sequence's log-prob with its end token, not a mean per token"
@@ -72,7 +74,8 @@ class SampleSet:
             ("a sample", slice(self._is_served, None)),
         ):
             faults = dict.fromkeys(answer.fault for answer in self._answers[part] if answer.fault)
-            said += failures(self._generations[part], subject)
+            read = zip(self._generations[part], self._answers[part], strict=True)
+            said += failures((generation for generation, answer in read if answer.text is None), subject)
             said += [f"{subject} {fault}, so counts as failed" for fault in faults]
         return said
 
@@ -98,10 +101,10 @@ class SampleSet:
             )
         if self._is_served:
             scores["answer_nll"] = math.nan if chosen.logprob is None else -chosen.logprob
-            if chosen.logprob is None and not self._sampled:
-                faults = [_ALONE]
-            elif chosen.logprob is not None and math.isnan(chosen.logprob):
+            if chosen.logprob is not None and math.isnan(chosen.logprob):
                 faults = [_UNMEASURED]
+        if chosen.logprob is None and len(self._generations) == 1:
+            faults = [_ALONE]
         return Scored(scores, faults)
 
     def _mass_scores(self) -> Scored:

@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from demur.formats.completions.generation import Generation
+from demur.kinds.language.faults import says_nothing
 from demur_core.language import json_values
 from demur_core.language.extraction import Extract, extract_answer, extract_quantity
 from demur_core.language.reasoning import without_reasoning
 
 _NOT_JSON = "is not JSON, or repeats a key"
 _NO_VALUE = "has nothing at the pointer"
+_BLANK_VALUE = "has an empty string at the pointer"
 _SEVERAL_CALLS = "makes several tool calls, and a pointer needs one"
 
 
@@ -24,7 +26,7 @@ class Answer(NamedTuple):
     text: str | None = None  # as the prediction shows it; None is no answer
     exact: Exact | None = None  # without it, the request's equivalence compares the text
     unit: str | None = None  # that `extract` left out of the text
-    fault: str | None = None  # why there is no answer, where that is worth a warning
+    fault: str | None = None  # why there is no answer in a generation that says something
     tool: str | None = None  # in whose arguments a pointer found it
 
 
@@ -36,6 +38,15 @@ class Reading(NamedTuple):
     as_json: bool
 
     def of(self, generation: Generation) -> Answer:
+        """The answer, or the fault that leaves none. One that says nothing is for `failures` to explain."""
+        answer = self._read(generation)
+        if answer.text is not None:
+            return answer
+        if says_nothing(generation):
+            return answer._replace(fault=None)
+        return answer._replace(fault=answer.fault or f"has nothing that extract {self.extract} can take")
+
+    def _read(self, generation: Generation) -> Answer:
         if self.pointer is not None:
             return self._at_pointer(generation, self.pointer)
         if generation.tool_calls:
@@ -47,7 +58,7 @@ class Reading(NamedTuple):
                 extract_answer(generation.text, self.extract) if self.extract else generation.text
             )
         except ValueError:
-            return _unparsed(generation)
+            return Answer(fault=_NOT_JSON)
         return Answer(text, Exact("json", json_values.spell(value)))
 
     def of_text(self, text: str | None) -> Answer:
@@ -65,17 +76,20 @@ class Reading(NamedTuple):
             else:
                 value = json_values.at_pointer(_document(generation.text)[1], pointer)
         except ValueError:
-            return _unparsed(generation)
+            return Answer(fault=_NOT_JSON)
         except LookupError:
             return Answer(fault=_NO_VALUE)
-        return self._of_value(value)._replace(tool=tool)
+        return self.of_value(value)._replace(tool=tool)
 
-    def _of_value(self, value: Any) -> Answer:
+    def of_value(self, value: Any) -> Answer:
+        """The answer in the JSON value that a pointer found."""
         if isinstance(value, json_values.Number) and self.extract == "last_number":
             value = value.spelt
         if not isinstance(value, str):
             return Answer(spelt := json_values.spell(value), Exact("json", spelt))
-        answer = self.of_text(value) if self.extract else Answer(value.strip() or None)
+        if not value.strip():
+            return Answer(fault=_BLANK_VALUE)
+        answer = self.of_text(value) if self.extract else Answer(value.strip())
         if self.as_json and answer.text:
             return Answer(
                 text := answer.text if self.extract else value, Exact("json", json_values.spell(text))
@@ -90,8 +104,3 @@ def _document(reply: str | None) -> tuple[str, Any]:
         return text, json_values.parse(text)
     text = json_values.without_fence(without_reasoning(reply or ""))
     return text, json_values.parse(text)
-
-
-def _unparsed(generation: Generation) -> Answer:
-    is_blank = not (generation.tool_calls or (generation.text or "").strip())
-    return Answer(fault=None if is_blank else _NOT_JSON)

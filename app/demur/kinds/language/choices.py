@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from demur.errors import excerpt
 from demur.formats.completions.generation import Generation
-from demur.formats.completions.logprobs import Top, trimmed
+from demur.formats.completions.logprobs import ROUNDING, Top, is_measured, trimmed
 from demur.items.scored import Items
 from demur.items.truth import Truth
 from demur.items.views import ClassView
@@ -26,11 +26,11 @@ from demur_core.row_scores import SCORES, Unit
 
 MAX_CHOICES = 1000
 
-_NO_TOPS = "the reply has no top_logprobs for its first token, so is not scored"
+_NO_TOPS = "the reply has no top_logprobs for its first token, or only placeholders, so is not scored"
 _NO_OPTION = "no option is among the first token's top_logprobs, or they sum to over 1, so it is not scored"
-# Shares of so little say nothing of what the model would answer.
-_LEAST_MASS = 0.01
-_HARDLY_ANY = (
+# With less, the model would rather say something else, and shares of the rest overstate how sure it is.
+_LEAST_MASS = 0.5
+_TOO_LITTLE = (
     f"the options together hold under {_LEAST_MASS:.0%} of the first token's probability, so the reply is "
     "not scored; ask the model to answer with the option alone"
 )
@@ -66,9 +66,20 @@ def _spelt(choices: Sequence[str | int]) -> list[str]:
 
 
 def first_top(generation: Generation) -> Top | None:
-    """Of the first token that is not blank: some tokenizers put a space before a digit."""
-    listed = zip(generation.tokens or [""] * len(generation.tops), generation.tops, strict=False)
-    return next((top for token, top in listed if generation.tokens is None or trimmed(token)), None)
+    """The top tokens where the reply begins, with the sampled one among them once."""
+    return generation.first_token and generation.first_token.top_with_itself
+
+
+def n_top_asked(generation: Generation) -> int | None:
+    """How many `top_logprobs` the reply was asked for, or None if that cannot be told."""
+    token, top = generation.first_token, first_top(generation)
+    if token is None or top is None:
+        return None
+    if not is_measured(token.logprob):
+        return len(top.texts)
+    # A sampled token that comes last may be one of those asked for, or one more that was added to them.
+    n_likelier = sum(logprob > token.logprob + ROUNDING for logprob in top.logprobs)
+    return None if n_likelier == len(top.texts) - 1 > 0 else len(top.texts)
 
 
 class _Row(NamedTuple):
@@ -79,7 +90,7 @@ class _Row(NamedTuple):
 
 def _read_row(generation: Generation, options: list[str]) -> _Row:
     if (top := first_top(generation)) is None:
-        return _Row(fault=None if generation.failure else _NO_TOPS)
+        return _Row(fault=_NO_TOPS)
     texts = top.trimmed
     masses = tokens.option_masses(texts, top.logprobs, options)
     if not (total := sum(masses)) > 0:
@@ -96,7 +107,7 @@ def _read_row(generation: Generation, options: list[str]) -> _Row:
     if is_split or any(option.startswith(text) for text in beginnings for option in unseen):
         return _Row(fault=_SPLIT)
     if total < _LEAST_MASS and not math.isclose(total, _LEAST_MASS):
-        return _Row(fault=_HARDLY_ANY)
+        return _Row(fault=_TOO_LITTLE)
     return _Row(masses, written, _NO_CHOICE if first and first not in options else None)
 
 
@@ -109,7 +120,7 @@ def _written_option(text: str, first_token: str, options: list[str]) -> int | No
         return None
     read = containment.Text(text[:_MOST_LETTERS])
     found = [
-        n for n, option in enumerate(options) if option.casefold() == bare.casefold() or read.contains(option)
+        n for n, option in enumerate(options) if option.casefold() == bare.casefold() or read.mentions(option)
     ]
     return found[0] if len(found) == 1 else None
 
@@ -127,7 +138,8 @@ def measure_choices(
             raise InputError(("prompts", number), problem)
         generation = prompt.generations[0].if_finished(allow_truncated)
         row = _read_row(generation, options)
-        faults.append(failures([generation], "the reply") + ([row.fault] if row.fault else []))
+        failed = [] if row.masses else failures([generation], "the reply")
+        faults.append(failed or list(filter(None, [row.fault])))
         if row.masses:
             probs[number] = np.divide(row.masses, math.fsum(row.masses))
             served[number] = -1 if prompt.answer is None or row.written is None else row.written

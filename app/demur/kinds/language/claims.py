@@ -1,4 +1,5 @@
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -6,6 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from demur.cost import Cost
 from demur.formats.completions.generation import Generation
+from demur.formats.completions.samples import read_sample
 from demur.items.scored import Items
 from demur.items.truth import Truth
 from demur.items.views import Bundles
@@ -47,13 +49,27 @@ class Response(Schema):
     def other_texts(self) -> list[str | None]:
         return [*(self.passages or ()), *(sample.text for sample in self.samples or ())]
 
-    def spans_and_claims(self) -> list[tuple[tuple[int, int] | None, str]]:
+    @cached_property
+    def reply(self) -> Generation:
+        """What `text` holds, which may be a server's whole reply that was stored as JSON."""
+        with at_path("text"):
+            return read_sample(self.text)
+
+    def spans_and_claims(self, allow_truncated: bool) -> list[tuple[tuple[int, int] | None, str]]:
         if self.claims is not None:
             return [(None, claim) for claim in self.claims]
         if "text" not in self.model_fields_set:  # a null text is a refusal, and has no claims
             raise InputError(("text",), "is required, or else claims")
-        text = self.text or ""
+        text = self.reply.if_finished(allow_truncated).text or ""
         return [((start, end), text[start:end]) for start, end in sentence_spans(text)]
+
+
+def _without_text(generations: list[Generation], subject: str) -> list[str]:
+    """What to say of those that have no text to compare."""
+    said = failures(generations, subject)
+    if any(each.tool_calls for each in generations):
+        said.append(f"{subject} is a tool call and has no text, so counts as failed")
+    return said
 
 
 class ClaimsRequest(ScoreRequest):
@@ -114,7 +130,7 @@ class ClaimsRequest(ScoreRequest):
         found = []
         for number, response in enumerate(self.responses):
             with at_path("responses", number):
-                found.append(response.spans_and_claims())
+                found.append(response.spans_and_claims(self.allow_truncated))
         if self.uses_models():
             pairs = sum(len(each) * len(r.other_texts) for each, r in zip(found, self.responses, strict=True))
             check_pairs(pairs, MAX_NLI_PAIRS, "responses")
@@ -124,7 +140,12 @@ class ClaimsRequest(ScoreRequest):
         for number, (response, each) in enumerate(zip(self.responses, found, strict=True)):
             texts = [claim for _, claim in each]
             others = [sample.if_finished(self.allow_truncated) for sample in response.samples or ()]
-            faults.append(failures(others))
+            own = (
+                []
+                if each or response.claims is not None
+                else [response.reply.if_finished(self.allow_truncated)]
+            )
+            faults.append(_without_text(own, "the text") + _without_text(others, "a sample"))
             with at_path("responses", number):
                 support = rounded(self._support(texts, response.passages, others, runtime))
             supports.append(support)

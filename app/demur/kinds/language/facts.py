@@ -2,17 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
 from demur.formats.completions.generation import Generation
 from demur.kinds.base import Facts, distinct
-from demur.kinds.language.choices import first_top
+from demur.kinds.language.choices import n_top_asked
 from demur.kinds.language.prompts import Prompt
 from demur_core.language import samples, tokens
 
 ANY_SAMPLES = "any, beside a served answer"
+# What a request cannot tell fits every calibration.
+UNTOLD = distinct(())
 # Those that a served answer has whatever its samples say.
 _OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES})
 
@@ -43,49 +45,46 @@ def _n_samples(prompts: Sequence[Prompt], reads_samples: bool) -> JsonValue:
 
 
 def logprob_facts(prompts: Sequence[Prompt], scores: Sequence[str], allow_truncated: bool) -> Facts:
-    """A served answer that failed has no log-probs, and is unscorable. That is no reason to refuse it."""
+    """A reply without usable log-probs is unscorable. That is no reason to refuse it, so it tells no fact."""
     facts: Facts = {}
     candidates = [each for prompt in prompts for each in prompt.candidates]
-    served = [prompt.answer for prompt in prompts if prompt.answer is not None]
-    answered = [each for each in served if (each.if_finished(allow_truncated).text or "").strip()]
-    all_failed = len(served) == len(prompts) and not answered
     if not set(scores).isdisjoint(samples.MASS_SCORES):
+        has_any = any(_has_logprob(each) for prompt in prompts for each in prompt.generations)
+        facts["log-probs"] = has_any or UNTOLD
         pools = any(score in samples.MASS_SCORES and score not in _OWN_SCORES for score in scores)
-        read = [each for p in prompts for each in p.sampled or p.generations] if pools else candidates
-        facts["log-probs"] = all_failed or any(each.logprob is not None for each in read)
-        if pools and served:
-            facts["the answer's log-prob"] = distinct(each.logprob is not None for each in answered)
+        if pools and any(prompt.answer is not None for prompt in prompts):
+            facts["the answer's log-prob"] = distinct(_pools_answers_logprob(prompts, allow_truncated))
     if not set(scores).isdisjoint(tokens.TOKEN_SCORES):
-        facts["each token's log-prob"] = all_failed or any(map(_has_token_logprobs, candidates))
+        facts["each token's log-prob"] = any(each.token_logprobs for each in candidates) or UNTOLD
     if "mean_top_entropy" in scores:
-        measured = (each for each in candidates if each.token_logprobs)
-        facts["top_logprobs"] = _top_sizes(_usual_size(each) for each in measured)
+        sizes = (_usual_size(each) for each in candidates if each.token_logprobs)
+        facts["top_logprobs"] = distinct(filter(None, sizes))
     return facts
 
 
 def choice_facts(prompts: Sequence[Prompt], allow_truncated: bool) -> Facts:
     finished = (each.if_finished(allow_truncated) for prompt in prompts for each in prompt.candidates)
-    # A reply whose log-probs could not be matched to its text says nothing of how many were asked for.
-    tops = [first_top(each) for each in finished if each.tops or (each.text and each.logprob is None)]
     return {
         "n_samples": _n_samples(prompts, reads_samples=True),
-        "top_logprobs": _top_sizes(len(top.texts) if top else 0 for top in tops),
+        "top_logprobs": distinct(filter(None, map(n_top_asked, finished))),
     }
 
 
-def _has_token_logprobs(generation: Generation) -> bool:
-    return bool(generation.token_logprobs) or (
-        generation.logprob is not None and math.isnan(generation.logprob)
-    )
+def _has_logprob(generation: Generation) -> bool:
+    return generation.logprob is not None and not math.isnan(generation.logprob)
+
+
+def _pools_answers_logprob(prompts: Sequence[Prompt], allow_truncated: bool) -> Iterator[bool]:
+    """For each served answer that can be scored, whether its own probability is added to its samples'."""
+    for prompt in prompts:
+        if prompt.answer is None or not (prompt.answer.if_finished(allow_truncated).text or "").strip():
+            continue
+        is_usable = prompt.answer.logprob is None or _has_logprob(prompt.answer)
+        if is_usable and any(map(_has_logprob, prompt.sampled or prompt.generations)):
+            yield prompt.answer.logprob is not None
 
 
 def _usual_size(generation: Generation) -> int:
     """Some servers add the sampled token where it is not among the top ones, or list fewer at times."""
     sizes = Counter(len(top.texts) if top else 0 for top in generation.tops)
     return min(sizes, key=lambda size: (-sizes[size], size), default=0)
-
-
-def _top_sizes(sizes: Iterable[int]) -> JsonValue:
-    """A reply with none is unscorable, so only a request that has none at all is refused for that."""
-    found = set(sizes)
-    return distinct(found - {0} or found)

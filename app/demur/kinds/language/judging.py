@@ -9,7 +9,7 @@ from demur.kinds.language.accepted import Accepted
 from demur.kinds.language.answers import Answer, Reading
 from demur.kinds.language.equivalence import Equivalence
 from demur_core.arrays import Flags
-from demur_core.language import containment
+from demur_core.language import containment, json_values
 
 LabelMatch = Literal["same", "contains"]
 
@@ -22,7 +22,10 @@ def judge_answers(
     equivalence: Equivalence,
     label_match: LabelMatch,
 ) -> Flags:
-    judged = list(zip(predictions, labels, strict=True))
+    judged = [
+        (answer, _with_values_of_calls(accepted, answer, reading))
+        for answer, accepted in zip(predictions, labels, strict=True)
+    ]
     compared = [
         [answer.text, *_read_labels(accepted, answer, reading)] if answer.text and not answer.exact else []
         for answer, accepted in judged
@@ -41,6 +44,28 @@ def judge_answers(
         ],
         np.bool_,
     )
+
+
+def _with_values_of_calls(accepted: Accepted, prediction: Answer, reading: Reading) -> Accepted:
+    """A label that is a whole call accepts its value at the pointer, but only in a call of the same tool."""
+    if reading.pointer is None or prediction.tool is None:
+        return accepted
+    texts, values = [], []
+    for calls in accepted.tool_calls:
+        try:
+            (call,) = json_values.parse(calls)
+            value = json_values.at_pointer(call["arguments"], reading.pointer)
+        except (LookupError, ValueError):
+            continue
+        if call["name"] != prediction.tool:
+            continue
+        if exact := reading.of_value(value).exact:
+            values.append(exact.spelt)
+        else:
+            texts.append(value.strip() if isinstance(value, str) else json_values.spell(value))
+    if not texts and not values:
+        return accepted
+    return Accepted([*accepted.texts, *texts], accepted.tool_calls, [*accepted.values, *values])
 
 
 def _read_labels(accepted: Accepted, prediction: Answer, reading: Reading) -> list[str]:

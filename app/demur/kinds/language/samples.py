@@ -1,9 +1,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, PrivateAttr
 
 from demur.cost import Cost
 from demur.items.scored import Items
@@ -52,7 +52,7 @@ class SamplesRequest(ScoreRequest):
     kind_name = "samples"
     data_fields = ("prompts",)
     kept_options = ("unit", "equivalence", "extract", "allow_truncated", "choices", "pointer", "label_match")
-    scoring_revision = 3
+    scoring_revision = 4
     confidences = frozenset({"confidence", "epistemic_p_value", "max_prob", "margin"})
     scores_need = "the samples, log-probs or groups that it is made from"
     example: ClassVar = {"prompts": [{"samples": ["Paris.", "paris", "PARIS", "Lyon"]}]}
@@ -71,21 +71,31 @@ class SamplesRequest(ScoreRequest):
     label_match: LabelMatch = Field(
         default="same", description="`contains`: a prediction is also right if a label stands in it."
     )
+    _is_calibrated: bool = PrivateAttr(default=False)
 
     @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
         """Revision 1 cut extracted answers up, counted end tokens, and had one cosine for all models.
 
         Revision 2 took 5 km, 5 m, "at most 5" and "not 5" for one number, and missed a sign outside a box.
+        Revision 3 judged a wrong answer right if a one-letter label stood in its prose, or any label among
+        the rival tokens of a reply that was stored as text.
         """
-        return (revision < 3 and options.get("extract") in ("last_number", "boxed")) or (
-            revision < 2
-            and (
-                options.get("extract") is not None
-                or options.get("equivalence") == "embedding"
-                or not set(scores).isdisjoint(samples.MASS_SCORES)
-            )
+        if revision < 4 and options.get("label_match") == "contains":
+            return True
+        if revision < 3 and options.get("extract") in ("last_number", "boxed"):
+            return True
+        return revision < 2 and (
+            options.get("extract") is not None
+            or options.get("equivalence") == "embedding"
+            or not set(scores).isdisjoint(samples.MASS_SCORES)
         )
+
+    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
+        """A gate may read a score of log-probs, so it must find one, if only null, in a request with none."""
+        adapted = self.model_copy()
+        adapted._is_calibrated = True
+        return adapted
 
     def measuring_cost(self) -> Cost:
         is_parsed = self.equivalence == "json" or self.pointer is not None
@@ -172,7 +182,7 @@ class SamplesRequest(ScoreRequest):
 
     def _score_names(self) -> list[str]:
         names = [*samples.AGREEMENT_SCORES]
-        if any(
+        if self._is_calibrated or any(
             p.answer is not None or any(each.logprob is not None for each in p.sampled) for p in self.prompts
         ):
             names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES]
