@@ -14,6 +14,8 @@ from demur_core.calibration.shares import Shares, shares_of
 _DRAWS_PER_PILOT, _LEAST_PILOT = 20, 10
 # With more items than this in the median draw, the shares vary little, and betting beats rounding.
 _MOST_ITEMS_TO_ROUND = 100
+# The share of a draw's first few answers swings widely, and bets on it lose. So their starts wait for more.
+_ANSWERS_TO_BET_ON = 10
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,11 @@ class Cuts:
     thresholds: Floats
     answers: Integers
     observed: Floats  # the error among those answers
-    sizes: Integers  # the independent draws that the first test counts
+    sizes: Integers  # the first test's draws that have enough answers to start on
     tests: tuple[BinomialTest | BettingTest, ...]  # a cut must pass them all
     draws: str = "items"  # what a refusal calls them
     n_untested: int = 0  # draws that the first test leaves out
-    pilot: Integers | None = None  # in rising order, the cut at which each pilot draw first gets an answer
+    pilot: Integers | None = None  # in rising order, the cut at which each pilot draw has enough answers
 
     @property
     def n_tested(self) -> int:
@@ -93,7 +95,7 @@ def cuts_by_draw(scores: Floats, correct: Flags, draw_of_item: Integers, name: s
     shares = shares_of(cut_of_item, ~correct[scorable], draw_of_item[scorable], len(thresholds))
 
     answers = np.bincount(cut_of_item).cumsum()
-    n_answered = np.bincount(shares.first_cuts(), minlength=len(thresholds)).cumsum()
+    n_answered = _running_count(shares.cut_of_answer(1), shares.n_cuts)
     summed_shares = shares.sum_over_draws(shares.share).round(9)  # 2.0000000001 must not count as over 2
     observed = summed_shares.clip(0, n_answered) / n_answered
     return _with_test(Cuts(thresholds, answers, observed, n_answered, (), name), shares)
@@ -118,28 +120,32 @@ def _with_test(cuts: Cuts, shares: Shares) -> Cuts:
     starts come from a pilot of draws that no test counts or, in a small set, each test gives up a right draw.
     Where each draw has one score, nothing comes just above, and no draw is left out.
     """
-    first_cuts = shares.first_cuts()
+    n_items, first_cuts = shares.n_items(), shares.cut_of_answer(1)
     have_one_score = np.array_equal(shares.cut, first_cuts[shares.draw])
-    n_untested = 0 if have_one_score else _n_untested(len(first_cuts))
-    place_in_line, uniform = _draw_lots(cuts.thresholds, shares)
+    n_untested = 0 if have_one_score else _n_untested(len(n_items))
+    n_pilot = n_untested if n_untested >= _LEAST_PILOT else 0
+    n_given_up = n_untested - n_pilot
 
-    if n_untested >= _LEAST_PILOT:
-        in_pilot, n_given_up = place_in_line < n_untested, 0
-        cuts = replace(cuts, pilot=np.sort(first_cuts[in_pilot]))
-    else:
-        in_pilot, n_given_up = np.zeros(len(first_cuts), np.bool_), n_untested
+    place_in_line, uniform = _draw_lots(cuts.thresholds, shares)
+    in_pilot = place_in_line < n_pilot
     is_tested = ~in_pilot[shares.draw]
-    sizes = shares.count_draws(is_tested) - n_given_up
 
     test: BinomialTest | BettingTest
-    if have_one_score or np.median(np.bincount(shares.draw)) <= _MOST_ITEMS_TO_ROUND:
-        # A draw is rounded to wrong with a chance equal to its share, which keeps the mean as it is.
-        rounded_to_wrong = uniform[shares.draw] < shares.share
-        errors = shares.count_draws(rounded_to_wrong & is_tested)
-        test = BinomialTest(sizes, np.minimum(errors, sizes))
+    if have_one_score or np.median(n_items) <= _MOST_ITEMS_TO_ROUND:
+        test = BinomialTest.by_rounding(shares, uniform, is_tested, n_given_up)
+        ready_at = first_cuts
     else:
         test = BettingTest(shares, is_tested, n_given_up)
-    return replace(cuts, sizes=sizes, tests=(test,), n_untested=n_untested)
+        ready_at = shares.cut_of_answer(_ANSWERS_TO_BET_ON)
+
+    sizes = _running_count(ready_at[~in_pilot], shares.n_cuts) - n_given_up
+    pilot = np.sort(ready_at[in_pilot]) if n_pilot else None
+    return replace(cuts, sizes=sizes, tests=(test,), n_untested=n_untested, pilot=pilot)
+
+
+def _running_count(cut_of_draw: Integers, n_cuts: int) -> Integers:
+    """At each cut, count the draws whose own cut is that one or a stricter one."""
+    return np.bincount(cut_of_draw, minlength=n_cuts).cumsum()
 
 
 def _n_untested(n_draws: int) -> int:

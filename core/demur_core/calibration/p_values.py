@@ -1,6 +1,7 @@
 """Tests of the hypothesis that a cut's true error is alpha or more. A small p-value refutes it."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,14 @@ class BinomialTest:
 
     sizes: Integers
     errors: Integers
+
+    @classmethod
+    def by_rounding(cls, shares: Shares, uniform: Floats, is_tested: Flags, n_given_up: int) -> Self:
+        """Count a draw as wrong where its uniform number is under its share, which keeps the mean."""
+        rounded_to_wrong = uniform[shares.draw] < shares.share
+        sizes = shares.count_draws(is_tested) - n_given_up
+        errors = shares.count_draws(rounded_to_wrong & is_tested)
+        return cls(sizes, np.minimum(errors, sizes))
 
     def p_values(self, alpha: float) -> Floats:
         """For each cut, give the chance of so few errors if their true rate were alpha."""

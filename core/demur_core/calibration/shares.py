@@ -28,9 +28,14 @@ class Shares:
         """At each cut, count the draws whose last answered item is flagged."""
         return self.sum_over_draws(flags).astype(np.int64)
 
-    def first_cuts(self) -> Integers:
-        """Give the cut at which each draw first gets an answer."""
-        return self.cut[self.is_first]
+    def n_items(self) -> Integers:
+        """Count each draw's items."""
+        return np.bincount(self.draw)
+
+    def cut_of_answer(self, nth: int) -> Integers:
+        """Give the cut at which each draw gets its nth answer, or its last if it has fewer items."""
+        first_rows = np.flatnonzero(self.is_first)
+        return self.cut[first_rows + np.minimum(self.n_items(), nth) - 1]
 
     def fingerprints(self) -> Integers:
         """Give each draw a number that depends on its items alone, and not on its name or on their order."""
