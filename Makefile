@@ -44,6 +44,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/detection_speed.py $(REAL_DATA)
 	PYTHONPATH=core .venv-bench/bin/python benchmarks/answer_rate.py $(REAL_DATA)
 	.venv-bench/bin/python benchmarks/tightness.py $(REAL_DATA)
+	$(BIN)/python benchmarks/few_labels.py $(REAL_DATA)
 	$(BIN)/python benchmarks/promises.py $(REAL_DATA)
 
 openapi: .venv/.service

@@ -126,7 +126,7 @@ def test_every_kind_learns_and_decides_the_same_alone_in_a_batch_and_after_loadi
 )
 @pytest.mark.parametrize("fields", [{"score": "learned"}, {"novelty": 0.05}])
 def test_features_that_do_not_fit_are_refused(fields, features, message):
-    engine, _ = calibrated(*world(800, 0), alpha=0.3, **fields)
+    engine, _ = calibrated(*world(800, 0), alpha=0.4, **fields)
     with pytest.raises(DemurError, match=message):
         engine.score({"values": [0.1], "features": features, "calibration": "gate"})
 
