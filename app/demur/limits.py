@@ -4,7 +4,7 @@ from demur.analysis import mutation
 from demur.analysis.evaluation import request as evaluation
 from demur.calibration.request import MAX_SCORES
 from demur.formats import detections
-from demur.kinds import base, features, segments
+from demur.kinds import base, features, memberships
 from demur.kinds.detections import images
 from demur.kinds.language import choices, equivalence, samples
 from demur.kinds.rollouts import streams
@@ -23,8 +23,8 @@ LIMITS: dict[str, int] = {
     "max_option_length": fields.MAX_OPTION_LENGTH,
     "max_reply_numbers": base.MAX_REPLY_NUMBERS,
     "max_scores": MAX_SCORES,
-    "max_segments": segments.MAX_SEGMENTS,
-    "max_segment_length": segments.MAX_SEGMENT_LENGTH,
+    "max_segments": memberships.MAX_SEGMENTS,
+    "max_segment_length": memberships.MAX_NAME_LENGTH,
     "max_duq_kernels": duq.MAX_KERNELS,
     "max_duq_differences": duq.MAX_DIFFERENCES,
     "max_passes": images.MAX_PASSES,

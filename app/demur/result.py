@@ -24,6 +24,7 @@ class Decision(BaseModel):
     step: int | None = Field(description="In an episode, the step that first raised the alarm.")
     by: str | None = Field(description="The score that stopped the item; null for an answer.")
     warming_up: bool = Field(description="True where an episode goes on because nothing has been scored yet.")
+    calibration: str = Field(description="The version that decided, as `name@n`.")
 
 
 class CalibrationUsed(BaseModel):
@@ -93,7 +94,7 @@ def uq_result(
         "uncertainty": scores[score],
         "scores": scores,
         "details": measured.details and measured.details(decided),
-        "decisions": None if decisions is None else decisions.rows(measured.items.class_view),
+        "decisions": decided and decided.decisions.rows(measured.items.class_view, decided.calibration),
         "metadata": {
             "score": score,
             "unit": unit,

@@ -10,7 +10,15 @@ from demur.analysis.evaluation.request import EvaluateRequest
 from demur.calibration import learning
 from demur.calibration.calibrate import calibrate
 from demur.calibration.clock import now
-from demur.calibration.feedback import FeedbackReply, FeedbackRequest, judge_inputs, promised_by, round_of
+from demur.calibration.feedback import (
+    Feedback,
+    FeedbackReply,
+    FeedbackRequest,
+    batch_of,
+    judge_inputs,
+    promised_by,
+    vet,
+)
 from demur.calibration.pipeline import assess, read_inputs
 from demur.calibration.request import CalibrateRequest
 from demur.calibration.returned import judge_decisions
@@ -18,9 +26,10 @@ from demur.calibration.shift import CheckReply, CheckRequest, LastCheck, check_s
 from demur.calibration.status import ActivateRequest, feedback_so_far, status_of
 from demur.calibration.summary import CalibrationList, CalibrationSummary, summarise
 from demur.calibration.version import Refuted, Version
+from demur.calibration.watch import Watch
 from demur.cost import Cost
 from demur.kinds.base import ScoreRequest
-from demur.kinds.segments import Segments
+from demur.kinds.memberships import Membership
 from demur.kinds.table import parse_request
 from demur.result import uq_result
 from demur.runtime import Runtime
@@ -78,7 +87,7 @@ class NotLoadedError(Exception):
     """A cost cannot be told until this calibration has been fetched from the store."""
 
 
-def _labelling(cost: Cost, labels_seconds: float, segments: Segments | None) -> Cost:
+def _labelling(cost: Cost, labels_seconds: float, segments: Membership | None) -> Cost:
     """Judging and fitting take about as long as replying would have."""
     by_segment = _SECONDS_PER_SEGMENT * len(segments.groups.names) if segments else 0
     return cost._replace(seconds=cost.seconds + labels_seconds + by_segment, uses_store=True)
@@ -114,13 +123,11 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
     def run() -> FeedbackReply:
         version = calibrations.latest(reference)
         promised_by(version)
-        judged = (
-            judge_decisions(asked, version)
-            if request is None
-            else judge_inputs(asked, request, version, resources.runtime)
-        )
-        batch, warnings = round_of(judged, version)
-        watch, counted = calibrations.add_feedback(version.name, version.number, asked.id, batch)
+        if request is None:
+            judged, content = judge_decisions(asked, version)
+        else:
+            judged, content = judge_inputs(asked, request, version, resources.runtime)
+        watch, counted, warnings = _count(vet(asked, judged, content, version), version, calibrations)
         return FeedbackReply(
             **dict(feedback_so_far(version, watch)),
             state="violated" if any(watch.refuted) or version.violated else "holding",
@@ -135,9 +142,23 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
                 _cost_as_decided_by(resources, request, reference), asked.seconds(), request.segments
             )
         count = sum(len(each) if isinstance(each, list) else 1 for each in asked.decisions or ())
+        count += len(asked.subjects.groups.names) if asked.subjects else 0
         return _labelling(Cost(_SECONDS_PER_DECISION * count), asked.seconds(), asked.segments)
 
     return Task(cost, run)
+
+
+def _count(
+    feedback: Feedback, version: Version, calibrations: "Calibrations"
+) -> tuple[Watch, bool, list[str]]:
+    """Add a batch to its version's account. Give that, whether the batch was new, and warnings."""
+    key, outcome, seen = (version.name, version.number), None, set[str]()
+    while outcome is None:  # another batch has counted one of its subjects in the meantime
+        if feedback.subjects is not None:
+            seen = calibrations.counted_subjects(*key, feedback.subjects.names)
+        outcome = calibrations.add_feedback(*key, batch_of(feedback, seen, version.usable_definition()))
+    repeated = f"{len(seen)} of these subjects were counted in an earlier batch, and do not count again."
+    return *outcome, feedback.warnings + [repeated] * bool(seen)
 
 
 def check(resources: Resources, document: Document, reference: str) -> Task:

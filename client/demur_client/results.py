@@ -27,6 +27,7 @@ class Decision:
     detail: str | None = None  # what went wrong, where the client abstained by itself
     by: str | None = None  # the score that stopped the item
     warming_up: bool = False  # an episode goes on because nothing has been scored yet
+    calibration: str | None = None  # the version that decided, as name@n
 
     def __bool__(self) -> bool:
         return self.action == "answer"
@@ -109,6 +110,8 @@ class Calibration:
     threshold_classes: list[Any] | None = None
     positive: Any = None
     is_active: bool = True
+    at_most: float | None = None  # where alpha is an average: this calibration's own rate, at 90% confidence
+    by_subject: bool = False
 
     @property
     def reference(self) -> str:
@@ -146,6 +149,7 @@ class Feedback:
     refutes_at: float = 1000.0
     segments: dict[str, Json] | None = None
     warnings: Sequence[str] = ()
+    tested_rate: float | None = None
 
 
 @dataclass(frozen=True)

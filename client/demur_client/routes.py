@@ -180,13 +180,17 @@ class Routes:
         decisions: Sequence[Any] | None = None,
         predictions: Any = None,
         segments: Any = None,
+        subjects: Any = None,
+        random: bool = False,
     ) -> Call[Feedback]:
-        """Report a random sample of later outcomes. A repeated `batch_id` counts once.
+        """Report a random sample of later outcomes. The same batch under a `batch_id` counts once.
 
         Give the `inputs` again, or the `decisions` that were returned and a `reference` such as `name@3`.
+        `random` vouches for a batch that holds nothing but abstentions.
         """
         body = {"id": batch_id, "inputs": inputs, "labels": labels, "correct": correct}
         body |= {"decisions": _as_returned(decisions), "predictions": predictions, "segments": segments}
+        body |= {"subjects": subjects, "random": random}
         return Call(
             "feedback",
             partial(from_json, Feedback),

@@ -32,7 +32,7 @@ def test_an_error_rate_right_at_alpha_is_almost_never_refuted():
 )
 def test_a_healthy_conformal_calibration_is_almost_never_refuted(guarantee, n, scores):
     rng, rank = np.random.default_rng(n), int(np.ceil((n + 1) * (1 - 0.1 / scores)))
-    bound = scores * monitoring.conformal_miss_bound(n, 0.1, scores, promises=scores)
+    bound = scores * monitoring.conformal_miss_bound(n, 0.1 / scores, monitoring.UNLUCKY / scores)
     own_rates = 1 - np.sort(rng.random((500, scores, n)))[..., rank - 1].prod(1)  # uniform scores
     refuted = np.mean([answers_until_refuted(rng, rate, bound, LONG_RUN) < np.inf for rate in own_rates])
     print(f"{guarantee}, n {n}, {scores} scores: {refuted:.1%} suspended")
@@ -40,7 +40,7 @@ def test_a_healthy_conformal_calibration_is_almost_never_refuted(guarantee, n, s
 
 
 def test_the_conformal_bound_is_the_beta_quantile():
-    assert monitoring.conformal_miss_bound(100, 0.1) == pytest.approx(stats.beta.ppf(0.995, 10, 91))
+    assert monitoring.conformal_miss_bound(100, 0.1, 0.005) == pytest.approx(stats.beta.ppf(0.995, 10, 91))
 
 
 @pytest.mark.parametrize("good_past", [0, 1_000_000])

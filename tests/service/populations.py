@@ -72,10 +72,10 @@ def samples(rng):
 
 
 def claims(rng):
-    known = rng.integers(0, 6, 2)
+    known, unique = rng.integers(0, 6, 2), f"x{rng.integers(10**9)}"  # so that no response is a copy
     made = [" ".join([*WORDS[:count], *"abcde"[count:]]) for count in known]
     true = [claim for claim, count in zip(made, known, strict=True) if rng.random() < 0.4 + count / 6]
-    return {"responses": {"claims": made, "samples": [" ".join(WORDS)]}}, true
+    return {"responses": {"claims": made, "samples": [" ".join([*WORDS, unique])]}}, true
 
 
 class Population(NamedTuple):

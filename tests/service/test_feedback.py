@@ -50,7 +50,10 @@ def test_an_alarm_is_refuted_only_by_good_episodes(api):
     assert [reply[key] for key in ("state", "n", "evidence", "counted")] == ["holding", 0, 1, True]
     assert api.call("/calibrations/gate/check", {"inputs": episodes([500] * 50)})["shifted"]
     assert not api.call("/calibrations/gate/check", {"inputs": episodes(range(0, 99, 2))})["shifted"]
-    assert feedback(api, 2, inputs=episodes([None] * 50), correct=[True] * 50)["state"] == "violated"
+    assert (
+        feedback(api, 2, inputs=episodes([None] * 50), correct=[True] * 50, random=True)["state"]
+        == "violated"
+    )
     assert api.reasons(episodes=episodes([0])["episodes"], stream=True) == ["suspended"]
 
 

@@ -94,7 +94,7 @@ def test_status_adds_up_feedback_and_keeps_the_last_check():
     assert len(engine.resources.calibrations.standing("gate").watch.history) == 120
 
 
-def test_a_review_queue_gets_a_warning_and_a_random_sample_none():
+def test_a_batch_that_is_mostly_a_review_queue_gets_a_warning_and_a_random_sample_none():
     rng, demur = np.random.default_rng(0), Client(Engine())
     logits = rng.normal(0, 4, (3000, 4))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
@@ -106,7 +106,8 @@ def test_a_review_queue_gets_a_warning_and_a_random_sample_none():
         return demur.feedback("sets@1", str(rows), decisions=kept, labels=labels[rows]).warnings
 
     assert sum(bool(warnings([*range(start, start + 20)])) for start in range(0, 2000, 20)) <= 1
-    assert "review queue" in warnings([row for row, each in enumerate(decisions) if not each][:20])[0]
+    queue, answers = ([row for row, each in enumerate(decisions) if bool(each) is go] for go in (False, True))
+    assert "review queue" in warnings(queue[:19] + answers[:1])[0]
 
 
 ANSWER, SUSPENDED = {"action": "answer", "reason": None}, {"action": "abstain", "reason": "suspended"}

@@ -113,7 +113,7 @@ def test_objects_count_by_image_and_crowds_not_at_all():
 
 def test_positive_and_match_iou_say_what_is_sought():
     found, true = [[box(0), box(1, "cup", 0.3)]] * 20, [[box(0.1), box(1, "cup"), box(2, "cup")]] * 20
-    with pytest.raises(DemurError, match=r"best recall .* is 0\.667.*alpha 0\.366"):
+    with pytest.raises(DemurError, match=r"best recall .* is 0\.667.*alpha 0\.408"):
         calibrate_objects(Engine(), found, true)
     assert calibrate_objects(Engine(), found, true, positive="person")["threshold"] == 0.1
     assert any(
@@ -134,7 +134,9 @@ def test_a_gate_out_of_service_reports_no_clear_road(tmp_path, reason):
         reply = engine.score({"images": frames, "calibration": "road"})
         assert reply["decisions"][0]["reason"] == "above_threshold"
         assert [each["decision"]["action"] for each in reply["details"]["images"]] == ["answer"] * 2
-        engine.feedback("road", {"id": 1, "inputs": {"images": frames * 20}, "labels": [[box(0)]] * 40})
+        engine.feedback(
+            "road", {"id": 1, "inputs": {"images": frames * 20}, "labels": [[box(0)]] * 40, "random": True}
+        )
     if reason == "unreadable":
         with closing(sqlite3.connect(tmp_path / "store.db")) as store, store:
             (text,) = store.execute("SELECT definition FROM calibration_versions").fetchone()
@@ -145,7 +147,7 @@ def test_a_gate_out_of_service_reports_no_clear_road(tmp_path, reason):
         reply = engine.score({"images": frames, "calibration": "road"})
     assert reply["decisions"][0]["action"] == "answer"
     assert [each["decision"] for each in reply["details"]["images"]] == [
-        {"action": "abstain", "reason": reason}
+        {"action": "abstain", "reason": reason, "calibration": "road@1"}
     ] * 2
 
 

@@ -131,8 +131,8 @@ def test_the_first_fault_decides(api, gate):
 
 
 def test_a_signal_that_never_started_teaches_no_warm_up(api):
-    made = api.calibrate({"episodes": probes([None] * 50, [None], *([None, k] for k in range(1, 18)))})
-    assert made["threshold"] == 17  # the dead one ranks highest, the short one lowest
+    made = api.calibrate({"episodes": probes([None] * 50, [None], *([None, k] for k in range(1, 38)))})
+    assert made["threshold"] == 35  # the dead one ranks highest, the short one lowest
     assert api.reasons(episodes=probes([None], [None, None])) == [None, "unscorable"]
 
 

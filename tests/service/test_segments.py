@@ -27,7 +27,7 @@ def reasons(engine, segments):
 
 def refute(engine, segment, count=40, batch=1):
     inputs = {"values": [500] * count, "segments": segment}
-    return engine.feedback("gate", {"id": batch, "inputs": inputs, "correct": [True] * count})
+    return engine.feedback("gate", {"id": batch, "inputs": inputs, "correct": [True] * count, "random": True})
 
 
 def test_each_segment_keeps_alpha_where_the_mix_does_not():
@@ -49,7 +49,7 @@ def test_the_mix_warns_of_a_bad_segment_in_its_own_reply_only():
     assert "'hard'" in warning
     assert "per_segment: true" in warning
     assert made["segments"]["hard"]["observed_error"] == pytest.approx(0.25, abs=0.05)
-    assert reasons(engine, ["easy", "new"]) == [None, "uncalibrated"]
+    assert reasons(engine, ["easy", "new"]) == [None, None]
     assert engine.score({"values": [0], "calibration": "gate"})["metadata"]["warnings"] == []
 
 

@@ -10,8 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from oracle import Oracle
 from populations import POPULATIONS
-from scipy import stats
+from scipy import sparse, stats
 
 from demur import Engine
 from demur.calibration.pipeline import assess, label
@@ -19,6 +20,7 @@ from demur.calibration.request import CalibrateRequest
 from demur.errors import DemurError
 from demur.guarantees.base import CalibrationSet
 from demur.guarantees.table import GUARANTEES
+from demur.items.views import Groups
 from demur.kinds.table import KINDS, parse_request
 from demur.runtime import Runtime
 from demur.wire.objects import as_document
@@ -122,27 +124,76 @@ def test_a_null_score_is_never_answered(pair):
     assert (version.decide(nulls).answered == keeps).all()
 
 
-def test_the_promise_holds_in_simulation(pair):
+def repeating_subjects(rng, count, n_inputs):
+    """Each holds one input up to six times, and another once, so its rows are far from independent."""
+    firsts, seconds, repeats = rng.integers(0, [n_inputs, n_inputs, 6], (count, 3)).T
+    return [
+        [first] * (times + 1) + [second]
+        for first, second, times in zip(firsts, seconds, repeats, strict=True)
+    ]
+
+
+def as_table(subjects, n_inputs):
+    rows = np.repeat(np.arange(len(subjects)), list(map(len, subjects)))
+    return sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(subjects))), (len(subjects), n_inputs))
+
+
+@pytest.mark.parametrize("by_subject", [False, True])
+def test_the_promise_holds_in_simulation(pair, by_subject):
     """Each calibration is drawn from one large sample, on which its true rate of loss is then known."""
-    asked = CalibrateRequest.parse(as_document(body_for(*pair, count=1200, seed=2)))
+    size, runs, rng = 800, 80, np.random.default_rng(0)
+    body = body_for(*pair, count=size, seed=2)
+    oracle = Oracle(pair[0], Engine().score(body["inputs"]), body, body["tolerance"])
+    asked = CalibrateRequest.parse(as_document(body))
     guarantee, runtime = asked.for_guarantee(pair[1], ALPHA), Runtime()
     _, measured, scores, truth, _ = label(
         asked, assess(asked.parse_inputs(None), runtime), guarantee.needs, runtime
     )
-    items, rng, rates = measured.items, np.random.default_rng(0), []
-    for draws in rng.integers(items.n_bundles, size=(120, N)):
+    items, rates = measured.items, []
+    subjects = repeating_subjects(rng, 3000, size) if by_subject else [[number] for number in range(size)]
+    population = as_table(subjects, size)
+    for drawn in rng.integers(len(subjects), size=(runs, N)):
+        bundles = np.concatenate([subjects[number] for number in drawn])
+        chosen = items.take(bundles)
+        if by_subject:
+            chosen.subjects = Groups(range(N), np.repeat(np.arange(N), [len(subjects[n]) for n in drawn]))
         with suppress(NotEnoughEvidenceError):
-            gate = guarantee.fit(
-                CalibrationSet(items.take(draws), truth.take(items.rows_of(draws), draws), scores)
-            )
-            rates.append(guarantee.losses(items, gate.decide(items), truth).values.mean())
-    assert len(rates) > 90, len(rates)
+            gate = guarantee.fit(CalibrationSet(chosen, truth.take(items.rows_of(bundles), bundles), scores))
+            rates.append(oracle.rate(pair[1], gate.decide(items).rows(items.class_view, ""), population))
+    assert len(rates) > 0.75 * runs, len(rates)
     assert np.mean(rates) > ALPHA / 4  # it is not kept by answering only what is certain
     if hasattr(guarantee, "delta"):
         missed = int((np.array(rates) > ALPHA).sum())
-        assert stats.binomtest(missed, 120, guarantee.delta, alternative="greater").pvalue > 0.005
+        assert stats.binomtest(missed, runs, guarantee.delta, alternative="greater").pvalue > 0.005
     elif guarantee.promises:
         assert np.mean(rates) <= ALPHA + 3 * stats.sem(rates)
+
+
+def test_a_calibration_by_subject_shows_the_oracles_figures(pair):
+    """A subject's rows are scattered, and the first subjects have more of them."""
+    body, engine = body_for(*pair, count=2 * N), Engine()
+    subject_of = np.arange(2 * N) % 130
+    made = engine.calibrate(body | {"inputs": body["inputs"] | {"subjects": subject_of}})
+    oracle = Oracle(pair[0], engine.score(body["inputs"]), body, body["tolerance"])
+    decisions = engine.score(body["inputs"] | {"calibration": "gate"})["decisions"]
+    by_subject = np.arange(130)[:, None] == subject_of
+    assert made["observed_error"] == pytest.approx(oracle.rate(pair[1], decisions, by_subject))
+    if pair not in (("detections", "false_alarm"), ("claims", "false_alarm")):  # there it is of single items
+        assert made["pooled_error"] == pytest.approx(oracle.rate(pair[1], decisions, np.ones((1, 2 * N))))
+    assert made["n"] <= 130
+    assert "subject" in made["statement"]
+
+    inputs = body["inputs"] | {"subjects": subject_of, "calibration": "gate"}
+    truth = POPULATIONS[pair[0]].truth_field
+    gate = engine.evaluate({"inputs": inputs, truth: body[truth]})["gate"]
+    assert (gate["observed_error"], gate["pooled_error"]) == (made["observed_error"], made["pooled_error"])
+    assert not engine.check("gate", {"inputs": inputs})["shifted"]
+
+
+def test_subjects_of_one_row_change_no_threshold(pair):
+    body = body_for(*pair)
+    made = Engine().calibrate(body | {"inputs": body["inputs"] | {"subjects": np.arange(N)}})
+    assert (made["threshold"], made["n"]) == tuple(calibrated(*pair)[1][key] for key in ("threshold", "n"))
 
 
 def test_feedback_counts_the_losses_that_the_calibration_did(pair):
@@ -188,17 +239,20 @@ def test_a_back_test_on_the_calibration_items_gives_its_figures(pair):
 
 
 @pytest.mark.parametrize("pair", [each for each in PAIRS if GUARANTEES[each[1]].promises], ids="-".join)
-@pytest.mark.parametrize("by_segment", [False, True])
-def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, by_segment):
+@pytest.mark.parametrize("grouping", [None, "segments", "subjects"])
+def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
     kind, guarantee = pair
     body, engine = body_for(*pair, count=2 * N), Engine()
     inputs, truth = POPULATIONS[kind].sample(60, seed=3)
-    segments = {"segments": ["a", "b", "unknown"] * 20} if by_segment else {}
-    body["inputs"] |= {"segments": ["a", "b"] * N} if by_segment else {}
+    groups = {}
+    if grouping == "segments":
+        body["inputs"]["segments"], groups["segments"] = ["a", "b"] * N, ["a", "b", "unknown"] * 20
+    elif grouping == "subjects":
+        body["inputs"]["subjects"], groups["subjects"] = [*range(N)] * 2, [*range(20)] * 3
     engine.calibrate(body), engine.calibrate(body)
-    by_inputs = engine.feedback("gate@1", {"id": 1, "inputs": inputs | segments, **truth})
+    by_inputs = engine.feedback("gate@1", {"id": 1, "inputs": inputs | groups, **truth})
 
-    reply = engine.score(inputs | segments | {"calibration": "gate"})
+    reply = engine.score(inputs | groups | {"calibration": "gate@2"})
     asked = CalibrateRequest.parse(as_document(body | {"inputs": inputs, **truth}))
     labelled = label(
         asked, assess(asked.parse_inputs(None), Runtime()), GUARANTEES[guarantee].needs, Runtime()
@@ -208,13 +262,13 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, by_segment
         given |= truth | {"predictions": reply["prediction"]}
     else:
         given["correct"] = labelled.truth.correct.tolist()
-    if draws := labelled.measured.items.bundles:
-        ends = np.cumsum([0, *draws.sizes])
+    if bundles := labelled.measured.items.bundles:
+        ends = np.cumsum([0, *bundles.sizes])
         given = {name: [values[a:b] for a, b in pairwise(ends)] for name, values in given.items()}
     if pair == ("detections", "recall"):
         with pytest.raises(DemurError, match="send inputs"):
-            engine.feedback("gate@2", {"id": 1, **given, **segments})
+            engine.feedback("gate@2", {"id": 1, **given, **groups})
         return
-    by_decisions = engine.feedback("gate@2", {"id": 1, **given, **segments})
-    assert by_inputs["n"] > 0
+    by_decisions = engine.feedback("gate@2", {"id": 1, **given, **groups})
+    assert 0 < by_inputs["n"] <= (20 if grouping == "subjects" else 60)
     assert by_decisions | {"version": 1, "last_at": 0} == by_inputs | {"last_at": 0}

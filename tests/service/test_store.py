@@ -158,7 +158,8 @@ def test_an_import_restores_what_was_deleted_and_changes_nothing_else(
     api.calibrate(name="alarm", **ALARM)
     transfer("export", before := tmp_path / "before.json", url=database_url)
     api.call(
-        "/calibrations/alarm/feedback", {"id": 1, "inputs": {"values": [9] * 99}, "correct": [True] * 99}
+        "/calibrations/alarm/feedback",
+        {"id": 1, "inputs": {"values": [9] * 99}, "correct": [True] * 99, "random": True},
     )
     transfer("export", after := tmp_path / "after.json", "alarm", url=database_url)
     assert "exists" in transfer("export", after, url=database_url, status=1)

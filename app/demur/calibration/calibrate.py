@@ -7,16 +7,19 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from demur.calibration import diagnosis, held_out, learning, performance
+from demur.calibration.copies import remark_on_copies
 from demur.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.calibration.fitting import fit_gate
 from demur.calibration.matching import conventions_of, facts_of
 from demur.calibration.pipeline import Assessed, assess, judge, label
 from demur.calibration.request import CalibrateRequest
+from demur.calibration.splitting import generator_for
+from demur.calibration.statement import statement_of
 from demur.calibration.stored_arrays import pack
 from demur.errors import excerpt
 from demur.gates.base import Gate
 from demur.gates.table import AnyGate
-from demur.guarantees.base import CalibrationSet, Guarantee, percent
+from demur.guarantees.base import CalibrationSet, Guarantee
 from demur.guarantees.table import AnyGuarantee
 from demur.items.episodes import Episodes
 from demur.items.judged import Judged
@@ -58,10 +61,15 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
     try:
         gate, warnings, remarks = fit_gate(guarantee, certifying, asked.per_segment, asked.novelty)
     except NotEnoughEvidenceError as error:
-        causes = [*diagnosis.likely_causes(labelled, asked.labels, judges), str(error)]
+        causes = [
+            *diagnosis.likely_causes(labelled, asked.labels, judges),
+            *remark_on_copies(items),
+            str(error),
+        ]
         if taught is not None:
-            aside = items.n_bundles - len(taught.certifying)
-            causes.append(f"(Of all {items.n_bundles}, {aside} were set aside to learn from.)")
+            draws = items.countings[-1]
+            aside = draws.size - draws.count_among(taught.certifying)
+            causes.append(f"(Of all {draws.size}, {aside} were set aside to learn from.)")
         raise NotEnoughEvidenceError(" ".join(causes)) from None
 
     learned = taught.learned.for_scores(gate.reads()) if taught else None
@@ -90,14 +98,14 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         scores=scores,
         gate=cast(AnyGate, gate),
         figures=figures,
-        statement=guarantee.statement(items, asked.tolerance)
-        + _of_novelty(guarantee, asked.novelty)
-        + _of_segments(guarantee, gate, items),
+        statement=statement_of(guarantee, gate, items, asked),
+        by_subject=items.subjects is not None,
         warnings=measured.warnings + diagnosis.doubts(labelled, judges) + warnings + silent,
         on_violation=asked.on_violation,
         segments=by_segment or None,
         classes=_classes(items),
-        remarks=[*remarks, *performance.hidden_failures(guarantee, gate, judged)],
+        true_classes=truth.object_classes() or None,
+        remarks=[*remark_on_copies(items), *remarks, *performance.hidden_failures(guarantee, gate, judged)],
         learned=learned.parts() if learned else None,
         longest=items.longest(),
         conventions=conventions,
@@ -110,7 +118,7 @@ def _best_score(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarante
     request, measured, _ = assessed
     if isinstance(measured.items, Episodes):
         truth = judge(asked, assessed, guarantee.needs, asked.tolerance, runtime)
-        if learning.is_best(asked, guarantee, measured.items, truth.correct):
+        if learning.is_best(asked, guarantee, measured.items, truth):
             return LEARNED
     with at_path("inputs"):
         return request.usable_score(measured, request.auto_score(measured))
@@ -140,7 +148,7 @@ def _as_new_items_would_score(rows: CalibrationSet, taught: learning.Learning | 
         return rows
     if taught.lesson is None:
         return rows.take(taught.certifying)
-    failures = np.random.default_rng(0).permutation(np.flatnonzero(rows.truth.wrong))
+    failures = generator_for(rows.items, rows.truth).permutation(np.flatnonzero(rows.truth.wrong))
     count = math.ceil(len(failures) * len(taught.certifying) / rows.truth.correct.sum())
     return rows.take(np.union1d(taught.certifying, failures[:count]))
 
@@ -176,22 +184,6 @@ def _check(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee) ->
             )
 
 
-def _of_novelty(guarantee: Guarantee, novelty: float | None) -> str:
-    if novelty is None:
-        return ""
-    if guarantee.ranks_good_items:
-        return " Being stopped as novel counts as an alarm."
-    return f" This is for the items that are not novel; about {percent(novelty)} of usual ones are."
-
-
-def _of_segments(guarantee: Guarantee, gate: Gate, items: Items) -> str:
-    if items.segments is None:
-        return ""
-    if not gate.n_segments():
-        return " This is for the segments in the mix that was calibrated, and not for each."
-    return f" Each segment is {'certified' if guarantee.promises else 'calibrated'} by itself in this way."
-
-
 def _classes(items: Items) -> Classes | None:
     if (view := items.class_view) is None:
         return None
@@ -203,14 +195,15 @@ def _kept_arrays(rows: CalibrationSet, gate: Gate, scores: Sequence[str]) -> byt
     """For checks and plots, which a large random sample serves as well as the whole."""
     items, correct = rows.items, rows.truth.correct
     if (share := _MOST_KEPT_SCORES / (len(items) * len(scores))) < 1:
-        bundles = np.sort(
-            np.random.default_rng(0).choice(
-                items.n_bundles, math.ceil(share * items.n_bundles), replace=False
-            )
-        )
+        n_kept = math.ceil(share * items.n_bundles)
+        bundles = np.sort(generator_for(items, rows.truth).choice(items.n_bundles, n_kept, replace=False))
         items, correct = items.take(bundles), correct[items.rows_of(bundles)]
     arrays = {
         "scores": np.stack([items.final_scores(score, gate.warm_up(score)) for score in scores]),
         "correct": correct,
     }
-    return pack(arrays | ({"unit_sizes": np.array(items.bundles.sizes)} if items.bundles else {}))
+    if items.bundles is not None:
+        arrays["unit_sizes"] = np.array(items.bundles.sizes)
+    if items.subjects is not None:
+        arrays["subjects"] = items.draws.of_bundle  # numbers, and not the names
+    return pack(arrays)

@@ -4,12 +4,14 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
+from demur.gates.base import Gate
 from demur.gates.table import AnyGate
 from demur.guarantees.table import AnyGuarantee
 from demur.kinds.base import Facts
 from demur.kinds.table import KINDS
 from demur.learned.stored import Parts
 from demur.wire.fields import Stored
+from demur_core.calibration.monitoring import UNLUCKY
 
 
 class Figures(Stored):
@@ -18,7 +20,7 @@ class Figures(Stored):
     answer_rate: float = Field(description="The share of the calibration items that would be answered.")
     observed_error: float = Field(description="Their own rate of what alpha bounds.")
     pooled_error: float | None = Field(
-        default=None, description="That rate over all objects, claims or labels, and not on average."
+        default=None, description="That rate over all rows, objects, claims or labels, and not on average."
     )
     caught: float | None = Field(default=None, description="`false_alarm`: the share of failures stopped.")
     caught_by_clock: float | None = Field(
@@ -65,8 +67,10 @@ class Definition(Stored):
     statement: str
     warnings: list[str]
     on_violation: Literal["suspend", "report"]
+    by_subject: bool = False  # its draws were subjects
     segments: dict[str, SegmentFigures] | None = None
     classes: Classes | None = None
+    true_classes: list[bool | int | str] | None = None  # for detections: those of its true boxes
     remarks: list[str] = Field(default_factory=list)  # warnings for the calibration's own reply alone
     learned: Parts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
@@ -83,3 +87,22 @@ class Definition(Stored):
     @property
     def shown_score(self) -> str | list[str]:
         return self.scores[0] if len(self.scores) == 1 else self.scores
+
+    @property
+    def loses_shares(self) -> bool:
+        """Whether a draw's loss may lie between 0 and 1."""
+        has_one_label = self.classes is not None and not self.classes.is_multi_label
+        return self.by_subject or (self.guarantee.loses_shares_of_labels and not has_one_label)
+
+    @property
+    def unlucky(self) -> float:
+        """The chance allowed that one of its promises is over the rate that feedback bets against."""
+        return UNLUCKY / max(self.gate.n_segments(), 1)
+
+    def at_most(self, gate: Gate) -> float | None:
+        """Give the rate of its gate or of a segment's, at 90% confidence, where alpha is just an average."""
+        return self.guarantee.own_rate(gate, 0.1, self.loses_shares)
+
+    def tested_rate(self, gate: Gate) -> float:
+        """Give the rate that feedback on its gate, or on a segment's, bets against."""
+        return self.guarantee.tested_rate(gate, self.unlucky, self.loses_shares)

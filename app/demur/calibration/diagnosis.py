@@ -1,4 +1,4 @@
-"""What the calibration items themselves say is amiss: slips in labels, scores or sampling."""
+"""What the calibration items themselves say is amiss: slips in labels or scores."""
 
 import numpy as np
 from scipy import special
@@ -6,12 +6,10 @@ from scipy import special
 from demur.calibration.pipeline import Labelled
 from demur.errors import excerpt
 from demur.items.truth import Truth
-from demur.kinds.copies import count_copied_outcomes, count_copies, row_fingerprints
 from demur_core.arrays import Floats
 from demur_core.evaluation import auroc
 
 _HARDLY_ANY, _FEW_FOUND = 0.02, 0.6
-_MANY_COPIES = 0.1
 _BY_CHANCE = 0.01
 
 
@@ -41,18 +39,6 @@ def doubts(labelled: Labelled, judges: bool) -> list[str]:
                 f"Wrong items have a lower {excerpt(score)} than right ones, so it looks like a score where "
                 "higher is surer. Demur needs one where higher is less sure: negate it."
             )
-    fingerprints = labelled.request.fingerprints() or ()
-    if (features := labelled.request.features) is not None and len(features) == len(fingerprints):
-        pairs = zip(fingerprints, row_fingerprints(features), strict=True)
-        fingerprints = [None if pair == (None, None) else pair for pair in pairs]
-    items, copies = labelled.measured.items, count_copies(fingerprints)
-    if not copies and items.bundles is None:
-        copies = count_copied_outcomes(items.scores[labelled.scores[0]], labelled.truth.correct)
-    if copies > _MANY_COPIES * items.n_bundles:
-        found.append(
-            f"{copies} of the {items.n_bundles} inputs are exact copies of others. The promise counts "
-            "each as new evidence, so it is false if they are duplicates: send each input once."
-        )
     return found
 
 

@@ -1,32 +1,32 @@
 """Feedback: later outcomes, which bet against a calibration's promise."""
 
 import json
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Set
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy import special
 
+from demur.calibration import digests, vetting
 from demur.calibration.clock import now
 from demur.calibration.definition import Definition
 from demur.calibration.pipeline import assess_again, judge
 from demur.calibration.request import LabelledInputs
 from demur.calibration.status import FeedbackSoFar
 from demur.calibration.version import State, Version
-from demur.calibration.watch import Bets, Round
+from demur.calibration.watch import Batch, Bets, Round
 from demur.errors import InvalidRequestError
 from demur.gates.base import Gate
-from demur.guarantees.base import Guarantee, Needs
+from demur.guarantees.base import Needs
 from demur.items.judged import Judged
+from demur.items.views import Groups
 from demur.kinds.base import ScoreRequest
-from demur.kinds.segments import SegmentsField
+from demur.kinds.memberships import SegmentsField, SubjectsField
 from demur.runtime import Runtime
 from demur.wire.fields import AlsoAsLongTensor, Identifier, one_of
 from demur_core.arrays import rows_by_value
 from demur_core.calibration.monitoring import Outcome
 from demur_core.errors import InputError
-
-_FAR, _BY_CHANCE, _TELLING = 0.2, 0.005, 30
 
 
 class FeedbackRequest(LabelledInputs):
@@ -34,7 +34,7 @@ class FeedbackRequest(LabelledInputs):
 
     example: ClassVar = {"id": "batch-1", "inputs": {"probs": [[0.97, 0.03], [0.05, 0.95]]}, "labels": [0, 1]}
 
-    id: Identifier = Field(description="A repeated one counts once, so a call may be sent again.")
+    id: Identifier = Field(description="The same batch under it counts once, so a call may be sent again.")
     inputs: dict[str, Any] | None = Field(  # type: ignore[assignment]
         default=None, fail_fast=True, description="The body that `/score/<kind>` takes."
     )
@@ -45,13 +45,17 @@ class FeedbackRequest(LabelledInputs):
         default=None, description="With `decisions`, laid out alike: for `labels` to judge, or `per_class`."
     )
     segments: SegmentsField | None = Field(default=None, description="With `decisions`.")
+    subjects: SubjectsField | None = Field(default=None, description="With `decisions`.")
+    random: bool = Field(
+        default=False, description="Vouches that a batch of nothing but abstentions was drawn at random."
+    )
 
     @model_validator(mode="after")
     def _is_of_one_form(self) -> Self:
         if self.id == "":
             raise InputError(("id",), "must not be empty; give each batch its own")
         if one_of(self, "inputs", "decisions") == "inputs":
-            for name in ("predictions", "segments"):
+            for name in ("predictions", "segments", "subjects"):
                 if getattr(self, name) is not None:
                     raise InputError((name,), "belongs inside inputs")
         return self
@@ -59,7 +63,7 @@ class FeedbackRequest(LabelledInputs):
 
 class FeedbackReply(FeedbackSoFar):
     state: State
-    counted: bool = Field(description="False if the id was seen before, and this call changed nothing.")
+    counted: bool = Field(description="False if the batch was seen before, and this call changed nothing.")
     version: int
     warnings: list[str]
 
@@ -73,40 +77,78 @@ def promised_by(version: Version) -> Definition:
     return definition
 
 
-def judge_inputs(asked: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime) -> Judged:
+class Feedback(NamedTuple):
+    """A batch that has been read and vetted, and has yet to be counted."""
+
+    id: str  # a digest, as the content is
+    content: str
+    served: Judged | None  # the part that a gate decided, if any
+    subjects: Groups | None  # of that part's bundles, by their digests
+    warnings: list[str]
+
+
+def judge_inputs(
+    asked: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime
+) -> tuple[Judged, str]:
+    """Decide the inputs again and judge them. Also give the digest of their content."""
     definition, assessed = version.usable_definition(), assess_again(request, runtime, version)
     # Later items, unlike those of a calibration, cannot be taken to be all good.
     needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
     items, truth = assessed.measured.items, judge(asked, assessed, needs, definition.tolerance, runtime)
-    return Judged(items, version.decide_by_gate(items), truth)
+    judged = Judged(items, version.decide_by_gate(items), truth)
+    return judged, digests.of_content(judged, assessed.measured.prediction)
 
 
-def round_of(judged: Judged, version: Version) -> tuple[Round, list[str]]:
-    """Also gives warnings."""
-    definition = promised_by(version)
-    guarantee, gate = definition.guarantee, definition.gate
+def vet(asked: FeedbackRequest, judged: Judged, content: str, version: Version) -> Feedback:
+    """Refuse a batch that must not count, and leave out the part of which nothing was promised."""
+    definition, warnings = promised_by(version), []
+    if definition.by_subject and judged.items.subjects is None:
+        path = ("subjects",) if asked.inputs is None else ("inputs", "subjects")
+        raise InputError(path, f"is required: the promise of {version.reference} is for the average subject")
     version.close_suspended(judged.items, judged.decisions)  # so that their decisions would count the same
-    served, n_segments, warnings = judged.in_service(), gate.n_segments(), []
+    served, subjects = judged.in_service(), None
     if left_out := judged.items.n_bundles - (served.items.n_bundles if served else 0):
         warnings.append(
             f"{left_out} of these are in segments that are uncalibrated or suspended, and do not count."
         )
+    if served is not None:
+        vetting.refuse_another_naming(served, version)
+        if not asked.random:
+            vetting.refuse_a_review_queue(served, definition)
+        warnings += vetting.doubts_on_sampling(served, definition)
+        warnings += vetting.doubts_on_outcomes(served, version)
+        subjects = digests.of_subjects(served.items, version)
+    return Feedback(digests.of_id(asked.id), content, served, subjects, warnings)
+
+
+def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definition) -> Batch:
+    """Place the bets, on all but the subjects that earlier batches have counted."""
+    served, subjects, new_subjects = feedback.served, feedback.subjects, []
+    if served is not None and subjects is not None:
+        new_subjects = [name for name in subjects.names if name not in counted_subjects]
+        is_new = np.array([name not in counted_subjects for name in subjects.names])
+        served = served.take(np.flatnonzero(is_new[subjects.of])) if new_subjects else None
+    return Batch(feedback.id, feedback.content, new_subjects, _round(served, definition))
+
+
+def _round(served: Judged | None, definition: Definition) -> Round:
+    gate, n_segments = definition.gate, definition.gate.n_segments()
     if served is None:
-        return Round(now(), None, {}, n_segments), warnings
-    warnings += _doubts_on_sampling(served, definition) + _doubts_on_outcomes(served, version)
+        return Round(now(), None, {}, n_segments)
     if not n_segments:
-        return Round(now(), _bets(guarantee, gate, served, 1), {}, 0), warnings
+        return Round(now(), _bets(definition, gate, served), {}, 0)
     by_segment = {
-        name: _bets(guarantee, own, part, n_segments)
+        name: _bets(definition, own, part)
         for name, part in served.by_segment()
         if (own := gate.for_segment(name)) is not None
     }
-    return Round(now(), None, by_segment, n_segments), warnings
+    return Round(now(), None, by_segment, n_segments)
 
 
-def _bets(guarantee: Guarantee, gate: Gate, judged: Judged, n_segments: int) -> Bets:
+def _bets(definition: Definition, gate: Gate, judged: Judged) -> Bets:
+    guarantee = definition.guarantee
     losses = guarantee.losses(*judged)
-    bounds = guarantee.loss_bounds(gate, losses, n_segments)
+    bounds = guarantee.loss_bounds(gate, losses, definition.unlucky, definition.loses_shares)
     bearing = np.flatnonzero(~np.isnan(bounds))
     by_class = {} if losses.classes is None else rows_by_value(losses.classes[bearing])
     values, bounds = losses.values[bearing], bounds[bearing]
@@ -120,43 +162,3 @@ def _bets(guarantee: Guarantee, gate: Gate, judged: Judged, n_segments: int) -> 
     if not losses.are_independent:  # so nothing may be staked on them together
         overall = overall._replace(log_gains=(0.0,) * len(overall.log_gains))
     return Bets(overall, outcomes, guarantee.n_promises(gate))
-
-
-def _doubts_on_outcomes(served: Judged, version: Version) -> list[str]:
-    guarantee = version.usable_definition().guarantee
-    losses = guarantee.losses(*served).values
-    if len(losses) < _TELLING or losses.mean() < min(3 * guarantee.alpha + 0.1, (1 + guarantee.alpha) / 2):
-        return []
-    return [
-        f"This batch shows {losses.mean():.0%} where {guarantee.alpha:g} was promised. Check that it is of "
-        f"{version.reference}, that it is in order, and that correct holds verdicts and not labels."
-    ]
-
-
-def _doubts_on_sampling(served: Judged, definition: Definition) -> list[str]:
-    items, decisions, truth = served
-    by_segment, rates = definition.segments or {}, np.full(len(items), definition.figures.answer_rate)
-    if items.segments and by_segment:
-        own = [
-            by_segment[name].answer_rate or 0 if name in by_segment else 0 for name in items.segments.names
-        ]
-        rates = np.array(own)[
-            items.segments.of[items.bundles.of_item] if items.bundles else items.segments.of
-        ]
-    answered = decisions.answered
-    if definition.guarantee.needs == "nothing":  # its calibration may have had no failures
-        answered, rates = (
-            answered[truth.correct],
-            np.full(truth.correct.sum(), 1 - definition.guarantee.alpha),
-        )
-    if (n := min(len(answered), items.n_bundles)) == 0:
-        return []
-    share, usual = float(answered.mean()), float(rates.mean())
-    count = round(share * n)
-    chance = special.bdtr(count, n, usual) if share < usual else special.bdtrc(count - 1, n, usual)
-    if abs(share - usual) < _FAR or chance > _BY_CHANCE:
-        return []
-    return [
-        f"This batch has {share:.0%} answers, where the gate gives about {usual:.0%}. Either the inputs have "
-        "shifted, or it is no random sample: one from a review queue can refute a promise that holds."
-    ]

@@ -5,11 +5,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from demur.calibration.splitting import generator_for, shuffled_draws
 from demur.errors import excerpt
 from demur.gates.base import Gate
 from demur.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
 from demur.guarantees.base import CalibrationSet, Guarantee
-from demur.items.scored import NOVELTY
+from demur.guarantees.false_alarm import alarm_threshold
+from demur.items.scored import NOVELTY, Items
 from demur_core.arrays import Floats
 from demur_core.calibration.conformal import conformal_threshold, items_needed
 from demur_core.errors import NotEnoughEvidenceError
@@ -56,30 +58,37 @@ def _fit(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) 
     items, truth = labelled.items, labelled.truth
     distances = items.final_scores(NOVELTY, None)
     if guarantee.ranks_good_items:
-        threshold = _novelty_threshold(items.worst_of_each_draw(distances, truth.correct), novelty)
+        good_bundles, farthest = items.worst_of_each_bundle(distances, truth.correct)
+        _require_usual_items(farthest, items.countings[-1].count_among(good_bundles), novelty, items)
+        threshold = alarm_threshold(items, distances, truth.correct, novelty).value
         gate: Gate = guarantee.less(novelty).fit(labelled)
-    elif items.bundles is None:
-        threshold = _novelty_threshold(distances, novelty)
+    elif items.countings[-1].name is None:
+        threshold = _novelty_threshold(distances, novelty, items)
         # The others under a threshold are a fair sample of what it lets by; the one that sets it is not.
         usual = np.setdiff1d(np.flatnonzero(distances <= threshold), np.argmax(distances == threshold))
         gate = guarantee.fit(labelled.take(usual))
-    else:  # a bundle may be partly novel, so those that set the threshold certify nothing
-        order = np.random.default_rng(0).permutation(items.n_bundles)
-        setting, others = np.split(order, [max(len(order) // 4, 1)])
-        threshold = _novelty_threshold(distances[items.rows_of(setting)], novelty)
+    else:  # a draw may be partly novel, so those that set the threshold certify nothing
+        draws, order = shuffled_draws(items, generator_for(items, truth))
+        setting, others = map(draws.bundles_of, np.split(order, [max(len(order) // 4, 1)]))
+        threshold = _novelty_threshold(distances[items.rows_of(setting)], novelty, items)
         truth = replace(truth, counted=truth.counted & (distances <= threshold))
         gate = guarantee.fit(labelled._replace(truth=truth).take(np.sort(others)))
     return UnlessNovel(n=gate.n, share=novelty, threshold=threshold, gate=cast(PlainGate, gate))
 
 
-def _novelty_threshold(distances: Floats, share: float) -> float:
-    if len(distances) < items_needed(share):
+def _novelty_threshold(distances: Floats, share: float, items: Items) -> float:
+    _require_usual_items(distances, len(distances), share, items)
+    return conformal_threshold(distances, share, "items' features")
+
+
+def _require_usual_items(distances: Floats, n_draws: int, share: float, items: Items) -> None:
+    if n_draws < items_needed(share):
+        draws = "items" if n_draws == len(distances) else items.countings[-1].called("items")
         raise NotEnoughEvidenceError(
-            f"A novelty of {share:g} needs {items_needed(share)} usual items beside the reference rows, and "
-            f"there are {len(distances)}. Send more, or raise novelty."
+            f"A novelty of {share:g} needs {items_needed(share)} usual {draws} beside the reference rows, "
+            f"and there are {n_draws}. Send more, or raise novelty."
         )
     if np.mean(distances >= FARTHEST) > share:
         raise NotEnoughEvidenceError(
             f"Over {share:g} of the items have features of all zeros, which are novel."
         )
-    return conformal_threshold(distances, share, "items' features")

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur.calibration.definition import Figures, SegmentFigures
 from demur.calibration.learning import Learning
+from demur.calibration.splitting import generator_for, shuffled_draws
 from demur.gates.base import Gate
 from demur.guarantees.base import CalibrationSet
 from demur.items.episodes import Episodes
@@ -33,11 +34,17 @@ def _cross_fit(
     judged: Judged, rows: CalibrationSet, learning: Learning, lesson: Lesson, fit: FitGate
 ) -> None:
     """Decide each failure by a score that never saw it. Such scores and their thresholds are then dropped."""
-    failures = np.random.default_rng(0).permutation(np.flatnonzero(rows.truth.wrong))
-    failures = failures[np.isin(failures, lesson.numbers)]
-    for fold in np.array_split(failures, min(_FOLDS, len(failures))) if len(failures) > 1 else ():
+    draws, order = shuffled_draws(rows.items, generator_for(rows.items, rows.truth))
+    taught_failures = lesson.numbers[rows.truth.wrong[lesson.numbers]]
+    failing_draws = order[np.isin(order, draws.of_bundle[taught_failures])]
+    n_folds = min(_FOLDS, len(failing_draws))
+    for fold_draws in np.array_split(failing_draws, n_folds) if n_folds > 1 else ():
+        left_out = draws.bundles_of(fold_draws)
+        if not np.any(rows.truth.correct[np.setdiff1d(lesson.numbers, left_out)]):
+            left_out = left_out[rows.truth.wrong[left_out]]  # there would be no success to learn from
+        fold = np.intersect1d(left_out, taught_failures)
         score, ranked, unseen = (
-            lesson.score(without=fold),
+            lesson.score(without=left_out),
             rows.take(learning.certifying),
             rows.items.take(fold),
         )
@@ -72,7 +79,7 @@ def in_the_whole_mix(
         known = by_segment.get(name, SegmentFigures(n=0, answer_rate=None, observed_error=None))
         segments[name] = known.model_copy(
             update={
-                "n": known.n if gate.n_segments() and gate.for_segment(name) else own.items.n_bundles,
+                "n": known.n if gate.n_segments() and gate.for_segment(name) else own.items.draws.size,
                 "answer_rate": _answer_rate(parts[name], own) if name in parts else None,
             }
         )

@@ -3,6 +3,7 @@
 No draw does both, and nothing is fitted again afterwards: either would void the promise.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,10 +12,13 @@ import numpy as np
 
 from demur.calibration.pipeline import Labelled
 from demur.calibration.request import CalibrateRequest
+from demur.calibration.splitting import generator_for, shuffled_draws
 from demur.errors import excerpt
 from demur.guarantees.base import Guarantee
+from demur.items.draws import Draws
 from demur.items.episodes import Episodes
 from demur.items.scored import LEARNED, Items
+from demur.items.truth import Truth
 from demur.kinds.base import ScoreRequest
 from demur.learned import episode_score
 from demur.learned.episode_score import Lesson
@@ -22,7 +26,7 @@ from demur.learned.fitted import Learned
 from demur.learned.item_score import ItemScore, most_fitting_rows
 from demur.learned.novelty import Reference, most_reference_rows
 from demur.learned.timing import find_rhythm, usual_inputs
-from demur_core.arrays import Flags, Integers
+from demur_core.arrays import Integers
 from demur_core.calibration.conformal import as_written, items_needed
 from demur_core.errors import InputError, NotEnoughEvidenceError
 from demur_core.rollouts.episode import FEATURES
@@ -35,7 +39,7 @@ _ITEM_SHARE = 0.2
 
 class Learning(NamedTuple):
     learned: Learned
-    certifying: Integers  # bundles
+    certifying: Integers  # the bundles of the draws that taught nothing
     lesson: Lesson | None  # where every failure was fitted on, so that only cross-fitting can judge it
     remarks: list[str]
 
@@ -63,11 +67,13 @@ def seconds(asked: CalibrateRequest, request: ScoreRequest) -> float:
     return fitting + (1e-7 * rows * (width + 20) if asked.novelty else 0)
 
 
-def is_best(asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, correct: Flags) -> bool:
+def is_best(asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth) -> bool:
     """Whether there are failures to learn from, and successes to spare in each segment that certifies."""
-    if not guarantee.ranks_good_items or np.count_nonzero(~correct) < ENOUGH_FAILURES:
+    if not guarantee.ranks_good_items:
         return False
-    return len(_spare_successes(asked, guarantee, episodes, correct, 1)) >= ENOUGH_FAILURES
+    teaching = _teaching_episodes(asked, guarantee, episodes, truth, 1)
+    n_good = np.count_nonzero(truth.correct[teaching])
+    return bool(min(n_good, len(teaching) - n_good) >= ENOUGH_FAILURES)
 
 
 def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> Learning | None:
@@ -94,15 +100,16 @@ def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelle
         and request.features is not None
         and len(request.features) == items.n_bundles
     )
-    learned, order = Learned(width, per_bundle), np.random.default_rng(0).permutation(items.n_bundles)
+    learned = Learned(width, per_bundle)
     features, used = learned.features_of(request, items), 0
+    draws, order = shuffled_draws(items, generator_for(items, truth, request.features))
 
     def first(share: float, most_rows: int) -> int:
         return max(1, min(int(share * len(order)), most_rows * len(order) // len(items)))
 
     if LEARNED in scores:
         used, usual = first(_ITEM_SHARE, most_fitting_rows(width)), request.usable_score(measured, None)
-        score = ItemScore.fit(items, truth, features, order[:used], usual)
+        score = ItemScore.fit(items, truth, features, draws.bundles_of(order[:used]), usual)
         learned = replace(learned, score=score)
         if not score.parts.is_fitted:
             remarks.append(
@@ -112,10 +119,10 @@ def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelle
     if asked.novelty is not None:
         most = most_reference_rows(width)
         used = max(used, first(0.5, most))
-        rows = items.rows_of(order[:used])
+        rows = items.rows_of(draws.bundles_of(order[:used]))
         rows = rows[truth.correct[rows]] if guarantee.ranks_good_items else rows
         learned = replace(learned, reference=Reference.of(features[rows[:most]], asked.novelty))
-    return Learning(learned, np.sort(order[used:]), None, remarks)
+    return Learning(learned, np.sort(draws.bundles_of(order[used:])), None, remarks)
 
 
 def _from_episodes(
@@ -123,15 +130,19 @@ def _from_episodes(
 ) -> Learning:
     correct, learns, remarks = labelled.truth.correct, LEARNED in labelled.scores, []
     if guarantee.ranks_good_items:
-        usual = _spare_successes(asked, guarantee, episodes, correct, len(labelled.scores))
-        teaching = np.sort(np.concatenate([usual, np.flatnonzero(~correct & learns)]))
+        set_aside = _teaching_episodes(asked, guarantee, episodes, labelled.truth, len(labelled.scores))
+        usual = set_aside[correct[set_aside]]
+        teaching = set_aside if learns else usual
     else:
-        usual = teaching = np.sort(np.random.default_rng(0).permutation(len(episodes))[: len(episodes) // 2])
+        draws, order = shuffled_draws(episodes, generator_for(episodes, labelled.truth))
+        usual = teaching = np.sort(draws.bundles_of(order[: len(order) // 2]))
     n_good, n_failed = int(correct[teaching].sum()), int((~correct[teaching]).sum())
     if min(n_good, n_failed if learns else n_good) < LEAST_EPISODES:
+        those = episodes.countings[-1].called("episodes")
         raise NotEnoughEvidenceError(
             f"Learning needs {LEAST_EPISODES} successful episodes{' and as many failures' * learns} beyond "
-            f"those that set the threshold, and has {n_good}{f' and {n_failed}' * learns}. Send more, or "
+            f"the {those} that set the threshold, and "
+            f"has {n_good}{f' and {n_failed}' * learns}. Send more, or "
             f"raise alpha{' or novelty' * bool(asked.novelty)}."
         )
     learned, lesson = Learned(0), None
@@ -159,20 +170,47 @@ def _from_episodes(
     return Learning(learned, certifying, lesson if guarantee.ranks_good_items else None, remarks)
 
 
-def _spare_successes(
-    asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, correct: Flags, n_scores: int
+def _teaching_episodes(
+    asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth, n_scores: int
 ) -> Integers:
-    """Half of them, or fewer where the rest could then set no threshold."""
+    """Choose the episodes that an alarm may learn from, in whole draws.
+
+    Draws with no success set no threshold, so all of them teach. Of the others a random half does, or fewer
+    where the rest of a segment could then set no threshold.
+    """
+    draws, order = shuffled_draws(episodes, generator_for(episodes, truth))
+    segments_of_draw = _segments_with_a_success(asked, episodes, truth, draws)
+    sizes = Counter(segment for segments in segments_of_draw.values() for segment in segments)
+    needed = _draws_needed(asked, guarantee, n_scores)
+    to_spare = {
+        segment: min(size // 2, size - needed) if size >= needed else size // 2
+        for segment, size in sizes.items()
+    }
+    has_success = np.bincount(draws.of_bundle, truth.correct) > 0
+    teaching = np.flatnonzero(~has_success).tolist()
+    for draw in order.tolist():
+        segments = segments_of_draw.get(draw, set())
+        if segments and all(to_spare[segment] > 0 for segment in segments):
+            teaching.append(draw)
+            to_spare |= {segment: to_spare[segment] - 1 for segment in segments}
+    return np.sort(draws.bundles_of(np.array(teaching, np.int64)))
+
+
+def _segments_with_a_success(
+    asked: CalibrateRequest, episodes: Episodes, truth: Truth, draws: Draws
+) -> dict[int, set[int]]:
+    """Give, for each draw that has a whole successful episode, the segments whose thresholds it bears on."""
+    segment_of = np.zeros(len(episodes), np.int64)
+    if asked.per_segment and episodes.segments is not None:
+        segment_of = episodes.segments.of
+    bearing = truth.correct if episodes.partial is None else truth.correct & ~episodes.partial
+    found: dict[int, set[int]] = {}
+    for draw, segment in zip(draws.of_bundle[bearing].tolist(), segment_of[bearing].tolist(), strict=True):
+        found.setdefault(draw, set()).add(segment)
+    return found
+
+
+def _draws_needed(asked: CalibrateRequest, guarantee: Guarantee, n_scores: int) -> int:
     novelty = as_written(asked.novelty or 0)
-    needed = max(
-        items_needed(level)
-        for level in ((as_written(guarantee.alpha) - novelty) / n_scores, novelty)
-        if level
-    )
-    order = np.random.default_rng(0).permutation(np.flatnonzero(correct))
-    segments = episodes.segments if asked.per_segment else None
-    groups = [order] if segments is None else [order[own] for own in segments.take(order).members().values()]
-    spare = [
-        own[: min(len(own) // 2, len(own) - needed if len(own) >= needed else len(own))] for own in groups
-    ]
-    return np.sort(np.concatenate([order[:0], *spare]))
+    level_of_each_score = (as_written(guarantee.alpha) - novelty) / n_scores
+    return max(items_needed(level) for level in (level_of_each_score, novelty) if level)

@@ -27,11 +27,12 @@ def mean_of(values: Floats) -> float | None:
 
 def further_figures(guarantee: Guarantee, judged: Judged) -> dict[str, float | None]:
     served = judged.in_service()
-    return (
-        {}
-        if served is None
-        else {**guarantee.figures(*served), **served.truth.figures(served.decisions.answered)}
-    )
+    if served is None:
+        return {}
+    found: dict[str, float | None] = {}
+    if served.items.subjects is not None:
+        found["pooled_error"] = mean_of(losses_of(guarantee, served.without_subjects()))
+    return found | guarantee.figures(*served) | served.truth.figures(served.decisions.answered)
 
 
 def figures(guarantee: Guarantee, judged: Judged) -> Figures:
@@ -47,7 +48,7 @@ def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict
     for name, part in judged.by_segment():
         own = gate.for_segment(name) if gate.n_segments() else None
         found[name] = SegmentFigures(
-            n=part.items.n_bundles if own is None else own.n,
+            n=part.items.draws.size if own is None else own.n,
             answer_rate=mean_of(part.decisions.answered.astype(np.float64)),
             observed_error=mean_of(losses_of(guarantee, part)),
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur.calibration.copies import find_copies
 from demur.calibration.matching import match
 from demur.calibration.request import KindAndLabels, LabelledInputs
 from demur.calibration.version import Version
@@ -54,7 +55,9 @@ def assess(
     request.check_size(replying)
     measured = request.measure(runtime)
     if request.segments is not None:
-        measured.items.segments = request.segments.of(measured.items)
+        measured.items.segments = request.segments.of(measured.items, "segments")
+    if request.subjects is not None:
+        measured.items.subjects = request.subjects.of(measured.items, "subjects")
     if request.features is not None:
         check_features(request.features, measured.items)
     if version is not None and version.learned is not None and scores:
@@ -95,9 +98,11 @@ def judge(
 
 
 def label(asked: KindAndLabels, assessed: Assessed, needs: Needs, runtime: Runtime) -> Labelled:
-    """Judge the items, and measure them again if the kind reads options off the good ones."""
+    """Judge the items and find their copies. Measure again if the kind reads options off the good ones."""
     truth = judge(asked, assessed, needs, asked.tolerance, runtime)
     request, decisive = assessed.request.fitted_to(truth.correct, assessed.scores)
     if request is not assessed.request:
         assessed = assess(request, runtime, scores=assessed.scores)
+    items = assessed.measured.items
+    items.copies = find_copies(request, items, truth, assessed.scores[0])
     return Labelled(*assessed, truth, decisive)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from demur.calibration import digests
 from demur.calibration.definition import Definition
 from demur.calibration.feedback import FeedbackRequest, promised_by
 from demur.calibration.version import Version
@@ -27,17 +28,28 @@ _AS_RETURNED = "must be a decision as it was returned"
 _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell segments as they were scored"
 
 
-def judge_decisions(asked: FeedbackRequest, version: Version) -> Judged:
+def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, str]:
+    """Read the decisions as judged items. Also give the digest of their content."""
+    judged = _judge(asked, version)
+    rows = _flat(asked.decisions or [], judged.items.bundles, "decisions")
+    decided = [[row.get(key) for key in ("reason", "set", "step")] for row in rows]
+    return judged, digests.of_content(judged, [decided, judged.decisions.intervals])
+
+
+def _judge(asked: FeedbackRequest, version: Version) -> Judged:
     """The items have no scores, which losses never read."""
     definition, given = promised_by(version), asked.decisions or []
     bundles = _bundles(given, definition)
     rows = _flat(given, bundles, "decisions")
     items = Items({"": np.zeros(len(rows))}, bundles=bundles)
     if asked.segments is not None:
-        items.segments = asked.segments.of(items)
+        items.segments = asked.segments.of(items, "segments")
     elif definition.gate.n_segments():
         raise InputError(("segments",), "is required: this calibration has a promise for each segment")
+    if asked.subjects is not None:
+        items.subjects = asked.subjects.of(items, "subjects")
     decisions = Decisions(np.array([_code(row, number) for number, row in enumerate(rows)], np.int8))
+    _refuse_other_versions(rows, version)
     _close_the_undecided(items, decisions, version)
     predictions = None if asked.predictions is None else _flat(asked.predictions, bundles, "predictions")
     if predictions is not None:
@@ -83,6 +95,16 @@ def _code(row: object, number: int) -> int:
     return REASONS.index(reason)
 
 
+def _refuse_other_versions(rows: Sequence[Any], version: Version) -> None:
+    """Another version's errors say nothing of this one's promise."""
+    for number, row in enumerate(rows):
+        if (made_by := row.get("calibration")) not in (None, version.reference):
+            raise MisfitError(
+                f"Decision {number} was made by {excerpt(made_by, 80)}, and not by {version.reference}. "
+                "Send each version its own decisions; nothing was counted."
+            )
+
+
 def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -> None:
     definition, every = version.usable_definition(), np.ones(len(items), np.bool_)
     reasons = np.array(REASONS, object)[decisions.codes]
@@ -90,10 +112,8 @@ def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -
     unknown = np.bincount(bundle_of, reasons == "uncalibrated", items.n_bundles) > 0
     if getattr(definition.guarantee, "per_class", False) and definition.guarantee.needs != "values":
         unknown[:] = False  # there it is a class that has no threshold
-    if items.segments is not None and (known := definition.segments):
-        lacking = [
-            name not in known or not definition.gate.for_segment(name) for name in items.segments.names
-        ]
+    if items.segments is not None:
+        lacking = [definition.gate.for_segment(name) is None for name in items.segments.names]
         unknown |= np.array(lacking)[items.segments.of]
     if (odd := unknown[bundle_of] & (reasons != "uncalibrated") & (reasons != "unscorable")).any():
         raise InputError(("decisions", int(odd.argmax())), _OTHER_SEGMENT)

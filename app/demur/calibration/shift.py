@@ -15,6 +15,7 @@ from demur.runtime import Runtime
 from demur.wire.fields import Schema
 from demur_core.arrays import Floats, Integers
 from demur_core.calibration.monitoring import shift_p_value
+from demur_core.calibration.seeding import seed_from
 
 _SHIFTED_UNDER = 0.01
 
@@ -53,12 +54,23 @@ def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime:
         now = items.final_scores(request.usable_score(measured, score), definition.gate.warm_up(score))
         if items.bundles is not None:
             before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.bundles.sizes))
+        if "subjects" in kept:
+            before = _one_of_each_subject(before, kept["subjects"])
+        if items.subjects is not None:
+            now = _one_of_each_subject(now, items.subjects.of)
         p_values.append(shift_p_value(before, now))
     p_value = min(1.0, len(p_values) * min(p_values))
     return CheckReply(shifted=p_value < _SHIFTED_UNDER, p_value=p_value, version=version.number)
 
 
 def _medians(scores: Floats, sizes: Integers) -> Floats:
-    """One value for each independent bundle. One with no item ranks lowest."""
+    """Give one value for each bundle. One with no item ranks lowest."""
     parts = np.split(scores, sizes.cumsum()[:-1])
     return np.array([np.sort(part)[len(part) // 2] if len(part) else -np.inf for part in parts])
+
+
+def _one_of_each_subject(scores: Floats, subject_of: Integers) -> Floats:
+    """Pick a random score of each. Medians would scatter less where subjects have more rows."""
+    order = np.random.default_rng(seed_from(scores)).permutation(len(scores))
+    firsts = np.unique(subject_of[order], return_index=True)[1]
+    return scores[order[firsts]]

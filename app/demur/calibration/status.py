@@ -29,12 +29,16 @@ class SegmentFeedback(BaseModel):
     state: State
     n: int
     observed_error: float | None
+    tested_rate: float | None
     evidence: float
 
 
 class FeedbackSoFar(BaseModel):
-    n: int = Field(description="The items that bear on the promise.")
+    n: int = Field(description="The draws that bear on the promise.")
     observed_error: float | None = Field(description="Their rate of what alpha bounds.")
+    tested_rate: float | None = Field(
+        description="The rate that feedback bets against. Of several segments or classes, the highest."
+    )
     evidence: float = Field(description="Against the promise, from 1. With segments, the most against any.")
     refutes_at: float = Field(description="The evidence that refutes: 1000, times the number of segments.")
     last_at: str | None
@@ -67,12 +71,21 @@ def status_of(standing: Standing) -> Status:
 
 
 def feedback_so_far(version: Version, watch: Watch) -> FeedbackSoFar:
-    n_segments = version.definition.gate.n_segments() if version.definition else 0
+    definition = version.definition
+    n_segments = definition.gate.n_segments() if definition else 0
+
+    def tested_rate(segment: str | None = None) -> float | None:
+        if definition is None or not definition.guarantee.promises:
+            return None
+        gate = definition.gate if segment is None else definition.gate.for_segment(segment)
+        return None if gate is None else max(map(definition.tested_rate, gate.own_gates()))
+
     segments = {
         name: SegmentFeedback(
             state="violated" if account.violated or name in version.refuted.segments else "holding",
             n=account.n_bet_on,
             observed_error=account.total_loss / account.n_bet_on if account.n_bet_on else None,
+            tested_rate=tested_rate(name),
             evidence=account.evidence,
         )
         for name, account in sorted(watch.segments.items())
@@ -80,6 +93,7 @@ def feedback_so_far(version: Version, watch: Watch) -> FeedbackSoFar:
     return FeedbackSoFar(
         n=watch.n,
         observed_error=watch.observed_error,
+        tested_rate=tested_rate(),
         evidence=watch.strongest_evidence,
         refutes_at=refutes_at(n_segments),
         last_at=watch.history[-1].until if watch.history else None,

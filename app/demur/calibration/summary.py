@@ -16,9 +16,10 @@ _figures: dict[str, Any] = {
 
 
 class SegmentSummary(BaseModel):
-    n: int = Field(description="The items that its own threshold rests on; with none, all that it had.")
+    n: int = Field(description="The draws that its own threshold rests on; with none, all that it had.")
     score: str | list[str] | None = Field(description="What its threshold is on.")
     threshold: float | list[float | None] | None = Field(description="Null if it certified none.")
+    at_most: float | None
     answer_rate: float | None
     observed_error: float | None
     state: Literal["holding", "violated", "uncalibrated"]
@@ -38,6 +39,12 @@ class CalibrationSummary(create_model("ShownFigures", **_figures)):  # type: ign
     guarantee: GuaranteeName | None = None
     alpha: float | None = None
     delta: float | None = Field(default=None, description="Null unless the guarantee is `error`.")
+    at_most: float | None = Field(
+        default=None,
+        description="Where `alpha` is an average over calibration sets: this very calibration's rate, at 90% "
+        "confidence. Of several segments or classes, the highest.",
+    )
+    by_subject: bool | None = Field(default=None, description="If so, its feedback needs `subjects`.")
     score: str | list[str] | None = None
     threshold: float | list[float | None] | None = Field(
         default=None,
@@ -51,7 +58,7 @@ class CalibrationSummary(create_model("ShownFigures", **_figures)):  # type: ign
     segments: dict[str, SegmentSummary] | None = None
     per_segment: bool | None = None
     n: int | None = Field(
-        default=None, description="The items that the threshold rests on; for `false_alarm`, the good ones."
+        default=None, description="The draws that the threshold rests on; for `false_alarm`, the good ones."
     )
     warm_up: int | list[int] | None = Field(
         default=None,
@@ -89,7 +96,8 @@ def summarise(version: Version) -> CalibrationSummary:
     if definition is None:
         return CalibrationSummary(**known, warnings=fault)
     gate, guarantee = definition.gate, definition.guarantee
-    gates = filter(None, map(gate.for_segment, definition.segments or [""]))
+    gates = gate.own_gates()
+    own_rates = [rate for each in gates if (rate := definition.at_most(each)) is not None]
     warm_ups = [steps for score in gate.reads() if (steps := gate.warm_up(score)) is not None]
     return CalibrationSummary(
         **known,
@@ -100,6 +108,8 @@ def summarise(version: Version) -> CalibrationSummary:
         guarantee=guarantee.name,
         alpha=guarantee.alpha,
         delta=getattr(guarantee, "delta", None),
+        at_most=max(own_rates, default=None),
+        by_subject=definition.by_subject,
         score=definition.shown_score,
         threshold=gate.shown_threshold(),
         threshold_classes=next((list(found) for each in gates if (found := each.certified_classes())), None),
@@ -128,11 +138,12 @@ def _segment(version: Version, definition: Definition, name: str) -> SegmentSumm
     assert definition.segments is not None
     figures, gate = dict(definition.segments[name]), definition.gate.for_segment(name)
     if gate is None:
-        return SegmentSummary(**figures, score=None, threshold=None, state="uncalibrated")
+        return SegmentSummary(**figures, score=None, threshold=None, at_most=None, state="uncalibrated")
     scores = gate.reads() or definition.scores
     return SegmentSummary(
         **figures,
         score=scores[0] if len(scores) == 1 else scores,
         threshold=gate.shown_threshold(),
+        at_most=definition.at_most(gate),
         state="violated" if version.refuted.whole or name in version.refuted.segments else "holding",
     )

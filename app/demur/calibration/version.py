@@ -149,7 +149,8 @@ class Version:
         if refuted := self.refuted.segments.intersection(names):
             warnings.append(f"Feedback has refuted the promise for {_listed(refuted)}. Calibrate again.")
         if unknown := [name for name in names if name not in self.definition.segments]:
-            warnings.append(f"This calibration has no segment {_listed(unknown)}.")
+            served = "" if self.definition.gate.n_segments() else " Its promise is for the whole mix."
+            warnings.append(f"This calibration has no segment {_listed(unknown)}.{served}")
         return warnings
 
     @cached_property
@@ -190,10 +191,7 @@ class Version:
     def decide_by_gate(self, items: Items) -> Decisions:
         """As it did before any suspension."""
         definition = self.usable_definition()
-        decisions = self._decide_heeding_passes(definition, items)
-        if known := definition.segments:
-            _close_segments(items, decisions, lambda name: name not in known, "uncalibrated")
-        return decisions
+        return self._decide_heeding_passes(definition, items)
 
     def _decide_heeding_passes(self, definition: Definition, items: Items) -> Decisions:
         decisions, identical = definition.gate.decide(items), items.identical_passes
@@ -215,8 +213,7 @@ def _listed(segments: Iterable[str]) -> str:
 
 def _read_learned(definition: Definition, fitted: bytes | None) -> Learned | None:
     parts, gate = definition.learned, definition.gate
-    gates = filter(None, map(gate.for_segment, definition.segments or [""]))
-    wanted = LEARNED in gate.reads(), any(each.novelty() for each in gates)
+    wanted = LEARNED in gate.reads(), any(each.novelty() for each in gate.own_gates())
     if wanted != (bool(parts and (parts.items or parts.episodes)), bool(parts and parts.novelty)):
         raise ValueError("its gate and what it has learned do not fit")
     if parts is None and fitted is not None:

@@ -34,6 +34,15 @@ class Round(NamedTuple):
         return [bets.overall for bets in ([self.whole] if self.whole else self.by_segment.values())]
 
 
+class Batch(NamedTuple):
+    """A round, with the digests by which the store keeps it from counting twice."""
+
+    id: str
+    content: str
+    subjects: list[str]  # those that it counts
+    round: Round
+
+
 class Period(NamedTuple):
     """One batch, or several in a row."""
 

@@ -6,7 +6,7 @@ from demur.wire.fields import Stored
 
 
 class Gate(Stored):
-    n: int  # the bundles that it rests on
+    n: int  # the draws that it rests on
 
     @abstractmethod
     def decide(self, items: Items) -> Decisions:
@@ -41,10 +41,14 @@ class Gate(Stored):
     def for_segment(self, name: str) -> "Gate | None":
         return self
 
+    def own_gates(self) -> "list[Gate]":
+        """Give the gate of each segment that has one, or else this gate."""
+        return [self]
+
     def certified_classes(self) -> dict[object, bool]:
         """Where each predicted class has a threshold of its own: whether it certified one."""
         return {}
 
     def sizes_by_class(self) -> list[int] | None:
-        """Where each true class has a threshold of its own, the bundles that it rests on."""
+        """Where each true class has a threshold of its own, the draws that it rests on."""
         return None

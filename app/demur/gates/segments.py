@@ -51,3 +51,6 @@ class SegmentGate(Gate, Generic[Inner]):
 
     def n_segments(self) -> int:
         return len(self.gates)
+
+    def own_gates(self) -> list[Gate]:
+        return list(self.gates.values())

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from demur.gates.base import Gate
 from demur.items.decisions import Decisions
+from demur.items.draws import Draws, mean_of_each
 from demur.items.scored import Items
 from demur.items.truth import Truth
 from demur.items.views import Groups
@@ -37,12 +38,19 @@ class CalibrationSet(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """For each bundle that bears on the promise, its part in what alpha bounds, from 0 to 1."""
+    """For each draw that bears on the promise, its part in what alpha bounds, from 0 to 1."""
 
     values: Floats
     classes: Integers | None = None  # where the promise is made for each class
-    are_independent: bool = True  # false where one bundle has a loss in each of several classes
+    are_independent: bool = True  # false where one draw has a loss in each of several classes
     names: Sequence[object] | None = None  # where `classes` are places in these, and not columns
+
+    @classmethod
+    def by_class(cls, draws: Draws, rows: Integers, classes: Groups, lost: Flags) -> "Losses":
+        """Give each draw a loss in each class: the share of its `rows` of that class that are lost."""
+        n_classes = max(len(classes.names), 1)
+        pairs, pair_of = np.unique(draws.of_item[rows] * n_classes + classes.of[rows], return_inverse=True)
+        return cls(mean_of_each(pair_of, lost[rows]), pairs % n_classes, draws.name is None, classes.names)
 
 
 class Subgroups(NamedTuple):
@@ -71,6 +79,8 @@ class Guarantee(Schema):
     may_abstain_freely: ClassVar[bool] = False
     # Whether to abstain on a detected object is to drop it, which a gate that is out of service must not do.
     answer_keeps_the_object: ClassVar[bool] = False
+    # Whether an item with several true labels or objects loses a share of them, and not all or nothing.
+    loses_shares_of_labels: ClassVar[bool] = False
 
     name: str
     alpha: Level
@@ -93,9 +103,20 @@ class Guarantee(Schema):
     def statement(self, items: Items, tolerance: float | None) -> str:
         """The promise in plain words."""
 
-    def loss_bounds(self, gate: Gate, losses: Losses, n_segments: int) -> Floats:
-        """The mean that each loss has at most while the promise holds; NaN where nothing was promised."""
-        return np.full(len(losses.values), self.alpha)
+    def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float | None:
+        """Give the rate that this very gate exceeds only with that chance, where alpha is just an average.
+
+        `in_shares` says that a draw's loss may lie between 0 and 1.
+        """
+        return None
+
+    def tested_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        """Give the rate that feedback bets against, which a healthy gate exceeds only with that chance."""
+        return self.alpha
+
+    def loss_bounds(self, gate: Gate, losses: Losses, chance: float, in_shares: bool) -> Floats:
+        """Give the mean that each loss has at most while the promise holds; NaN where none was promised."""
+        return np.full(len(losses.values), self.tested_rate(gate, chance, in_shares))
 
     def n_promises(self, gate: Gate) -> int:
         """Where `losses` gives classes: how many of them have a promise."""
@@ -120,3 +141,10 @@ def percent(share: float, complement: bool = False) -> str:
     """Exact, so that 0.9999 is never shown as 100%."""
     exact = 1 - Decimal(str(share)) if complement else Decimal(str(share))
     return f"{(exact * 100).normalize():f}%"
+
+
+def for_the_average_subject(items: Items) -> str:
+    """Give the sentence that says what a promise on subjects is about, or nothing if there are none."""
+    if items.subjects is None:
+        return ""
+    return " That is for the average subject, each counting once however many rows it has."

@@ -20,12 +20,13 @@ from demur.guarantees.base import (
 )
 from demur.guarantees.selective import Selective, averaged, n_draws_with_items
 from demur.items.decisions import Decisions
+from demur.items.draws import cuts_for
 from demur.items.judged import Judged
 from demur.items.scored import Items
 from demur.items.truth import Truth
 from demur.items.views import Groups
 from demur_core.calibration import selective
-from demur_core.calibration.cuts import Cuts, cuts_by_draw, cuts_of
+from demur_core.calibration.cuts import Cuts
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
 _RECALL = 'guarantee: "recall"'
@@ -51,12 +52,11 @@ class Error(ErrorOptions, Selective):
         if not self.per_class:
             return super().fit(labelled)
         items, truth, score = labelled.items, labelled.truth, labelled.scores[0]
-        predicted, bundles = items.predicted_classes, items.bundles
+        predicted, countings = items.predicted_classes, items.countings
         assert predicted is not None
         scores, thresholds, refusal = np.where(truth.counted, items.scores[score], np.nan), {}, ""
         for name, rows in sorted(predicted.members().items(), key=lambda member: len(member[1])):
-            own = scores[rows], truth.correct[rows]
-            cuts = cuts_by_draw(*own, bundles.of_item[rows], f"{bundles.name}s") if bundles else cuts_of(*own)
+            cuts = cuts_for(scores, truth.correct, countings, rows)
             try:
                 thresholds[name] = self.select([cuts]).threshold
             except NotEnoughEvidenceError as error:
@@ -76,13 +76,7 @@ class Error(ErrorOptions, Selective):
             return super().losses(items, decisions, truth)
         predicted, given = items.predicted_classes, decisions.answered & truth.counted
         assert predicted is not None
-        bundles, n_classes = (
-            items.bundles.of_item[given] if items.bundles else given.nonzero()[0],
-            len(predicted.names),
-        )
-        pairs, pair_of = np.unique(bundles * n_classes + predicted.of[given], return_inverse=True)
-        shares = np.bincount(pair_of, truth.wrong[given]) / np.bincount(pair_of)
-        return Losses(shares, pairs % max(n_classes, 1), items.bundles is None, predicted.names)
+        return Losses.by_class(items.draws, np.flatnonzero(given), predicted, truth.wrong)
 
     def n_promises(self, gate: Gate) -> int:
         return sum(gate.certified_classes().values())
@@ -113,13 +107,10 @@ class Error(ErrorOptions, Selective):
         return [f"These classes certified no threshold, so a prediction of them abstains: {names}."]
 
     def statement(self, items: Items, tolerance: float | None) -> str:
-        bundles = items.bundles
+        bundles, draw = items.bundles, items.draws.name
         missed = "; this says nothing of missed objects" if bundles and bundles.name == "image" else ""
-        pooled = (
-            f" That bounds the average {bundles.name}, not the share of all {bundles.items}."
-            if bundles
-            else ""
-        )
+        things = bundles.items if bundles else "rows"
+        pooled = f" That bounds the average {draw}, not the share of all {things}." if draw else ""
         wrong = "wrong" if tolerance is None else f"off by more than {tolerance}"
         each = " for each predicted class by itself" if self.per_class else ""
         return (

@@ -9,7 +9,15 @@ from pydantic import Field
 from demur.errors import excerpt
 from demur.gates.base import Gate
 from demur.gates.recall import FlagGate, KeepGate, improbability
-from demur.guarantees.base import LIKE_THESE, CalibrationSet, Guarantee, Losses, Subgroups, percent
+from demur.guarantees.base import (
+    LIKE_THESE,
+    CalibrationSet,
+    Losses,
+    Subgroups,
+    for_the_average_subject,
+    percent,
+)
+from demur.guarantees.conformal import Conformal, Threshold
 from demur.items.decisions import Decisions
 from demur.items.judged import Judged
 from demur.items.scored import Items
@@ -22,8 +30,6 @@ from demur_core.calibration.risk import recall_threshold
 from demur_core.errors import InputError
 
 _Class = bool | int | str
-# A mean of shares strays at most e times as often as a count does (Bentkus, 2004).
-_BENTKUS_FACTOR = 3
 
 
 class RecallOptions(Schema):
@@ -37,10 +43,11 @@ class RecallOptions(Schema):
     _check_positive = one_message("positive", "must be a class's name or number, or a list of those")
 
 
-class Recall(RecallOptions, Guarantee):
+class Recall(RecallOptions, Conformal):
     name: Literal["recall"] = "recall"
     needs = "values"
     answer_keeps_the_object = True
+    loses_shares_of_labels = True
 
     @property
     def _named(self) -> list[_Class] | None:
@@ -94,33 +101,44 @@ class Recall(RecallOptions, Guarantee):
         if (view := items.class_view) is not None:
             flags = self._true_flags(view, truth)
             scores, counts = improbability(items)[flags], flags.sum(axis=1)
-            threshold = recall_threshold(scores, flags.nonzero()[0], counts, self.alpha)
-            return FlagGate(n=int(np.count_nonzero(counts)), threshold=threshold, columns=self._columns(view))
-        assert items.bundles is not None
+            threshold, n = self._threshold(items, scores, flags.nonzero()[0], counts, "items")
+            return FlagGate(n=n, threshold=threshold, columns=self._columns(view))
         found, counts = self._true_objects(items, truth)
         scores = np.nan_to_num(items.scores[score][found], nan=-np.inf)  # an object with no score is kept
-        threshold = recall_threshold(scores, items.bundles.of_item[found], counts, self.alpha, "images")
-        return KeepGate(n=int(np.count_nonzero(counts)), score=score, threshold=threshold)
+        threshold, n = self._threshold(items, scores, items.bundle_of_item[found], counts, "images")
+        return KeepGate(n=n, score=score, threshold=threshold)
 
-    def _missed(self, items: Items, decisions: Decisions, truth: Truth) -> tuple[Integers, Integers]:
-        """For each bundle that holds a positive: how many are missed, and of how many."""
+    def _threshold(
+        self, items: Items, scores: Floats, bundle_of: Integers, counts: Integers, noun: str
+    ) -> Threshold:
+        """`scores` are of the positives that were found, and `counts` of all that each bundle holds."""
+        values = []
+        for draws in items.countings:
+            n_positives = np.bincount(draws.of_bundle, counts).astype(np.int64)
+            draw_of = draws.of_bundle[bundle_of]
+            values.append(recall_threshold(scores, draw_of, n_positives, self.alpha, draws.called(noun)))
+        return Threshold(max(values), int(np.count_nonzero(n_positives)))
+
+    def _missed(self, items: Items, decisions: Decisions, truth: Truth) -> tuple[Floats, Floats]:
+        """Count, for each draw that holds a positive, how many are missed, and of how many."""
         if (view := items.class_view) is not None:
             assert decisions.members is not None
             flags = self._true_flags(view, truth)
             hits, counts = (flags & decisions.members).sum(axis=1), flags.sum(axis=1)
         else:
-            assert items.bundles is not None
             found, counts = self._true_objects(items, truth)
-            hits = np.bincount(items.bundles.of_item[found & decisions.answered], minlength=len(counts))
-        return (counts - hits)[counts > 0], counts[counts > 0]
+            hits = np.bincount(items.bundle_of_item[found & decisions.answered], minlength=len(counts))
+        draw_of = items.draws.of_bundle
+        n_missed = np.bincount(draw_of, counts - hits).astype(np.float64)
+        n_positives = np.bincount(draw_of, counts).astype(np.float64)
+        return n_missed[n_positives > 0], n_positives[n_positives > 0]
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
         missed, counts = self._missed(items, decisions, truth)
         return Losses(missed / counts)
 
-    def loss_bounds(self, gate: Gate, losses: Losses, n_segments: int) -> Floats:
-        bound = conformal_miss_bound(gate.n, self.alpha, promises=_BENTKUS_FACTOR * n_segments)
-        return np.full(len(losses.values), max(bound, self.alpha))
+    def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        return max(conformal_miss_bound(gate.n, self.alpha, chance, in_shares), self.alpha)
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
         missed, counts = self._missed(items, decisions, truth)
@@ -147,11 +165,12 @@ class Recall(RecallOptions, Guarantee):
         if items.classes is not None:
             return (
                 f"On average, at most {most} of the items whose true class is {named} lack it in their set, "
-                f"{LIKE_THESE}; this does not bound the false flags."
+                f"{LIKE_THESE}; this does not bound the false flags.{for_the_average_subject(items)}"
             )
-        draw, things = ("image", "objects") if items.bundles else ("item", "labels")
+        draw, things = items.draws.name or "item", "objects" if items.bundles else "labels"
+        article = "a" if items.subjects else "an"
         return (
-            f"At most {most} of an {draw}'s true {things}{named and f' of class {named}'} are missed, as the "
-            f"mean over the {draw}s that hold any, {LIKE_THESE}; this does not bound the false ones. That "
-            f"bounds the average {draw}, not the share of all {things}."
+            f"At most {most} of {article} {draw}'s true {things}{named and f' of class {named}'} are missed, "
+            f"as the mean over the {draw}s that hold any, {LIKE_THESE}; this does not bound the false ones. "
+            f"That bounds the average {draw}, not the share of all {things}."
         )

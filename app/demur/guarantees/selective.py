@@ -8,7 +8,8 @@ from demur.gates.base import Gate
 from demur.gates.thresholds import ThresholdGate
 from demur.guarantees.base import CalibrationSet, Guarantee, Losses
 from demur.items.decisions import Decisions
-from demur.items.scored import Items, cuts_for
+from demur.items.draws import cuts_for, mean_of_each
+from demur.items.scored import Items
 from demur.items.truth import Truth
 from demur_core.calibration.conformal import as_written
 from demur_core.calibration.cuts import Cuts
@@ -24,7 +25,7 @@ class Selective(Guarantee):
     def fit(self, labelled: CalibrationSet) -> Gate:
         items, truth, scores, _ = labelled
         rankings = [items.rank(score, truth, as_written(self.alpha)) for score in scores]
-        chosen = self.select([cuts_for(each.scores, truth.correct, items.bundles) for each in rankings])
+        chosen = self.select([cuts_for(each.scores, truth.correct, items.countings) for each in rankings])
         score, warm_up = scores[chosen.score], rankings[chosen.score].warm_up
         return ThresholdGate(
             n=n_draws_with_items(items),
@@ -34,7 +35,8 @@ class Selective(Guarantee):
         )
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
-        return Losses(items.mean_of_each_draw(truth.wrong, decisions.answered & truth.counted))
+        given = decisions.answered & truth.counted
+        return Losses(mean_of_each(items.draws.of_item[given], truth.wrong[given]))
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
         given = decisions.answered & truth.counted
@@ -42,8 +44,11 @@ class Selective(Guarantee):
 
 
 def n_draws_with_items(items: Items) -> int:
-    return len(items) if items.bundles is None else int(np.count_nonzero(items.bundles.sizes))
+    """Count the draws that hold an item, with a set of copies as one."""
+    return len(np.unique(items.countings[-1].of_item))
 
 
 def averaged(items: Items) -> str:
-    return f", on average over the {items.bundles.name}s that get an answer" if items.bundles else ""
+    """Say over what the error is averaged, where that is not the items."""
+    draw = items.draws.name
+    return f", on average over the {draw}s that get an answer" if draw else ""

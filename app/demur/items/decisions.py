@@ -71,10 +71,13 @@ class Decisions:
             self.closed = np.zeros(n_bundles, np.int8)
         self.closed[bundles] = _CODES[reason]
 
-    def on_bundles(self, n_bundles: int) -> list[dict[str, Any]]:
+    def on_bundles(self, n_bundles: int, calibration: str) -> list[dict[str, Any]]:
         """Whether the gate was in service for each, which an image with no objects cannot show otherwise."""
         codes = [0] * n_bundles if self.closed is None else self.closed.tolist()
-        return [{"action": "abstain" if code else "answer", "reason": REASONS[code]} for code in codes]
+        return [
+            {"action": "abstain" if code else "answer", "reason": REASONS[code], "calibration": calibration}
+            for code in codes
+        ]
 
     def abstain(self, items: Flags | Integers | int, reason: Reason, by: str | None = None) -> None:
         """It replaces any reason that those items had."""
@@ -94,7 +97,7 @@ class Decisions:
         answered: Flags = self.codes == 0
         return answered
 
-    def rows(self, classes: ClassView | None) -> list[dict[str, Any]]:
+    def rows(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
         nothing = [None] * len(self.codes)
         sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
         intervals = nothing if self.intervals is None else self.intervals.tolist()
@@ -109,6 +112,7 @@ class Decisions:
                 "step": step if code < _UNDECIDED else None,
                 "by": by if code and by else None,
                 "warming_up": not code and bool(is_warming),
+                "calibration": calibration,
             }
             for code, members, interval, step, by, is_warming in zip(
                 self.codes.tolist(), sets, intervals, self.steps or nothing, stoppers, warming, strict=True

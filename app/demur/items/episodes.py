@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -93,11 +94,12 @@ class Episodes(Items):
 
     def rank(self, score: str, truth: Truth, alpha: Fraction) -> Ranking:
         name, late = signal_of(score) or "", np.zeros_like(truth.correct)
-        signals = [
-            self.updates[number].progress.signals.get(name) for number in np.flatnonzero(truth.correct)
-        ]
-        warm_up, late[truth.correct] = allowed_warm_up(signals, alpha / 2)
-        return Ranking(self.final_scores(score, warm_up), warm_up, late)
+        signals = [update.progress.signals.get(name) for update in self.updates]
+        good_signals = list(compress(signals, truth.correct))
+        warm_up, late[truth.correct] = allowed_warm_up(good_signals, alpha / 2)
+        scores = self.final_scores(score, warm_up)
+        came_to_life = np.array([bool(each and each.is_alive) for each in signals], np.bool_)
+        return Ranking(scores, warm_up, late & (came_to_life | ~np.isnan(scores)))
 
     def compare(
         self, thresholds: Mapping[str, float], warm_ups: Mapping[str, int], over: Reason

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ class Judged(NamedTuple):
         rows = self.items.rows_of(bundles)
         decisions = self.decisions.take(rows, bundles)
         return Judged(self.items.take(bundles), decisions, self.truth.take(rows, bundles))
+
+    def without_subjects(self) -> "Judged":
+        """Give the same, with each bundle as a draw of its own."""
+        return self._replace(items=replace(self.items, subjects=None))
 
     def in_service(self) -> "Judged | None":
         """Without the bundles that no gate decided, of which nothing was promised. None if that is all."""

@@ -8,10 +8,10 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from demur.items.decisions import Decisions, Reason
+from demur.items.draws import Draws
 from demur.items.truth import Truth
 from demur.items.views import Bundles, ClassView, Groups, TargetView
 from demur_core.arrays import Flags, Floats, Integers
-from demur_core.calibration.cuts import Cuts, cuts_by_draw, cuts_of
 
 # The scores that a calibration adds to a kind's own.
 LEARNED, NOVELTY = "learned", "novelty"
@@ -22,7 +22,7 @@ class Ranking(NamedTuple):
 
     scores: Floats  # NaN is never answered, and minus infinity always
     warm_up: int | None = None  # for episodes
-    late: Flags | bool = False  # the episodes that the others' warm-up would stop
+    late: Flags | bool = False  # the episodes that the others' warm-up would stop, and that are not dead
 
 
 @dataclass(slots=True)
@@ -37,6 +37,9 @@ class Items:
     identical_passes: Flags | None = None
     multi_label: ClassView | None = None  # in place of `classes`, where an item may have several or none
     segments: Groups | None = None  # of the bundles
+    subjects: Groups | None = None  # likewise
+    copies: Integers | None = None  # in a calibration that has many: each bundle's set of exact copies
+    partial: Flags | None = None  # the bundles that are the short end of a run
     object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
 
     good_item: ClassVar[str] = "good item"
@@ -47,6 +50,31 @@ class Items:
     @property
     def n_bundles(self) -> int:
         return len(self) if self.bundles is None else len(self.bundles.sizes)
+
+    @property
+    def bundle_of_item(self) -> Integers:
+        return np.arange(len(self)) if self.bundles is None else self.bundles.of_item
+
+    @property
+    def draws(self) -> Draws:
+        """What counts as independent: the subjects if there are any, and else the bundles."""
+        if self.subjects is not None:
+            return self._joined("subject", self.subjects.of)
+        name = None if self.bundles is None else self.bundles.name
+        return Draws(name, np.arange(self.n_bundles), self.bundle_of_item)
+
+    @property
+    def countings(self) -> list[Draws]:
+        """The ways to count draws that a calibration must pass: as sent, then with any copies as one."""
+        if self.copies is None:
+            return [self.draws]
+        return [self.draws, self._joined("distinct input", self.copies)]
+
+    def _joined(self, name: str, group_of_bundle: Integers) -> Draws:
+        # In the order in which they first come, so that the other rows of a request change nothing.
+        _, firsts, group_of = np.unique(group_of_bundle, return_index=True, return_inverse=True)
+        of_bundle = np.argsort(np.argsort(firsts))[group_of]
+        return Draws(name, of_bundle, of_bundle[self.bundle_of_item], joins_bundles=True)
 
     def rows_of(self, bundles: Integers) -> Integers:
         return bundles if self.bundles is None else self.bundles.rows_of(bundles)
@@ -62,6 +90,9 @@ class Items:
             bundles=self.bundles and self.bundles.take(bundles),
             multi_label=self.multi_label and self.multi_label.take(rows),
             segments=self.segments and self.segments.take(bundles),
+            subjects=self.subjects and self.subjects.take(bundles),
+            copies=None if self.copies is None else self.copies[bundles],
+            partial=None if self.partial is None else self.partial[bundles],
             object_classes=self.object_classes and self.object_classes.take(rows),
             identical_passes=None if self.identical_passes is None else self.identical_passes[rows],
         )
@@ -110,25 +141,9 @@ class Items:
     def warnings_on_length(self, longest: Mapping[str, int]) -> list[str]:
         return []
 
-    def worst_of_each_draw(self, values: Floats, chosen: Flags) -> Floats:
-        """For each bundle with a chosen item, the highest value among those; NaN is highest of all."""
+    def worst_of_each_bundle(self, values: Floats, chosen: Flags) -> tuple[Integers, Floats]:
+        """Give the bundles that have a chosen item, and the highest value among those; NaN is highest."""
         if self.bundles is None:
-            return values[chosen]
-        starts = np.unique(self.bundles.of_item[chosen], return_index=True)[1]
-        return np.maximum.reduceat(values[chosen], starts)
-
-    def mean_of_each_draw(self, values: Flags, chosen: Flags) -> Floats:
-        """For each bundle with a chosen item, the share of those that are flagged."""
-        if self.bundles is None:
-            return values[chosen].astype(np.float64)
-        bundles = self.bundles.of_item[chosen]
-        counts = np.bincount(bundles)
-        return np.asarray(np.bincount(bundles, values[chosen])[counts > 0] / counts[counts > 0], np.float64)
-
-
-def cuts_for(scores: Floats, correct: Flags, bundles: Bundles | None) -> Cuts:
-    return (
-        cuts_of(scores, correct)
-        if bundles is None
-        else cuts_by_draw(scores, correct, bundles.of_item, f"{bundles.name}s")
-    )
+            return np.flatnonzero(chosen), values[chosen]
+        bundles, starts = np.unique(self.bundles.of_item[chosen], return_index=True)
+        return bundles, np.maximum.reduceat(values[chosen], starts)

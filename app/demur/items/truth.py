@@ -38,6 +38,10 @@ class Truth:
     def wrong(self) -> Flags:
         return self.counted & ~self.correct
 
+    def object_classes(self) -> list[Any]:
+        """List the classes of the true boxes, each once."""
+        return list(dict.fromkeys(label for labels in self.true_labels or () for label in labels))
+
     def figures(self, answered: Flags) -> dict[str, float | None]:
         """What true boxes say of the answered objects."""
         if self.ious is None or self.n_true is None:

@@ -66,7 +66,7 @@ class TargetView(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundles:
-    """Where items are not independent, what is: the image of an object, the response of a claim."""
+    """The images that objects come in, or the responses that claims do. Any other item is its own bundle."""
 
     name: str
     items: str

@@ -13,7 +13,7 @@ from demur.errors import excerpt
 from demur.items.truth import Truth
 from demur.kinds.features import Features
 from demur.kinds.measured import Measured
-from demur.kinds.segments import SegmentsField
+from demur.kinds.memberships import SegmentsField, SubjectsField
 from demur.runtime import Runtime
 from demur.wire.fields import REFERENCE_PATTERN, Schema
 from demur.wire.tensors import decode_tensor, is_encoded
@@ -49,7 +49,7 @@ class ScoreRequest(Schema):
     confidences: ClassVar[frozenset[str]] = frozenset()
     default_guarantee: ClassVar[str] = "error"
     takes_tolerance: ClassVar[bool] = False
-    # Where items come in independent bundles: what to call a bundle, and its items.
+    # Where items come in bundles: what to call a bundle, and its items.
     bundles_of_items: ClassVar[tuple[str, str] | None] = None
     # What to send when a score is null for every item.
     scores_need: ClassVar[str] = "more inputs"
@@ -76,6 +76,11 @@ class ScoreRequest(Schema):
         default=None,
         description="The customer, task or source of each item (image, response, episode), or one for all.",
     )
+    subjects: SubjectsField | None = Field(
+        default=None,
+        description="The patient, clip, conversation or question that each item (image, response, episode) "
+        "comes from. A subject's items count as one draw. Serving does not need it.",
+    )
     features: Features | None = Field(
         default=None,
         description="`[B,F]`, for a learned score or novelty: an embedding, hidden states or signals.",
@@ -99,6 +104,7 @@ class ScoreRequest(Schema):
     def cost(self) -> Cost:
         cost, more = self.measuring_cost(), _SECONDS_PER_REPLY_NUMBER * self.reply_numbers()
         more += self.segments.seconds() if self.segments else 0
+        more += 5e-6 * len(self.subjects.groups.of) if self.subjects else 0
         more += 0 if self.features is None else 2e-9 * self.features.size
         return Cost(cost.seconds + more, *cost[1:])
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,29 @@ _VARIED = 6
 _ROWS_AT_ONCE = 2048  # so that the temporaries stay in the cache
 
 
+class Coarse(NamedTuple):
+    """The fingerprint of an input that may recur by chance, such as votes or a 16-bit pair.
+
+    Its repeats are no sign of copies. Where other inputs show that there are copies, they count as such.
+    """
+
+    of: Hashable
+
+
+def tells(fingerprint: Hashable) -> bool:
+    """Say whether two inputs with this fingerprint must be copies."""
+    return fingerprint is not None and not isinstance(fingerprint, Coarse)
+
+
+def joined(parts: tuple[Hashable, ...] | frozenset[Hashable]) -> Hashable:
+    """Give the fingerprint of an input that is made of these parts."""
+    if any(map(tells, parts)):
+        return parts
+    return None if all(part is None for part in parts) else Coarse(parts)
+
+
 def row_fingerprints(rows: Array) -> list[Hashable]:
-    """Of `[B, ...]`. A coarse row, such as votes or a 16-bit pair, may recur by chance, and gets None."""
+    """Give a fingerprint for each row of `[B, ...]`."""
     while rows.ndim > 2 and math.prod(rows.shape[1:]) > _MOST_LOOKED_AT:
         rows = rows[:, 0]
     flat = rows.reshape(len(rows), -1)
@@ -30,12 +52,13 @@ def _fingerprints(flat: Floats) -> list[Hashable]:
         precise = (fractions != np.rint(fractions)) & (np.abs(digits - np.rint(digits)) > 0.01)
     telling = varied | precise.any(1)
     as_bytes = flat.view(f"V{flat[0].nbytes}").ravel().tolist()
-    return [hash(row) if tells else None for row, tells in zip(as_bytes, telling.tolist(), strict=True)]
+    pairs = zip(map(hash, as_bytes), telling.tolist(), strict=True)
+    return [digest if is_telling else Coarse(digest) for digest, is_telling in pairs]
 
 
 def count_copies(fingerprints: Sequence[Hashable]) -> int:
     """The draws that repeat an earlier one. A few values that recur are a model's, as a tree's are."""
-    known = [each for each in fingerprints if each is not None]
+    known = list(filter(tells, fingerprints))
     distinct = len(set(known))
     return len(known) - distinct if distinct >= 10 else 0
 

@@ -46,8 +46,9 @@ class ItemScore:
         inputs = [name for name, values in items.scores.items() if not np.isnan(values[rows]).any()]
         names = commonest_segments(items, bundles)
         segments = _of_items(items, segment_places(items, {name: n for n, name in enumerate(names)}))
+        draw_of = items.countings[-1].of_bundle[bundles]  # which come draw by draw
         folds = np.zeros(items.n_bundles, np.int64)
-        folds[bundles] = np.arange(len(bundles)) % logistic.FOLDS
+        folds[bundles] = np.cumsum(np.diff(draw_of, prepend=draw_of[0]) != 0) % logistic.FOLDS
         model, out_of_fold = logistic.fit(
             _table(items, inputs)[rows],
             features[rows].astype(np.float64),

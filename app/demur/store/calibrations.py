@@ -1,6 +1,7 @@
 """The calibrations, as operations use them: read from memory, written through to the database."""
 
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 
 from sqlalchemy import Connection, update
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, update
 from demur.calibration.shift import LastCheck
 from demur.calibration.status import Standing
 from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Round, Watch
+from demur.calibration.watch import Batch, Watch
 from demur.errors import DemurError, MisfitError, StoreUnavailableError
 from demur.store import feedback, versions
 from demur.store.cache import VersionCache
@@ -25,7 +26,7 @@ class Calibrations:
 
     def __init__(self, database: Database) -> None:
         self.database, self.cache, self.is_followed = database, VersionCache(database), False
-        self._unwritten: dict[tuple[str, int, str], tuple[Round, Refuted]] = {}  # refuting feedback
+        self._unwritten: dict[tuple[str, int, str], tuple[Batch, Refuted]] = {}  # refuting feedback
         self._failed_bytes, self._probed_at = 0, 0.0
         self.cache.refresh()
 
@@ -116,16 +117,19 @@ class Calibrations:
             versions.remove(connection, name)
         self.catch_up()
 
-    def add_feedback(self, name: str, number: int, batch_id: str | int, batch: Round) -> tuple[Watch, bool]:
-        """Also says whether the batch was new."""
-        digest = feedback.digest_of(batch_id)
+    def counted_subjects(self, name: str, number: int, digests: Sequence[str]) -> set[str]:
+        with self.reading() as connection:
+            return feedback.counted_subjects(connection, name, number, digests)
+
+    def add_feedback(self, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
+        """Also says whether the batch was new. Gives None, and adds nothing, if a subject of it is not."""
         try:
             with self._writing() as connection:
-                counted = feedback.add_round(connection, name, number, digest, batch)
+                counted = feedback.add_batch(connection, name, number, batch)
         except StoreUnavailableError as error:
-            if not any(refuted := self._would_refute(name, number, digest, batch)):
+            if not any(refuted := self._would_refute(name, number, batch)):
                 raise
-            self._unwritten[name, number, digest] = batch, refuted
+            self._unwritten[name, number, batch.id] = batch, refuted
             self.cache.refute_here(f"{name}@{number}", refuted)
             raise StoreUnavailableError(
                 "This feedback refutes the promise, but the store is unavailable. This worker acts on it "
@@ -139,19 +143,20 @@ class Calibrations:
         if not self.cache.is_hanging:
             self.cache.refresh()
 
-    def _would_refute(self, name: str, number: int, digest: str, batch: Round) -> Refuted:
+    def _would_refute(self, name: str, number: int, batch: Batch) -> Refuted:
         if self.cache.is_current:
             with suppress(StoreUnavailableError), self.reading() as connection:
-                return feedback.with_round(connection, name, number, digest, batch)[0].refuted
-        return Watch().after(batch).refuted
+                outcome = feedback.with_batch(connection, name, number, batch)
+                return Refuted() if outcome is None else outcome[0].refuted
+        return Watch().after(batch.round).refuted
 
     def write_refutations(self) -> None:
         """Those that feedback showed while the store was unavailable."""
-        for (name, number, digest), (batch, refuted) in list(self._unwritten.items()):
+        for (name, number, batch_id), (batch, refuted) in list(self._unwritten.items()):
             with self.database.writing() as connection, suppress(DemurError):  # it may have been deleted
-                feedback.add_round(connection, name, number, digest, batch)
                 feedback.refute(connection, name, number, refuted)
-            self._unwritten.pop((name, number, digest), None)
+                feedback.add_batch(connection, name, number, batch)
+            self._unwritten.pop((name, number, batch_id), None)
 
     def _write_again(self) -> None:
         self.write_refutations()

@@ -31,12 +31,9 @@ class _Numbered(_Part):
     version: _Number
     created_at: str = Field(max_length=32)
     definition: str
-    feedback_ids: list[_Digest]
 
 
-class ExportedVersion(_Numbered):
-    """As it is stored, so that one which this release cannot read is still backed up whole."""
-
+class _StoredVersion(_Numbered):
     identity: str = Field(max_length=64)
     violated: bool
     violated_segments: str
@@ -45,29 +42,58 @@ class ExportedVersion(_Numbered):
     watch: str | None
 
 
+class ExportedVersion(_StoredVersion):
+    """As it is stored, so that one which this release cannot read is still backed up whole."""
+
+    batches: dict[_Digest, _Digest | None]  # of feedback: the content under each id
+    subjects: list[_Digest]
+
+
 class Activation(_Part):
     version: _Number
     at: float = Field(allow_inf_nan=False)  # seconds since 1970; 0 where release 0.1.0 served its newest
 
 
 class Export(_Part):
-    format: Literal["demur-calibrations-2"] = "demur-calibrations-2"
+    format: Literal["demur-calibrations-3"] = "demur-calibrations-3"
     last_versions: dict[_Name, _Number]
     active: dict[_Name, Activation]
     versions: list[ExportedVersion]
 
 
-class _ReleasedVersion(_Numbered):
+class _SecondVersion(_StoredVersion):
+    feedback_ids: list[_Digest]
+
+    def upgraded(self) -> ExportedVersion:
+        fields = self.model_dump(exclude={"feedback_ids"})
+        return ExportedVersion(**fields, batches=dict.fromkeys(self.feedback_ids), subjects=[])
+
+
+class _SecondExport(_Part):
+    """What release 0.2.0 wrote."""
+
+    format: Literal["demur-calibrations-2"] = "demur-calibrations-2"
+    last_versions: dict[_Name, _Number]
+    active: dict[_Name, Activation]
+    versions: list[_SecondVersion]
+
+    def upgraded(self) -> Export:
+        versions = [each.upgraded() for each in self.versions]
+        return Export(last_versions=self.last_versions, active=self.active, versions=versions)
+
+
+class _FirstVersion(_Numbered):
     digest: str
     evidence: bytes
     watch: Watch
+    feedback_ids: list[_Digest]
 
-    def upgraded(self) -> ExportedVersion:
+    def upgraded(self) -> _SecondVersion:
         if self.digest != identity(self.created_at, self.definition):
             raise ValueError("it was changed after the export")
         unpack(self.evidence)
         violated = self.watch.violated or self.watch.evidence >= REFUTES  # its digest does not cover the flag
-        return ExportedVersion(
+        return _SecondVersion(
             **self.model_dump(include={"name", "version", "created_at", "feedback_ids"}),
             definition=upgraded(self.definition, self.evidence),
             identity=self.digest,
@@ -79,10 +105,20 @@ class _ReleasedVersion(_Numbered):
         )
 
 
-class _ReleasedExport(_Part):
+class _FirstExport(_Part):
+    """What release 0.1.0 wrote."""
+
     format: Literal["demur-calibrations-1"]
     last_versions: dict[_Name, _Number]
-    versions: list[_ReleasedVersion]
+    versions: list[_FirstVersion]
+
+    def upgraded(self) -> _SecondExport:
+        if any(each.version > self.last_versions.get(each.name, 0) for each in self.versions):
+            raise ValueError("it was changed after the export")
+        in_order = sorted(self.versions, key=lambda each: each.version)
+        active = {each.name: Activation(version=each.version, at=0) for each in in_order}
+        versions = [each.upgraded() for each in self.versions]
+        return _SecondExport(last_versions=self.last_versions, active=active, versions=versions)
 
 
 def write_export(path: Path, export: Export) -> None:
@@ -113,19 +149,11 @@ def _parse(content: Any) -> Export:
     if not isinstance(content, dict) or "format" not in content:
         raise ValueError("it names no format")
     if content["format"] == "demur-calibrations-1":
-        released = _ReleasedExport.model_validate_json(json.dumps(content))
-        in_order = sorted(released.versions, key=lambda each: each.version)
-        active = {each.name: Activation(version=each.version, at=0) for each in in_order}
-        export = Export(
-            last_versions=released.last_versions,
-            active=active,
-            versions=[each.upgraded() for each in released.versions],
-        )
-        if any(each.version > export.last_versions.get(each.name, 0) for each in export.versions):
-            raise ValueError("it was changed after the export")
-        return export
+        return _FirstExport.model_validate_json(json.dumps(content)).upgraded().upgraded()
     if content.pop("digest", None) != _digest(content):
         raise ValueError("it was changed after the export")
+    if content["format"] == "demur-calibrations-2":
+        return _SecondExport.model_validate_json(json.dumps(content)).upgraded()
     return Export.model_validate_json(json.dumps(content))
 
 

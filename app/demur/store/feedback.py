@@ -1,7 +1,7 @@
 """Feedback, kept in the store so that every replica adds to one account."""
 
-import hashlib
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
@@ -9,37 +9,78 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from demur.calibration.shift import LastCheck
 from demur.calibration.version import Refuted
-from demur.calibration.watch import Round, Watch
+from demur.calibration.watch import Batch, Watch
 from demur.errors import MisfitError
-from demur.store.tables import checks, feedback_ids, of_version, versions, watches
+from demur.store.tables import checks, feedback_ids, feedback_subjects, of_version, versions, watches
 from demur.store.versions import note_change, refuted, unknown
 
-
-def digest_of(batch_id: str | int) -> str:
-    """The id is the user's text, and is not kept."""
-    return hashlib.sha256(str(batch_id).encode(errors="surrogatepass")).hexdigest()
+_DIGESTS_AT_ONCE = 5000
 
 
-def with_round(
-    connection: Connection, name: str, number: int, digest: str, batch: Round
-) -> tuple[Watch, bool]:
-    """The account with this batch counted, and whether the batch is new to it. Nothing is written."""
+def counted_subjects(connection: Connection, name: str, number: int, digests: Sequence[str]) -> set[str]:
+    """Find those of the subjects that the version's feedback has counted."""
+    column, found = feedback_subjects.c.digest, set[str]()
+    query = select(column).where(of_version(feedback_subjects, name, number))
+    for start in range(0, len(digests), _DIGESTS_AT_ONCE):
+        found.update(connection.scalars(query.where(column.in_(digests[start : start + _DIGESTS_AT_ONCE]))))
+    return found
+
+
+def with_batch(connection: Connection, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
+    """Give the account with this batch counted, and whether the batch is new to it. Nothing is written.
+
+    Gives None if the batch bets on a subject that has been counted.
+    """
     if connection.scalar(select(versions.c.name).where(of_version(versions, name, number))) is None:
         raise unknown(f"{name}@{number}")
     watch = read_watch(connection, name, number)
-    seen = select(feedback_ids).where(of_version(feedback_ids, name, number), feedback_ids.c.digest == digest)
-    return (watch.after(batch), True) if connection.execute(seen).first() is None else (watch, False)
+    same_id = of_version(feedback_ids, name, number) & (feedback_ids.c.digest == batch.id)
+    if (earlier := connection.execute(select(feedback_ids.c.content).where(same_id)).first()) is not None:
+        if earlier.content not in (None, batch.content):
+            raise MisfitError(
+                f"{name}@{number} has counted other feedback under this id, so this was not counted. "
+                "Give each batch its own id."
+            )
+        return watch, False
+    if counted_subjects(connection, name, number, batch.subjects):
+        return None
+    return watch.after(batch.round), True
 
 
-def add_round(
-    connection: Connection, name: str, number: int, digest: str, batch: Round
-) -> tuple[Watch, bool]:
-    watch, is_new = with_round(connection, name, number, digest, batch)
+def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
+    """Write what `with_batch` gives."""
+    if (outcome := with_batch(connection, name, number, batch)) is None:
+        return None
+    watch, is_new = outcome
     if is_new:
-        connection.execute(insert(feedback_ids).values(name=name, version=number, digest=digest))
+        add_digests(connection, name, number, {batch.id: batch.content}, batch.subjects)
         write_watch(connection, name, number, watch.model_dump_json())
     refute(connection, name, number, watch.refuted)
-    return watch, is_new
+    return outcome
+
+
+def add_digests(
+    connection: Connection, name: str, number: int, batches: Mapping[str, str | None], subjects: Iterable[str]
+) -> None:
+    """Note batches, as the content under each id, and subjects as counted."""
+    key = {"name": name, "version": number}
+    id_rows = [key | {"digest": batch_id, "content": content} for batch_id, content in batches.items()]
+    subject_rows = [key | {"digest": subject} for subject in subjects]
+    for table, rows in ((feedback_ids, id_rows), (feedback_subjects, subject_rows)):
+        if rows:
+            connection.execute(insert(table), rows)
+
+
+def read_digests(connection: Connection, name: str, number: int) -> tuple[dict[str, str | None], set[str]]:
+    """Give all that `add_digests` has noted of a version."""
+    batches = select(feedback_ids.c.digest, feedback_ids.c.content).where(
+        of_version(feedback_ids, name, number)
+    )
+    subjects = select(feedback_subjects.c.digest).where(of_version(feedback_subjects, name, number))
+    contents = {
+        row.digest: row.content for row in connection.execute(batches.order_by(feedback_ids.c.digest))
+    }
+    return contents, set(connection.scalars(subjects))
 
 
 def stored_watch(connection: Connection, name: str, number: int) -> str | None:

@@ -32,7 +32,7 @@ def of_version(table: Table, name: str, version: int) -> ColumnElement[bool]:
     return (table.c.name == name) & (table.c.version == version)
 
 
-SCHEMA = "0003"
+SCHEMA = "0004"
 
 revisions = Table(  # one row
     "store_revision",
@@ -64,6 +64,11 @@ versions = _per_version(
 )
 watches = _per_version("calibration_watches", Column("watch", Text, nullable=False))  # JSON
 checks = _per_version("last_checks", Column("result", Text, nullable=False))  # JSON
-feedback_ids = _per_version("feedback_ids", Column("digest", String(64), primary_key=True))
+feedback_ids = _per_version(
+    "feedback_ids",
+    Column("digest", String(64), primary_key=True),
+    Column("content", String(64)),  # a digest; releases before 0.3.0 kept none
+)
+feedback_subjects = _per_version("feedback_subjects", Column("digest", String(64), primary_key=True))
 # So that an import can tell a restored version from another with its number.
 deleted = _per_version("deleted_versions", Column("digest", String(64), nullable=False))

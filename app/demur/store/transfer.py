@@ -1,13 +1,14 @@
 """Moving calibrations between stores, with their version numbers, scores and feedback."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, Row, delete, insert, select
 
 from demur.errors import FileError
 from demur.store import feedback
 from demur.store.export_file import Activation, Export, ExportedVersion
-from demur.store.tables import deleted, feedback_ids, names, of_version, versions
+from demur.store.tables import deleted, names, of_version, versions
 from demur.store.versions import note_change, refuted, set_active, unknown
 
 
@@ -18,20 +19,19 @@ def export_calibrations(connection: Connection, chosen: Sequence[str]) -> Export
     ).all()
     for name in sorted(set(chosen) - {row.name for row in rows}):
         raise unknown(name)
-    exported = [
-        ExportedVersion(
-            **row._asdict(),
-            watch=feedback.stored_watch(connection, row.name, row.version),
-            feedback_ids=sorted(_feedback_ids(connection, row.name, row.version)),
-        )
-        for row in sorted(rows, key=lambda row: (row.name, row.version))
-    ]
+    exported = [_exported(connection, row) for row in sorted(rows, key=lambda row: (row.name, row.version))]
     named = [row for row in connection.execute(select(names)) if not chosen or row.name in chosen]
     return Export(
         last_versions={row.name: row.last_version for row in named},
         active={row.name: Activation(version=row.active, at=row.activated_at) for row in named if row.active},
         versions=exported,
     )
+
+
+def _exported(connection: Connection, row: Row[Any]) -> ExportedVersion:
+    batches, subjects = feedback.read_digests(connection, row.name, row.version)
+    watch = feedback.stored_watch(connection, row.name, row.version)
+    return ExportedVersion(**row._asdict(), watch=watch, batches=batches, subjects=sorted(subjects))
 
 
 def import_calibrations(connection: Connection, export: Export) -> int:
@@ -63,16 +63,10 @@ def _import_version(connection: Connection, given: ExportedVersion) -> bool:
         connection.execute(delete(deleted).where(of_version(deleted, *key)))
         connection.execute(insert(versions).values(given.model_dump(include=set(versions.c.keys()))))
     # Two accounts cannot be added up, so the file's is taken only if it has counted all that this one has.
-    ours, theirs = _feedback_ids(connection, *key), set(given.feedback_ids)
-    if ours < theirs and given.watch is not None:
+    batches, subjects = feedback.read_digests(connection, *key)
+    if batches.items() < given.batches.items() and given.watch is not None:
         feedback.write_watch(connection, *key, given.watch)
-        new = [{"name": given.name, "version": given.version, "digest": each} for each in theirs - ours]
-        connection.execute(insert(feedback_ids), new)
+        new_batches = dict(given.batches.items() - batches.items())
+        feedback.add_digests(connection, *key, new_batches, set(given.subjects) - subjects)
     feedback.refute(connection, *key, refuted(given.violated, given.violated_segments))
     return here is None
-
-
-def _feedback_ids(connection: Connection, name: str, number: int) -> set[str]:
-    return set(
-        connection.scalars(select(feedback_ids.c.digest).where(of_version(feedback_ids, name, number)))
-    )

@@ -13,7 +13,17 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from demur.calibration.version import Refuted, Version
 from demur.errors import UnknownCalibrationError, excerpt
-from demur.store.tables import checks, deleted, feedback_ids, names, of_version, revisions, versions, watches
+from demur.store.tables import (
+    checks,
+    deleted,
+    feedback_ids,
+    feedback_subjects,
+    names,
+    of_version,
+    revisions,
+    versions,
+    watches,
+)
 from demur.wire.fields import REFERENCE_PATTERN
 from demur_core.errors import InputError
 
@@ -139,7 +149,7 @@ def remove(connection: Connection, name: str) -> None:
     ):
         raise unknown(name)
     connection.execute(insert(deleted), gone)
-    for table in (versions, watches, checks, feedback_ids):
+    for table in (versions, watches, checks, feedback_ids, feedback_subjects):
         connection.execute(delete(table).where(table.c.name == name))
     set_active(connection, name, None, 0)
     note_change(connection, name)

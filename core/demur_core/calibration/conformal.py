@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from demur_core.arrays import Floats
+from demur_core.calibration.margin import has_margin
 from demur_core.errors import NotEnoughEvidenceError
 
 
@@ -29,31 +30,43 @@ def items_needed(alpha: float | Fraction) -> int:
 
 
 def conformal_threshold(scores: Floats, alpha: float | Fraction, items: str = "items") -> float:
-    """The k-th smallest score; scores equal to it are inside.
+    """Give the k-th smallest score; scores equal to it are inside.
 
-    NaN marks an item that cannot be scored. It will abstain when served, so it ranks highest.
+    NaN marks an item that cannot be scored. It will abstain when served, whatever the threshold, so it ranks
+    highest, and such items must be clearly rarer than alpha. Infinity only ranks highest.
     `items` is what to call them in a refusal.
     """
-    n = len(scores)
-    rank = conformal_rank(n, alpha)
-    if rank > n:
+    require_enough(len(scores), alpha, items)
+    rank = conformal_rank(len(scores), alpha)
+    threshold = float(np.partition(scores, rank - 1)[rank - 1])  # NaN sorts last
+    require_usable(threshold, scores, np.isnan(scores).astype(np.float64), alpha, items)
+    return threshold
+
+
+def require_enough(n: int, alpha: float | Fraction, draws: str) -> None:
+    """Refuse a set that is too small to have a threshold at this level."""
+    if n < items_needed(alpha):
         raise NotEnoughEvidenceError(
-            f"A level of {float(alpha):.4g} needs at least {items_needed(alpha)} {items}, and there are {n}. "
+            f"A level of {float(alpha):.4g} needs at least {items_needed(alpha)} {draws}, and there are {n}. "
             "Send more, or raise alpha."
         )
-    threshold = float(np.partition(scores, rank - 1)[rank - 1])  # NaN sorts last
-    if not threshold < math.inf:
+
+
+def require_usable(
+    threshold: float, scores: Floats, unscorable_shares: Floats, alpha: float | Fraction, items: str
+) -> None:
+    """Refuse a threshold that is no number, or that only luck with the unscorable items would keep."""
+    if not threshold < math.inf or not has_margin(unscorable_shares, len(scores), float(alpha)):
         raise too_many_unscorable(scores, alpha, items)
     if threshold == -math.inf:
         raise NotEnoughEvidenceError(
             f"Nearly all {items} end before their score has a value. Send longer ones."
         )
-    return threshold
 
 
 def too_many_unscorable(scores: Floats, alpha: float | Fraction, items: str) -> NotEnoughEvidenceError:
     return NotEnoughEvidenceError(
         f"{np.count_nonzero(~(scores < math.inf))} of the {len(scores)} {items} cannot be scored and would "
-        f"abstain, which is more than a level of {float(alpha):.4g} allows. Send what their score needs, or "
-        "raise alpha."
+        f"abstain, which is too many to be sure of a level of {float(alpha):.4g}. Send what their score "
+        "needs, or raise alpha."
     )

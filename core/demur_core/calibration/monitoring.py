@@ -1,16 +1,19 @@
 """Watching a promise after deployment."""
 
 import math
+from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from demur_core.arrays import Floats
-from demur_core.calibration.conformal import as_written, conformal_rank
+from demur_core.calibration.conformal import as_written
 
 # By Ville's inequality, a promise that holds is ever refuted with probability 1 / 1000 at most.
 REFUTES = 1000.0
+# The share of healthy conformal calibrations whose own rate may be over what feedback bets against.
 UNLUCKY = 0.005
 
 # Each bet is on a loss rate some times the promised one, or some share of the way from it to 1.
@@ -78,14 +81,25 @@ def _kept_back(n: int) -> float:
     return 1 / math.log(math.e + n)
 
 
-def conformal_miss_bound(n: int, alpha: float, shares: int = 1, promises: int = 1) -> float:
-    """The miss rate that all but an unlucky few calibrations of n items stay under.
+@lru_cache(maxsize=4096)  # many segments have the same size
+def conformal_miss_bound(n: int, alpha: float | Fraction, chance: float, in_shares: bool = False) -> float:
+    """Give the miss rate that a calibration of n draws exceeds only with this chance.
 
-    A conformal promise holds only on average over calibration sets, so betting against alpha itself would
-    refute many healthy ones. Alpha is split into `shares`, and the bad luck among `promises`.
+    A conformal promise holds on average over calibration sets, so betting against alpha itself would refute
+    many healthy ones. Where a draw's loss is a share and not 0 or 1, their mean strays at most e times as
+    often as a count does (Bentkus, 2004).
+
+    >>> round(conformal_miss_bound(19, 0.1, 0.1), 3)
+    0.19
     """
-    rank = conformal_rank(n, as_written(alpha) / shares)
-    return float(special.betainccinv(n + 1 - rank, rank, UNLUCKY / promises))
+    allowed_losses = as_written(alpha) * (n + 1) - 1
+    if in_shares:
+        most_lost, chance = math.ceil(allowed_losses), chance / math.e
+    else:
+        most_lost = math.floor(allowed_losses)
+    if most_lost >= n:
+        return 1.0
+    return float(special.betainccinv(most_lost + 1, n - most_lost, chance))
 
 
 def shift_p_value(before: Floats, now: Floats) -> float:

@@ -1,21 +1,52 @@
-"""Conformal risk control (Angelopoulos et al., 2024) of the share of positives that a threshold misses."""
+"""Conformal risk control (Angelopoulos et al., 2024) of the share of a draw's items that a threshold loses.
+
+The threshold is the strictest at which (sum of losses + 1) / (n + 1) <= alpha, over the n draws.
+"""
+
+import math
+from fractions import Fraction
 
 import numpy as np
 
 from demur_core.arrays import Floats, Integers
-from demur_core.calibration.conformal import as_written, items_needed
+from demur_core.calibration.conformal import (
+    as_written,
+    conformal_threshold,
+    items_needed,
+    require_enough,
+    require_usable,
+)
+from demur_core.calibration.margin import has_margin
 from demur_core.errors import NotEnoughEvidenceError
 
 _ROUNDING = 1e-9  # so that three thirds are one
 
 
+def threshold_by_draw(scores: Floats, draw_of: Integers, alpha: float | Fraction, draws: str) -> float:
+    """Find the threshold that a new draw's items exceed in a share of at most alpha, on average.
+
+    With one item to a draw this is `conformal_threshold`, and NaN and infinity mean what they do there.
+
+    >>> threshold_by_draw(np.arange(38.0) // 2, np.arange(38) // 2, 0.1, "patients")
+    17.0
+    """
+    _, draw_of, sizes = np.unique(draw_of, return_inverse=True, return_counts=True)
+    if len(sizes) == len(scores):
+        return conformal_threshold(scores, alpha, draws)
+    require_enough(len(sizes), alpha, draws)
+    threshold = _strictest_passing(scores, draw_of, sizes, alpha)
+    unscorable_shares = np.bincount(draw_of, np.isnan(scores)) / sizes
+    require_usable(threshold, scores, unscorable_shares, alpha, f"items of these {draws}")
+    return threshold
+
+
 def recall_threshold(
     scores: Floats, draw_of: Integers, n_positives: Integers, alpha: float, draws: str = "items"
 ) -> float:
-    """The strictest threshold at which (sum of losses + 1) / (n + 1) <= alpha.
+    """Find the threshold at which a new draw loses at most alpha of its positives, on average.
 
     A draw's loss is the share of its positives that score over the threshold, and n counts the draws that
-    hold any. A new draw then loses at most alpha of its positives on average.
+    hold any.
 
     Args:
         scores: `[P]`, of the positives that the model found. NaN is missed at every threshold.
@@ -26,22 +57,39 @@ def recall_threshold(
     >>> recall_threshold(np.arange(19.0), np.arange(19), np.ones(19, int), 0.1)
     17.0
     """
-    n = int(np.count_nonzero(n_positives))
+    holds_any = n_positives > 0
+    n = int(holds_any.sum())
     if n < items_needed(alpha):
         raise NotEnoughEvidenceError(
             f"Recall at alpha {alpha} needs at least {items_needed(alpha)} {draws} that hold a positive, and "
             f"there are {n}. Send more, or raise alpha."
         )
-    order = np.argsort(scores)[: np.count_nonzero(scores < np.inf)]
-    ranked, found = scores[order], (1 / n_positives[draw_of[order]]).cumsum()
-    needed = float(n + 1 - as_written(alpha) * (n + 1))
-    passing = np.flatnonzero(found >= needed - _ROUNDING)
-    if len(passing) == 0:
-        best = float(found[-1]) if len(found) else 0.0
-        least = np.ceil(1000 * (n + 1 - best) / (n + 1) - _ROUNDING) / 1000
-        advice = f" Data like this would support alpha {least:g}." if least < 1 else ""
+    n_found = np.bincount(draw_of[scores < np.inf], minlength=len(n_positives))
+    never_found = 1 - n_found[holds_any] / n_positives[holds_any]
+    n_items = int(n_positives.sum())
+    threshold = _strictest_passing(scores, draw_of, n_positives, alpha)
+    if threshold == math.inf or not has_margin(never_found, n_items, alpha):
         raise NotEnoughEvidenceError(
-            f"No threshold misses at most {alpha} of the positives. The best recall on these {n} {draws}, "
-            f"with nothing dropped, is {best / n:.3f}.{advice}"
+            f"No threshold is sure to miss at most {alpha} of the positives. The best recall on these {n} "
+            f"{draws}, with nothing dropped, is {1 - never_found.mean():.3f}.{_advice(never_found, n_items)}"
         )
-    return max(float(ranked[passing[0]]), float(np.finfo(np.float64).min))
+    return max(threshold, float(np.finfo(np.float64).min))
+
+
+def _strictest_passing(scores: Floats, draw_of: Integers, sizes: Integers, alpha: float | Fraction) -> float:
+    """Give the threshold, or infinity where none loses little enough."""
+    n = int(np.count_nonzero(sizes))
+    order = np.argsort(scores)[: np.count_nonzero(scores < np.inf)]
+    kept = (1 / sizes[draw_of[order]]).cumsum()  # the sum of the draws' shares at or under each score
+    needed = float((n + 1) * (1 - as_written(alpha)))
+    passing = np.flatnonzero(kept >= needed - _ROUNDING)
+    return float(scores[order[passing[0]]]) if len(passing) else math.inf
+
+
+def _advice(never_found: Floats, n_items: int) -> str:
+    """Name the least alpha, in thousandths, that these draws would certify."""
+    least = (never_found.sum() + 1) / (len(never_found) + 1)
+    for thousandths in range(math.ceil(1000 * least - _ROUNDING), 1000):
+        if has_margin(never_found, n_items, thousandths / 1000):
+            return f" Data like this would support alpha {thousandths / 1000:g}."
+    return ""

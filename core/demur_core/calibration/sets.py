@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from demur_core.arrays import Floats, Integers
-from demur_core.calibration.conformal import conformal_threshold, items_needed, too_many_unscorable
+from demur_core.arrays import Floats, Integers, rows_by_value
+from demur_core.calibration.conformal import items_needed, too_many_unscorable
+from demur_core.calibration.risk import threshold_by_draw
 from demur_core.errors import NotEnoughEvidenceError
 from demur_core.rounding import rounded
 
@@ -39,22 +40,30 @@ def nonconformity(probs: Floats, method: SetMethod) -> Floats:
     return rounded(scores)
 
 
-def per_class_thresholds(scores: Floats, labels: Integers, names: Sequence[object], alpha: float) -> Floats:
-    """A threshold from each true class's own scores; infinite for a class with too few rows.
+def per_class_thresholds(
+    scores: Floats,
+    labels: Integers,
+    names: Sequence[object],
+    alpha: float,
+    draw_of: Integers | None = None,
+    draws: str = "rows",
+) -> Floats:
+    """Find a threshold from each true class's own scores; it is infinite for a class with too few draws.
 
     A row that cannot be scored gets no set, so no threshold covers a class that has too many of those.
+    By default each row is a draw.
     """
-    counts = np.bincount(labels, minlength=len(names))
+    draw_of = np.arange(len(scores)) if draw_of is None else draw_of
     thresholds = np.full(len(names), np.inf)
-    for number, own in enumerate(np.split(scores[np.argsort(labels)], np.cumsum(counts)[:-1])):
-        rows = f"rows of the class {names[number]!s:.60}"
-        if len(own) >= items_needed(alpha):
-            thresholds[number] = conformal_threshold(own, alpha, rows)
-        elif np.isnan(own).any():
-            raise too_many_unscorable(own, alpha, rows)
+    for number, rows in rows_by_value(labels).items():
+        of_class = f"{draws} of the class {names[number]!s:.60}"
+        if len(np.unique(draw_of[rows])) >= items_needed(alpha):
+            thresholds[number] = threshold_by_draw(scores[rows], draw_of[rows], alpha, of_class)
+        elif np.isnan(scores[rows]).any():
+            raise too_many_unscorable(scores[rows], alpha, f"rows of the class {names[number]!s:.60}")
     if np.isinf(thresholds).all():
         raise NotEnoughEvidenceError(
-            f"Per-class sets at alpha {alpha} need at least {items_needed(alpha)} rows of a class, "
+            f"Per-class sets at alpha {alpha} need at least {items_needed(alpha)} {draws} of a class, "
             "and no class has them. Send more, or raise alpha."
         )
     return thresholds

@@ -23,6 +23,11 @@ class Signal(NamedTuple):
     def warm_up(self) -> int:
         return self.steps if self.first_value is None else self.first_value
 
+    @property
+    def is_alive(self) -> bool:
+        """Whether it has started, and has not fallen silent since."""
+        return self.first_value is not None and self.died is None
+
     def silent_from(self, allowed_warm_up: int) -> int | None:
         """The first step at which the signal should have had a value and did not."""
         return allowed_warm_up if self.warm_up > allowed_warm_up else self.died

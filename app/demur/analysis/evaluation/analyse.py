@@ -28,6 +28,8 @@ from demur_core.errors import InputError
 def analyse(
     asked: EvaluateRequest, request: ScoreRequest, runtime: Runtime, version: Version | None = None
 ) -> dict[str, Any]:
+    if asked.columns is not None:
+        _check_subjects(asked.columns, request)
     if version is not None:
         asked = as_calibrated(asked, version)
     with at_path("inputs"):
@@ -52,6 +54,13 @@ def analyse(
     }
 
 
+def _check_subjects(columns: Columns, request: ScoreRequest) -> None:
+    if columns.subject is not None and request.subjects is not None:
+        raise InputError(("columns", "subject"), "repeats subjects in the inputs; give only those")
+    if columns.time is not None and columns.subject is None and request.subjects is None:
+        raise InputError(("columns", "time"), "needs subject, or subjects in the inputs")
+
+
 def evaluate(outcomes: Outcomes, bins: int) -> tuple[dict[str, Any], dict[str, Table]]:
     metrics = performance.metrics(outcomes, bins) | groups.rating_correlations(outcomes)
     return metrics, performance.tables(outcomes, bins) | groups.tables(outcomes, bins)
@@ -67,9 +76,10 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
 
     ranking = items.rank(score, truth, as_written(CalibrateRequest.model_fields["alpha"].default))
     uncertainties, columns = {"uncertainty": ranking.scores}, dict(columns)
-    if (segments := items.segments) is not None:
-        of_item = segments.of if bundles is None else segments.of[bundles.of_item]
-        columns["segment"] = pd.Series(np.array(segments.names, object)[of_item], dtype=object)
+    for name, named in (("segment", items.segments), ("subject", items.subjects)):
+        if named is not None:
+            of_item = named.of[items.bundle_of_item]
+            columns[name] = pd.Series(np.array(named.names, object)[of_item], dtype=object)
     if "uncertainty" in columns:
         uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
     if view is not None and np.isnan(view.probs).any():
@@ -93,13 +103,12 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
         columns,
         view.probs if view else None,
         None if ranking.warm_up is None else uncertainty_at,
+        None if items.copies is None else items.copies[items.bundle_of_item][counted],
     )
     return outcomes, warnings
 
 
 def _read_columns(given: Columns, n_items: int) -> dict[str, "pd.Series[Any]"]:
-    if (given.subject is None) != (given.time is None):
-        raise InputError(("time",), "and subject go together")
     columns = {name: _series(values, name, n_items) for name, values in given if values is not None}
     if "time" in columns:
         if columns["time"].isna().any():

@@ -46,7 +46,7 @@ def back_test(
 def _inside_their_intervals(guarantee: Guarantee, judged: Judged) -> Any:
     closed, inside = judged.decisions.closed, np.zeros(len(judged.items), np.bool_)
     promised = ~judged.decisions.novel & (True if closed is None else closed == 0)
-    inside[promised] = performance.losses_of(guarantee, judged) == 0
+    inside[promised] = performance.losses_of(guarantee, judged.without_subjects()) == 0
     return inside
 
 

@@ -23,14 +23,14 @@ def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
         made["by_segment"] = _by_segment(outcomes)
     if "noise" in outcomes.columns:
         made["noise_sensitivity"] = _by_noise(outcomes, bins)
-    if "subject" in outcomes.columns:
+    if "subject" in outcomes.columns and "time" in outcomes.columns:
         made["subject_summary"], made["cohort_summary"] = _by_subject(outcomes)
     return made
 
 
 def rating_correlations(outcomes: Outcomes) -> dict[str, float | None]:
     """Spearman's, where the ratings are numbers and so have an order. Its test needs independent rows."""
-    independent = outcomes.held_out.bundles is None and len(outcomes.held_out.items) > 0
+    independent = outcomes.held_out.are_independent
     rating, figures = outcomes.columns.get("rating"), {}
     if rating is not None and pd.api.types.is_numeric_dtype(rating):
         for name, values in outcomes.measures.items():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.items.draws import Draws
 from demur.items.views import Bundles, ClassView
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
@@ -38,9 +39,13 @@ class TopLabels:
 class HeldOut:
     """The items that may count as evidence for a guarantee, and what among them is independent."""
 
-    items: Integers  # bundle by bundle
-    bundles: Bundles | None
+    items: Integers
+    countings: list[Draws]  # of those items, as a calibration would count them
     remarks: list[str]
+
+    @property
+    def are_independent(self) -> bool:
+        return len(self.items) > 0 and self.countings[-1].name is None
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Outcomes:
     probs: Floats | None = None
     # Where the uncertainty that a gate reads depends on its alpha, as an episode's warm-up does.
     uncertainty_at: Callable[[float], Floats] | None = None
+    copies: Integers | None = None  # where there are many: each item's set of exact copies
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -83,28 +89,29 @@ class Outcomes:
                 remarks.append(
                     f"The answer rates leave out the {np.count_nonzero(~is_new)} rows of training splits."
                 )
-        items, bundles = np.flatnonzero(is_new), self.bundles
+        items = np.flatnonzero(is_new)
         if "subject" in self.columns:
             name, keys = "subject", self.columns["subject"].to_numpy()
-        elif bundles is None and self._repeats_inputs:
-            if "id" not in self.columns:
-                remarks.append(
-                    "There are no answer rates: inputs may recur at each noise level, and no id says which."
-                )
-                return HeldOut(items[:0], None, remarks)
+        elif self.bundles is not None:
+            name, keys = self.bundles.name, self.bundles.of_item
+        elif self._repeats_inputs and "id" in self.columns:
             name, keys = "id", self.columns["id"].to_numpy()
-        elif bundles is None or is_new.all():
-            return HeldOut(items, bundles, remarks)
+        elif self._repeats_inputs:
+            remarks.append(
+                "There are no answer rates: inputs may recur at each noise level, and no id says which."
+            )
+            return HeldOut(items[:0], [], remarks)
         else:
-            name, keys = bundles.name, bundles.of_item
-        bundle_of = pd.factorize(keys[items], use_na_sentinel=False)[0]
-        sizes = np.bincount(bundle_of)
-        if len(sizes) == len(items) and bundles is None:
-            return HeldOut(items, None, remarks)
-        remarks.append(f"The answer rates count each {name} once: their error is that of the average {name}.")
-        return HeldOut(
-            items[np.argsort(bundle_of, kind="stable")], Bundles(name, "rows", sizes.tolist()), remarks
-        )
+            name, keys = "item", np.arange(len(self))
+        countings = [_draws(name, keys[items])]
+        if countings[0].name is not None and ("subject" in self.columns or self.bundles is None):
+            remarks.append(
+                f"The answer rates count each {name} once: their error is that of the average {name}."
+            )
+        if self.copies is not None and name != "id":
+            countings.append(_draws("distinct input", self.copies[items]))
+            remarks.append("Many inputs are exact copies, so the answer rates also count each of them once.")
+        return HeldOut(items, countings, remarks)
 
     @property
     def _repeats_inputs(self) -> bool:
@@ -138,6 +145,12 @@ class Outcomes:
         """The numbers that are averaged within groups."""
         confidence = {} if self.classes is None else {"confidence": self.confidence}
         return pd.DataFrame(confidence | self.uncertainties)
+
+
+def _draws(name: str, keys: Any) -> Draws:
+    """Join the items that share a key."""
+    draw_of, distinct = pd.factorize(keys, use_na_sentinel=False)
+    return Draws(name if len(distinct) < len(keys) else None, draw_of, draw_of)
 
 
 def rows_of(columns: pd.DataFrame | dict[str, Any]) -> Table:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, rows_of
-from demur.items.scored import cuts_for
+from demur.items.draws import cuts_for
 from demur_core import evaluation
 from demur_core.arrays import Floats
 from demur_core.calibration import selective
@@ -111,7 +111,7 @@ def _answer_rates(outcomes: Outcomes) -> Table:
         for alpha in ALPHAS:
             if cuts is None or read_at is not None:
                 read = values if read_at is None else read_at(alpha)
-                cuts = cuts_for(read[items], outcomes.correct[items], outcomes.held_out.bundles)
+                cuts = cuts_for(read[items], outcomes.correct[items], outcomes.held_out.countings)
             row = {
                 "source": source,
                 "alpha": alpha,

@@ -17,8 +17,8 @@ class Columns(Schema):
     id: _Column = Field(default=None, description="Shown with the most uncertain items.")
     uncertainty: _Column = Field(default=None, description="The model's own, to judge beside Demur's score.")
     rating: _Column = Field(default=None, description="An expert's rating.")
-    subject: _Column = Field(default=None, description="Whose item it is. Goes with `time`.")
-    time: _Column = Field(default=None, description="Numbers, or dates as text.")
+    subject: _Column = Field(default=None, description="Whose item it is, where `inputs` have no `subjects`.")
+    time: _Column = Field(default=None, description="Numbers, or dates as text. It needs subjects.")
     noise: _Column = Field(default=None, description="The noise level.")
     split: _Column = None
 

@@ -32,6 +32,7 @@ class JudgedLog:
         self._predictions = list(() if measured.prediction is None else measured.prediction)
         self._has_samples = measured.counts.get("n_samples", 0) > ("answer" not in log.keys)
         self._is_choice = measured.items.classes is not None
+        self.countings = measured.items.countings
         self.noun = "answers" if self.bundles is None else "claims"
         self.notes = log.notes + list(map(log.with_lines, measured.warnings))
 

@@ -11,7 +11,7 @@ from demur.analysis.evaluation import groups
 from demur.analysis.evaluation.outcomes import Outcomes, Table
 from demur.analysis.evaluation.performance import ALPHAS, DELTA
 from demur.files.logs.judged import JudgedLog
-from demur.items.scored import cuts_for
+from demur.items.draws import cuts_for
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration import selective
@@ -62,7 +62,7 @@ def by_segment(judged: JudgedLog, of_lines: list[str] | None) -> Table:
 
 
 def _answer_rates(judged: JudgedLog, score: str) -> Table:
-    cuts, rows = cuts_for(judged.scores[score], judged.correct, judged.bundles), []
+    cuts, rows = cuts_for(judged.scores[score], judged.correct, judged.countings), []
     for alpha in ALPHAS:
         row: dict[str, Any] = {"source": score, "alpha": alpha, "delta": DELTA}
         row |= {"answer_rate": 0.0, "threshold": None, "observed_error": None}

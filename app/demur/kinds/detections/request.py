@@ -186,7 +186,7 @@ def _details(frames: Sequence[_Frame], bundles: Bundles, decided: Decided | None
     answered: list[Any] = [None] * len(frames)
     decisions = answered
     if decided is not None:
-        decisions = decided.decisions.on_bundles(len(frames))
+        decisions = decided.decisions.on_bundles(len(frames), decided.calibration)
         answered = np.bincount(bundles.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
     return {
         "objects": [found for image, frame in enumerate(frames) for found in _describe(image, frame)],

@@ -229,6 +229,8 @@ class RolloutsRequest(RolloutsBody):
             memories=[episode.state and episode.state.memories for episode in self.episodes],
             options=options,
         )
+        if any(episode.partial for episode in self.episodes):
+            items.partial = np.array([episode.partial for episode in self.episodes])
         return Measured(items, default, details=details)
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:

@@ -35,6 +35,11 @@ class Episode(Schema):
     id: Identifier | None = Field(
         default=None, description="Your name for it, which comes back in `details`."
     )
+    partial: bool = Field(
+        default=False,
+        description="True for the short last stretch of a run. An alarm's threshold must then hold both with "
+        "and without such episodes.",
+    )
     actions: Annotated[Actions, PlainValidator(read_actions, json_schema_input_type=_ActionForms)] | None = (
         Field(default=None, description="`[T,D]`, or a record per step.")
     )
