@@ -335,13 +335,21 @@ def test_a_task_too_small_for_its_own_threshold_is_named_and_left_out(tmp_path):
     assert (len(trial.runs["max_load"]), trial.notes[0].endswith("'rare'.")) == (60, True)
 
 
-def test_in_stretches_a_short_end_sets_no_threshold_and_a_failure_counts_once(tmp_path):
-    lines = [{"success": True, "signals": {"load": [1] * 15}}] * 30
-    lines += [{"success": False, "signals": {"load": [1] * 14 + [9] * 26}}]
+def test_in_stretches_a_short_end_is_watched_and_a_failure_counts_once(tmp_path):
+    # Each run has another first reading, so that none is a copy. The ends would pull the threshold down.
+    lines = [
+        {"success": True, "signals": {"load": [run, -run, 2, *[1] * 7, -run, 0, 0]}} for run in range(30)
+    ]
+    lines += [{"success": False, "signals": {"load": [0] * 14 + [99] * 26}}]
     recordings = read(write_lines(tmp_path, lines), stretch=10)
-    found = figures(try_scores(recordings, ["sum_load"], 0.1, True, quietly).runs["sum_load"], None)
-    assert [found[name] for name in ("successes", "false_alarms", "failures", "caught")] == [30, 0, 1, 1]
+    runs = try_scores(recordings, ["sum_load"], 0.1, True, quietly).runs["sum_load"]
+    found = figures(runs, None)
+    assert [found[name] for name in ("successes", "failures", "caught")] == [60, 1, 1]
     assert found["steps_spared"] == 25 / 40
+    for each in runs:
+        others = {run.recording.number for run in runs if run.fold != each.fold} - {30}
+        peaks = sorted(max(number, 9) for number in others)
+        assert each.threshold == peaks[math.ceil((len(peaks) + 1) * 0.9) - 1]
 
 
 class Listener(Engine):

@@ -123,6 +123,10 @@ def report(
     failed: Failed = None,
     all_succeeded: AllSucceeded = False,
     intervened: Intervened = None,
+    subject: columns.Subject = None,
+    independent: columns.Independent = False,
+    split: columns.Split = None,
+    only: columns.Only = None,
     actions: Actions = None,
     chunks: Chunks = None,
     tcp: Tcp = None,
@@ -181,6 +185,10 @@ def calibrate(
     failed: Failed = None,
     all_succeeded: AllSucceeded = False,
     intervened: Intervened = None,
+    subject: columns.Subject = None,
+    independent: columns.Independent = False,
+    split: columns.Split = None,
+    only: columns.Only = None,
     actions: Actions = None,
     chunks: Chunks = None,
     tcp: Tcp = None,
@@ -202,13 +210,14 @@ def calibrate(
     """Store an alarm that stops at most alpha of the successful episodes."""
     parameters = dict(locals())
     from demur.files.episodes.calibrating import calibrate_on
+    from demur.files.episodes.draws import AUTO, Alarm
 
-    body = {"name": name, "alpha": alpha, "score": score[0] if score and len(score) == 1 else score or "auto"}
-    body |= {"novelty": novelty, "dry_run": dry_run, "activate": activate}
+    alarm = Alarm(score or [AUTO], alpha, per_task, novelty)
+    storing = {"name": name, "dry_run": dry_run, "activate": activate}
     with opened_engine() as engine, progress() as bar:
         recordings = _read(source, parameters, bar)
         show = _stage(bar, "Calibrating")
-        lines = calibrate_on(engine, recordings, body, per_task)
+        lines = calibrate_on(engine, recordings, alarm, storing)
         show(1, 1)
     for line in lines:
         typer.echo(printable(line))
@@ -223,9 +232,14 @@ def _stage(bar: Progress, title: str) -> Callable[[int, int], None]:
 def _read(source: Path, parameters: dict[str, Any], bar: Progress) -> "Recordings":
     from demur.files.episodes.layout import STREAMS, EpisodeLayout
     from demur.files.episodes.reading import read_episodes
+    from demur.files.independence import Sampling
 
     if not 0 < parameters["alpha"] < 1:
         raise FileError("--alpha must lie between 0 and 1, such as 0.05.")
+    if (novelty := parameters.get("novelty")) is not None and not 0 < novelty < parameters["alpha"]:
+        raise FileError("--novelty is taken out of --alpha, so it must lie between 0 and that.")
+    if parameters["split"] is not None and not parameters["only"]:
+        raise FileError("--split and --only go together: give --only VALUE for the split to use.")
     renamed = {"id_": "id", "action_columns": "columns"}
     given = {
         renamed.get(name, name): value for name, value in parameters.items() if value not in (None, [], ())
@@ -238,6 +252,7 @@ def _read(source: Path, parameters: dict[str, Any], bar: Progress) -> "Recording
         chosen(*STREAMS, "task", "id", "success"),
         tuple(given.get("signals", ())),
         chosen(*_REQUEST_OPTIONS),
+        sampling=Sampling(**chosen("subject", "independent", "split"), only=tuple(given.get("only", ()))),
         **chosen("failed", "all_succeeded", "min_reward", "intervened"),
         **chosen("stretch", "encoding", "skip_incomplete"),
     )

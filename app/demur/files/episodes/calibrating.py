@@ -6,22 +6,22 @@ from typing import Any
 
 from demur.engine import Engine
 from demur.errors import InvalidRequestError
+from demur.files.episodes.draws import Alarm, calibration_body
 from demur.files.episodes.recordings import SIGNAL, Recordings
 
 _ONE_STEP = {"actions": "action", "chunks": "chunk"}
 
 
-def calibrate_on(engine: Engine, recordings: Recordings, body: dict[str, Any], per_task: bool) -> list[str]:
-    """Gives the lines to show."""
+def calibrate_on(engine: Engine, recordings: Recordings, alarm: Alarm, storing: dict[str, Any]) -> list[str]:
+    """Calibrate, and give the lines to show. `storing` has the body's `name`, `dry_run` and `activate`."""
     try:
+        body = calibration_body(engine, recordings, recordings.episodes, alarm)
         with recordings.naming_places(recordings.episodes):
-            made = engine.calibrate(body | recordings.fields(recordings.episodes, per_task))
+            made = engine.calibrate(body | storing)
     except InvalidRequestError as error:
         raise InvalidRequestError(in_flags(str(error))) from None
     scores = made["score"] if isinstance(made["score"], str) else " and ".join(made["score"])
-    statement = made["statement"]
-    if recordings.stretch:
-        statement += f" Here each stretch of {recordings.stretch} steps is an episode."
+    statement = made["statement"] + _of_stretches(recordings, alarm, "subjects" in body["inputs"])
     return [
         *recordings.notes,
         *map(in_flags, made["warnings"]),
@@ -29,6 +29,25 @@ def calibrate_on(engine: Engine, recordings: Recordings, body: dict[str, Any], p
         *_figures(made, recordings.noun),
         *([_how_to_watch(made, recordings)] if made["is_active"] else []),
     ]
+
+
+def _of_stretches(recordings: Recordings, alarm: Alarm, has_subjects: bool) -> str:
+    """Say what the promise means where the episodes are stretches."""
+    if not recordings.stretch:
+        return ""
+    meaning = f" Here each stretch of {recordings.stretch} steps is an episode"
+    if recordings.has_subjects:
+        return f"{meaning}."
+    if has_subjects:
+        return f"{meaning}, and each run is a subject."
+    n_runs = len({each.number for each in recordings.episodes if each.succeeded})
+    these = "this one run" if n_runs == 1 else f"these {n_runs} runs"
+    of_each_task = " of each task" if alarm.per_task and recordings.has_tasks else ""
+    return (
+        f"{meaning}. This holds only for further stretches of runs just like {these}, and takes stretches to "
+        "be independent. A new run, in another scene, may get far more false alarms. A promise for new runs, "
+        f"or a learned score, needs at least {alarm.draws_needed()} successful runs{of_each_task}."
+    )
 
 
 def _what_was_stored(made: dict[str, Any]) -> str:

@@ -1,21 +1,22 @@
 """What each score's alarm does to episodes that its calibration has not seen."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.engine import Engine
 from demur.errors import FileError, InvalidRequestError, excerpt
+from demur.files.episodes.draws import Alarm, calibration_body
+from demur.files.episodes.folds import Folds, in_folds
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
+from demur.items.scored import LEARNED
 from demur_core.arrays import Floats
-from demur_core.calibration.conformal import items_needed
 from demur_core.rollouts.episode import STREAM_OF, signal_of
 
-FOLDS, CLOCK, LEARNED = 5, "clock", "learned"
-_BATCH, _MOST_POINTS, _ENOUGH_RUNS = 100, 300, 25
+CLOCK = "clock"
+_BATCH, _MOST_POINTS = 100, 300
 
 
 class Run(NamedTuple):
@@ -45,9 +46,10 @@ def try_scores(
     show: Callable[[int, int], None],
 ) -> Trial:
     """`show` is told how many of how many calibrations are done."""
-    recordings, folds, notes = _in_folds(recordings, alpha, per_task)
+    folds = in_folds(recordings, alpha, per_task)
+    notes, used = list(folds.notes), sorted(set(folds.of_episodes))
     with Engine() as engine:
-        tester = _Tester(engine, recordings, folds, alpha, per_task)
+        tester = _Tester(engine, folds, alpha, per_task)
         chosen = tester.auto_score() if "auto" in asked or not asked else asked[0]
         named = [chosen if score == "auto" else score for score in asked]
         scores = list(dict.fromkeys([chosen, *(named or tester.every_score()), CLOCK]))
@@ -55,75 +57,34 @@ def try_scores(
         for number, score in enumerate(scores):
             found: list[Run] = []
             try:
-                for fold in range(FOLDS):
+                for done, fold in enumerate(used, 1):
                     found += tester.runs(score, fold)
-                    show(number * FOLDS + fold + 1, len(scores) * FOLDS)
+                    show(number * len(used) + done, len(scores) * len(used))
                 runs[score] = found
             except (InvalidRequestError, FileError) as error:
                 if score in named or score == CLOCK:
                     raise
-                show((number + 1) * FOLDS, len(scores) * FOLDS)
+                show((number + 1) * len(used), len(scores) * len(used))
                 notes.append(f"{score} is left out, since it could not be calibrated on every part. {error}")
     return Trial(runs, chosen if chosen in runs else next(iter(runs)), notes)
-
-
-def _in_folds(
-    recordings: Recordings, alpha: float, per_task: bool
-) -> tuple[Recordings, list[int], list[str]]:
-    """Without the tasks that are too small to be calibrated by themselves."""
-    episodes, needed = recordings.episodes, items_needed(alpha)
-    folds, per_task = _folds(episodes), per_task and recordings.has_tasks
-    in_fold = Counter(
-        (each.task if per_task else None, fold)
-        for each, fold in zip(episodes, folds, strict=True)
-        if each.succeeded
-    )
-
-    def is_enough(task: str | None) -> bool:
-        sizes = [in_fold[task if per_task else None, fold] for fold in range(FOLDS)]
-        return sum(sizes) - max(sizes) >= needed
-
-    small = {task for task in {each.task for each in episodes} if not is_enough(task)}
-    lack = (
-        f"A report at alpha {alpha:g} needs about {-(-needed * FOLDS // (FOLDS - 1))} successful "
-        f"{recordings.noun}{' of each task' * per_task}, since it holds a fifth of them out."
-    )
-    kept = [number for number, each in enumerate(episodes) if each.task not in small]
-    if not kept:
-        remedy = "give --no-per-task for one threshold" if per_task else "record more"
-        raise FileError(f"{lack} Raise --alpha, or {remedy}.")
-    names = excerpt(", ".join(sorted(map(repr, small))), 200)
-    notes = [f"{lack} These are left out, and --no-per-task would keep them: {names}."] if small else []
-    return replace(recordings, episodes=[episodes[n] for n in kept]), [folds[n] for n in kept], notes
-
-
-def _folds(episodes: Sequence[Recording]) -> list[int]:
-    """Each has its share of every task and outcome. An episode's stretches stay together where they can."""
-    sizes, seen = Counter(each.number for each in episodes), Counter[int]()
-    are_few = len({each.number for each in episodes if each.succeeded}) < _ENOUGH_RUNS
-    groups = []
-    for each in episodes:
-        block = seen[each.number] * FOLDS // sizes[each.number] if are_few and each.succeeded else 0
-        groups.append((each.succeeded, each.task or "", each.number, block))
-        seen[each.number] += 1
-    luck = np.random.default_rng(0).random(max(sizes) + 1)
-    dealt = sorted(set(groups), key=lambda group: (*group[:2], luck[group[2]], group[3]))
-    fold_of = {group: place % FOLDS for place, group in enumerate(dealt)}
-    return [fold_of[group] for group in groups]
 
 
 @dataclass(frozen=True)
 class _Tester:
     engine: Engine
-    recordings: Recordings
-    folds: Sequence[int]
+    folds: Folds
     alpha: float
     per_task: bool
 
+    @property
+    def recordings(self) -> Recordings:
+        return self.folds.recordings
+
     def _calibrate(self, chosen: Sequence[Recording], score: str, only: str | None = None) -> dict[str, Any]:
-        body = {"name": "trial", "alpha": self.alpha, "score": score}
+        alarm = Alarm([score], self.alpha, self.per_task)
+        body = calibration_body(self.engine, self.recordings, chosen, alarm, only)
         with self.recordings.naming_places(chosen):
-            return self.engine.calibrate(body | self.recordings.fields(chosen, self.per_task, only))
+            return self.engine.calibrate(body | {"name": "trial"})
 
     def auto_score(self) -> str:
         recordings = self.recordings
@@ -148,8 +109,10 @@ class _Tester:
         return stream if score != LEARNED and stream in streams else None
 
     def runs(self, score: str, fold: int) -> Iterator[Run]:
+        if score == LEARNED and self.folds.parts_runs:
+            raise InvalidRequestError("A learned score must be tried on other runs than it learned from.")
         recordings, only = self.recordings, self._stream_of(score)
-        pairs = list(zip(recordings.episodes, self.folds, strict=True))
+        pairs = list(zip(recordings.episodes, self.folds.of_episodes, strict=True))
         held_out = [each for each, its in pairs if its == fold]
         made = self._calibrate([each for each, its in pairs if its != fold], score, only)
         for start in range(0, len(held_out), _BATCH):

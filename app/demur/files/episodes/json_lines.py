@@ -11,6 +11,8 @@ from demur.files.episodes.interventions import is_mark_key, with_marks
 from demur.files.episodes.layout import STREAMS, EpisodeLayout
 from demur.files.episodes.outcomes import outcome_key, with_outcomes
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
+from demur.files.episodes.sampling import in_chosen_split, with_subject
+from demur.files.independence import Sampling, columns_of, require_sound
 from demur.files.logs.lines import ABSENT, Record, read_records
 from demur.formats.actions import read_actions
 from demur.wire.fields import as_identifier
@@ -28,15 +30,21 @@ _USUAL_KEYS = {
 
 def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     records = read_records(path, layout.encoding)
-    present = list(dict.fromkeys(key for record in records for key in record.fields))
-    keys = _keys(path.name, records, present, layout)
-    known = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
     notes: list[str] = []
-    kept = _complete_lines(records, known, keys, layout, notes)
+    sampling = layout.sampling
+    chosen = _chosen_lines(path.name, records, sampling, notes)
+    present = _keys_in([records[n] for n in chosen])
+    keys = _keys(path.name, [records[n] for n in chosen], present, layout)
+    known = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
+    kept = _complete_lines(records, chosen, known, keys, layout, notes)
     records, episodes = [records[n] for n in kept], [known[n] for n in kept]
+    require_sound(path.name, _unused_columns(records, episodes, keys, layout), sampling, "key")
+    if subject := sampling.subject:
+        pairs = zip(episodes, records, strict=True)
+        episodes = [with_subject(episode, subject, record.get(subject)) for episode, record in pairs]
     episodes = with_marks(episodes, [record.fields for record in records], layout)
 
-    used = {*keys.values(), *(key.split(".")[0] for key in keys.values())}
+    used = {*keys.values(), sampling.split, *(key.split(".")[0] for key in keys.values())}
     free = [key for key in present if key not in used and not is_mark_key(key)]
     outcome = outcome_key(layout, free, path.name)
     if unread := [key for key in free if key != outcome]:
@@ -51,31 +59,67 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     return Recordings(path.name, episodes, layout.options | stride, [*notes, note])
 
 
+def _keys_in(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record.fields))
+
+
+def _no_such_key(name: str, key: str, present: Sequence[str]) -> FileError:
+    return FileError(f"{name} has no key {excerpt(key)!r}. {_listing(present)}")
+
+
+def _listing(present: Sequence[str]) -> str:
+    return f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
+
+
+def _chosen_lines(name: str, records: Sequence[Record], sampling: Sampling, notes: list[str]) -> list[int]:
+    """Give the places of the lines that --only chooses, or of all."""
+    if sampling.split is None:
+        return list(range(len(records)))
+    splits = [record.get(sampling.split) for record in records]
+    if all(split is ABSENT for split in splits):
+        raise _no_such_key(name, sampling.split, _keys_in(records))
+    return in_chosen_split([None if split is ABSENT else split for split in splits], sampling, notes)
+
+
+def _unused_columns(
+    records: Sequence[Record], episodes: Sequence[Recording], keys: dict[str, str], layout: EpisodeLayout
+) -> dict[str, list[object]]:
+    """Give the values of the keys that might show lines to belong together, or to be training data."""
+    used = [*keys.values(), *filter(None, [layout.sampling.split])]
+    if "task" in keys:
+        used.append("task_id")
+    columns = columns_of([record.fields for record in records], used)
+    # Each task may number its episodes afresh. Within a task, lines with one id may be parts of one run.
+    if "id" in keys and "id" not in layout.keys:
+        columns[keys["id"]] = [(each.task, each.id) for each in episodes]
+    return columns
+
+
 def _complete_lines(
     records: Sequence[Record],
+    chosen: Sequence[int],
     episodes: Sequence[Recording],
     keys: dict[str, str],
     layout: EpisodeLayout,
     notes: list[str],
 ) -> list[int]:
     """Give the places of the lines that have all that is read. Others are refused, unless asked otherwise."""
-    gaps = {number: key for number, each in enumerate(records) if (key := _lacking(each, keys)) is not None}
+    gaps = {number: key for number in chosen if (key := _lacking(records[number], keys)) is not None}
     if gaps:
         first, key = next(iter(gaps.items()))
-        if not layout.skip_incomplete or len(gaps) == len(records):
+        if not layout.skip_incomplete or len(gaps) == len(chosen):
             raise FileError(
                 f"{episodes[first].place}, key {excerpt(key)!r}: has no value. Fill it in, or give "
                 f"--skip-incomplete to leave out such lines ({len(gaps)})."
             )
         notes.append(f"{len(gaps)} incomplete lines were left out, the first being {records[first].line}.")
-    return [number for number in range(len(records)) if number not in gaps]
+    return [number for number in chosen if number not in gaps]
 
 
 def _keys(
     name: str, records: Sequence[Record], present: Sequence[str], layout: EpisodeLayout
 ) -> dict[str, str]:
     """Each stream or other role that is read, and its key."""
-    listing = f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
     own = {key: key for key in layout.signals}
     for record in records:
         signals = record.fields.get("signals")
@@ -86,14 +130,17 @@ def _keys(
         else:
             own |= {signal: f"signals.{signal}" for signal in layout.signals if signal in (signals or ())}
     keys = layout.keys | {SIGNAL + signal.removeprefix("signals."): key for signal, key in own.items()}
+    if layout.sampling.subject is not None:
+        keys["subject"] = layout.sampling.subject
     for key in keys.values():
         if all(_value(record, key) is ABSENT for record in records):
-            raise FileError(f"{name} has no key {excerpt(key)!r}. {listing}")
+            raise _no_such_key(name, key, present)
+    taken = {key for role, key in keys.items() if role != "subject"}  # a task or an id may be the subject too
     for role, usual in _USUAL_KEYS.items():
         found = [
             key
             for key in usual
-            if key not in keys.values() and any(each.fields.get(key) is not None for each in records)
+            if key not in taken and any(each.fields.get(key) is not None for each in records)
         ]
         if found and role not in keys:
             if role == "actions" and len(found) > 1:
@@ -101,7 +148,8 @@ def _keys(
             keys[role] = found[0]
     if not any(map(_is_stream, keys)):
         raise FileError(
-            f"{name} has no {', '.join(STREAMS)} or signals. Name one, as with --actions KEY. {listing}"
+            f"{name} has no {', '.join(STREAMS)} or signals. Name one, as with --actions KEY. "
+            f"{_listing(present)}"
         )
     return keys
 

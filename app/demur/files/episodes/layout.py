@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from demur.files.independence import Sampling
+
 STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
 
 
@@ -15,6 +17,7 @@ class EpisodeLayout:
     all_succeeded: bool = False
     min_reward: float | None = None
     intervened: Literal["skip", "failed", "keep"] | None = None
+    sampling: Sampling = field(default_factory=Sampling)
     stretch: int | None = None
     encoding: str = "utf-8"
     skip_incomplete: bool = False

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,49 @@ from demur.files.episodes.interventions import is_mark_key, with_marks
 from demur.files.episodes.layout import STREAMS, EpisodeLayout
 from demur.files.episodes.lerobot_meta import Meta, read_meta
 from demur.files.episodes.outcomes import outcome_candidates, outcome_key, with_outcomes
-from demur.files.episodes.parquet import column_names, read_arrays
+from demur.files.episodes.parquet import column_names, plain_columns, read_arrays
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
+from demur.files.episodes.sampling import in_chosen_split, with_subject
+from demur.files.independence import Sampling, require_sound
 from demur.formats.actions import is_action_key
 
 Frames = dict[str, NDArray[Any]]
 _BOOKKEEPING = {"episode_index", "frame_index", "task_index", "index", "timestamp"}
+
+
+@dataclass(frozen=True)
+class _Dataset:
+    """The columns that were read, by episode."""
+
+    name: str
+    meta: Meta
+    frames: dict[int, Frames]
+
+    def episode(self, index: int) -> Recording:
+        return Recording(str(index), f"{self.name}, episode {index}", None, {})
+
+    def fields(self, index: int) -> dict[str, Any]:
+        """Give an episode's row of meta together with its frames' columns."""
+        return self.meta.episodes[index] | self.frames[index]
+
+    def distinct(self, index: int, key: str) -> list[Any]:
+        """List the values that an episode has under a key, in the order in which they first come."""
+        value = self.fields(index).get(key)
+        if not isinstance(value, np.ndarray):
+            return value if isinstance(value, list) else [value]
+        return list(dict.fromkeys(each if each == each else None for each in value.ravel().tolist()))
+
+    def if_constant(self, index: int, key: str) -> Any:
+        """Give an episode's one value under a key, or None if it has several."""
+        found = self.distinct(index, key)
+        return found[0] if len(found) == 1 else None
+
+    def constant(self, index: int, key: str) -> Any:
+        """Give an episode's one value under a key, and refuse it if it has several."""
+        if len(self.distinct(index, key)) > 1:
+            place = self.episode(index).place
+            raise FileError(f"{place}, column {excerpt(key)!r}: must have one value for the whole episode.")
+        return self.if_constant(index, key)
 
 
 def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], None]) -> Recordings:
@@ -30,31 +67,32 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     columns = list(dict.fromkeys(column for path in files for column in column_names(path)))
     of_episodes = list(dict.fromkeys(key for row in meta.episodes.values() for key in row))
     streams = _stream_columns(name, columns, of_episodes, layout)
-    task = layout.keys.get("task", "task_index")
+    sampling, task = layout.sampling, layout.keys.get("task", "task_index")
     marks = [key for key in columns if is_mark_key(key) and layout.intervened != "keep"]
-    wanted = {"episode_index", "frame_index", *streams.values(), *marks}
-    wanted |= {task, *outcome_candidates(layout)} & {*columns}
-    frames = _frames_by_episode(files, sorted(wanted), show)
-
-    def value(index: int, key: str) -> Any:
-        return frames[index][key] if key in columns else meta.episodes[index].get(key)
+    used = {*streams.values(), *marks, task, sampling.subject, sampling.split}
+    # Any other plain column might name a subject or a split.
+    plain = sorted(set.intersection(*map(plain_columns, files)) - used - _BOOKKEEPING)
+    wanted = used.union(plain, outcome_candidates(layout))
+    to_read = {"episode_index", "frame_index", *(column for column in columns if column in wanted)}
+    dataset = _Dataset(name, meta, _frames_by_episode(files, sorted(to_read), show))
 
     notes: list[str] = []
-    whole = _whole_episodes(name, frames, meta, layout.skip_incomplete, notes)
-    indices = sorted(frames.keys() | meta.episodes.keys())
-    known = {index: Recording(str(index), f"{name}, episode {index}", None, {}) for index in indices}
-    fields = [meta.episodes[index] | frames[index] for index in whole]
-    episodes = with_marks([known[index] for index in whole], fields, layout)
+    whole = _whole_episodes(name, dataset.frames, meta, layout.skip_incomplete, notes)
+    used |= _BOOKKEEPING
+    # Keys with a slash, such as data/file_index, are LeRobot's own.
+    unused = [key for key in (*plain, *of_episodes) if key not in used and "/" not in key]
+    chosen = _sampled(dataset, whole, unused, sampling, notes)
+    episodes = with_marks([*chosen.values()], [dataset.fields(index) for index in chosen], layout)
 
-    free = [key for key in dict.fromkeys(columns + of_episodes) if key not in streams.values()]
-    outcome = outcome_key(layout, [key for key in free if not is_mark_key(key)], name)
-    outcomes = [value(index, outcome) for index in whole] if outcome else []
-    episodes, note = with_outcomes(episodes, [*known.values()], outcome, outcomes, layout)
-    read = {*_BOOKKEEPING, *streams.values(), *marks, task, outcome}
-    if unread := [key for key in columns if key not in read]:
+    free = [key for key in dict.fromkeys(columns + of_episodes) if key not in used and not is_mark_key(key)]
+    outcome = outcome_key(layout, free, name)
+    outcomes = [dataset.fields(index).get(outcome) for index in chosen] if outcome else []
+    known = [dataset.episode(index) for index in sorted(dataset.frames.keys() | meta.episodes.keys())]
+    episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
+    if unread := [key for key in columns if key not in used and key != outcome]:
         notes.append(f"These columns are not read: {excerpt(', '.join(unread), 300)}.")
 
-    tasks = {index: list(dict.fromkeys(np.ravel(value(index, task)).tolist())) for index in whole}
+    tasks = {index: dataset.distinct(index, task) for index in chosen}
     if mixed := sum(len(found) > 1 for found in tasks.values()):
         notes.append(f"{mixed} episodes change their task midway. Each counts under its first.")
     stride = layout.options.get("stride") or 1
@@ -67,11 +105,11 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
             episode,
             task=_task_name(tasks[index], meta, "task" in layout.keys, episode.place),
             streams={
-                stream: _numbers(frames[index][column], stream, stride, f"{name}, column {column!r}")
+                stream: _numbers(dataset.frames[index][column], stream, stride, f"{name}, column {column!r}")
                 for stream, column in streams.items()
             },
         )
-        for index, episode in zip(whole, episodes, strict=True)
+        for index, episode in zip(chosen, episodes, strict=True)
     ]
     notes += [
         note,
@@ -80,6 +118,21 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     rate = {"rate_hz": meta.fps} if meta.fps and meta.fps > 0 else {}
     keys = _action_keys(meta.names.get(streams.get("actions", ""), []), recordings[0])
     return Recordings(name, recordings, rate | keys | layout.options, notes)
+
+
+def _sampled(
+    dataset: _Dataset, indices: Sequence[int], unused: Sequence[str], sampling: Sampling, notes: list[str]
+) -> dict[int, Recording]:
+    """Give the episodes that --only chooses, with their subjects."""
+    if sampling.split is not None:
+        splits = [dataset.constant(index, sampling.split) for index in indices]
+        indices = [indices[number] for number in in_chosen_split(splits, sampling, notes)]
+    values = {key: [dataset.if_constant(index, key) for index in indices] for key in unused}
+    require_sound(dataset.name, values, sampling)
+    episodes = {index: dataset.episode(index) for index in indices}
+    if (key := sampling.subject) is None:
+        return episodes
+    return {index: with_subject(each, key, dataset.constant(index, key)) for index, each in episodes.items()}
 
 
 def _action_keys(names: list[Any], first: Recording) -> dict[str, Any]:
@@ -97,7 +150,8 @@ def _stream_columns(
     streams = {stream: layout.keys[stream] for stream in STREAMS if stream in layout.keys}
     streams |= {SIGNAL + key: key for key in layout.signals}
     listing = f"Its columns are: {excerpt(', '.join(columns), 300)}."
-    for key in (*streams.values(), *layout.keys.values()):
+    of_sampling = [key for key in (layout.sampling.subject, layout.sampling.split) if key is not None]
+    for key in (*streams.values(), *layout.keys.values(), *of_sampling):
         if key not in columns and (key in streams.values() or key not in of_episodes):
             raise FileError(f"{name} has no column {excerpt(key)!r}. {listing}")
     if usual := next((key for key in ("action", "actions") if key in columns), None):

@@ -29,6 +29,17 @@ def column_names(path: Path) -> list[str]:
         return list(file.schema_arrow.names)
 
 
+def plain_columns(path: Path) -> set[str]:
+    """Name the columns that hold one number, flag or text in each row."""
+    with _opened(path) as file:
+        return {
+            field.name
+            for field in file.schema_arrow
+            if not (pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType))
+            and field.type not in (pa.binary(), pa.large_binary())
+        }
+
+
 def read_rows(path: Path, names: Sequence[str]) -> list[dict[str, Any]]:
     with _opened(path) as file:
         return list(file.read(list(names)).to_pylist())

@@ -14,6 +14,7 @@ SIGNAL = "signals/"
 _PLACE = re.compile(r"(?:/inputs)?/(?:episodes|(segments))/(\d+)(?:/(.*))?")
 _FLAGS = {
     "segments": "task",
+    "subjects": "subject",
     "per_segment": "per-task",
     "action_keys": "action-key",
     "columns": "column",
@@ -41,6 +42,13 @@ class Recording:
     number: int = 0  # of its episode, among those that were read
     start: int = 0  # its first control step, in that episode
     marks: tuple[Flags, ...] = ()  # of a person's steps, from each key that marks any
+    subject: str | None = None  # as --subject names it
+    is_partial: bool = False  # a run's last stretch, where it is shorter than the others
+
+    @property
+    def draw(self) -> str | int:
+        """Name what this is not independent of: its subject, or else the run that it is cut from."""
+        return self.number if self.subject is None else self.subject
 
     @property
     def ticks(self) -> int:
@@ -65,7 +73,7 @@ class Recording:
         for name, rows in self.streams.items():
             if only in (None, name):
                 (episode["signals"] if name.startswith(SIGNAL) else episode)[name.removeprefix(SIGNAL)] = rows
-        return episode
+        return episode | ({"partial": True} if self.is_partial else {})
 
 
 @dataclass(frozen=True)
@@ -88,15 +96,14 @@ class Recordings:
     def has_tasks(self) -> bool:
         return len({each.task for each in self.episodes}) > 1
 
+    @property
+    def has_subjects(self) -> bool:
+        return self.episodes[0].subject is not None
+
     def inputs(self, chosen: Sequence[Recording], only: str | None = None) -> dict[str, Any]:
         """With `only`, just that stream."""
         inputs = {"episodes": [each.document(only) for each in chosen], **self.options}
         return inputs | ({"segments": [each.task for each in chosen]} if self.has_tasks else {})
-
-    def fields(self, chosen: Sequence[Recording], per_task: bool, only: str | None = None) -> dict[str, Any]:
-        """Of a /calibrate body."""
-        fields = {"inputs": self.inputs(chosen, only), "correct": [each.succeeded for each in chosen]}
-        return fields | {"per_segment": per_task or not self.has_tasks}
 
     @contextmanager
     def naming_places(self, chosen: Sequence[Recording]) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 from demur.analysis.evaluation.outcomes import Table
 from demur.errors import excerpt
 from demur.files.episodes import plots
-from demur.files.episodes.held_out import CLOCK, FOLDS, Trial
+from demur.files.episodes.held_out import CLOCK, Trial
 from demur.files.episodes.recordings import Recordings
 from demur.files.episodes.tables import tables
 from demur.files.report.figures import as_png
@@ -26,10 +26,11 @@ def report_on_episodes(
     ranked = found["scores"] = sorted(found["scores"], key=lambda row: -(row["steps_spared"] or 0))
     own, clock = by_score[trial.chosen], by_score[CLOCK]
     per_task = per_task and recordings.has_tasks
+    n_parts = len({run.fold for run in trial.runs[CLOCK]})
     blocks = [
         Block(
             "Each score beside the clock",
-            f"The {noun} were dealt into {FOLDS} parts. Each part was watched by an alarm that was "
+            f"The {noun} were dealt into {n_parts} parts. Each part was watched by an alarm that was "
             f"calibrated on the others, at alpha {alpha:g}{', with a threshold for each task' * per_task}. "
             "The clock is a bare time limit, set in the same way. Whichever score comes out on top owes a "
             "little of that to luck.",
@@ -69,6 +70,11 @@ def report_on_episodes(
     notes = [*recordings.notes, *trial.notes]
     if 0 < own["failures"] < _FEW_FAILURES:
         notes.append(f"With only {own['failures']} failures, what is caught and spared is known roughly.")
+    if recordings.has_subjects:
+        notes.append(
+            f"Each subject was held out whole. These figures count {noun}, and a calibration's promise is "
+            "for the average subject."
+        )
     if recordings.stretch:
         notes.append("A time limit cannot end a stretch, so here the clock catches nothing.")
     return Report(

@@ -34,19 +34,20 @@ def cut(recording: Recording, length: int, stride: int | None) -> list[Recording
 
 
 def in_stretches(recordings: Recordings, length: int) -> Recordings:
+    """Cut every episode, and mark the short ends.
+
+    An end may score lower than a full stretch, being shorter, or higher, since work ends differently from
+    how it goes on. The mark lets a calibration allow for both.
+    """
     stride = recordings.stride
     pieces = [piece for each in recordings.episodes for piece in cut(each, length, stride)]
-    # A short stretch scores low. Among the successes it would pull the threshold under what a full one needs.
-    kept = [each for each in pieces if not each.succeeded or each.steps(stride) >= length]
-    if not any(each.succeeded for each in kept):
+    pieces = [replace(each, is_partial=each.steps(stride) < length) for each in pieces]
+    if all(each.is_partial for each in pieces if each.succeeded):
         longest = max(each.steps(stride) for each in recordings.episodes if each.succeeded)
         raise FileError(f"--stretch {length} is over the longest successful episode, of {longest} steps.")
-    notes = [
-        f"The episodes were cut into {len(kept):,} stretches of {length} steps. The promise is then for one "
-        "stretch, and takes stretches to be independent: those of a few long runs are less so than of many."
-    ]
-    if len(kept) < len(pieces):
-        notes.append(f"The shorter ends of {len(pieces) - len(kept):,} successful episodes were left out.")
-    if not all(each.succeeded for each in kept):
+    n_partial = sum(each.is_partial for each in pieces)
+    ends = f", of which {n_partial:,} are a run's shorter end" if n_partial else ""
+    notes = [f"The episodes were cut into {len(pieces):,} stretches of {length} steps{ends}."]
+    if not all(each.succeeded for each in pieces):
         notes.append("Every stretch of a failed episode counts as failed.")
-    return replace(recordings, episodes=kept, notes=recordings.notes + notes, stretch=length)
+    return replace(recordings, episodes=pieces, notes=recordings.notes + notes, stretch=length)

@@ -1,0 +1,103 @@
+"""Calibrating on recordings so that episodes which belong together count as one draw.
+
+Stretches of one run share a scene. If some taught a learned score or novelty and others set its threshold,
+the threshold would be far too low for a new run. So a run is sent as a subject wherever that can work.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from demur.calibration.learning import LEAST_EPISODES
+from demur.engine import Engine
+from demur.errors import InvalidRequestError
+from demur.files.episodes.recordings import Recording, Recordings
+from demur.items.scored import LEARNED
+from demur_core.calibration.conformal import as_written, items_needed
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """What the user asks of an alarm."""
+
+    scores: Sequence[str]
+    alpha: float
+    per_task: bool
+    novelty: float | None = None
+
+    @property
+    def learns(self) -> bool:
+        """Tell whether some episodes must be set aside to learn from."""
+        return LEARNED in self.scores or self.novelty is not None
+
+    def draws_needed(self) -> int:
+        """Count the successes that one task's thresholds need."""
+        novelty = as_written(self.novelty or 0)
+        of_each_score = (as_written(self.alpha) - novelty) / len(set(self.scores))
+        return max(items_needed(level) for level in (of_each_score, novelty) if level > 0)
+
+
+def calibration_body(
+    engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm, only: str | None = None
+) -> dict[str, Any]:
+    """Make a /calibrate body, but for its name. With `only`, it holds just that stream."""
+    body = _without_subjects(recordings, chosen, alarm, only)
+    if recordings.has_subjects or (recordings.stretch and _has_enough_runs(chosen, alarm)):
+        body["inputs"]["subjects"] = [each.draw for each in chosen]
+    elif recordings.stretch and alarm.learns:
+        raise InvalidRequestError(_too_few_runs(recordings, chosen, alarm))
+    elif recordings.stretch and body["score"] == AUTO:
+        # With no failures to learn from, auto chooses the best plain score.
+        successes = [each for each in chosen if each.succeeded]
+        trial = _without_subjects(recordings, successes, alarm, only) | {"name": "trial", "dry_run": True}
+        with recordings.naming_places(successes):
+            body["score"] = engine.calibrate(trial)["score"]
+    return body
+
+
+def _without_subjects(
+    recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm, only: str | None
+) -> dict[str, Any]:
+    return {
+        "inputs": recordings.inputs(chosen, only),
+        "correct": [each.succeeded for each in chosen],
+        "score": alarm.scores[0] if len(alarm.scores) == 1 else list(alarm.scores),
+        "alpha": alarm.alpha,
+        "novelty": alarm.novelty,
+        "per_segment": alarm.per_task or not recordings.has_tasks,
+    }
+
+
+def _successful_runs(chosen: Sequence[Recording], per_task: bool) -> list[Counter[int]]:
+    """For each threshold, count the whole stretches of each successful run that it would rest on."""
+    by_task: defaultdict[str | None, Counter[int]] = defaultdict(Counter)
+    for each in chosen:
+        if each.succeeded and not each.is_partial:
+            by_task[each.task if per_task else None][each.number] += 1
+    return list(by_task.values())
+
+
+def _has_enough_runs(chosen: Sequence[Recording], alarm: Alarm) -> bool:
+    needed, tasks = alarm.draws_needed(), _successful_runs(chosen, alarm.per_task)
+    if alarm.learns:
+        return max(map(len, tasks), default=0) >= needed and sum(map(len, tasks)) >= needed + LEAST_EPISODES
+    # No task may lose a threshold that its stretches could set.
+    return all(len(runs) >= needed for runs in tasks if runs.total() >= needed)
+
+
+def _too_few_runs(recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm) -> str:
+    most = max(map(len, _successful_runs(chosen, alarm.per_task)), default=0)
+    needed = alarm.draws_needed() + LEAST_EPISODES
+    count = f"{needed} successful runs would do, and there are {most}"
+    if alarm.per_task and recordings.has_tasks:
+        count = f"{needed} successful runs of each task would do, and no task has over {most}"
+    what, remedy = "A learned score", "name a plain --score"
+    if alarm.novelty is not None:
+        what, remedy = "--novelty", "use a plain --score with no --novelty"
+    return (
+        f"{what} must learn from some runs and set its threshold on others, since a run's stretches are "
+        f"alike. {count}. Record more runs, which may be short, or {remedy}."
+    )
