@@ -142,6 +142,13 @@ def test_learning_from_too_few_runs_is_refused_with_a_number_that_does(tmp_path,
     assert "each run is a subject" in calibrate(enough, 0)
 
 
+def test_a_report_falls_back_on_a_plain_score_where_its_parts_have_too_few_runs(tmp_path):
+    recordings = read(write_lines(tmp_path, loads(26, steps=25, success=lambda n: n < 23)), stretch=5)
+    trial = try_scores(recordings, ["auto"], 0.05, True, quietly)
+    assert (trial.chosen, set(trial.runs)) == ("max_load", {"max_load", "clock"})
+    assert trial.notes[0].startswith("learned is left out")
+
+
 def as_stretches(runs, length):
     episodes = [Recording(str(n), f"run {n}", None, streams, number=n) for n, streams in enumerate(runs)]
     return in_stretches(Recordings("runs", episodes, {}, []), length)

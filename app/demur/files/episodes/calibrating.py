@@ -45,8 +45,8 @@ def _of_stretches(recordings: Recordings, alarm: Alarm, has_subjects: bool) -> s
     of_each_task = " of each task" if alarm.per_task and recordings.has_tasks else ""
     return (
         f"{meaning}. This holds only for further stretches of runs just like {these}, and takes stretches to "
-        "be independent. A new run, in another scene, may get far more false alarms. A promise for new runs, "
-        f"or a learned score, needs at least {alarm.draws_needed()} successful runs{of_each_task}."
+        "be independent. A new run, in another scene, may get far more false alarms. A promise for new runs "
+        f"needs {alarm.draws_needed()} successful runs{of_each_task}."
     )
 
 

@@ -50,12 +50,18 @@ def calibration_body(
     elif recordings.stretch and alarm.learns:
         raise InvalidRequestError(_too_few_runs(recordings, chosen, alarm))
     elif recordings.stretch and body["score"] == AUTO:
-        # With no failures to learn from, auto chooses the best plain score.
-        successes = [each for each in chosen if each.succeeded]
-        trial = _without_subjects(recordings, successes, alarm, only) | {"name": "trial", "dry_run": True}
-        with recordings.naming_places(successes):
-            body["score"] = engine.calibrate(trial)["score"]
+        body["score"] = best_plain_score(engine, recordings, chosen, alarm)
     return body
+
+
+def best_plain_score(
+    engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm
+) -> str:
+    """Name the score that auto chooses when it has no failures to learn from."""
+    successes = [each for each in chosen if each.succeeded]
+    body = _without_subjects(recordings, successes, alarm, None)
+    with recordings.naming_places(successes):
+        return str(engine.calibrate(body | {"name": "trial", "score": AUTO, "dry_run": True})["score"])
 
 
 def _without_subjects(
@@ -85,7 +91,8 @@ def _has_enough_runs(chosen: Sequence[Recording], alarm: Alarm) -> bool:
     if alarm.learns:
         return max(map(len, tasks), default=0) >= needed and sum(map(len, tasks)) >= needed + LEAST_EPISODES
     # No task may lose a threshold that its stretches could set.
-    return all(len(runs) >= needed for runs in tasks if runs.total() >= needed)
+    large = [runs for runs in tasks if runs.total() >= needed]
+    return bool(large) and all(len(runs) >= needed for runs in large)
 
 
 def _too_few_runs(recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur.engine import Engine
 from demur.errors import FileError, InvalidRequestError, excerpt
-from demur.files.episodes.draws import Alarm, calibration_body
+from demur.files.episodes.draws import AUTO, Alarm, best_plain_score, calibration_body
 from demur.files.episodes.folds import Folds, in_folds
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.items.scored import LEARNED
@@ -50,9 +50,11 @@ def try_scores(
     notes, used = list(folds.notes), sorted(set(folds.of_episodes))
     with Engine() as engine:
         tester = _Tester(engine, folds, alpha, per_task)
-        chosen = tester.auto_score() if "auto" in asked or not asked else asked[0]
-        named = [chosen if score == "auto" else score for score in asked]
+        chosen = tester.auto_score() if AUTO in asked or not asked else asked[0]
+        named = [chosen if score == AUTO else score for score in asked]
         scores = list(dict.fromkeys([chosen, *(named or tester.every_score()), CLOCK]))
+        # Four fifths of the runs may be too few for the learned score that auto chose on them all.
+        required = {*named, CLOCK} - ({LEARNED} - set(asked))
         runs = {}
         for number, score in enumerate(scores):
             found: list[Run] = []
@@ -62,10 +64,14 @@ def try_scores(
                     show(number * len(used) + done, len(scores) * len(used))
                 runs[score] = found
             except (InvalidRequestError, FileError) as error:
-                if score in named or score == CLOCK:
+                if score in required:
                     raise
                 show((number + 1) * len(used), len(scores) * len(used))
                 notes.append(f"{score} is left out, since it could not be calibrated on every part. {error}")
+        if chosen == LEARNED and LEARNED not in runs:
+            chosen = tester.plain_score()
+            if chosen not in scores:
+                runs[chosen] = [run for fold in used for run in tester.runs(chosen, fold)]
     return Trial(runs, chosen if chosen in runs else next(iter(runs)), notes)
 
 
@@ -89,11 +95,15 @@ class _Tester:
     def auto_score(self) -> str:
         recordings = self.recordings
         try:
-            return str(self._calibrate(recordings.episodes, "auto")["score"])
+            return str(self._calibrate(recordings.episodes, AUTO)["score"])
         except (InvalidRequestError, FileError) as error:
             if isinstance(error, FileError) and not str(error).startswith("--score"):
                 raise
         return self.every_score()[0]  # other scores may yet be calibrated
+
+    def plain_score(self) -> str:
+        alarm = Alarm([AUTO], self.alpha, self.per_task)
+        return best_plain_score(self.engine, self.recordings, self.recordings.episodes, alarm)
 
     def every_score(self) -> list[str]:
         first = self.recordings.episodes[:1]
