@@ -61,6 +61,8 @@ def in_flags(message: str) -> str:
 
 
 def _figures(made: dict[str, Any], noun: str) -> Iterator[str]:
+    if made["at_most"] is not None:
+        yield f"Its at_most is {made['at_most']:.1%}, at 90% confidence."
     for title, name in (
         ("stops {:.1%} of the failed " + noun, "caught"),
         ("spares {:.1%} of their steps", "steps_spared"),
