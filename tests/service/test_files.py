@@ -211,7 +211,7 @@ def test_calibrating_from_a_file(api, tmp_path, database_url):
         {"DEMUR_DATABASE_URL": database_url},
         ["--name", "gate", "--label", "y", "--prob", "p_ill"],
     )
-    assert "fresh data" in run("calibrate", tmp_path / "a.csv", *options, status=1, **store)
+    assert "--split part --only" in run("calibrate", tmp_path / "a.csv", *options, status=1, **store)
     assert "order well, ill" in run(
         "calibrate", tmp_path / "a.csv", *options, "--split", "part", "--only", "val", **store
     )

@@ -33,7 +33,7 @@ def test_a_repeating_subject_stops_the_run_until_an_option_says_what_to_do(name)
     assert "--independent" in message
     assert stop({name: REPEATING}, independent=True) is None
     assert stop({name: REPEATING}, subject="another") is None
-    assert stop({name: ["a", "b", "c", "", "", None, float("nan"), "NA", "NA"]}) is None
+    assert stop({name: ["a", "b", "c", "", None, None, float("nan"), "NA", "NA"]}) is None
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,15 @@ def test_one_patient_is_one_draw_and_one_run_is_a_setting():
     assert stop({"run_id": ["r"] * 3, "experiment_id": [1] * 3, "prompt": ["Classify:"] * 3}) is None
 
 
+def test_merged_cells_repeat_the_subject_above_them():
+    assert "2 values in 5 rows" in stop({"Patient": ["a", "", "", "b", ""]})
+
+
+def test_a_split_of_unknown_name_beside_a_test_split_is_doubtful():
+    assert "--independent" in stop({"split": ["fit", "test"]})
+    assert stop({"split": ["fit", "test"]}, independent=True) is None
+
+
 def test_the_likeliest_subject_is_named_first():
     message = stop({"site_id": [1, 1, 2, 2], "Patient ID": REPEATING})
     assert "--subject 'Patient ID'" in message
@@ -70,6 +79,8 @@ def test_the_likeliest_subject_is_named_first():
         ("source", ["gsm8k/train", "gsm8k/test"]),
         ("Data Set", ["train2017", "other"]),
         ("label", ["train", "val"]),
+        ("x", ["\uff54\uff52\uff41\uff49\uff4e", "test"]),
+        ("x", ["\x1b[32mtrain\x1b[0m", "test"]),
         ("is_train", [True, False]),
     ],
 )

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from demur import Engine
 from demur.errors import FileError
+from demur.files.independence import Sampling
 from demur.files.logs.layout import LogLayout
 from demur.files.logs.log import read_log
 
@@ -115,7 +116,7 @@ def test_a_log_that_would_be_misread_stops_the_run(tmp_path, content, message):
 
 def test_incomplete_lines_and_other_splits_are_left_out_when_asked(tmp_path):
     lines = [LINE | {"part": "train"}, LINE | {"part": "Test", "label": "x"}, {"answer": "a", "part": "test"}]
-    layout = {"keys": {"split": "part"}, "only": "test", "skip_incomplete": True}
+    layout = {"sampling": Sampling(split="part", only=("test",)), "skip_incomplete": True}
     assert fields(tmp_path, as_text(*lines), **layout)["labels"] == ["x"]
 
 

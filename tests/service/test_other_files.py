@@ -59,8 +59,8 @@ def test_a_coco_report_counts_images_without_detections_and_not_crowds(demur, tm
         [light, 20, 20, 38, 19, 0.5, 0.95] for light in ("day", "night")
     ]
     assert pd.read_csv("r/by_class.csv")["class"].tolist() == ["cup"]
-    # (losses + 1) / 41 <= 0.1 allows three: the two that are never found, and the faintest.
-    assert pd.read_csv("r/recall_gates.csv", index_col=0).loc[0.1, "least_score"] == 0.63
+    # (losses + 1) / 41 <= 0.2 allows seven: the two that are never found, and the five faintest.
+    assert pd.read_csv("r/recall_gates.csv", index_col=0).loc[0.2, "least_score"] == 0.67
     demur(f"report {COCO} --match-iou 0.9 --out r")
     assert pd.read_csv("r/metrics.csv")["recall"][0] == 0
     assert not (tmp_path / "r/by_segment.csv").exists()
@@ -68,17 +68,17 @@ def test_a_coco_report_counts_images_without_detections_and_not_crowds(demur, tm
 
 def test_a_gate_from_coco_files_serves_any_form_of_box(demur, tmp_path, database_url):
     save_coco(tmp_path)
-    demur(f"calibrate {COCO} --name gate --guarantee recall --positive cup")
-    assert [demur.stored()[key] for key in ("n", "threshold", "positive")] == [40, 0.37, 47]
+    demur(f"calibrate {COCO} --name gate --guarantee recall --positive cup --alpha 0.2")
+    assert [demur.stored()[key] for key in ("n", "threshold", "positive")] == [40, 0.33, 47]
     passes = [
-        [{"bbox": [5, 5, 2, 2], "category_id": 47, "score": 0.63}],
-        [{"box": [5, 5, 7, 7], "label": 47, "score": 0.62}],
+        [{"bbox": [5, 5, 2, 2], "category_id": 47, "score": 0.67}],
+        [{"box": [5, 5, 7, 7], "label": 47, "score": 0.66}],
     ]
     with Engine(database_url) as engine:
         reply = engine.score({"images": [{"passes": [each]} for each in passes], "calibration": "gate"})
     assert [each["action"] for each in reply["decisions"]] == ["answer", "abstain"]
     assert [each["box"] for each in reply["details"]["objects"]] == [[5, 5, 7, 7]] * 2
-    demur(f"calibrate {COCO} --name gate --guarantee recall --split light --only day")
+    demur(f"calibrate {COCO} --name gate --guarantee recall --alpha 0.2 --split light --only day")
     assert demur.stored()["n"] == 20
 
 

@@ -24,6 +24,7 @@ def calibrate(
     name: Annotated[str, typer.Option(help="Using a name again adds a version.")],
     label: columns.Label = None,
     prob: columns.Prob = None,
+    logit: columns.Logit = None,
     prediction: columns.Prediction = None,
     guarantee: Annotated[
         Literal["error", "coverage", "false_alarm", "recall", "empirical"] | None,
@@ -47,10 +48,10 @@ def calibrate(
     positive: columns.Positives = None,
     classes: columns.Classes = None,
     uncertainty: columns.Uncertainty = None,
+    subject: columns.Subject = None,
+    independent: columns.Independent = False,
     split: columns.Split = None,
-    only: Annotated[
-        str | None, typer.Option(metavar="SPLIT", help="Use just the rows of this split.")
-    ] = None,
+    only: columns.Only = None,
     encoding: columns.Encoding = "utf-8",
     tab: columns.Tab = None,
     skip_incomplete: columns.SkipIncomplete = False,
@@ -93,10 +94,6 @@ def calibrate(
         "activate": activate,
     }
     with opened_engine() as engine:
-        if (split is None) != (only is None):
-            raise FileError(
-                "--split and --only go together: calibrate on rows that the model was not trained on."
-            )
         if segment is None and not per_segment:
             raise FileError("--no-per-segment goes with --segment.")
         source = Source.of(file, parameters)
@@ -218,7 +215,7 @@ def back_test(**parameters: Any) -> None:
             positive = source.options.get("positive", [])
             body = {"guarantee": made["guarantee"], "per_class": False}
             is_classifier = source.sort == "classes"
-            if is_classifier and made["guarantee"] == "recall" and len(source.options.get("prob", ())) > 1:
+            if is_classifier and made["guarantee"] == "recall" and len(source.output_columns) > 1:
                 body["guarantee"] = None  # the calibration knows what it must not miss
             contents = _read_classes(body, source, positive)[0] if is_classifier else source.contents()
             notes, gate = contents.notes, tried(contents.fields())

@@ -67,9 +67,14 @@ def feedback(
     version: Annotated[str, typer.Argument(help="name@3: the version that made the decisions.")],
     file: Annotated[
         Path,
-        typer.Argument(help="JSON Lines: decision, and correct or label; prediction and segment if needed."),
+        typer.Argument(
+            help="JSON Lines: decision, and correct or label; prediction, segment and subject if needed."
+        ),
     ],
     encoding: columns.Encoding = "utf-8",
+    random: Annotated[
+        bool, typer.Option("--random", help="Vouch that they are a random sample, though all abstained.")
+    ] = False,
 ) -> None:
     """Report a random sample of decisions with their outcomes. The same records count once."""
     from demur.files.logs.decisions import read_decisions
@@ -77,9 +82,10 @@ def feedback(
     with opened_engine() as engine:
         log = read_decisions(file, encoding)
         with log.naming_lines():
-            reply = engine.feedback(version, log.body)
+            reply = engine.feedback(version, log.body | {"random": random})
+    draws = "subjects" if "subjects" in log.body else "items"
     rate = shown_rates(reply)["observed_error"]
-    seen = f"{reply['n']} items have counted so far" + (
+    seen = f"{reply['n']} {draws} have counted so far" + (
         f", with an observed error of {rate}." if rate else "."
     )
     warnings = reply["warnings"] if reply["counted"] else ["These records were counted before."]

@@ -27,6 +27,12 @@ Prob = Annotated[
         "With --prediction, that label's confidence.",
     ),
 ]
+Logit = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COL", help="In place of --prob: a sigmoid's one logit, or repeat it for each class."
+    ),
+]
 Prediction = Annotated[
     str | None,
     typer.Option(

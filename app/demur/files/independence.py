@@ -7,9 +7,11 @@ every format.
 
 import re
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Literal
 
 from demur.errors import FileError, excerpt
@@ -45,11 +47,15 @@ _NO_SUBJECTS = _set_of(
 )
 _FLAG_WORDS = _set_of("is has in")
 
-_TRAINING = _set_of("train training trainval trainset trainingset traindata trn")
+_TRAINING = _set_of(
+    "train training trainval trainset trainingset traindata trn entraînement entrainement "
+    "entrenamiento treino treinamento обучение 训练 训练集 訓練 学習 학습"
+)
 _HELD_OUT = _set_of(
     "test testing testset val valid validation dev eval evaluation holdout heldout held calibration calib cal"
 )
 _SPLITS = _set_of("split splits subset partition part fold set dataset phase stage usage")
+_SURE_SPLITS = _set_of("split splits subset partition")
 _FILLERS = _SPLITS | _HELD_OUT | _FLAG_WORDS | _set_of("data only used for")
 _CLASSES = _set_of("class category label target pred predicted prediction object vehicle transport")
 _VEHICLES = _set_of(
@@ -57,6 +63,7 @@ _VEHICLES = _set_of(
     "subway metro walk"
 )
 _MOST_SPLITS = 20
+_MOST_BLANKS = 0.25  # of a column's cells; with more, they are taken for merged cells
 _LONGEST_SPLIT = 80  # characters
 
 _GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "nat", "none", "null", "-"})
@@ -78,9 +85,15 @@ class Sampling:
         if self.only and self.split is None:
             raise FileError("--split and --only go together: --split names the column, and --only its value.")
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The columns that are named, by their role."""
+        named = {"subject": self.subject, "split": self.split}
+        return {role: name for role, name in named.items() if name is not None}
+
     def chosen(self, splits: Iterable[object], row: str = "row") -> list[bool]:
         """Say of each row whether --only names its split."""
-        spelt = [_spelling(split) for split in splits]
+        spelt = _spellings(splits)
         present = dict.fromkeys(spelt)
         for name in self.only:
             if _spelling(name) not in present:
@@ -105,12 +118,12 @@ def require_held_out(file: str, unused: Columns, sampling: Sampling, column: str
     if sampling.split is not None:
         return
     for name, values in unused.items():
-        present = [value for value in dict.fromkeys(map(_spelling, values)) if value not in _GAPS]
+        present = _if_training_is_mentioned(name, values)
         marks_training = _marks_training(name, present)
         if marks_training == "surely" or (marks_training == "perhaps" and not sampling.independent):
-            if_no_split = " If it is no split, give --independent." if marks_training == "perhaps" else ""
+            if_no_split = " If it marks none, give --independent." if marks_training == "perhaps" else ""
             raise FileError(
-                f"{file}, {column} {name!r}: it marks training rows, and a model does better on those than "
+                f"{file}, {column} {name!r}: it seems to mark training rows, where a model does better than "
                 f"on new ones. Choose held-out rows with --split {shlex.quote(name)} --only VALUE. "
                 f"Its values are: {excerpt(', '.join(present[:_MOST_SPLITS]), 200)}.{if_no_split}"
             )
@@ -141,7 +154,7 @@ def repeated_subjects(unused: Columns) -> dict[str, Counter[str]]:
         noun = _subject_named(name)
         if noun is None:
             continue
-        counts = Counter(value for value in map(_spelling, values) if value not in _GAPS)
+        counts = Counter(value for value in _spellings(_filled_down(values)) if value not in _GAPS)
         is_setting = len(counts) == 1 and noun not in _SUBJECTS | _ID_WORDS
         is_flag = counts.keys() <= _TRUE | _FALSE
         if len(counts) < counts.total() and not is_setting and not is_flag:
@@ -167,9 +180,41 @@ def columns_of(records: Sequence[Mapping[str, Any]], used: Iterable[str] = ()) -
     return columns
 
 
+def plain_split(unused: Columns) -> str | None:
+    """Find a column that surely marks training rows."""
+    for name, values in unused.items():
+        if _marks_training(name, _if_training_is_mentioned(name, values)) == "surely":
+            return name
+    return None
+
+
+def held_out_splits(name: str, splits: Iterable[object]) -> tuple[str, ...] | None:
+    """List a column's splits other than those for training, or give None if it has none for training."""
+    present = _present(splits)
+    if _is_training_flag(name, present):
+        return tuple(split for split in present if split in _FALSE | {"0"})
+    held_out = tuple(split for split in present if not is_training(split))
+    return None if len(held_out) == len(present) else held_out
+
+
 def is_training(split: object) -> bool:
     """Say whether a split's name, such as Train or train_2017, is that of training rows."""
-    return not _TRAINING.isdisjoint(_words(str(split)))
+    return any(word in _TRAINING or word.startswith("train") for word in _words(str(split)))
+
+
+def is_telling(name: str) -> bool:
+    """Say whether a column of this name may matter even if it holds only numbers."""
+    return _subject_named(name) is not None or _is_just_training(_words(name))
+
+
+def has_gaps(values: Iterable[object]) -> bool:
+    return not _GAPS.isdisjoint(_spellings(values))
+
+
+def numbered(subjects: Iterable[object]) -> list[int]:
+    """Give each subject a number, which its rows share however they spell it."""
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(subject, len(numbers)) for subject in _spellings(subjects)]
 
 
 def _subject_named(name: str) -> str | None:
@@ -192,6 +237,17 @@ def _subject_named(name: str) -> str | None:
     return noun if noun in _SUBJECTS | _GROUPINGS else None
 
 
+def _filled_down(values: Iterable[object]) -> list[object]:
+    """Read a column of merged cells, where a subject stands only beside its first row."""
+    cells = list(values)
+    is_blank = [isinstance(cell, str) and not cell for cell in cells]
+    if sum(is_blank) <= _MOST_BLANKS * len(cells) or is_blank[0]:
+        return cells
+    for row in compress(range(len(cells)), is_blank):
+        cells[row] = cells[row - 1]
+    return cells
+
+
 def _unglued(word: str) -> list[str]:
     """Part patientid into its two words, and leave valid and lipid whole."""
     for ending in _ID_WORDS | _NUMBERING_WORDS:
@@ -207,14 +263,15 @@ def _singular(noun: str) -> str:
 
 def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perhaps", "no"]:
     """Judge by a column's name and its distinct values whether it marks training rows."""
+    if _is_training_flag(name, values):
+        return "surely"
     heading = set(_words(name))
-    if _is_just_training(heading) and not (_TRUE | {"1"}).isdisjoint(values):  # as is_train is
-        is_flag = set(values) <= _TRUE | _FALSE | {"0", "1"}
-        return "surely" if is_flag else "no"
     phrases = {frozenset(_words(value)) for value in values if len(value) <= _LONGEST_SPLIT}
     training = [phrase for phrase in phrases if phrase & _TRAINING]
     if not training:
-        return "no"
+        # Beside a test split, one that has an unknown name is likely the one for training.
+        are_held_out = {not _HELD_OUT.isdisjoint(phrase) for phrase in phrases}
+        return "perhaps" if heading & _SURE_SPLITS and are_held_out == {True, False} else "no"
     if heading and heading <= _FILLERS | _TRAINING:
         return "surely"
     if len(phrases) > _MOST_SPLITS:  # prose, or the names of many classes
@@ -228,6 +285,20 @@ def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perh
     return "perhaps" if any(map(_is_just_training, training)) and not names_classes else "no"
 
 
+def _if_training_is_mentioned(name: str, values: Iterable[object]) -> list[str]:
+    """List a column's distinct values. Most columns never mention training, and are spared the work."""
+    texts = dict.fromkeys(map(str, values))
+    whole = unicodedata.normalize("NFKC", " ".join([name, *texts])).casefold()
+    is_mentioned = any(word in whole for word in _TRAINING) or not _SURE_SPLITS.isdisjoint(_words(name))
+    return _present(texts) if is_mentioned else []
+
+
+def _is_training_flag(name: str, values: Sequence[str]) -> bool:
+    """Say whether a column such as is_train flags any row."""
+    raised = set(values) - _FALSE - {"0"}
+    return _is_just_training(_words(name)) and bool(raised) and raised <= _TRUE | {"1"}
+
+
 def _is_just_training(words: Iterable[str]) -> bool:
     """Tell train_set from train_station."""
     others = set(words) - _FILLERS
@@ -236,12 +307,22 @@ def _is_just_training(words: Iterable[str]) -> bool:
 
 def _words(name: str) -> list[str]:
     """Part a name such as PatientID or patient_id2 into lower-case words, without digits."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    spaced = re.sub(r"\x1b\[[\d;]*m|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
     return re.findall(r"[^\W\d_]+", spaced.casefold())
 
 
-def _spelling(value: object) -> str:
+def _present(values: Iterable[object]) -> list[str]:
+    return [value for value in dict.fromkeys(_spellings(values)) if value not in _GAPS]
+
+
+def _spellings(values: Iterable[object]) -> list[str]:
+    texts = ["" if value is None else str(value) for value in values]
+    spelt = {text: _spelling(text) for text in set(texts)}
+    return [spelt[text] for text in texts]
+
+
+def _spelling(value: str) -> str:
     """Give one text for a value, whatever its case and spacing, and for both 1 and 1.0."""
-    text = "" if value is None else " ".join(str(value).replace("\u200b", "").split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", value).replace("\u200b", "").split()).casefold()
     whole, point, fraction = text.partition(".")
     return whole if point and whole.isdecimal() and not fraction.strip("0") else text

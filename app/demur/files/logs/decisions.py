@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from demur.errors import FileError, InvalidRequestError
+from demur.files.independence import has_gaps
 from demur.files.logs.lines import Record, read_records
 
 _FIELD_OF = {
@@ -16,6 +17,7 @@ _FIELD_OF = {
     "label": "labels",
     "prediction": "predictions",
     "segment": "segments",
+    "subject": "subjects",
 }
 
 
@@ -32,7 +34,11 @@ class DecisionLog(NamedTuple):
             field, _, rest = (error.errors[0]["pointer"] if error.errors else "").lstrip("/").partition("/")
             place, is_flat = rest.partition("/")[0], isinstance(self.body["decisions"][0], dict)
             key = next((key for key, each in _FIELD_OF.items() if each == field), None)
-            if key is None or not place.isdecimal() or not is_flat:
+            if key is None:
+                raise FileError(str(error).replace("send random: true", "give --random")) from None
+            if not place:
+                raise FileError(f"{self.name}: {key} {error.errors[0]['detail']}.") from None
+            if not place.isdecimal() or not is_flat:
                 raise
             line = self.records[int(place)].line
             raise FileError(f"{self.name}, line {line}: {key} {error.errors[0]['detail']}.") from None
@@ -45,6 +51,8 @@ def read_decisions(path: Path, encoding: str) -> DecisionLog:
         for key in keys:
             if key not in record.fields:
                 raise FileError(f"{path.name}, line {record.line}: it has no {key}.")
+        if "subject" in keys and has_gaps([record.fields["subject"]]):
+            raise FileError(f"{path.name}, line {record.line}: its subject has no value.")
     body = {_FIELD_OF[key]: [record.fields[key] for record in records] for key in keys}
     # Of all that the records hold, so that two days with the same outcomes differ by their ids or times.
     digest = hashlib.sha256(json.dumps([each.fields for each in records], sort_keys=True).encode())

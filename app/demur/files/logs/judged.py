@@ -1,7 +1,6 @@
 """A log, scored and judged as the service would."""
 
 import json
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -52,12 +51,10 @@ class JudgedLog:
 
         if self.correct.mean() <= _HARDLY_ANY and asked.labels is not None:
             self.notes.append(self._hardly_any_match())
-        self.notes += (
-            diagnosis.doubts(labelled._replace(scores=[self.score]), judges=True) + self._repeated_ids()
-        )
-        if self.bundles is not None:
+        self.notes += diagnosis.doubts(labelled._replace(scores=[self.score]), judges=True)
+        if (draw := measured.items.draws.name) is not None:
             self.notes.append(
-                "The answer rates count each response once: their error is the average response's."
+                f"The answer rates count each {draw} once: their error is the average {draw}'s."
             )
 
     def needs(self, score: str) -> str:
@@ -89,16 +86,6 @@ class JudgedLog:
             "Hardly any answer matches its label. For sentences, give --label-match contains or "
             "--extract; for JSON, --equivalence json or --pointer."
         )
-
-    def _repeated_ids(self) -> list[str]:
-        ids = (
-            Counter(filter(None, map(_as_text, self._log.column("id"))))
-            if "id" in self._log.keys
-            else Counter()
-        )
-        if repeats := ids.total() - len(ids):
-            return [f"{repeats} lines repeat an id. The answer rates count each line as new evidence."]
-        return []
 
 
 def _as_text(value: object) -> str | None:

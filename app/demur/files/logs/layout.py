@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from demur.files.independence import Sampling
+
 
 @dataclass(frozen=True)
 class LogLayout:
@@ -11,6 +13,7 @@ class LogLayout:
     # A role, such as answer, label or segment, and its key. A prompt's own fields need none.
     keys: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # of the request, such as equivalence
-    only: str | None = None  # the split to use
+    sampling: Sampling = field(default_factory=Sampling)
+    may_assume: bool = False  # a split or a subject that no option names, as a report may
     encoding: str = "utf-8"
     skip_incomplete: bool = False

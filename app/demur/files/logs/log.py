@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from demur.errors import FAULTS, DemurError, FileError, as_refusal, excerpt
+from demur.files import independence, selection
 from demur.files.logs.layout import LogLayout
 from demur.files.logs.lines import ABSENT, Record, read_records
 from demur.formats.completions.envelopes import is_envelope
@@ -22,6 +24,8 @@ _FIELDS = {
 }
 _TRUTH_KEYS = {"label": "label", "labels": "label", "correct": "correct"}
 _WHOLE_LINE = ""
+# Where the whole line is a server's reply, the ids under these keys are the server's own.
+_SERVERS_KEYS = ("id", "response", "result", "message", "usage")
 _PLACE = re.compile(r"(?:/inputs)?/(prompts|responses|labels|correct|segments)/(\d+)(?:/(\w+)(.*))?")
 
 
@@ -33,6 +37,7 @@ class Log:
     records: list[Record]
     options: dict[str, Any]
     notes: list[str]
+    sampling: independence.Sampling  # the options that choose these lines
 
     def column(self, role: str) -> list[Any]:
         return [record.get(self.keys[role]) for record in self.records]
@@ -42,6 +47,8 @@ class Log:
         inputs = {self.data_field: list(map(self._entry, self.records)), **self.options}
         if "segment" in self.keys:
             inputs["segments"] = self.column("segment")
+        if "subject" in self.keys:
+            inputs["subjects"] = independence.numbered(self.column("subject"))
         if "label" in self.keys:
             return {"inputs": inputs, "labels": self.column("label")}
         flags = self.column("correct")
@@ -116,7 +123,7 @@ def read_log(path: Path, layout: LogLayout) -> Log:
     records = read_records(path, layout.encoding)
     present = list(dict.fromkeys(key for record in records for key in record.fields))
     listing = f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
-    for key in layout.keys.values():
+    for key in (*layout.keys.values(), *layout.sampling.columns.values()):
         if all(record.get(key) is ABSENT for record in records):
             raise FileError(f"{path.name} has no key {key!r}. {listing}")
     if len(set(layout.keys.values())) < len(layout.keys):
@@ -142,12 +149,15 @@ def read_log(path: Path, layout: LogLayout) -> Log:
             )
         keys["answer"] = _WHOLE_LINE
 
+    chosen = _select(path.name, records, keys, layout)
+    keys |= chosen.sampling.columns
     used = {key.split(".")[0] for key in keys.values()} | set(keys.values())
     unread = [] if _WHOLE_LINE in used else [key for key in present if key not in used]
     notes = [f"These keys are not read: {excerpt(', '.join(unread), 300)}."] if unread else []
-    records = _complete(path.name, _in_split(records, keys, layout.only), keys, layout.skip_incomplete, notes)
+    notes += chosen.notes
+    records = _complete(path.name, list(compress(records, chosen.kept)), keys, layout.skip_incomplete, notes)
     _check_flags(path.name, records, keys)
-    return Log(path.name, data_field, keys, records, layout.options, notes)
+    return Log(path.name, data_field, keys, records, layout.options, notes, chosen.sampling)
 
 
 def _with_truth(keys: dict[str, str], present: Sequence[str], problem: str, listing: str) -> dict[str, str]:
@@ -172,18 +182,18 @@ def _is_servers_reply(fields: dict[str, Any]) -> bool:
     return is_envelope(fields) or (is_reply(fields) and fields.keys().isdisjoint({"response", "message"}))
 
 
-def _in_split(records: list[Record], keys: dict[str, str], only: str | None) -> list[Record]:
-    if only is None:
-        return records
-    splits = ["" if (split := record.get(keys["split"])) is ABSENT else str(split) for record in records]
-    wanted = only.strip().casefold()
-    if chosen := [
-        each for each, split in zip(records, splits, strict=True) if split.strip().casefold() == wanted
-    ]:
-        return chosen
-    raise FileError(
-        f"No line is in the split {only!r}. There are: {excerpt(', '.join(dict.fromkeys(splits)), 200)}."
-    )
+def _select(name: str, records: list[Record], keys: dict[str, str], layout: LogLayout) -> selection.Selection:
+    def column(key: str) -> list[object]:
+        return [None if (value := record.get(key)) is ABSENT else value for record in records]
+
+    used = set(keys.values())
+    if _WHOLE_LINE in used:
+        used.update(_SERVERS_KEYS)
+    if "question" in keys and 1 < len(set(map(str, column(keys["question"])))) <= len(records) / 2:
+        used.remove(keys["question"])  # it is read, but here it also shows one question over several epochs
+    unused = independence.columns_of([record.fields for record in records], used)
+    rows = selection.Rows(name, len(records), unused, column, "line", "key")
+    return selection.select(rows, layout.sampling, layout.may_assume, keys.get("id"))
 
 
 def _complete(
@@ -204,7 +214,7 @@ def _complete(
 
 def _lacking(record: Record, keys: dict[str, str]) -> str | None:
     """A null answer is a blank one, and counts. Without the key, a sample would be judged in its place."""
-    for role in ("label", "correct", "segment"):
+    for role in ("label", "correct", "segment", "subject"):
         value = record.get(keys[role]) if role in keys else True
         is_blank = isinstance(value, str) and not value.strip()
         if value is ABSENT or value is None or is_blank or value != value:

@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from demur.analysis.evaluation import groups
 from demur.analysis.evaluation.analyse import evaluate, outcomes_of
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, TopLabels, rows_of
+from demur.calibration.copies import find_copies
 from demur.calibration.pipeline import assess
+from demur.files.independence import numbered
 from demur.files.report.judged_items import plotted_blocks, segment_blocks
 from demur.files.report.pages import (
     NO_GUARANTEE,
@@ -20,8 +25,10 @@ from demur.files.report.pages import (
     markdown_text,
 )
 from demur.files.report.sections import BY_LABEL
+from demur.files.results.cells import in_commonest_case
 from demur.files.results.contents import Contents
 from demur.files.results.predictions import Predictions
+from demur.items.truth import Truth
 from demur.kinds.table import parse_request
 from demur.runtime import Runtime
 from demur.wire.objects import as_document
@@ -47,7 +54,8 @@ def report_on_predictions(
     """`begin` is told of each of two stages."""
     begin("Evaluating")
     outcomes = _outcomes_of(predictions)
-    return _report(outcomes, predictions.remarks, predictions.unmatched, source, bins, begin)
+    whole = _with_left_out(predictions, outcomes)
+    return _report(outcomes, whole, predictions.remarks, predictions.unmatched, source, bins, begin)
 
 
 def report_on_label_sets(contents: Contents, source: str, bins: int, begin: Callable[[str], None]) -> Report:
@@ -55,6 +63,7 @@ def report_on_label_sets(contents: Contents, source: str, bins: int, begin: Call
     begin("Evaluating")
     labelled = contents.labelled("verdicts")
     outcomes, _ = outcomes_of(labelled, contents.columns)
+    outcomes = replace(outcomes, columns=outcomes.columns | _names_of_subjects(contents))
     view, true = labelled.measured.items.multi_label, labelled.truth.flags
     assert view is not None
     assert true is not None
@@ -66,21 +75,50 @@ def report_on_label_sets(contents: Contents, source: str, bins: int, begin: Call
         | {"precision": ratio(n_right, n_predicted), "recall": ratio(n_right, n_true)}
     )
     notes = [*contents.notes, "A row counts as right when all of its labels are."]
-    report = _report(outcomes, notes, [], source, bins, begin)
+    report = _report(outcomes, outcomes, notes, [], source, bins, begin)
     report.tables[BY_LABEL.table] = by_class
     report.blocks[-1:-1] = blocks_of([BY_LABEL], report.tables, {})
     return report
 
 
+def _names_of_subjects(contents: Contents) -> dict[str, "pd.Series[Any]"]:
+    """The request has only their numbers."""
+    return {role: names for role, names in contents.columns.items() if role == "subject"}
+
+
+def _with_left_out(predictions: Predictions, outcomes: Outcomes) -> Outcomes:
+    """Add the labels and splits of the training rows, which only the dataset's summary counts."""
+    left_out = predictions.left_out.dropna(subset="label")
+    if left_out.empty or outcomes.classes is None:
+        return outcomes
+    names, spelt = list(outcomes.classes.names), list(predictions.classes)
+    column_of = {name.casefold(): column for column, name in enumerate(spelt)}
+    column_of |= {name: column for column, name in enumerate(spelt)}
+    for label in left_out["label"].unique():
+        if column_of.setdefault(label, column_of.setdefault(label.casefold(), len(names))) == len(names):
+            names.append(label)
+    truth = np.append(left_out["label"].map(column_of), predictions.truth).astype(np.int64)
+    splits = in_commonest_case(pd.concat([left_out["split"], predictions.columns["split"]]))
+    classes = replace(outcomes.classes, names=names)
+    return Outcomes(np.ones(len(truth), np.bool_), {}, classes, truth, columns={"split": splits})
+
+
 def _report(
     outcomes: Outcomes,
+    whole: Outcomes,
     notes: list[str],
     unmatched: Table,
     source: str,
     bins: int,
     begin: Callable[[str], None],
 ) -> Report:
+    # The rows are chosen already, and with --only they may be those of a split that is called train.
+    outcomes = replace(
+        outcomes, columns={role: each for role, each in outcomes.columns.items() if role != "split"}
+    )
     metrics, tables = evaluate(outcomes, bins)
+    splits = {role: each for role, each in whole.columns.items() if role == "split"}
+    tables["dataset_summary"] = groups.tables(replace(whole, columns=splits), bins)["dataset_summary"]
     begin("Drawing")
     blocks = plotted_blocks(tables, outcomes)
     blocks[1:1] = segment_blocks(tables)
@@ -107,19 +145,25 @@ def _outcomes_of(predictions: Predictions) -> Outcomes:
     """Scored as the service would score them."""
     outputs, columns, probs = predictions.outputs, dict(predictions.columns), None
     if isinstance(outputs, TopLabels):
-        top, uncertainty = outputs, rounded(1 - outputs.confidence)
+        inputs: dict[str, Any] = {"values": rounded(1 - outputs.confidence)}
     else:
-        request = parse_request(as_document({"probs": outputs, "classes": predictions.class_names}))
-        _, measured, (score,) = assess(request, Runtime())
-        view = measured.items.classes
-        assert view is not None
-        top, uncertainty, probs = TopLabels.of(view), measured.items.scores[score], view.probs
+        inputs = {"probs": outputs, "classes": predictions.class_names}
+    if "subject" in columns:
+        inputs["subjects"] = numbered(columns["subject"].tolist())
+    request = parse_request(as_document(inputs))
+    _, measured, (score,) = assess(request, Runtime())
+    items, uncertainty = measured.items, measured.items.scores[score]
+    if isinstance(outputs, TopLabels):
+        top = outputs
+    else:
+        assert items.classes is not None
+        top, probs = TopLabels.of(items.classes), items.classes.probs
+    correct = top.predicted == predictions.truth
+    copies = find_copies(request, items, Truth.of(correct), score)
     uncertainties = {"uncertainty": uncertainty}
     if "uncertainty" in columns:
         uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
-    return Outcomes(
-        top.predicted == predictions.truth, uncertainties, top, predictions.truth, None, columns, probs
-    )
+    return Outcomes(correct, uncertainties, top, predictions.truth, None, columns, probs, copies=copies)
 
 
 def _verdict(metrics: dict[str, Any], tables: dict[str, Table]) -> str:
@@ -141,15 +185,15 @@ def _verdict(metrics: dict[str, Any], tables: dict[str, Table]) -> str:
 
 
 def _dataset_page(source: str, summary: Table) -> str:
-    groups: dict[str, Table] = {}
+    by_title: dict[str, Table] = {}
     for row in summary:
         title = (
             "All rows" if row["overall"] else "No split" if row["split"] is None else f"Split {row['split']}"
         )
-        groups.setdefault(title, []).append(
+        by_title.setdefault(title, []).append(
             {"label": row["label"], "n": row["n"], "share": f"{row['share']:.1%}"}
         )
     parts = [f"# Dataset summary: {markdown_text(source)}"]
-    for title, rows in groups.items():
+    for title, rows in by_title.items():
         parts += [f"## {markdown_text(title)}: {sum(row['n'] for row in rows)}", markdown_table(rows)]
     return "\n\n".join(parts) + "\n"

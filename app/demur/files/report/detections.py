@@ -60,6 +60,10 @@ def report_on_detections(contents: Contents, source: str, begin: Callable[[str],
             "Hardly any true object is found. Check that both files number the classes alike, and that "
             "each bbox is [x, y, width, height] in the same scale."
         )
+    if "subject" in images:
+        notes.append(
+            "The recall gates and answer rates count each subject once, and are for the average subject."
+        )
     tables = {
         "precision_and_recall": _by_cutoff(found, len(true)),
         "recall_gates": _recall_gates(labelled),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from demur.files.report.sections import REGRESSION_SECTIONS
 from demur.files.results.contents import Contents
 from demur.guarantees.base import CalibrationSet
 from demur.guarantees.coverage import Coverage
+from demur.items.draws import mean_of_each
 from demur_core.arrays import Floats
 from demur_core.errors import NotEnoughEvidenceError
 
@@ -49,24 +51,22 @@ def report_on_regression(contents: Contents, source: str, begin: Callable[[str],
     assert truth.targets is not None
     rows = pd.DataFrame(contents.columns).assign(label=truth.targets[:, 0], prediction=items.targets.mean)
     rows = rows.assign(error=(rows["label"] - rows["prediction"]).abs())
-    outcomes, _ = outcomes_of(
-        labelled, {role: contents.columns[role] for role in contents.columns.keys() & {"split"}}
-    )
+    outcomes, _ = outcomes_of(labelled, {})
     if is_scored := bool(np.isfinite(outcomes.uncertainties["uncertainty"]).all()):
         rows["uncertainty"] = outcomes.uncertainties["uncertainty"]
     everything = CalibrationSet(items, truth, labelled.scores)
-    held_out, notes = outcomes.held_out.items, contents.notes + labelled.measured.warnings
-    if len(held_out) < len(rows):
+    notes = contents.notes + labelled.measured.warnings
+    if items.subjects is not None:
         notes.append(
-            f"The intervals and answer rates leave out the {len(rows) - len(held_out)} training rows."
+            "The intervals and answer rates count each subject once, and are for the average subject."
         )
 
     metrics = _metrics(rows, everything) | (
         {"accuracy": float(truth.correct.mean())} if has_tolerance else {}
     )
     tables = {
-        "interval_widths": _interval_widths(everything.take(held_out)) if len(held_out) else [],
-        "by_segment": _by_segment(everything.take(held_out), rows["error"].to_numpy()[held_out]),
+        "interval_widths": _interval_widths(everything),
+        "by_segment": _by_segment(everything, rows["error"].to_numpy()),
         "error_by_uncertainty": _error_by_uncertainty(rows) if is_scored else [],
         "largest_errors": rows_of(rows.nlargest(_MOST_LISTED, "error")),
     }
@@ -106,9 +106,15 @@ def _calibrated(rows: CalibrationSet, alpha: float) -> tuple[float | None, Float
         assert decisions.intervals is not None
         assert isinstance(threshold, float)
         widths = np.diff(decisions.intervals).ravel().clip(0)
-        return threshold, widths, 1 - coverage.losses(rows.items, decisions, rows.truth).values
+        missed = coverage.losses(replace(rows.items, subjects=None), decisions, rows.truth).values
+        return threshold, widths, 1 - missed
     unknown = np.full(len(rows.items), np.nan)
     return None, unknown, unknown
+
+
+def _share(rows: CalibrationSet, covered: Floats) -> float:
+    """Give the share of the average subject's rows that are covered, or of all rows if there are none."""
+    return float(mean_of_each(rows.items.draws.of_item, covered).mean())
 
 
 def _interval_widths(rows: CalibrationSet) -> Table:
@@ -116,19 +122,22 @@ def _interval_widths(rows: CalibrationSet) -> Table:
     for alpha in _ALPHAS:
         threshold, widths, covered = _calibrated(rows, alpha)
         table.append(
-            {"alpha": alpha, "threshold": threshold, "covered": covered.mean()}
+            {"alpha": alpha, "threshold": threshold, "covered": _share(rows, covered)}
             | {"mean_width": widths.mean(), "median_width": np.median(widths)}
         )
     return rows_of(pd.DataFrame(table))
 
 
 def _by_segment(rows: CalibrationSet, errors: Floats) -> Table:
-    if rows.items.segments is None or len(errors) == 0:
+    if rows.items.segments is None:
         return []
     _, widths, covered = _calibrated(rows, _SEGMENT_ALPHA)
     table = [
         {"segment": name, "n": len(own), "mae": errors[own].mean()}
-        | {"covered_when_pooled": covered[own].mean(), "mean_width_when_pooled": widths[own].mean()}
+        | {
+            "covered_when_pooled": _share(rows.take(own), covered[own]),
+            "mean_width_when_pooled": widths[own].mean(),
+        }
         | {"mean_width_by_itself": _calibrated(rows.take(own), _SEGMENT_ALPHA)[1].mean()}
         for name, own in sorted(rows.items.segments.members().items())
     ]

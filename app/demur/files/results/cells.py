@@ -9,11 +9,13 @@ import pandas as pd
 
 from demur.errors import excerpt
 from demur.files.results.sheets import Sheet
+from demur_core.arrays import Floats, Integers
 from demur_core.checks import MAX_MAGNITUDE
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\\n")
 _PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
 
 
@@ -76,13 +78,8 @@ def numbers(
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
-        spelt = cells.str.replace(",", ".", regex=False) if decimal_commas else cells
-        plain = spelt.str.fullmatch(_PLAIN) & ~(decimal_commas & cells.str.contains(".", regex=False))
-        values = spelt.where(plain, "nan").astype(np.float64).to_numpy(copy=True)
-        odd = np.flatnonzero(~plain.to_numpy() & ~is_missing(sheet, column, words=True))
-        codes, distinct = pd.factorize(cells.iloc[odd])
-        values[odd] = np.array([_number(text, decimal_commas) for text in distinct], dtype=np.float64)[codes]
-        if len(unread := odd[np.isnan(values[odd])]):
+        values, unread = _parsed(cells, decimal_commas)
+        if len(unread):
             if or_none and np.isnan(values).all():
                 return None
             text = cells.iloc[unread[0]]
@@ -95,6 +92,24 @@ def numbers(
     if (too_large := np.abs(values) > MAX_MAGNITUDE).any():
         raise sheet.fault(column, int(too_large.argmax()), "is infinite or too large")
     return pd.Series(values)
+
+
+def numbers_or_nan(cells: "pd.Series[Any]") -> Floats:
+    """Read a column before its rows are chosen, and so refuse nothing: NaN stands for any other cell."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(np.float64, na_value=np.nan)
+    return _parsed(cells, decimal_commas=bool(cells.str.contains(_SHOWS_COMMAS).any()))[0]
+
+
+def _parsed(cells: "pd.Series[Any]", decimal_commas: bool) -> tuple[Floats, Integers]:
+    """Give the numbers, and the rows whose cell is neither a number nor missing."""
+    spelt = cells.str.replace(",", ".", regex=False) if decimal_commas else cells
+    plain = spelt.str.fullmatch(_PLAIN) & ~(decimal_commas & cells.str.contains(".", regex=False))
+    values = spelt.where(plain, "nan").astype(np.float64).to_numpy(copy=True)
+    odd = np.flatnonzero(~plain & ~cells.str.lower().isin(MISSING))
+    codes, distinct = pd.factorize(cells.iloc[odd])
+    values[odd] = np.array([_number(text, decimal_commas) for text in distinct], dtype=np.float64)[codes]
+    return np.asarray(values, np.float64), odd[np.isnan(values[odd])].astype(np.int64)
 
 
 def _number(text: str, decimal_commas: bool) -> float:

@@ -2,16 +2,19 @@
 
 import json
 from collections import Counter
+from itertools import compress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pandas as pd
 
 from demur.errors import FileError, excerpt
+from demur.files import independence, selection
+from demur.files.logs.lines import ABSENT, Record
 from demur.files.results import cells
-from demur.files.results.contents import Contents, segments_of
+from demur.files.results.categories import names_in_results, renumbering
+from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import CocoLayout
-from demur.files.results.rows import in_split
 from demur.formats.detections import Label, read_pass
 from demur.kinds.detections.request import DetectionsRequest
 from demur.wire.fields import as_identifier
@@ -26,7 +29,9 @@ def read_coco(path: Path, layout: CocoLayout) -> Contents:
     results, annotated = _load(path, layout.encoding), _load(truth_path, layout.encoding)
     if not isinstance(annotated, dict) or not {"images", "annotations"} <= annotated.keys():
         raise FileError(f"{truth_path.name} has no images and annotations. Give COCO's instances file.")
+    own_categories = {}
     if isinstance(results, dict):
+        own_categories = _by_id(path, results.get("categories") or [], "categories")
         results = results.get("annotations")
     images = _by_id(truth_path, annotated["images"], "images")
     categories = _by_id(truth_path, annotated.get("categories", []), "categories")
@@ -35,30 +40,67 @@ def read_coco(path: Path, layout: CocoLayout) -> Contents:
     if not results:
         raise FileError(f"{path.name} holds no detections.")
 
-    if layout.only is not None:
-        chosen = in_split(_column(truth_path, images, layout.optional["split"]), layout.only, "image")
-        images = {key: image for (key, image), is_in in zip(images.items(), chosen, strict=True) if is_in}
+    images, sampling, notes = _chosen_images(truth_path, images, layout)
     columns = {"image_id": pd.Series(list(images), dtype=object)}
-    if "segment" in layout.optional:
-        columns["segment"] = _column(truth_path, images, layout.optional["segment"], required=True)
+    for role, key in (layout.optional | sampling.columns).items():
+        if role != "split":
+            columns[role] = _column(truth_path, images, key, required=True)
     passes = [_as_columns(path, "results", found[key], scored=True) for key in images]
     labels = [_as_columns(truth_path, "annotations", true[key], scored=False) for key in images]
     options = {} if layout.match_iou is None else {"match_iou": layout.match_iou}
+    class_names = {key: str(each["name"]) for key, each in categories.items() if "name" in each}
     numbers = {str(label): label for each in labels for label in each["labels"]}
-    names = {str(each["name"]): key for key, each in categories.items() if "name" in each}
+    known = set(categories or numbers.values())
+    renumbered = renumbering(path.name, names_in_results(path.name, results, own_categories), class_names)
+    if renumbered:
+        _renumber(truth_path, labels, renumbered)
+        notes.append("The two files number their classes differently, so they are matched by name.")
+        class_names = {renumbered[key]: name for key, name in class_names.items()}
+        numbers, known = {}, set(class_names)  # a number could now be either file's
+    names = {name: key for key, name in class_names.items()}
     return Contents(
-        {"images": [{"passes": [each]} for each in passes], **options, **segments_of(columns)},
+        {"images": [{"passes": [each]} for each in passes], **options, **groupings_of(columns)},
         {"labels": labels},
-        _notes(passes, set(categories or numbers.values())),
+        notes + _notes(passes, known),
         f"{len(images)} images' detections",
         '"images": [{"passes": [[...]]}]',
         "an image's records {bbox, category_id, score} as its one pass",
         numbers | names,
         columns,
+        sampling,
     )
 
 
+def _chosen_images(
+    path: Path, images: dict[Label, _Record], layout: CocoLayout
+) -> tuple[dict[Label, _Record], independence.Sampling, list[str]]:
+    """Give the images that count, the options that choose them, and notes."""
+    unused = independence.columns_of(list(images.values()), used=["id", *layout.optional.values()])
+    rows = selection.Rows(
+        path.name,
+        len(images),
+        unused,
+        lambda key: _column(path, images, key).tolist(),
+        "image",
+        "images' key",
+    )
+    kept, sampling, notes = selection.select(rows, layout.sampling, layout.may_assume)
+    return dict(compress(images.items(), kept)), sampling, notes
+
+
+def _renumber(path: Path, labels: list[dict[str, Any]], renumbered: dict[Label, Label]) -> None:
+    for of_image in labels:
+        for unnamed in set(of_image["labels"]) - renumbered.keys():
+            raise FileError(f"{path.name}: the category_id {unnamed!r} has no name to match the results by.")
+        of_image["labels"] = [renumbered[label] for label in of_image["labels"]]
+
+
 def _load(path: Path, encoding: str) -> Any:
+    if path.is_dir():
+        raise FileError(
+            f"{path.name} is a folder. In place of YOLO's text files, give COCO's JSON: "
+            "Ultralytics writes its results so with save_json=True."
+        )
     try:
         data = path.read_bytes()
         return json.loads(data if encoding == "utf-8" else data.decode(encoding))
@@ -134,11 +176,11 @@ def _as_columns(path: Path, what: str, records: dict[int, _Record], scored: bool
 
 
 def _column(path: Path, images: dict[Label, _Record], key: str, required: bool = False) -> "pd.Series[Any]":
-    if not any(key in image for image in images.values()):
+    given = [Record(0, image).get(key) for image in images.values()]
+    if all(each is ABSENT for each in given):
         keys = excerpt(", ".join(dict.fromkeys(name for image in images.values() for name in image)), 300)
         raise FileError(f"The images of {path.name} have no key {key!r}. Their keys are: {keys}.")
-    given = (image.get(key) for image in images.values())
-    given = (json.dumps(each) if isinstance(each, bool) else each for each in given)
+    given = [json.dumps(each) if isinstance(each, bool) else each for each in given]
     names = [cells.canonical(each) or None if isinstance(each, str | int | float) else None for each in given]
     if required and None in names:
         lacking = excerpt(repr(list(images)[names.index(None)]))

@@ -9,6 +9,7 @@ import pandas as pd
 from demur.analysis.evaluation.request import EvaluateRequest
 from demur.calibration.pipeline import Labelled, assess, label
 from demur.errors import FileError, excerpt
+from demur.files.independence import Sampling, numbered
 from demur.files.results.cells import canonical
 from demur.guarantees.base import Needs
 from demur.runtime import Runtime
@@ -25,6 +26,7 @@ class Contents:
     meaning: str  # of that data
     classes: dict[str, Any] = field(default_factory=dict)  # each as a user spells it, and as a request does
     columns: dict[str, "pd.Series[Any]"] = field(default_factory=dict)  # for a report, such as id
+    sampling: Sampling = field(default_factory=Sampling)  # the options that choose these rows
 
     def fields(self, context: str | None = None) -> dict[str, Any]:
         """Of a /calibrate body."""
@@ -54,5 +56,11 @@ class Contents:
         return f"Send /score {body}, with {self.meaning}."
 
 
-def segments_of(columns: dict[str, "pd.Series[Any]"]) -> dict[str, Any]:
-    return {"segments": columns["segment"].tolist()} if "segment" in columns else {}
+def groupings_of(columns: dict[str, "pd.Series[Any]"]) -> dict[str, Any]:
+    """Give a request's segments and subjects, where the file has them."""
+    groupings: dict[str, Any] = {}
+    if "segment" in columns:
+        groupings["segments"] = columns["segment"].tolist()
+    if "subject" in columns:
+        groupings["subjects"] = numbered(columns["subject"].tolist())
+    return groupings

@@ -5,26 +5,44 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from demur.analysis.evaluation.times import DateOrder
+from demur.files.independence import Sampling
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileLayout:
+    """What the user says about a file of any model's results."""
+
+    optional: dict[str, str] = field(default_factory=dict)  # a role, such as segment, and its column
+    sampling: Sampling = field(default_factory=Sampling)
+    may_assume: bool = False  # a split or a subject that no option names, as a report may
+    encoding: str = "utf-8"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableLayout(FileLayout):
+    tab: str | None = None
+    skip_incomplete: bool = False
+    join: Path | None = None  # a second table, with the ratings
+
+    @property
+    def own_columns(self) -> dict[str, str]:
+        """The optional columns that are in this table, and not in the joined one."""
+        return {role: name for role, name in self.optional.items() if not (self.join and role == "rating")}
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What the user says about the file."""
+class Layout(TableLayout):
+    """Of a classifier's table."""
 
     label: str
     probs: Sequence[str]
-    optional: dict[str, str] = field(default_factory=dict)  # a role, such as rating, and its column
     positive: str | None = None
     classes: Sequence[str] = ()
-    join: Path | None = None
     dates: DateOrder | None = None
-    encoding: str = "utf-8"
-    tab: str | None = None
-    skip_incomplete: bool = False
     prediction: str | None = None  # the column of predicted labels; the one --prob is then their confidence
-    only: str | None = None  # the split to use
     positive_is_sought: bool = False  # by recall, so that it may also be one class of several
     is_sigmoid: bool = False  # requests will give a probability for each output, and not for each class
+    are_logits: bool = False  # the columns in `probs` hold logits, and so will requests
     further_labels: Sequence[str] = ()  # where each of a multi-label's classes has its own column
 
     @property
@@ -33,22 +51,16 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class RegressionLayout:
+class RegressionLayout(TableLayout):
     label: str
     outputs: dict[str, str]  # any of prediction, variance, std, lower and upper, and its column
-    optional: dict[str, str] = field(default_factory=dict)  # likewise for id, split and segment
-    only: str | None = None
     tolerance: float | None = None
     is_surely_regression: bool = False  # an option says so, however much the numbers look like classes
-    encoding: str = "utf-8"
-    tab: str | None = None
-    skip_incomplete: bool = False
 
 
 @dataclass(frozen=True)
-class CocoLayout:
+class CocoLayout(FileLayout):
+    """Its columns are keys of the annotations' images."""
+
     annotations: Path
-    optional: dict[str, str] = field(default_factory=dict)  # split or segment, and its key in the images
-    only: str | None = None
     match_iou: float | None = None
-    encoding: str = "utf-8"

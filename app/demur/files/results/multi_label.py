@@ -9,10 +9,10 @@ import pandas as pd
 from demur.errors import FileError, excerpt
 from demur.files.results import cells, rows
 from demur.files.results.classes import UnclearClassesError, class_of_each_column, names_class, stems_of
-from demur.files.results.contents import Contents, segments_of
+from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import Layout
 from demur.files.results.predictions import read_optional, read_probabilities, requested_names
-from demur.files.results.sheets import Sheet, read_sheet
+from demur.files.results.sheets import Sheet
 from demur_core.arrays import Flags
 
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
@@ -24,16 +24,12 @@ def read_multi_label(path: Path, layout: Layout) -> Contents:
     judged = [*label_columns, *layout.probs]
     if len(set(judged)) < len(judged):
         raise FileError("A column is given twice. Each --label and each --prob need their own.")
-    wanted = list(dict.fromkeys([*judged, *layout.optional.values()]))
-    sheet = read_sheet(path, wanted, layout.encoding, layout.tab)
-    rows.keep_split(sheet, layout.optional, layout.only)
+    sheet, optional, sampling, _ = rows.read_chosen(path, layout, label_columns, layout.probs)
     first = sheet.columns[layout.label]
     are_lists = not layout.further_labels and isinstance(first, pd.Series)  # where an empty cell is no label
-    rows.require_complete(
-        sheet, layout.probs if are_lists else judged, (), layout.optional, layout.skip_incomplete
-    )
+    rows.require_complete(sheet, layout.probs if are_lists else judged, (), optional, layout.skip_incomplete)
     commas = cells.uses_decimal_commas(sheet, list(layout.probs))
-    probs, headings = read_probabilities(sheet, layout.probs, commas)
+    probs, logits, headings = read_probabilities(sheet, layout, commas, are_independent=True)
     if len(headings) < 2:
         raise FileError("A multi-label classifier has several outputs. Give --prob for each.")
     if are_lists:
@@ -41,18 +37,20 @@ def read_multi_label(path: Path, layout: Layout) -> Contents:
     else:
         flags, classes = _from_flags(sheet, layout, label_columns, headings)
     columns = {
-        role: read_optional(sheet, role, name, commas, layout.dates) for role, name in layout.optional.items()
+        role: read_optional(sheet, role, name, commas, layout.dates) for role, name in optional.items()
     }
     names = requested_names(classes)
+    field, given = ("probs", probs.clip(max=1)) if logits is None else ("logits", logits)
     return Contents(
-        {"probs": probs.clip(max=1), "activation": "sigmoid", "classes": names, **segments_of(columns)},
+        {field: given, "activation": "sigmoid", "classes": names, **groupings_of(columns)},
         {"labels": flags},
         sheet.notes,
         f"{len(flags)} rows",
-        '"probs": [[...], ...]',
-        f"probs in the order {', '.join(classes)}",
+        f'"{field}": [[...], ...]',
+        f"{field} in the order {', '.join(classes)}",
         dict(zip(classes, names or range(len(classes)), strict=True)),
         columns,
+        sampling,
     )
 
 

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from demur.analysis.evaluation.outcomes import TopLabels
 from demur.analysis.evaluation.times import MONTH_AND_YEAR, DateOrder, read_dates
 from demur.errors import FileError, excerpt
+from demur.files.independence import Sampling
 from demur.files.results import cells, rows
 from demur.files.results.classes import IF_CONFIDENCE
 from demur.files.results.layout import Layout
@@ -30,6 +32,9 @@ class Predictions:
     notes: list[str]
     unmatched: list[dict[str, str]]  # ids that only one of two joined files has
     is_one_probability: bool  # the file has only that of the second class
+    logits: Floats | None  # as the file has them, if it does
+    sampling: Sampling  # the options that choose these rows
+    left_out: pd.DataFrame  # the label and the split of each row that is not held out
 
     @property
     def correct(self) -> Flags:
@@ -78,13 +83,12 @@ def read_predictions(path: Path, layout: Layout) -> Predictions:
     judged = [*layout.label_columns, *layout.probs]
     if len(set(judged)) < len(judged):
         raise FileError("A column is given twice. --label, --prediction and each --prob need their own.")
-    own = {role: name for role, name in layout.optional.items() if not (layout.join and role == "rating")}
-    sheet = read_sheet(path, list(dict.fromkeys([*judged, *own.values()])), layout.encoding, layout.tab)
+    sheet, own, sampling, left_out = rows.read_chosen(path, layout, layout.label_columns, layout.probs)
     declared = {cells.canonical(name).lower() for name in (*layout.classes, layout.positive or "")} - {""}
     names = layout.label_columns if declared.intersection(cells.MISSING) else []
     rows.require_complete(sheet, judged, names, own, layout.skip_incomplete)
     commas = cells.uses_decimal_commas(sheet, list(layout.probs))
-    probs, headings = read_probabilities(sheet, layout.probs, commas)
+    probs, logits, headings = read_probabilities(sheet, layout, commas)
     outputs: Floats | TopLabels
     if layout.prediction is None:
         outputs, truth, classes = read_distributions(sheet, layout, probs, headings)
@@ -94,31 +98,47 @@ def read_predictions(path: Path, layout: Layout) -> Predictions:
     unmatched: list[dict[str, str]] = []
     if layout.join:
         columns["rating"], unmatched = _joined_ratings(sheet, columns["id"], layout.join, layout, commas)
-    return Predictions(outputs, truth, classes, columns, sheet.notes, unmatched, len(headings) == 1)
+    is_one = len(headings) == 1
+    return Predictions(
+        outputs, truth, classes, columns, sheet.notes, unmatched, is_one, logits, sampling, left_out
+    )
 
 
-def read_probabilities(sheet: Sheet, names: Sequence[str], commas: bool) -> tuple[Floats, list[str]]:
-    """The columns as they were given, and the heading of each."""
+def read_probabilities(
+    sheet: Sheet, layout: Layout, commas: bool, are_independent: bool = False
+) -> tuple[Floats, Floats | None, list[str]]:
+    """Give the columns' probabilities, their logits if the file has those, and the heading of each."""
+    names = layout.probs
     first = sheet.columns[names[0]]
     if len(names) == 1 and not isinstance(first, pd.Series) and first.dtype.kind in "fiu":
-        probs, headings = first.astype(np.float64), [str(place) for place in range(first.shape[1])]
+        given, headings = first.astype(np.float64), [str(place) for place in range(first.shape[1])]
     else:
-        probs, headings = (
-            np.column_stack([np.asarray(cells.numbers(sheet, name, commas)) for name in names]),
-            list(names),
-        )
-    if len(outside := np.argwhere(~((probs >= 0) & (probs <= 1 + PROBABILITY_SUM_TOLERANCE)))):
+        given = np.column_stack([np.asarray(cells.numbers(sheet, name, commas)) for name in names])
+        headings = list(names)
+    is_probability = (given >= 0) & (given <= 1 + PROBABILITY_SUM_TOLERANCE)
+    if layout.are_logits:
+        if is_probability.all():
+            raise sheet.fault(
+                names[0], None, "all lie from 0 to 1, like probabilities. Name those with --prob"
+            )
+        if not (is_finite := np.isfinite(given).all(axis=1)).all():
+            raise sheet.fault(names[0], int(is_finite.argmin()), "is infinite")
+        is_sigmoid = are_independent or len(headings) == 1
+        return special.expit(given) if is_sigmoid else special.softmax(given, axis=1), given, headings
+    if len(outside := np.argwhere(~is_probability)):
         row, place = outside[0]
-        problem = f"{probs[row, place]:g} is no probability from 0 to 1; a percentage needs its % sign"
-        raise sheet.fault(names[min(place, len(names) - 1)], int(row), problem)
-    return probs, headings
+        problem = f"{given[row, place]:g} is no probability from 0 to 1; a percentage needs its % sign"
+        raise sheet.fault(
+            names[min(place, len(names) - 1)], int(row), f"{problem}, and logits go with --logit"
+        )
+    return given, None, headings
 
 
 def read_optional(
     sheet: Sheet, role: str, column: str, commas: bool, dates: DateOrder | None
 ) -> "pd.Series[Any]":
     if role in ("id", "subject", "split", "segment"):
-        return cells.names(sheet, column, fold_case=role == "split")
+        return cells.names(sheet, column, fold_case=role in ("split", "subject"))
     given = sheet.columns[column]
     is_months = (
         role == "time" and pd.api.types.is_string_dtype(given) and given.str.fullmatch(MONTH_AND_YEAR).all()

@@ -8,9 +8,9 @@ import pandas as pd
 
 from demur.errors import FileError
 from demur.files.results import cells, rows
-from demur.files.results.contents import Contents, segments_of
+from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import RegressionLayout
-from demur.files.results.sheets import Sheet, read_sheet
+from demur.files.results.sheets import Sheet
 from demur_core.arrays import Floats
 
 _FIELDS = {"prediction": "predictions", "variance": "variances", "std": "variances"}
@@ -22,31 +22,28 @@ def read_regression(path: Path, layout: RegressionLayout) -> Contents:
     numeric = {"label": layout.label, **layout.outputs}
     if len(set(numeric.values())) < len(numeric):
         raise FileError("A column is given twice. The label and each output need their own.")
-    wanted = list(dict.fromkeys([*numeric.values(), *layout.optional.values()]))
-    sheet = read_sheet(path, wanted, layout.encoding, layout.tab)
-    rows.keep_split(sheet, layout.optional, layout.only)
-    rows.require_complete(sheet, numeric.values(), (), layout.optional, layout.skip_incomplete)
+    sheet, optional, sampling, _ = rows.read_chosen(path, layout, [layout.label], [*layout.outputs.values()])
+    rows.require_complete(sheet, numeric.values(), (), optional, layout.skip_incomplete)
     commas = cells.infer_decimal_commas(sheet, list(numeric.values()))
     values = {role: _numbers(sheet, column, commas) for role, column in numeric.items()}
     _check(sheet, layout, values)
 
     targets = values.pop("label")
     inputs = {_FIELDS.get(role, role): each**2 if role == "std" else each for role, each in values.items()}
-    columns = {
-        role: cells.names(sheet, name, fold_case=role == "split") for role, name in layout.optional.items()
-    }
+    columns = {role: cells.names(sheet, name, fold_case=role == "split") for role, name in optional.items()}
     described = (
         f"{_FIELDS.get(role, role)} as {'the square of' if role == 'std' else 'in'} the column {column!r}"
         for role, column in layout.outputs.items()
     )
     return Contents(
-        inputs | segments_of(columns),
+        inputs | groupings_of(columns),
         {"labels": targets, "tolerance": layout.tolerance},
         sheet.notes,
         f"{len(targets)} rows",
         ", ".join(f'"{field}": [...]' for field in inputs),
         " and ".join(described),
         columns={sheet.row_word: pd.Series(sheet.lines)} | columns,
+        sampling=sampling,
     )
 
 

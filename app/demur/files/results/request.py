@@ -3,29 +3,22 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from demur.analysis.evaluation.outcomes import TopLabels
 from demur.errors import FileError
 from demur.files.results import misreading
 from demur.files.results.classes import names_class
-from demur.files.results.contents import Contents, segments_of
+from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import Layout
 from demur.files.results.predictions import Predictions
-from demur.files.results.rows import in_split
 
 
 def contents_of(predictions: Predictions, layout: Layout) -> Contents:
-    rows = np.ones(len(predictions.truth), np.bool_)
-    if layout.only is not None:
-        rows = in_split(predictions.columns["split"], layout.only)
-    columns = {role: values[rows] for role, values in predictions.columns.items()}
-    outputs, truth, names = predictions.outputs, predictions.truth[rows], predictions.class_names
-    contents = partial(Contents, notes=predictions.remarks, size=f"{rows.sum()} rows")
+    outputs, truth, columns = predictions.outputs, predictions.truth, predictions.columns
+    contents = partial(Contents, notes=predictions.remarks, size=f"{len(truth)} rows")
 
     def on_values(values: Any, to_send: str, meaning: str) -> Contents:
-        inputs, correct = {"values": values.tolist(), **segments_of(columns)}, predictions.correct[rows]
-        return contents(inputs, {"correct": correct.tolist()}, to_send=to_send, meaning=meaning)
+        inputs = {"values": values.tolist(), **groupings_of(columns)}
+        return contents(inputs, {"correct": predictions.correct.tolist()}, to_send=to_send, meaning=meaning)
 
     if "uncertainty" in columns:
         if gaps := columns["uncertainty"].isna().sum():
@@ -34,15 +27,20 @@ def contents_of(predictions: Predictions, layout: Layout) -> Contents:
         return on_values(columns["uncertainty"], '"values": [u, ...]', meaning)
     if isinstance(outputs, TopLabels):
         return on_values(
-            1 - outputs.confidence[rows],
+            1 - outputs.confidence,
             '"values": [1 - confidence, ...]',
             "confidence from 0 to 1. Send 1 minus it, never the confidence itself: higher must be less sure",
         )
+    names = predictions.class_names
     requested = names or list(range(len(predictions.classes)))
-    inputs = {"probs": outputs[rows], "classes": names, **segments_of(columns)}
-    to_send, meaning = '"probs": [[...], ...]', f"probs in the order {', '.join(predictions.classes)}"
-    if layout.is_sigmoid:
-        inputs |= {"probs": outputs[rows, 1].clip(max=1), "activation": "sigmoid"}
+    field, given = ("probs", outputs) if predictions.logits is None else ("logits", predictions.logits)
+    inputs = {field: given, "classes": names, **groupings_of(columns)}
+    to_send, meaning = f'"{field}": [[...], ...]', f"{field} in the order {', '.join(predictions.classes)}"
+    if predictions.logits is not None and predictions.is_one_probability:
+        inputs |= {"logits": given[:, 0], "activation": "sigmoid"}
+        to_send, meaning = '"logits": [z, ...]', f"z the logit of {predictions.classes[1]}"
+    elif layout.is_sigmoid:
+        inputs |= {"probs": outputs[:, 1].clip(max=1), "activation": "sigmoid"}
         to_send, meaning = '"probs": [p, ...]', f"p the probability of {predictions.classes[1]}"
     return contents(
         inputs,

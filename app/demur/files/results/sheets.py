@@ -6,16 +6,18 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
 from demur.errors import FileError, excerpt
+from demur.files.independence import is_telling
 
 _HEADER_WITHIN = 100  # rows; what stands above the header is a title
+_NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 Records = Iterator[tuple[int, Sequence[str]]]  # each with its line
 
 
@@ -27,6 +29,8 @@ class Sheet:
     lines: Sequence[int]
     row_word: str = "line"
     notes: list[str] = field(default_factory=list)
+    # The other columns that could show a subject, a split or a total. Plain measurements are left out.
+    unused: dict[str, "pd.Series[Any]"] = field(default_factory=dict)
 
     def fault(self, column: str, row: int | None, problem: str) -> FileError:
         where = "" if row is None else f", {self.row_word} {self.lines[row]}"
@@ -39,6 +43,16 @@ def read_sheet(path: Path, wanted: Sequence[str], encoding: str = "utf-8", tab: 
         raise FileError(f"{path.name} is empty.")
     if suffix == ".npz" and path.is_file() and not zipfile.is_zipfile(path):
         raise FileError(f"{path.name} is not an npz archive.")
+    if path.is_dir() and suffix not in (".parquet", ".pq"):
+        raise FileError(
+            f"{path.name} is a folder. Give one table of predictions. In place of YOLO's text files, give "
+            "COCO results, which Ultralytics writes with save_json=True, and --annotations."
+        )
+    if suffix == ".npy":
+        raise FileError(
+            f"{path.name}: a .npy file holds one array with no name. Save the outputs and the labels "
+            "together, as with np.savez('results.npz', probs=probs, labels=labels)."
+        )
     if suffix in (".xls", ".ods", ".numbers"):
         raise FileError(f"{path.name}: {suffix} files are not read. Save it as .xlsx or .csv.")
     if suffix in (".xlsx", ".xlsm"):
@@ -83,43 +97,86 @@ def _best_header(records: Records, wanted: Sequence[str]) -> tuple[tuple[int, in
     return whole[0] if whole else max(candidates, key=lambda each: each[0], default=((0, 0), 0, ()))
 
 
+def _unused_places(
+    header: Sequence[str], used: Iterable[int], holds_numbers: Sequence[bool]
+) -> dict[str, int]:
+    """Name the other columns that are worth reading. The first may hold a total's caption."""
+    places: dict[str, int] = {}
+    taken = set(used)
+    for place, (heading, is_numeric) in enumerate(zip(header, holds_numbers, strict=True)):
+        name = heading.strip()
+        if place not in taken and (place == 0 or not is_numeric or is_telling(name)):
+            places[f"{name} ({place + 1})" if name in places else name] = place
+    return places
+
+
 def _collect(
     path: Path, records: Records, header_line: int, header: Sequence[str], wanted: Sequence[str]
 ) -> Sheet:
     places, lines, skipped = _locate(path, header, wanted), [], []
-    columns: dict[str, list[str]] = {name: [] for name in places}
+    records = ((line, cells) for line, cells in records if line > header_line and "".join(cells).strip())
+    start = list(islice(records, 1))
+    first_row = [*(start[0][1] if start else ()), *[""] * len(header)][: len(header)]
+    unused = _unused_places(header, places.values(), [bool(_NUMBER.fullmatch(cell)) for cell in first_row])
+    columns: dict[int, list[str]] = {place: [] for place in (*places.values(), *unused.values())}
     width, is_text = (
         max(place + 1 for place, cell in enumerate(header) if cell.strip()),
         path.suffix.lower()[:4] != ".xls",
     )
-    for line, cells in records:
-        if line <= header_line or not "".join(cells).strip():
-            continue
+    for line, cells in chain(start, records):
         if cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             skipped.append(line)
             continue
         if is_text and (len(cells) <= max(places.values()) or "".join(cells[width:]).strip()):
             raise FileError(
                 f"{path.name}, line {line}: it has {len(cells)} fields, and the header {width}. "
-                "Remove it if it is no data, or put quotes around a value that holds the separator."
+                "Remove it if it is no data, put quotes around a value that holds the separator, "
+                "or give every column a heading."
             )
         lines.append(line)
-        for name, place in places.items():
-            columns[name].append(cells[place] if place < len(cells) else "")
+        for place, column in columns.items():
+            column.append(cells[place] if place < len(cells) else "")
     notes = (
         [f"{len(skipped)} comments or repeated headers were passed over, the first on line {skipped[0]}."]
         if skipped
         else []
     )
-    texts = {name: pd.Series(cells, dtype="str").str.strip() for name, cells in columns.items()}
-    return Sheet(path, texts, lines, "line" if is_text else "row", notes)
+    texts = {place: pd.Series(cells, dtype="str").str.strip() for place, cells in columns.items()}
+    wanted_texts = {name: texts[place] for name, place in places.items()}
+    unused_texts = {name: texts[place] for name, place in unused.items()}
+    return Sheet(path, wanted_texts, lines, "line" if is_text else "row", notes, unused_texts)
+
+
+def _has_row_names(records: Records, header_line: int, header: Sequence[str], is_quoted: bool) -> bool:
+    """Say whether each row starts with a name that has no heading, as R writes them.
+
+    A decimal comma or a last column with no heading makes rows longer too. So the names must be 1, 2, 3
+    and so on, or else in quotes.
+    """
+    names = []
+    for line, cells in records:
+        if line > header_line and cells:
+            if len(cells) != len(header) + 1:
+                return False
+            names.append(cells[0])
+    are_counted = names == [str(number + 1) for number in range(len(names))]
+    return len(set(names)) == len(names) > 1 and (are_counted or is_quoted)
 
 
 def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
     csv.field_size_limit(2**31 - 1)
 
+    def opened() -> TextIO:
+        return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+    def starts_as_in_r(header_line: int) -> bool:
+        """R quotes its headings and its row names, and not its numbers."""
+        with opened() as file:
+            header, row = ([*islice(file, header_line - 1, header_line + 1), "", ""])[:2]
+        return header.startswith('"') and row.startswith('"') and bool(re.search(r"[\s,;][-\d.]+\b", row))
+
     def records(delimiter: str, strict: bool) -> Records:
-        with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="") as file:
+        with opened() as file:
             reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
             try:
                 for cells in reader:
@@ -132,7 +189,14 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
         # The separator is the one that makes the wanted names appear as cells.
         headers = {delimiter: _best_header(records(delimiter, False), wanted) for delimiter in ",;\t|"}
         delimiter = max(headers, key=lambda each: headers[each][0])
-        return _collect(path, records(delimiter, True), *headers[delimiter][1:], wanted)
+        (n_found, _), line, header = headers[delimiter]
+        if n_found < len(wanted):  # R parts its quoted cells with spaces
+            spaced = _best_header(records(" ", False), wanted)
+            if spaced[0][0] == len(wanted) and starts_as_in_r(spaced[1]):
+                delimiter, (_, line, header) = " ", spaced
+        if line and _has_row_names(records(delimiter, True), line, header, starts_as_in_r(line)):
+            header = ["", *header]
+        return _collect(path, records(delimiter, True), line, header, wanted)
     except LookupError:
         raise FileError(f"There is no encoding {encoding!r}.") from None
     except UnicodeError:
@@ -180,34 +244,84 @@ def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None) -> Sheet:
 
 
 def _read_arrays(path: Path, wanted: Sequence[str]) -> Sheet:
-    arrays: dict[str, Any]
-    if path.suffix.lower() == ".npz":
-        with _unreadable_as(path, "npz"), np.load(path) as file:
-            arrays = {
-                name: file[file.files[place]] for name, place in _locate(path, file.files, wanted).items()
-            }
-    else:
-        with _unreadable_as(path, "Parquet"):
-            frame = pd.read_parquet(path)
-            frame = frame.reset_index(drop=frame.index.names == [None])
-            places = _locate(path, list(map(str, frame.columns)), wanted)
-            arrays = {name: _unnested(frame.iloc[:, place]) for name, place in places.items()}
-    columns: dict[str, Any] = {}
+    arrays, unused = (_from_npz if path.suffix.lower() == ".npz" else _from_parquet)(path, wanted)
+    first = next(iter(arrays.values()))
     for name, array in arrays.items():
-        if array.ndim not in (1, 2) or len(array) != len(next(iter(arrays.values()))):
+        if array.ndim not in (1, 2) or len(array) != len(first):
             raise FileError(
                 f"{path.name}: {name!r} has shape {list(array.shape)}; each needs one row per item."
             )
-        if array.ndim == 2 and array.shape[1] != 1:
-            columns[name] = array
-        elif array.dtype.kind in "fiu":
-            columns[name] = pd.Series(
-                np.ravel(array).astype(np.float64) if array.dtype.kind == "f" else np.ravel(array)
-            )
-        else:
-            values = array if isinstance(array, pd.Series) else pd.Series(array.ravel().astype(str))
-            columns[name] = values.astype("str").where(values.notna(), "").str.strip()
-    return Sheet(path, columns, range(1, len(next(iter(arrays.values()))) + 1), "row")
+    columns = {name: _as_column(array) for name, array in arrays.items()}
+    others = {name: _as_column(array) for name, array in unused.items() if len(array) == len(first)}
+    return Sheet(path, columns, range(1, len(first) + 1), "row", unused=others)
+
+
+def _from_npz(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give the wanted arrays, and the other columns that are worth reading."""
+    with _unreadable_as(path, "npz"), np.load(path) as file:
+        places, unused = _locate(path, file.files, wanted), {}
+        for place, name in enumerate(file.files):
+            shape, dtype = _npy_header(file.zip, file.zip.namelist()[place])
+            is_column = len(shape) == 1 or shape[1:] == (1,)
+            if place in places.values() or not is_column or not (dtype.kind in "US" or is_telling(name)):
+                continue
+            if dtype.hasobject:
+                raise FileError(
+                    f"{path.name}: {name!r} may name subjects, but holds Python objects, which are not read. "
+                    "Save it with .astype(str)."
+                )
+            unused[name] = file[name]
+        return {name: file[file.files[place]] for name, place in places.items()}, unused
+
+
+def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], "np.dtype[Any]"]:
+    """Give an array's shape and type without loading it, for it may be a whole set of images."""
+    with archive.open(member) as file:
+        if not member.endswith(".npy") or np.lib.format.read_magic(file) != (1, 0):
+            return (), np.dtype(np.void)  # later versions are written only for tables of many fields
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    return shape, dtype
+
+
+def _from_parquet(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give the wanted columns, and the others that are worth reading."""
+    with _unreadable_as(path, "Parquet"):
+        frame = pd.read_parquet(path)
+        frame = frame.reset_index(drop=frame.index.names == [None] and frame.index.dtype.kind in "iu")
+        frame = pd.concat([frame, *(_fields_of(column) for _, column in frame.items())], axis=1)
+        header = list(map(str, frame.columns))
+        places = _locate(path, header, wanted)
+        holds_numbers = [dtype.kind in "fiuM" for dtype in frame.dtypes]
+        others = _unused_places(header, places.values(), holds_numbers)
+        unused = {name: frame.iloc[:, place] for name, place in others.items()}
+        return (
+            {name: _unnested(frame.iloc[:, place]) for name, place in places.items()},
+            {
+                name: each
+                for name, each in unused.items()
+                if each.dtype != object or each.map(_is_plain).all()
+            },
+        )
+
+
+def _fields_of(column: "pd.Series[Any]") -> pd.DataFrame:
+    """Give a column of records' fields as columns, with names such as `meta.user`."""
+    if column.dtype != object or not any(isinstance(value, dict) for value in column):
+        return pd.DataFrame(index=column.index)
+    return pd.json_normalize([value or {} for value in column]).add_prefix(f"{column.name}.")
+
+
+def _is_plain(value: object) -> bool:
+    return not isinstance(value, np.ndarray | dict | list | bytes)
+
+
+def _as_column(array: Any) -> Any:
+    if array.ndim == 2 and array.shape[1] != 1:
+        return array
+    if array.dtype.kind in "fiu":
+        return pd.Series(np.ravel(array).astype(np.float64) if array.dtype.kind == "f" else np.ravel(array))
+    values = array if isinstance(array, pd.Series) else pd.Series(array.ravel().astype(str))
+    return values.astype("str").where(values.notna(), "").str.strip()
 
 
 def _unnested(column: "pd.Series[Any]") -> Any:
