@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from demur_core.arrays import Flags, Floats, Integers
-from demur_core.calibration.p_values import BettingTest, BinomialTest
+from demur_core.calibration.p_values import BettingTest, BinomialTest, PValue
 from demur_core.calibration.seeding import seed_from
 from demur_core.calibration.shares import Shares, shares_of
 
@@ -34,7 +34,12 @@ class Cuts:
     @property
     def n_tested(self) -> int:
         """Count the draws that the loosest cut tests."""
-        return int(self.sizes.max(initial=0))
+        return int(self.sizes[-1]) if len(self.sizes) else 0
+
+    @property
+    def p_value(self) -> PValue:
+        """Give the first test's p-value as a function of counts, for planning before any label is read."""
+        return self.tests[0].p_value
 
     def p_values(self, alpha: float) -> Floats:
         """For each cut, give a p-value for the hypothesis that its true error is alpha or more."""
@@ -67,7 +72,7 @@ class Cuts:
         return n_tested + 1
 
     def _first_with(self, size: float) -> int:
-        return int(np.searchsorted(self.sizes, min(math.ceil(size), self.n_tested)))
+        return int(self.sizes.searchsorted(min(math.ceil(size), self.n_tested)))
 
 
 def cuts_of(scores: Floats, correct: Flags) -> Cuts:

@@ -1,5 +1,6 @@
 """Tests of the hypothesis that a cut's true error is alpha or more. A small p-value refutes it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,9 @@ from scipy import special
 
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.shares import Shares
+
+# From a count of wrong draws, a count of all draws and alpha, to a p-value.
+PValue = Callable[[int, int, float], float]
 
 _STAKES = (0.25, 0.5, 0.75, 0.9, 0.99)
 
@@ -30,7 +34,8 @@ class BinomialTest:
     def p_values(self, alpha: float) -> Floats:
         """For each cut, give the chance of so few errors if their true rate were alpha."""
         # The tail is slow to compute, and where draws hold many items most cuts repeat the last one's counts.
-        is_new = (np.diff(self.sizes, prepend=-1) != 0) | (np.diff(self.errors, prepend=-1) != 0)
+        is_new = np.ones(len(self.sizes), np.bool_)
+        is_new[1:] = (self.sizes[1:] != self.sizes[:-1]) | (self.errors[1:] != self.errors[:-1])
         tails = special.bdtr(self.errors[is_new], self.sizes[is_new], alpha)
         return np.asarray(tails[is_new.cumsum() - 1], dtype=np.float64)
 

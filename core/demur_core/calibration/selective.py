@@ -7,11 +7,13 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from demur_core.arrays import Integers
 from demur_core.calibration.cuts import Cuts
+from demur_core.calibration.p_values import PValue
 from demur_core.errors import NotEnoughEvidenceError
 
 # The first test gets most of delta. The rest is spread over later checkpoints, so that a handful of
@@ -37,7 +39,7 @@ class Selection:
 
 
 def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> Selection:
-    """The cut that answers most while, with confidence 1 - delta, at most alpha of answers are wrong.
+    """Find the cut that answers most while, with confidence 1 - delta, at most alpha of answers are wrong.
 
     Each of K candidate scores is tried at delta / K.
     """
@@ -49,7 +51,7 @@ def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> Selection
 
 
 def select_empirically(candidates: Sequence[Cuts], alpha: float) -> Selection:
-    """The loosest cut whose observed error is at most alpha. It promises nothing."""
+    """Find the loosest cut whose observed error is at most alpha. It promises nothing."""
     within = [np.flatnonzero(cuts.observed <= alpha) for cuts in candidates]
     best = _most_answers(candidates, [int(found[-1]) if len(found) else None for found in within])
     if best is None:
@@ -72,7 +74,7 @@ def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> S
 
 def _loosest_passing(cuts: Cuts, alpha: float, delta: float) -> int | None:
     """Test the cuts in the planned order. A passed test hands its level on, and a failed one loses it."""
-    if cuts.n_tested == 0:
+    if cuts.n_tested < _least_size(cuts.p_value, 0, alpha, delta):
         return None
     sequence, budget = _plan(cuts, alpha, delta)
     p_values = cuts.p_values(alpha)[sequence]
@@ -95,9 +97,9 @@ def _plan(cuts: Cuts, alpha: float, delta: float) -> tuple[Integers, dict[int, f
     The plan reads sizes only: looking at errors would void the tests.
     """
     start_level = _START_SHARE * delta
-    least = _least_size(cuts, 0, alpha, start_level)
+    least = _least_size(cuts.p_value, 0, alpha, start_level)
     rung_sizes = [
-        min(_least_size(cuts, errors, alpha, start_level), cuts.n_tested)
+        min(_least_size(cuts.p_value, errors, alpha, start_level), cuts.n_tested)
         for errors in _errors_of_rungs(cuts, alpha, delta)
     ]
     rungs = np.unique([cuts.start_at(size, least) for size in rung_sizes])
@@ -114,7 +116,7 @@ def _errors_of_rungs(cuts: Cuts, alpha: float, delta: float) -> range:
     """Say how many errors each of the first tests allows. With few draws they start at none."""
 
     def fails(errors: int) -> bool:
-        return cuts.tests[0].p_value(errors, cuts.n_tested, alpha) > delta
+        return cuts.p_value(errors, cuts.n_tested, alpha) > delta
 
     most_errors = bisect.bisect_left(range(cuts.n_tested), True, key=fails) - 1
     first = min(max(most_errors, 0) // _ERRORS_PER_START_ERROR, _START_ERRORS)
@@ -122,11 +124,12 @@ def _errors_of_rungs(cuts: Cuts, alpha: float, delta: float) -> range:
     return range(first, max(first, last) + 1)
 
 
-def _least_size(cuts: Cuts, errors: int, alpha: float, level: float) -> int:
+@lru_cache(maxsize=1024)  # every segment and class asks for the same few sizes
+def _least_size(p_value: PValue, errors: int, alpha: float, level: float) -> int:
     """Find the fewest tested draws that pass with so many errors."""
 
     def passes(size: int) -> bool:
-        return size > errors and cuts.tests[0].p_value(errors, size, alpha) <= level
+        return size > errors and p_value(errors, size, alpha) <= level
 
     enough = 1
     while enough < _MOST_DRAWS and not passes(enough):
@@ -150,14 +153,15 @@ def _what_would_certify(candidates: Sequence[Cuts], alpha: float, level: float) 
 def _shortfall(cuts: Cuts, alpha: float, level: float) -> str:
     """Say how many draws would do, and with how many errors."""
     n_draws = cuts.n_tested + cuts.n_untested
-    least = _least_size(cuts, 0, alpha, level)
+    least = _least_size(cuts.p_value, 0, alpha, level)
     if cuts.n_tested < least:
         return (
             f"Alpha {alpha} needs at least {cuts.draws_to_test(least)} scorable {cuts.draws}, all correct, "
             f"and there are {n_draws}."
         )
-    whole = cuts.draws_to_test(_least_size(cuts, _START_ERRORS * _ERRORS_PER_START_ERROR, alpha, level))
-    surest = cuts.draws_to_test(_least_size(cuts, _START_ERRORS, alpha, _START_SHARE * level))
+    errors_of_whole = _START_ERRORS * _ERRORS_PER_START_ERROR
+    whole = cuts.draws_to_test(_least_size(cuts.p_value, errors_of_whole, alpha, level))
+    surest = cuts.draws_to_test(_least_size(cuts.p_value, _START_ERRORS, alpha, _START_SHARE * level))
     roughly = "roughly " if cuts.has_pilot_with(max(whole, n_draws)) else ""
     return (
         f"No threshold on these {n_draws} {cuts.draws} shows that at most {alpha} of the answers are wrong. "
