@@ -189,10 +189,13 @@ def _by_segment(made: dict[str, Any], verb: str) -> Iterator[str]:
 
 
 def what_was_stored(made: dict[str, Any]) -> str:
+    statement = made["statement"]
+    if made["at_most"] is not None:  # the statement refers to it
+        statement += f" Its at_most is {made['at_most']:.1%}, at 90% confidence."
     if made["version"] is None:
-        return f"A dry run: nothing was stored. {made['statement']}"
+        return f"A dry run: nothing was stored. {statement}"
     staged = "" if made["is_active"] else ", which is not active"
-    return f"Stored {made['name']}@{made['version']}{staged}. {made['statement']}"
+    return f"Stored {made['name']}@{made['version']}{staged}. {statement}"
 
 
 def back_test(**parameters: Any) -> None:
