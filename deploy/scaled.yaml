@@ -15,7 +15,7 @@ spec:
       terminationGracePeriodSeconds: 60
       containers:
         - name: demur
-          image: demur:0.1.0
+          image: demur:0.3.0
           ports:
             - { name: http, containerPort: 8000 }
           env:

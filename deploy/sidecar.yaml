@@ -25,7 +25,7 @@ spec:
       securityContext: { fsGroup: 10001 }
       initContainers:
         - name: demur
-          image: demur:0.1.0
+          image: demur:0.3.0
           restartPolicy: Always # a sidecar: ready before the model server starts, and stopped after it
           command: [demur, serve, --port, "8700"] # vLLM, OpenVLA and openpi take 8000
           env:

@@ -1,7 +1,8 @@
 """Arrays and tensors as MessagePack bytes, in the type that they already have."""
 
 import sys
-from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Collection, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import msgpack
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from demur_client.errors import EncodingError
 
 _TYPE_OF_KIND = {"f": "FP", "i": "INT", "u": "UINT"}
+_MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
 
 
 def pack(body: Mapping[str, Any]) -> bytes:
@@ -70,7 +72,22 @@ def _encode(value: Any) -> Any:
         if isinstance(value, AsyncIterable):
             raise TypeError("a stream is asynchronous; send [chunk async for chunk in stream]")
         raise TypeError(f"a {type(value).__name__} is not an array, a number or text")
-    return _encode_array(np.asarray(value))
+    array, names = np.asarray(value), names_of(value)
+    if names and array.dtype == object and all(isinstance(each, Real | np.bool_) for each in array.flat):
+        array = array.astype(np.float64)  # a table that mixes flags and numbers
+    encoded = _encode_array(array)
+    return encoded | names if names and isinstance(encoded, dict) else encoded
+
+
+def names_of(value: Any) -> dict[str, list[str]]:
+    """Read the column names of a pandas, Polars or Arrow table, or the index of a Series of named values."""
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(value), attribute):
+            return {"columns": list(map(str, getattr(value, attribute)))}
+    index = getattr(value, "index", None)
+    if isinstance(index, Collection) and len(index) <= _MOST_NAMED and set(map(type, index)) == {str}:
+        return {"index": list(index)}
+    return {}
 
 
 def _encode_model(model: Any) -> Any:
@@ -78,7 +95,8 @@ def _encode_model(model: Any) -> Any:
         return model.model_dump(mode="json")
     # The SDKs do not validate replies, so pydantic would warn of every value that is newer than they are.
     # An event's snapshot repeats the stream so far, which would make the body quadratic.
-    fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"})
+    # LangChain declares a field as a base class, which lacks the tool calls.
+    fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"}, serialize_as_any=True)
     return fields | {"snapshot": None} if hasattr(model, "snapshot") else fields
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur_client.encoding import as_floats
+from demur_client.encoding import as_floats, names_of
 from demur_client.errors import DemurError, InvalidRequestError, MisfitError
 from demur_client.results import Decision, Json, UQResult
 from demur_client.stretches import Counts, Stretch
@@ -56,15 +56,33 @@ def copy_rows(streams: Mapping[str, Any], signals: Mapping[str, Any] | None) -> 
     """Copy several steps of each stream, since a controller reuses its buffers."""
     try:
         return Rows(
-            {
-                name: [_copy_row(row, name) for row in rows]
-                for name, rows in streams.items()
-                if rows is not None
-            },
+            {name: _copy_stream(rows, name) for name, rows in streams.items() if rows is not None},
             {name: [as_floats(value).item() for value in values] for name, values in (signals or {}).items()},
         )
     except (TypeError, ValueError) as error:
         raise InvalidStepError(f"A step is not made of numbers: {error}") from error
+
+
+class _Named:
+    """A copy of one step that keeps the names of its columns, so that the server can put them in order."""
+
+    __slots__ = ("_values", "columns", "nbytes")
+
+    def __init__(self, values: Any, columns: list[str]) -> None:
+        self._values, self.columns, self.nbytes = values, columns, values.nbytes
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self._values
+
+
+def _copy_stream(rows: Any, stream: str) -> list[Any]:
+    if (columns := names_of(rows).get("columns")) is not None:
+        return [_Named(_copy_row(row, stream), columns) for row in as_floats(rows)]
+    copies = []
+    for row in rows:
+        names = [*names_of(row).values()]
+        copies.append(_Named(_copy_row(row, stream), names[0]) if names else _copy_row(row, stream))
+    return copies
 
 
 def _copy_row(row: Any, stream: str) -> Any:
@@ -107,6 +125,7 @@ class Ledger:
         self.options, self._stretch_length = options, stretch_length
         self._lock = threading.Lock()
         self._state: str | None = None
+        self._answered = 0  # the requests that went into that state
         self._stretch: Stretch | None = None
         self._unsent: deque[Rows] = deque()
         self._signals: set[str] = set()
@@ -159,7 +178,7 @@ class Ledger:
             self._split_first(stretch)
         with self._lock:
             oldest = list(islice(self._unsent, _MOST_CALLS_IN_PIECE))
-        episode: Json = {"state": state, "signals": {}}
+        episode: Json = {"state": state, "call": 0 if state is None else self._answered, "signals": {}}
         calls = size = 0
         # Only calls with the same streams are joined, so that one which lacks a stream is refused for that.
         for rows in next(groupby(oldest, _streams_of))[1]:
@@ -210,6 +229,7 @@ class Ledger:
             decision = replace(decision, step=piece.stretch.start + decision.step)
         with self._lock:
             self._state, self._stretch, self.result = state, piece.stretch, result
+            self._answered = piece.episode["call"] + 1
             if self._may_go_on or not decision:
                 self.decision = decision
             for _ in range(piece.calls):

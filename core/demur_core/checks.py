@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from demur_core.arrays import Array, Flags, Floats, Integers, host, namespace
+from demur_core.arrays import Array, Flags, Floats, Integers, host
 from demur_core.compiled import compiled
 from demur_core.errors import InputError
 
@@ -75,15 +75,6 @@ def probabilities(probs: Array, name: str) -> Floats:
     sums = numbers.sum(-1, keepdims=True)
     refuse_unusable_probabilities(numbers, np.where(numbers.min(-1, keepdims=True) >= 0, sums, np.nan), name)
     return np.asarray(numbers / sums)
-
-
-def look_like_probabilities(logits: Array) -> bool:
-    """Whether every row of `[..., C]` is a distribution. Real logits fail on their first few numbers."""
-    first = logits[(0,) * (logits.ndim - 1)][:8].tolist()
-    if not 0 <= min(first) <= max(first) <= 1.001 or not logits.min() >= 0 or not logits.max() <= 1.001:
-        return False
-    sums = logits.sum(-1, dtype=namespace(logits).float64)
-    return bool((abs(sums - 1) <= PROBABILITY_SUM_TOLERANCE).all())
 
 
 def refuse_unusable_probabilities(probs: Array, sums: Array, name: str) -> None:

@@ -90,7 +90,7 @@ def test_false_alarms_hold_when_warm_ups_vary(n, alpha):
         starts = rng.choice(10_000, n, replace=False)
         warm_up, late = signals.allowed_warm_up([signals.Signal(first_value=s) for s in starts], alpha / 2)
         assert warm_up == np.sort(starts)[conformal_rank(n, alpha / 2) - 1]
-        threshold = conformal_threshold(np.where(late, np.nan, rng.random(n)), alpha)
+        threshold = conformal_threshold(np.where(late, np.inf, rng.random(n)), alpha)
         stopped.append(1 - threshold * (warm_up + 1) / 10_000)
     assert np.mean(stopped) == pytest.approx(1 - conformal_rank(n, alpha) / (n + 1), abs=0.005)
 

@@ -54,8 +54,16 @@ def test_the_gate_counts_images_and_reports_recall(api):
     )
     reply = api.score(images=[EMPTY, IMAGE], calibration="gate")
     assert reply["details"]["images"] == [
-        {"n_objects": 0, "n_answered": 0, "decision": {"action": "answer", "reason": None}},
-        {"n_objects": 2, "n_answered": 1, "decision": {"action": "answer", "reason": None}},
+        {
+            "n_objects": 0,
+            "n_answered": 0,
+            "decision": {"action": "answer", "reason": None, "calibration": "gate@1"},
+        },
+        {
+            "n_objects": 2,
+            "n_answered": 1,
+            "decision": {"action": "answer", "reason": None, "calibration": "gate@1"},
+        },
     ]
     assert api.reasons(images=[EMPTY]) == []
     api.score(409, images=[{"passes": [[CAT]] * 3}], calibration="gate")

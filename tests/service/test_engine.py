@@ -130,7 +130,8 @@ def test_on_a_shared_store_it_sees_what_a_replica_does(start_api, either_databas
         time.sleep(0.25)
         assert reason(engine) == "alarm"
         api.call(
-            "/calibrations/gate@1/feedback", {"id": 1, "inputs": {"values": [9] * 99}, "correct": [True] * 99}
+            "/calibrations/gate@1/feedback",
+            {"id": 1, "inputs": {"values": [9] * 99}, "correct": [True] * 99, "random": True},
         )
         time.sleep(0.25)
         assert (reason(engine, name="gate@1"), reason(engine)) == ("suspended", "alarm")
@@ -145,7 +146,7 @@ def test_on_a_shared_store_it_sees_what_a_replica_does(start_api, either_databas
     "newer",
     [
         lambda stored: stored.update(veto=1),
-        lambda stored: stored.update(format=3),
+        lambda stored: stored.update(format=4),
         lambda stored: stored.update(scoring_revision=99),
         lambda stored: stored.update(kind="audio"),
         lambda stored: stored["gate"].update(veto=1),
@@ -153,6 +154,7 @@ def test_on_a_shared_store_it_sees_what_a_replica_does(start_api, either_databas
         lambda stored: stored["guarantee"].update(veto=1),
         lambda stored: stored["options"].update(veto=1),
         lambda stored: stored["options"].update(unit="bans"),
+        lambda stored: stored["traits"].update(veto={"near": 1}),
         lambda stored: stored.clear(),
     ],
 )

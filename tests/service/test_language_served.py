@@ -123,7 +123,6 @@ def test_a_fence_that_the_server_stripped_is_not_scored(before, after):
         ({"answer": OSLO}, "mean_nll", {"completions": [OSLO] * 3}),
         ({"answer": OSLO}, "mean_top_entropy", {"answer": reply(("Oslo", {"Oslo": 0.99}))}),
         ({"answer": OSLO}, "unexplained_mass", {"answer": OSLO, "completions": OSLO}),
-        ({"answer": OSLO, "completions": OSLO}, "unexplained_mass", {"answer": "Oslo", "completions": OSLO}),
     ],
 )
 def test_a_request_unlike_its_calibration_is_refused(calibrated, name, other):
@@ -167,9 +166,12 @@ def test_the_options_are_kept(option):
         gate({"answer": OSLO})({"answer": OSLO}, **option)
 
 
-def test_a_request_without_an_answer_has_the_facts_of_the_stored_calibrations():
-    request = parse_request({"prompts": [{"completions": [OSLO] * 2}]})
-    assert request.facts(["answer_nll"], Runtime()) == {"n_samples": 2, "own clusters": 0, "log-probs": True}
+def test_an_answer_that_lacks_the_log_prob_that_its_gate_pools_is_unscorable():
+    reasons = gate({"answer": OSLO, "completions": OSLO}, score="unexplained_mass")
+    assert reasons({"answer": "Oslo", "completions": OSLO}) == ["unscorable"]
+
+
+def test_only_calibrations_whose_score_has_changed_are_outdated():
     assert SamplesRequest.is_outdated(2, {"extract": "last_number"}, ["disagreement"])
     assert not SamplesRequest.is_outdated(2, {"extract": "last_line"}, ["unexplained_mass"])
 
@@ -199,7 +201,8 @@ def test_choices_are_calibrated_as_a_classifiers_rows_are(guarantee):
     assert np.allclose(own["probs"], probs)
     assert all(np.allclose(own["scores"][name], values) for name, values in classifier["scores"].items())
     differing = sum(
-        one != other for one, other in zip(own["decisions"], classifier["decisions"], strict=True)
+        one | {"calibration": None} != other | {"calibration": None}
+        for one, other in zip(own["decisions"], classifier["decisions"], strict=True)
     )
     assert differing == 0
 

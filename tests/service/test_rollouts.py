@@ -119,7 +119,7 @@ def test_a_damaged_state_with_a_right_checksum_never_breaks_the_server(api):
     for position in range(len(original)):
         for value in (0, 0xC0, rng.integers(256)):
             payload = original[:position] + bytes([value]) + original[position + 1 :]
-            state = base64.b64encode(zlib.crc32(payload, 2).to_bytes(4, "little") + payload).decode()
+            state = base64.b64encode(zlib.crc32(payload, 3).to_bytes(4, "little") + payload).decode()
             body = {"episodes": [piece | {"state": state}], "stride": 1, "stream": True}
             statuses.add(api.post("/score", json=body).status_code)
     assert statuses == {200, 422}

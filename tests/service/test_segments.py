@@ -58,7 +58,7 @@ def test_a_refuted_segment_is_suspended_alone_and_everywhere(either_database, tm
         alarms(engine), alarms(engine)
         replica.score({"values": [0], "segments": "a", "calibration": "gate@1"})
         body = {"id": 1, "inputs": {"values": [500] * 40, "segments": "a"}, "correct": [True] * 40}
-        engine.feedback("gate@1", body)
+        engine.feedback("gate@1", body | {"random": True})
         reply = refute(engine, "b")
         assert (reply["state"], reply["refutes_at"], list(reply["segments"])) == ("violated", 2000, ["b"])
         replica.resources.calibrations.catch_up()

@@ -50,7 +50,7 @@ def test_probabilities_sent_as_logits_get_a_warning(api):
     for field in ("logits", "token_logits"):
         assert has(api.score(**{field: probs})["metadata"]["warnings"], "look like probabilities")
         assert api.score(**{field: np.abs(LOGITS).tolist()})["metadata"]["warnings"] == []
-    assert has(api.calibrate({"logits": probs}, labels=TRUTH.tolist())["warnings"], "look like probabilities")
+    assert "as probs" in api.calibrate({"logits": probs}, 422, labels=TRUTH.tolist())["detail"]
 
 
 def test_accuracy_below_chance_gets_a_warning(api):

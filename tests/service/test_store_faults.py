@@ -23,7 +23,7 @@ from demur.store import database as database_module
 from demur.store import sqlite as sqlite_module
 
 ALARM = {"inputs": {"values": list(range(9))}, "guarantee": "false_alarm"}
-REFUTING = {"id": "bad", "inputs": {"values": [9] * 99}, "correct": [True] * 99}
+REFUTING = {"id": "bad", "inputs": {"values": [9] * 99}, "correct": [True] * 99, "random": True}
 
 
 @pytest.fixture

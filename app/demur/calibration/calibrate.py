@@ -10,12 +10,12 @@ from demur.calibration import diagnosis, held_out, learning, performance
 from demur.calibration.copies import remark_on_copies
 from demur.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.calibration.fitting import fit_gate
-from demur.calibration.matching import conventions_of, facts_of
-from demur.calibration.pipeline import Assessed, assess, judge, label
+from demur.calibration.pipeline import Assessed, Labelled, assess, judge, label
 from demur.calibration.request import CalibrateRequest
 from demur.calibration.splitting import generator_for
 from demur.calibration.statement import statement_of
 from demur.calibration.stored_arrays import pack
+from demur.calibration.version import reads_of
 from demur.errors import excerpt
 from demur.gates.base import Gate
 from demur.gates.table import AnyGate
@@ -24,7 +24,9 @@ from demur.guarantees.table import AnyGuarantee
 from demur.items.episodes import Episodes
 from demur.items.judged import Judged
 from demur.items.scored import LEARNED, Items
+from demur.items.traits import Range, Traits, require_right_values, to_keep
 from demur.kinds.base import ScoreRequest
+from demur.learned.fitted import Learned
 from demur.runtime import Runtime
 from demur.wire.fields import at_path
 from demur_core.errors import InputError, NotEnoughEvidenceError
@@ -51,12 +53,20 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         )
     _check(asked, assessed, guarantee)
     labelled = label(asked, assessed, guarantee.needs, runtime)
-    request, measured, _, truth, decisive = labelled
+    request, measured, _, truth, _ = labelled
     items, judges = measured.items, guarantee.needs != "values"
     guarantee.check_labels(truth)
     if (taught := learning.learn(asked, guarantee, labelled)) is not None:
         taught.learned.apply(request, measured)
-    rows = CalibrationSet(items, truth, labelled.scores, decisive)
+
+    def traits_for(scores: Sequence[str], learned: Learned | None) -> Traits:
+        reads = reads_of(scores, guarantee, learned)
+        reads = reads._replace(predictions=asked.labels is not None, true_classes=truth.object_classes())
+        with at_path("inputs"):
+            return request.traits(reads, runtime) | (measured.traits(reads) if measured.traits else {})
+
+    gated = labelled.scores if judges or items.bundles else ()  # sets and intervals read no named score
+    rows = _as_they_would_be_served(labelled, traits_for(gated, taught.learned if taught else None))
     certifying = rows if taught is None else rows.take(taught.certifying)
     try:
         gate, warnings, remarks = fit_gate(guarantee, certifying, asked.per_segment, asked.novelty)
@@ -73,11 +83,6 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         raise NotEnoughEvidenceError(" ".join(causes)) from None
 
     learned = taught.learned.for_scores(gate.reads()) if taught else None
-    with at_path("inputs"):
-        facts = facts_of(request, gate, learned, runtime) | (
-            {} if asked.labels is None else request.prediction_facts()
-        )
-        conventions = conventions_of(request, gate, learned, bool(asked.per_class))
     judged, figures, by_segment = _how_it_does(asked, guarantee, gate, rows, taught)
     scores = list(gate.reads() or labelled.scores)
     if taught is not None:
@@ -86,14 +91,13 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         remarks.append('Nothing reads the features. Ask for score: "learned", or for novelty.')
     silent = [] if figures.answer_rate else ["None of the calibration items would be answered."]
     definition = Definition(
-        format=2,
+        format=3,
         kind=request.kind_name,
         scoring_revision=request.scoring_revision,
         options=request.model_dump(mode="json", include=set(request.kept_options)),
-        facts=facts,
+        traits=to_keep(traits_for(gate.reads(), learned)),
         context=request.context,
         tolerance=asked.tolerance,
-        passes_differed=items.identical_passes is not None and not items.identical_passes.any(),
         guarantee=cast(AnyGuarantee, guarantee),
         scores=scores,
         gate=cast(AnyGate, gate),
@@ -108,10 +112,21 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         remarks=[*remark_on_copies(items), *remarks, *performance.hidden_failures(guarantee, gate, judged)],
         learned=learned.parts() if learned else None,
         longest=items.longest(),
-        conventions=conventions,
     )
     fitted = pack(arrays) if learned and (arrays := learned.arrays()) else None
     return Made(definition, _kept_arrays(_as_new_items_would_score(rows, taught), gate, scores), fitted)
+
+
+def _as_they_would_be_served(labelled: Labelled, traits: Traits) -> CalibrationSet:
+    """Count, against the promise, the items that their traits would stop if they were new."""
+    items, decisive = labelled.measured.items, labelled.decisive
+    with at_path("inputs"):
+        for unlike in require_right_values(traits):
+            items = items.without_scores_of(unlike)
+    if ranges := [trait for trait in traits.values() if isinstance(trait, Range)]:
+        draw_of = items.countings[-1].of_bundle
+        decisive = np.any([decisive, *(each.outliers(draw_of) for each in ranges)], axis=0)
+    return CalibrationSet(items, labelled.truth, labelled.scores, decisive)
 
 
 def _best_score(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee, runtime: Runtime) -> str:

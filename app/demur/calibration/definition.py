@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, model_validator
 from demur.gates.base import Gate
 from demur.gates.table import AnyGate
 from demur.guarantees.table import AnyGuarantee
-from demur.kinds.base import Facts
+from demur.items.traits import is_readable
 from demur.kinds.table import KINDS
 from demur.learned.stored import Parts
 from demur.wire.fields import Stored
@@ -52,14 +52,13 @@ class Classes(Stored):
 class Definition(Stored):
     """Read strictly. A field may be added with a default; any other change takes a new `format`."""
 
-    format: Literal[2]
+    format: Literal[3]
     kind: str
     scoring_revision: int
     options: dict[str, JsonValue]
-    facts: Facts
+    traits: dict[str, JsonValue]  # what its inputs were like
     context: str | None
     tolerance: float | None
-    passes_differed: bool  # it had several passes, and for no item were they identical
     guarantee: AnyGuarantee
     scores: list[str] = Field(min_length=1)
     gate: AnyGate
@@ -74,14 +73,13 @@ class Definition(Stored):
     remarks: list[str] = Field(default_factory=list)  # warnings for the calibration's own reply alone
     learned: Parts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
-    conventions: dict[str, str] = Field(default_factory=dict)  # by topic; a request may have no other
 
     @model_validator(mode="after")
     def _is_scored_as_this_release_would(self) -> Self:
         if self.kind not in KINDS or self.scoring_revision > KINDS[self.kind].scoring_revision:
             raise ValueError("its kind, or the way that it is scored, is unknown")
-        if not self.conventions.keys() <= KINDS[self.kind].remedies.keys():
-            raise ValueError("it holds requests to a convention that is unknown")
+        if not all(map(is_readable, self.traits.values())):
+            raise ValueError("it holds requests to a trait of a form that is unknown")
         return self
 
     @property

@@ -1,40 +1,34 @@
-"""Holding a request to what its calibration was made on."""
+"""Holding a request to what its calibration was made on: its options, and the traits of its inputs."""
 
-import json
-from itertools import takewhile
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import numpy as np
 
 from demur.calibration.version import Version
-from demur.errors import MisfitError, excerpt
-from demur.gates.base import Gate
-from demur.items.scored import LEARNED
-from demur.kinds.base import Facts, ScoreRequest
-from demur.learned.fitted import Learned
-from demur.runtime import Runtime
+from demur.errors import MisfitError
+from demur.items.traits import Difference, Traits, difference_of, differences, lacking
+from demur.kinds.base import ScoreRequest
+from demur.kinds.measured import Measured
 
 Request = TypeVar("Request", bound=ScoreRequest)
 
 
-def match(request: Request, version: Version, runtime: Runtime) -> Request:
-    """`request` with the calibration's options, refused if it differs in anything that feeds the gate."""
+def with_calibrations_options(request: Request, version: Version) -> Request:
+    """Give the request the calibration's options and column order. Refuse it if it asks for others."""
     definition = version.definition
     if definition is None:
         return version.with_options(request)
 
     def require(what: str, given: object, kept: object) -> None:
         if given != kept:
-            was, now = _where_they_differ(kept, given)
-            raise MisfitError(
-                f"Calibration {version.reference} was made with {excerpt(what)} {was}, and this "
-                f"request has {now}. Send the same, or calibrate again for such requests."
-            )
+            raise _misfit(difference_of(what, kept, given), version)
 
     require("kind", request.kind_name, definition.kind)
     require("context", request.context, definition.context)
     if request.score is not None and request.score not in definition.scores:
         require("score", request.score, definition.shown_score)
 
-    request = request.adapted_to(version.options, definition.conventions)
+    request = request.in_order_of(version.options, definition.traits)
     matched = version.with_options(request)
     if version.is_outdated:  # it abstains on anything, and says why
         return matched
@@ -45,46 +39,49 @@ def match(request: Request, version: Version, runtime: Runtime) -> Request:
         )
     if request.segments is None and version.learned is not None and version.learned.reads_segments:
         raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
-    for topic, way in definition.conventions.items():
-        if (other := request.convention(topic)) not in (None, way):
-            raise MisfitError(
-                f"Calibration {version.reference} was made on {way}, and this request has {other}. "
-                f"Send the same, or {request.remedies[topic]}."
-            )
     for option in request.model_fields_set.intersection(request.kept_options):
         if (given := getattr(request, option)) is not None:
             require(option, given, version.options.get(option, type(request).model_fields[option].default))
-    facts = facts_of(matched, definition.gate, version.learned, runtime) | matched.prediction_facts()
-    for fact, kept in definition.facts.items():
-        given = facts.get(fact)
-        if given != kept and not all(value in _choices(kept) for value in _choices(given)):
-            require(fact, given, kept)
     return matched
 
 
-def facts_of(request: ScoreRequest, gate: Gate, learned: Learned | None, runtime: Runtime) -> Facts:
-    """The shapes and inputs that feed a gate."""
-    if learned is None:
-        return request.facts(gate.reads(), runtime)
-    own = request.facts([score for score in gate.reads() if score != LEARNED], runtime)
-    return request.learned_facts(learned.inputs, learned.n_features > 0, runtime) | own
+def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
+    """Refuse a request that is unlike the calibration's as a whole. Give the differences of single items."""
+    found = list(differences(traits, version.usable_definition().traits))
+    for difference in found:
+        if difference.items is None:
+            raise _misfit(difference, version)
+    return found
 
 
-def conventions_of(
-    request: ScoreRequest, gate: Gate, learned: Learned | None, per_class: bool
-) -> dict[str, str]:
-    """Those that a gate depends on, and that `match` then holds requests to."""
-    topics = request.binding_topics([*gate.reads(), *(learned.inputs if learned else ())], per_class)
-    return {topic: way for topic in topics if (way := request.convention(topic))}
+def stop_unlike_items(measured: Measured, known: Traits, found: list[Difference], version: Version) -> None:
+    """Compare the traits that scoring has shown, and mark all the items that differ.
+
+    `known` are the traits that the request had before it was scored, and `found` their differences.
+    """
+    definition, items = version.usable_definition(), measured.items
+    traits = measured.traits(version.reads) if measured.traits else {}
+    traits |= lacking(definition.traits, known, traits)
+    for difference in found + refuse_if_unlike(traits, version):
+        items.mark_unlike(difference)
+        measured.warnings.append(_warning(difference, version))
+    if items.unlike is not None and items.unlike.all():  # so a score that none of them has is no fault
+        nulls = {score: np.full(len(items), np.nan) for score in definition.scores}
+        items.scores = {**items.scores, **nulls, **items.scores}
 
 
-def _choices(fact: Any) -> list[Any]:
-    return list(fact["any of"]) if isinstance(fact, dict) else [fact]
+def _misfit(difference: Difference, version: Version) -> MisfitError:
+    return MisfitError(
+        f"Calibration {version.reference} was made {difference.was}, and this request has "
+        f"{difference.now}. Send the same, or {difference.remedy}."
+    )
 
 
-def _where_they_differ(*values: object) -> list[str]:
-    texts = [
-        "none" if each is None else json.dumps(each, ensure_ascii=False, default=dict) for each in values
-    ]
-    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))
-    return [excerpt(text if same < 70 else f"...{text[same - 40 :]}", 100) for text in texts]
+def _warning(difference: Difference, version: Version) -> str:
+    assert difference.items is not None
+    count, first = np.count_nonzero(difference.items), difference.items.argmax()
+    return (
+        f"{count} of the items, the first being {first}, are {difference.reason}: {version.reference} was "
+        f"made {difference.was}, and that one has {difference.now}. "
+        f"Send the same, or {difference.remedy}."
+    )

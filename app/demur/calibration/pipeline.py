@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.calibration.copies import find_copies
-from demur.calibration.matching import match
+from demur.calibration.matching import refuse_if_unlike, stop_unlike_items, with_calibrations_options
 from demur.calibration.request import KindAndLabels, LabelledInputs
 from demur.calibration.version import Version
 from demur.errors import MisfitError
@@ -23,6 +23,7 @@ from demur.kinds.table import parse_request
 from demur.runtime import Runtime
 from demur.wire.body import Document
 from demur.wire.fields import at_path, one_of
+from demur.wire.tensors import in_named_order
 from demur_core.arrays import Flags
 from demur_core.errors import InputError
 
@@ -49,9 +50,14 @@ def assess(
     replying: bool = False,
 ) -> Assessed:
     """Read the request as `version` would, if there is one, and score it."""
-    if version is not None:
-        request = match(request, version, runtime)
+    if version is None:
+        request = request.in_order_of({}, {})
+    else:
+        request = with_calibrations_options(request, version)
         scores = version.definition.scores if version.definition and not version.is_outdated else ()
+    if version is not None and scores:
+        traits = request.traits(version.reads, runtime)
+        of_single_items = refuse_if_unlike(traits, version)
     request.check_size(replying)
     measured = request.measure(runtime)
     if request.segments is not None:
@@ -60,9 +66,11 @@ def assess(
         measured.items.subjects = request.subjects.of(measured.items, "subjects")
     if request.features is not None:
         check_features(request.features, measured.items)
-    if version is not None and version.learned is not None and scores:
-        version.learned.apply(request, measured)
-    elif version is not None and not scores and measured.default_score is None:
+    if version is not None and scores:
+        if version.learned is not None:
+            version.learned.apply(request, measured)
+        stop_unlike_items(measured, traits, of_single_items, version)
+    elif version is not None and measured.default_score is None:
         scores = [request.score or next(iter(measured.items.scores))]  # it is to abstain, not to refuse
     return Assessed(request, measured, scores or [request.usable_score(measured, request.score)])
 
@@ -94,7 +102,9 @@ def judge(
         return Truth.of(read_correct(asked.correct, measured.items))
     if request.takes_tolerance and needs != "values" and tolerance is None:
         raise InputError(("tolerance",), "is required: how far from its label is a prediction still right?")
-    return request.judge(measured, asked.labels, tolerance, runtime)
+    with at_path("labels"):
+        labels = in_named_order(asked.labels, request.output_orders())
+    return request.judge(measured, labels, tolerance, runtime)
 
 
 def label(asked: KindAndLabels, assessed: Assessed, needs: Needs, runtime: Runtime) -> Labelled:

@@ -13,12 +13,14 @@ from demur.errors import MisfitError, excerpt
 from demur.items.decisions import REASONS, Decisions
 from demur.items.judged import Judged
 from demur.items.scored import Items
+from demur.items.traits import first_seen
 from demur.items.truth import Truth
-from demur.items.views import COLUMNS, Bundles, ClassView, Groups, TargetView
+from demur.items.views import SORTED_COLUMNS, Bundles, ClassView, Groups, TargetView
+from demur.kinds.columns import trait_name
 from demur.kinds.labels import check_one_per_item, read_classes, read_correct, read_label_sets, read_targets
 from demur.kinds.table import KINDS
 from demur.wire.fields import as_identifier, at_path, one_of
-from demur.wire.tensors import decode_tensor
+from demur.wire.tensors import decode_tensor, in_named_order
 from demur_core.arrays import Flags, Floats
 from demur_core.errors import InputError, TooLargeError
 from demur_core.rounding import rounded
@@ -30,6 +32,13 @@ _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell 
 
 def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, str]:
     """Read the decisions as judged items. Also give the digest of their content."""
+    definition = version.usable_definition()
+    orders = [definition.classes.names if definition.classes else None]
+    orders += [
+        first_seen(definition.traits, trait_name(field)) for field in KINDS[definition.kind].table_fields
+    ]
+    with at_path("labels"):
+        asked = asked.model_copy(update={"labels": in_named_order(asked.labels, orders)})
     judged = _judge(asked, version)
     rows = _flat(asked.decisions or [], judged.items.bundles, "decisions")
     decided = [[row.get(key) for key in ("reason", "set", "step")] for row in rows]
@@ -135,7 +144,7 @@ def _class_view(definition: Definition, count: int) -> ClassView | None:
     if count * classes.count > _MOST_CELLS:
         raise TooLargeError(("decisions",), f"times the classes are over {_MOST_CELLS}; send fewer at a time")
     probs = np.broadcast_to(0.0, (count, classes.count))
-    return ClassView(probs, np.zeros(count, np.int64), classes.names, COLUMNS in definition.conventions)
+    return ClassView(probs, np.zeros(count, np.int64), classes.names, SORTED_COLUMNS in definition.traits)
 
 
 def _read_values(
@@ -181,7 +190,7 @@ def _flags(sets: Sequence[Any], view: ClassView, name: str) -> Flags:
 
 def _intervals(rows: Sequence[Any], definition: Definition) -> Floats:
     """`[B, D, 2]`. An end is null where it is infinite or, if the row is unscorable, unknown."""
-    n_outputs = int(str(definition.facts["n_outputs"]))
+    n_outputs = int(str(definition.traits["n_outputs"]))
     if len(rows) * n_outputs > _MOST_CELLS:
         raise TooLargeError(("decisions",), f"times the outputs are over {_MOST_CELLS}; send fewer at a time")
     intervals = np.full((len(rows), n_outputs, 2), np.nan)
@@ -203,7 +212,7 @@ def _compare(labels: Any, predictions: list[Any] | None, answered: Flags, defini
     if predictions is None:
         raise InputError(("predictions",), "is required with labels; or send correct")
     if view is None:
-        outputs = TargetView(np.broadcast_to(0.0, (count, int(str(definition.facts["n_outputs"])))), None)
+        outputs = TargetView(np.broadcast_to(0.0, (count, int(str(definition.traits["n_outputs"])))), None)
         with at_path("predictions"):
             predicted = decode_tensor(predictions)
         if predicted.size != outputs.mean.size:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
 from demur.calibration.definition import Definition, Figures
 from demur.calibration.version import State, Version
 from demur.guarantees.table import GuaranteeName
-from demur.kinds.base import Facts
+from demur.items.traits import plain_values
 
 _figures: dict[str, Any] = {
     name: (float | None, Field(default=None, description=field.description))
@@ -77,7 +77,9 @@ class CalibrationSummary(create_model("ShownFigures", **_figures)):  # type: ign
     context: str | None = None
     tolerance: float | None = None
     options: dict[str, JsonValue] = Field(default={}, description="Scoring with the calibration uses these.")
-    facts: Facts = Field(default={}, description="A request must have the same shapes and inputs.")
+    facts: dict[str, JsonValue] = Field(
+        default={}, description="A request must have the same shapes and inputs."
+    )
 
 
 class CalibrationList(BaseModel):
@@ -103,8 +105,9 @@ def summarise(version: Version) -> CalibrationSummary:
         **known,
         **dict(definition.figures),
         **definition.model_dump(
-            include={"kind", "statement", "on_violation", "context", "tolerance", "options", "facts"}
+            include={"kind", "statement", "on_violation", "context", "tolerance", "options"}
         ),
+        facts=plain_values(definition.traits),
         guarantee=guarantee.name,
         alpha=guarantee.alpha,
         delta=getattr(guarantee, "delta", None),

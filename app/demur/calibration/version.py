@@ -1,6 +1,6 @@
 """One version of a calibration, as it stands in the store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +13,11 @@ from pydantic import ValidationError
 from demur.calibration.definition import Definition
 from demur.calibration.stored_arrays import unpack
 from demur.errors import FAULTS, MisfitError, excerpt
+from demur.guarantees.base import Guarantee
 from demur.guarantees.table import GUARANTEES
 from demur.items.decisions import Decisions, Reason
 from demur.items.scored import LEARNED, Items
+from demur.items.traits import Reads
 from demur.kinds.base import ScoreRequest
 from demur.kinds.table import KINDS
 from demur.learned.fitted import Learned
@@ -158,17 +160,23 @@ class Version:
         statement = self.definition.statement if self.definition else "No promise."
         return {"name": self.name, "version": self.number, "statement": statement}
 
+    @cached_property
+    def reads(self) -> Reads:
+        definition = self.usable_definition()
+        return reads_of(definition.gate.reads(), definition.guarantee, self.learned)
+
     def usable_definition(self) -> Definition:
         if self.definition is None or self.is_outdated:
             raise MisfitError(str(self.fault))
         return self.definition
 
     def with_options(self, request: Request) -> Request:
-        return (
-            request.model_copy(update=self.options)
-            if self.options and request.kind_name == self.kind
-            else request
-        )
+        """Fill in the calibration's options. `model_fields_set` still tells those that the caller sent."""
+        if not self.options or request.kind_name != self.kind:
+            return request
+        filled = request.model_copy()
+        filled.__dict__.update(self.options)
+        return filled
 
     def decide(self, items: Items) -> Decisions:
         if (reason := self.out_of_service) is None:
@@ -190,21 +198,22 @@ class Version:
 
     def decide_by_gate(self, items: Items) -> Decisions:
         """As it did before any suspension."""
-        definition = self.usable_definition()
-        return self._decide_heeding_passes(definition, items)
-
-    def _decide_heeding_passes(self, definition: Definition, items: Items) -> Decisions:
-        decisions, identical = definition.gate.decide(items), items.identical_passes
-        if identical is None or not definition.passes_differed or not identical.any():
-            return decisions
-        if definition.guarantee.may_abstain_freely:
-            decisions.abstain(identical, "unscorable")
-        elif identical.all():  # a few may be chance, and to stop those would add false alarms or misses
-            raise MisfitError(
-                f"Calibration {self.reference} was made on passes that differ, and this request's are "
-                "identical. Turn dropout on."
-            )
+        decisions = self.usable_definition().gate.decide(items)
+        if items.unlike is not None:
+            decisions.withhold(items.unlike)
         return decisions
+
+
+def reads_of(scores: Sequence[str], guarantee: Guarantee, learned: Learned | None) -> Reads:
+    """Say what a gate on those scores depends on."""
+    return Reads(
+        scores=[score for score in scores if score != LEARNED],
+        learned_from=learned.inputs if learned else (),
+        has_learned_score=bool(learned and learned.score),
+        features=bool(learned and learned.n_features),
+        per_class=getattr(guarantee, "per_class", False),
+        may_abstain_freely=guarantee.may_abstain_freely,
+    )
 
 
 def _listed(segments: Iterable[str]) -> str:

@@ -26,6 +26,7 @@ Reason = Literal[
 REASONS: tuple[Reason | None, ...] = (None, *get_args(Reason))
 _CODES = {reason: code for code, reason in enumerate(REASONS)}
 _UNDECIDED = _CODES["uncalibrated"]  # this and the later reasons come from no gate
+_UNSCORABLE = _CODES["unscorable"]
 _NOVEL = _CODES["novel"]  # nothing is promised of its set or interval
 
 
@@ -87,6 +88,12 @@ class Decisions:
         if self.by is not None:
             self.by[items] = by
 
+    def withhold(self, items: Flags) -> None:
+        """Abstain on items that are unlike the calibration's, and give no set for them."""
+        self.abstain(items, "unscorable")
+        if self.members is not None:
+            self.members[items] = False
+
     @property
     def novel(self) -> Flags:
         novel: Flags = self.codes == _NOVEL
@@ -107,7 +114,7 @@ class Decisions:
             {
                 "action": "abstain" if code else "answer",
                 "reason": REASONS[code],
-                "set": members if code < _NOVEL else None,
+                "set": members if code < _UNSCORABLE else None,
                 "interval": interval if code < _NOVEL else None,
                 "step": step if code < _UNDECIDED else None,
                 "by": by if code and by else None,

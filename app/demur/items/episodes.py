@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from demur.errors import excerpt
 from demur.items.decisions import Decisions, Reason
 from demur.items.scored import LEARNED, NOVELTY, Items, Ranking
+from demur.items.traits import Difference
 from demur.items.truth import Truth
 from demur_core.arrays import Floats, Integers
 from demur_core.calibration.conformal import conformal_threshold, items_needed
@@ -21,7 +22,7 @@ from demur_core.errors import InputError
 from demur_core.rollouts.episode import FEATURES, Options, Update, signal_of
 from demur_core.rollouts.signals import allowed_warm_up
 
-_NEVER = math.inf
+_NEVER, _AFTER_ALL_STEPS = math.inf, 1e300
 _WELL_PAST, _WELL_BEHIND, _SLACK_STEPS = 1.25, 1.5, 2
 
 
@@ -56,6 +57,8 @@ class Episodes(Items):
     memories: list[Mapping[str, Memory] | None]  # None for an episode that begins with this call
     options: Options
     tracks: dict[str, list[Track]] = field(default_factory=dict)
+    # For each reason: the control step from which each episode is unlike its calibration's.
+    unlike_from: dict[Reason, Floats] = field(default_factory=dict)
 
     good_item = "successful episode"
 
@@ -65,7 +68,15 @@ class Episodes(Items):
             values = getattr(self, name)
             setattr(taken, name, [values[n] for n in numbers])
         taken.tracks = {name: [tracks[n] for n in numbers] for name, tracks in self.tracks.items()}
+        taken.unlike_from = {reason: steps[bundles] for reason, steps in self.unlike_from.items()}
         return taken
+
+    def mark_unlike(self, difference: Difference) -> None:
+        """An episode is stopped from the step at which it differs, so an earlier alarm stands."""
+        assert difference.items is not None
+        steps = np.where(difference.items, difference.steps or _AFTER_ALL_STEPS, _NEVER)
+        earlier = self.unlike_from.get(difference.reason, _NEVER)
+        self.unlike_from[difference.reason] = np.minimum(steps, earlier)
 
     def memory(self, number: int, score: str, start: Memory) -> Memory:
         if (memories := self.memories[number]) is None:
@@ -110,13 +121,17 @@ class Episodes(Items):
         for number, alarm in enumerate(self.alarms):
             step, by = min([(self._crossing_step(number, s, most), s) for s, most in thresholds.items()])
             silence, silent = min([(self._silent_step(number, s, warm_ups.get(s, 0)), s) for s in thresholds])
+            if "novel" in self.unlike_from and (novel_from := self.unlike_from["novel"][number]) <= step:
+                step, by = novel_from, NOVELTY
+            if "unscorable" in self.unlike_from and self.unlike_from["unscorable"][number] < silence:
+                silence, silent = self.unlike_from["unscorable"][number], ""
             if alarm is None and step != _NEVER and step <= silence:
                 alarm = Alarm(int(step), by)
             decisions.steps.append(alarm and alarm.step)
             if alarm is not None:
                 decisions.abstain(number, "novel" if alarm.by == NOVELTY else over, alarm.by)
             elif silence != _NEVER:
-                decisions.abstain(number, "unscorable", silent)
+                decisions.abstain(number, "unscorable", silent or None)
             else:
                 decisions.warming_up[number] = all(
                     map(math.isnan, [self._now(number, s) for s in thresholds])

@@ -9,6 +9,7 @@ import numpy as np
 
 from demur.items.decisions import Decisions, Reason
 from demur.items.draws import Draws
+from demur.items.traits import Difference
 from demur.items.truth import Truth
 from demur.items.views import Bundles, ClassView, Groups, TargetView
 from demur_core.arrays import Flags, Floats, Integers
@@ -33,8 +34,7 @@ class Items:
     classes: ClassView | None = None
     targets: TargetView | None = None
     bundles: Bundles | None = None
-    # Where there are several passes: the items for which they are all the same, as with dropout off.
-    identical_passes: Flags | None = None
+    unlike: Flags | None = None  # the items whose traits differ from their calibration's
     multi_label: ClassView | None = None  # in place of `classes`, where an item may have several or none
     segments: Groups | None = None  # of the bundles
     subjects: Groups | None = None  # likewise
@@ -94,8 +94,22 @@ class Items:
             copies=None if self.copies is None else self.copies[bundles],
             partial=None if self.partial is None else self.partial[bundles],
             object_classes=self.object_classes and self.object_classes.take(rows),
-            identical_passes=None if self.identical_passes is None else self.identical_passes[rows],
+            unlike=None if self.unlike is None else self.unlike[rows],
         )
+
+    def mark_unlike(self, difference: Difference) -> None:
+        """Have the items that differ from their calibration abstained on."""
+        assert difference.items is not None
+        self.unlike = difference.items if self.unlike is None else self.unlike | difference.items
+
+    def without_scores_of(self, unlike: Flags) -> Self:
+        """Give the same items, of which the flagged ones cannot be scored."""
+
+        def blank(view: ClassView | None) -> ClassView | None:
+            return view and view._replace(probs=np.where(unlike[:, None], np.nan, view.probs))
+
+        scores = {name: np.where(unlike, np.nan, values) for name, values in self.scores.items()}
+        return replace(self, scores=scores, classes=blank(self.classes), multi_label=blank(self.multi_label))
 
     def close(self, decisions: Decisions, bundles: Integers, reason: Reason) -> None:
         """Abstain on whole bundles, for which no gate is in service."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from demur_core.arrays import Flags, Floats, Integers, rows_by_value
 
-COLUMNS = "columns"  # the topic of a calibration's convention on their order
+SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur chose its classes' order
 
 
 class ClassView(NamedTuple):

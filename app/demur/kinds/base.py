@@ -1,7 +1,7 @@
 """What every kind of request has in common."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
 
@@ -10,14 +10,18 @@ from pydantic import Field, JsonValue, create_model
 
 from demur.cost import Cost
 from demur.errors import excerpt
+from demur.items.traits import Kept, Reads, Traits
 from demur.items.truth import Truth
+from demur.kinds import columns
 from demur.kinds.features import Features
 from demur.kinds.measured import Measured
 from demur.kinds.memberships import SegmentsField, SubjectsField
 from demur.runtime import Runtime
-from demur.wire.fields import REFERENCE_PATTERN, Schema
+from demur.wire.columns import column_names, reordered
+from demur.wire.fields import REFERENCE_PATTERN, Schema, at_path
 from demur.wire.tensors import decode_tensor, is_encoded
 from demur_core.arrays import Flags
+from demur_core.caching import computed_once
 from demur_core.errors import InputError, TooLargeError
 from demur_core.row_scores import Unit
 
@@ -25,15 +29,7 @@ MAX_REPLY_NUMBERS = 100_000_000
 
 _SECONDS_PER_REPLY_NUMBER = 2e-7  # writing one takes less, but holds the GIL
 
-Facts = dict[str, JsonValue]
-
 ScoreName = Annotated[str, Field(min_length=1, max_length=200)]
-
-
-def distinct(values: Iterable[int]) -> JsonValue:
-    """A fact that may differ between items. A request may then have any that the calibration had."""
-    found: list[JsonValue] = [*sorted(set(values))]
-    return found[0] if len(found) == 1 else {"any of": found}
 
 
 class ScoreRequest(Schema):
@@ -53,8 +49,8 @@ class ScoreRequest(Schema):
     bundles_of_items: ClassVar[tuple[str, str] | None] = None
     # What to send when a score is null for every item.
     scores_need: ClassVar[str] = "more inputs"
-    # For each topic of `convention`: what to do, other than send the calibration's.
-    remedies: ClassVar[Mapping[str, str]] = {}
+    # The fields that may come as a table, whose named columns must be the calibration's.
+    table_fields: ClassVar[tuple[str, ...]] = ()
     # Stored with each calibration, and raised when a fault forces a change in what a score means.
     scoring_revision: ClassVar[int] = 1
     example: ClassVar[dict[str, Any]]
@@ -126,30 +122,57 @@ class ScoreRequest(Schema):
         if self.reply_numbers() > most:
             raise TooLargeError((), f"would make over {most} numbers; send fewer items at a time")
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
-        """The shapes and inputs that feed these scores. A calibration serves only requests with the same."""
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report what its fields show of this request, as far as it bears on a gate that reads those things.
+
+        What only scoring shows is reported by `Measured.traits`.
+        """
+        traits: Traits = {}
+        for field in (*self.table_fields, "features") if reads.features else self.table_fields:
+            traits[columns.trait_name(field)] = columns.trait_of(self.column_names.get(field))
+        if reads.features:
+            return {"features of width": self.n_features() or None} | traits
+        return traits
+
+    @classmethod
+    def parse(cls, document: Any) -> Self:
+        request = super().parse(document)
+        if names := cls._column_names_in(document):
+            request.__dict__["column_names"] = names
+        return request
+
+    @computed_once
+    def column_names(self) -> Mapping[Any, list[str]]:
+        """Of the fields that came as tables. Validation leaves only their numbers, so `parse` notes these."""
         return {}
 
-    def learned_facts(self, scores: Sequence[str], has_features: bool, runtime: Runtime) -> Facts:
-        """Likewise for what was learned from these scores, and perhaps from features."""
-        features: Facts = {"features of width": self.n_features() or None} if has_features else {}
-        return (self.facts(scores, runtime) if scores else {}) | features
+    @classmethod
+    def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
+        found: dict[Any, list[str]] = {}
+        for field in (*cls.table_fields, "features"):
+            if field in document:
+                with at_path(field):
+                    names = column_names(document[field], may_be_a_row=field in ("logits", "probs"))
+                found |= {field: names} if names else {}
+        return found
 
-    def prediction_facts(self) -> Facts:
-        """Likewise for the prediction. They count where labels judged it."""
-        return {}
+    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+        """Put named columns in the order of a calibration with those options and traits, or of `classes`."""
+        if not self.column_names:
+            return self
+        classes = getattr(self, "classes", None) or options.get("classes")
+        tensors, orders = {}, {}
+        for field, names in self.column_names.items():
+            order = columns.wanted_order(names, field, kept, classes if field != "features" else None)
+            if order is not None:
+                tensors[field], orders[field] = reordered(getattr(self, field), names, order), order
+        ordered = self.model_copy(update=tensors)
+        ordered.__dict__["column_names"] = orders
+        return ordered
 
-    def convention(self, topic: str) -> str | None:
-        """In which of two ways this request writes the topic. None where either reading would do."""
-        return None
-
-    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
-        """Those on which a gate would misread the other convention."""
-        return []
-
-    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
-        """With its named columns in a calibration's order."""
-        return self
+    def output_orders(self) -> list[Sequence[object] | None]:
+        """List the names that its outputs' columns go by, for labels that come as a table."""
+        return [getattr(self, "classes", None), *map(self.column_names.get, self.table_fields)]
 
     def reference(self) -> str | None:
         """The calibration that this request is to be decided by."""

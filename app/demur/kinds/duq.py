@@ -7,9 +7,10 @@ from pydantic import Field
 
 from demur.cost import Cost
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits
 from demur.items.truth import Truth
 from demur.items.views import ClassView
-from demur.kinds.base import Facts, ScoreRequest
+from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import ClassNames, check_class_count, judge_classes
 from demur.kinds.measured import Measured, rounded_scores
@@ -25,6 +26,7 @@ class DuqRequest(ScoreRequest):
 
     kind_name = "duq"
     data_fields = ("kernels", "embeddings")
+    table_fields = data_fields
     kept_options = ("unit", "classes", "sigma")
     example: ClassVar = {"kernels": [[0.95, 0.02, 0.01], [0.03, 0.02, 0.02]]}
 
@@ -43,7 +45,10 @@ class DuqRequest(ScoreRequest):
             None if self.embeddings is None or self.centroids is None else (self.embeddings, self.centroids)
         )
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        return self._shapes() | super().traits(reads, runtime)
+
+    def _shapes(self) -> Traits:
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
             return {"input": "kernels", "n_classes": duq.kernel_classes(self.kernels)}

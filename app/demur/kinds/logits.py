@@ -9,22 +9,24 @@ from pydantic import Field, PlainValidator, model_validator
 from demur.cost import Cost
 from demur.formats.pipeline_rows import PipelineRows, are_pipeline_rows, read_pipeline_rows
 from demur.items.scored import Items
+from demur.items.traits import Choice, Kept, Reads, Traits
 from demur.items.truth import Truth
-from demur.items.views import COLUMNS, ClassView
-from demur.kinds.base import Facts, ScoreRequest
+from demur.items.views import SORTED_COLUMNS, ClassView
+from demur.kinds import columns, probabilities
+from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import ClassNames, check_class_count, judge_classes, judge_label_sets
 from demur.kinds.measured import Measured, rounded_scores
-from demur.kinds.passes import identical_passes, identical_passes_warnings
+from demur.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.runtime import Runtime, device_of
 from demur.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
 from demur.wire.tensors import decode_where_it_lies
-from demur_core import checks, classification, sigmoid
-from demur_core.arrays import Array, copy_back
+from demur_core import classification, sigmoid
+from demur_core.arrays import Array, Floats, copy_back
 from demur_core.caching import computed_once
 from demur_core.errors import InputError
 
-_TELLING_COUNT = 8  # so many sigmoid logits are hardly all between 0 and 1
+_SEND_AS_PROBS = "calibrate with them as probs"
 
 
 def _read_probs(value: Any) -> Array | PipelineRows:
@@ -43,7 +45,7 @@ class LogitsRequest(ScoreRequest):
     data_fields = ("logits", "probs")
     kept_options = ("unit", "classes", "activation")
     confidences = frozenset({"max_prob", "margin"})
-    remedies: ClassVar = {COLUMNS: "calibrate again with classes in the model's order"}
+    table_fields = data_fields
     example: ClassVar = {"logits": [[4.0, 0.5, -1.0], [0.9, 1.0, 0.2]], "classes": ["cat", "dog", "fox"]}
 
     logits: DeviceTensor | None = Field(
@@ -95,35 +97,49 @@ class LogitsRequest(ScoreRequest):
         passes, rows, width = (1, 1, 1, *outputs.shape)[-3:]
         return passes, rows, width
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         passes, _, width = self._shape()
         # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
         counted = "n_classes" if self.activation == "softmax" else "n_outputs"
-        facts: Facts = {counted: width, "n_passes": passes, "input": self._field}
+        traits: Traits = {counted: width, "n_passes": passes, "input": self._field}
         if width == 1:  # whose probability it is
             names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
-            facts["label"] = names[-1] if names else None
-        return facts
+            traits["label"] = names[-1] if names else None
+        traits[SORTED_COLUMNS] = self._column_order()
+        traits |= super().traits(reads, runtime)
+        if self.activation == "sigmoid" and self._outputs.ndim == 1:  # a Series' index then names its items
+            traits[columns.trait_name(self._field)] = columns.trait_of(None)
+        return traits
 
     @property
     def _order_is_guessed(self) -> bool:
         return isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
 
-    def convention(self, topic: str) -> str | None:
-        if isinstance(self.probs, PipelineRows):
-            return "rows whose labels were sorted" if self._order_is_guessed else None
-        return "a tensor with no classes" if self.classes is None else None
+    def _column_order(self) -> Choice:
+        """A bare tensor's columns may not be in the order that Demur gave a pipeline's labels."""
+        forms = []
+        if self._order_is_guessed:
+            forms = ["rows whose labels were sorted"]
+        elif not isinstance(self.probs, PipelineRows) and not self._names_its_columns():
+            forms = ["a tensor with no classes"]
+        remedy = "calibrate again with classes in the model's order"
+        return Choice(forms, remedy, binds=self._order_is_guessed, are_phrases=True)
 
-    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
-        return [COLUMNS] if self._order_is_guessed else []
+    def _names_its_columns(self) -> bool:
+        """Classes that a calibration has supplied say nothing of this tensor."""
+        if self.classes is None:
+            return False
+        is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes))
+        return "classes" in self.model_fields_set or is_table_of_classes
 
-    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
+    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
         rows = self.probs
-        if not isinstance(rows, PipelineRows) or not rows.is_sorted or COLUMNS in conventions:
-            return self
+        ordered = super().in_order_of(options, kept)
+        if not isinstance(rows, PipelineRows) or not rows.is_sorted or SORTED_COLUMNS in kept:
+            return ordered
         if set(classes := options.get("classes") or ()) != set(rows.labels):
-            return self
-        return self.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
+            return ordered
+        return ordered.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
 
     def reply_numbers(self) -> int:
         _, rows, width = self._rough_shape()
@@ -149,13 +165,14 @@ class LogitsRequest(ScoreRequest):
         predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
         identical = identical_passes(outputs) if passes > 1 else None
         warnings = identical_passes_warnings(identical)
-        if name == "logits" and self._look_like_probabilities(outputs):
-            warnings.append("These logits look like probabilities. If they are, send them as probs.")
         if (name, width, len(probs)) == ("probs", 1, 2) and math.isclose(probs[:, 1].sum(), 1, abs_tol=1e-6):
             warnings.append(
                 "These were read as two items. If they are one item's two classes, send the second."
             )
-        items = Items(rounded_scores(result.scores.names, table), identical_passes=identical)
+        items = Items(rounded_scores(result.scores.names, table))
+        of_logits = self._as_probabilities(outputs, items.scores["max_prob"]) if name == "logits" else None
+        if of_logits is not None and of_logits.are_all:
+            warnings.append("These logits look like probabilities. If they are, send them as probs.")
         if predicted.ndim == 1:
             items.classes = ClassView(probs, predicted, self.classes)
             prediction = items.classes.named(predicted)
@@ -178,6 +195,9 @@ class LogitsRequest(ScoreRequest):
             counts={"n_passes": passes, "n_classes": n_classes},
             warnings=warnings,
             device=device_of(outputs),
+            traits=lambda reads: (
+                passes_traits(identical, reads) | probabilities.traits_of(of_logits, _SEND_AS_PROBS)
+            ),
         )
 
     def _score(self, outputs: Array, name: str) -> classification.Classification:
@@ -186,10 +206,12 @@ class LogitsRequest(ScoreRequest):
         score = classification.score_logits if name == "logits" else classification.score_probs
         return score(outputs, self.unit)
 
-    def _look_like_probabilities(self, logits: Array) -> bool:
-        if self.activation == "softmax":
-            return checks.look_like_probabilities(logits)
-        return math.prod(logits.shape) >= _TELLING_COUNT and bool(logits.min() >= 0 and logits.max() <= 1)
+    def _as_probabilities(self, logits: Array, top_probability: Floats) -> probabilities.Likeness:
+        if self.activation == "sigmoid":
+            return probabilities.of_sigmoid_logits(logits)
+        shape = self._shape()
+        suspects = top_probability <= probabilities.most_after_softmax(shape[2])
+        return probabilities.of_softmax_logits(logits.reshape(shape), suspects)
 
     def auto_score(self, measured: Measured) -> str:
         return "margin_inv"

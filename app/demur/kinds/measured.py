@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits
 from demur_core.arrays import Floats
 from demur_core.rounding import round_in_place
 
@@ -34,6 +35,7 @@ class Measured:
     device: str = "cpu"
     shown_scores: Mapping[str, Floats] | None = None  # where they differ from those that a gate reads
     boxes: Floats | None = None  # of detected objects
+    traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
 
 
 def rounded_scores(names: Iterable[str], table: Floats) -> dict[str, Floats]:

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,13 +7,14 @@ from pydantic import Field
 
 from demur.cost import Cost
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits
 from demur.items.truth import Truth
 from demur.items.views import TargetView
-from demur.kinds.base import Facts, ScoreRequest
+from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import read_targets
 from demur.kinds.measured import Measured, rounded_scores
-from demur.kinds.passes import identical_passes, identical_passes_warnings
+from demur.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.runtime import Runtime, device_of
 from demur.wire.fields import DeviceTensor, Share, Tensor, one_of
 from demur_core import checks, regression
@@ -27,6 +28,7 @@ class RegressionRequest(ScoreRequest):
 
     kind_name = "regression"
     data_fields = ("predictions", "members", "lower", "upper")
+    table_fields = ("predictions", "variances", "lower", "upper")
     default_guarantee = "coverage"
     takes_tolerance = True
     scores_need = "variances, or two members or more"
@@ -55,17 +57,31 @@ class RegressionRequest(ScoreRequest):
                 raise InputError((name,), "does not go with lower and upper; leave it out")
         return self.lower, "lower"
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         members, _, outputs = regression.members_rows_outputs(*self._means())
+        traits: Traits
         if self.lower is not None:
+            traits = {"form": "quantiles", "n_outputs": outputs}
             # An interval does not depend on the prediction. Whether that is within a tolerance does.
-            judged = {"predictions": self.predictions is not None} if scores else {}
-            return {"form": "quantiles", "n_outputs": outputs, **judged}
-        facts: Facts = {"form": "means", "n_members": members, "n_outputs": outputs}
-        # An interval, which reads no named score, is scaled by the total variance.
-        if list(scores) != ["epistemic_std"]:
-            facts["variances"] = self.variances is not None
-        return facts
+            if reads.all_scores:
+                traits["predictions"] = self.predictions is not None
+        else:
+            traits = {"form": "means", "n_members": members, "n_outputs": outputs}
+            # An interval, which reads no named score, is scaled by the total variance.
+            if reads.all_scores != ["epistemic_std"]:
+                traits["variances"] = self.variances is not None
+        return traits | super().traits(reads, runtime)
+
+    @classmethod
+    def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
+        """Beside `members`, a table's columns are items. A lone output has no order to get wrong."""
+        found = super()._column_names_in(document)
+        are_outputs = document.get("members") is None
+        return {
+            field: names
+            for field, names in found.items()
+            if field == "features" or (are_outputs and names[1:])
+        }
 
     def reply_numbers(self) -> int:
         _, rows, outputs = regression.members_rows_outputs(*self._means())
@@ -94,7 +110,6 @@ class RegressionRequest(ScoreRequest):
             Items(
                 rounded_scores(scores, scores.table),
                 targets=TargetView(moments.mean, std),
-                identical_passes=identical,
             ),
             "total_std",
             prediction=moments.mean,
@@ -103,6 +118,7 @@ class RegressionRequest(ScoreRequest):
             counts={"n_members": members, "n_outputs": outputs},
             warnings=warnings,
             device=device_of(placed),
+            traits=lambda reads: passes_traits(identical, reads),
         )
 
     def _measure_quantiles(self, lower: Array) -> Measured:

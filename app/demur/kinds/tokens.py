@@ -8,8 +8,10 @@ from pydantic import Field
 
 from demur.cost import Cost
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits
 from demur.items.truth import Truth
-from demur.kinds.base import Facts, ScoreRequest
+from demur.kinds import probabilities
+from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import check_one_per_item
 from demur.kinds.measured import Measured, rounded_scores
@@ -33,15 +35,12 @@ class TokensRequest(ScoreRequest):
     mask: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`; 0 drops a position.")
     token_ids: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`: the tokens drawn.")
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
-        facts: Facts = {"vocabulary_size": tokens.sequences_positions_vocabulary(self.token_logits)[2]}
-        if {"nll", "perplexity"}.intersection(scores):
-            facts |= self.prediction_facts()
-        return facts
-
-    def prediction_facts(self) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        traits: Traits = {"vocabulary_size": tokens.sequences_positions_vocabulary(self.token_logits)[2]}
         # Sampled tokens are wrong more often than the most probable ones at the same entropy.
-        return {"token_ids": self.token_ids is not None}
+        if reads.predictions or {"nll", "perplexity"}.intersection(reads.all_scores):
+            traits["token_ids"] = self.token_ids is not None
+        return traits | super().traits(reads, runtime)
 
     def reply_numbers(self) -> int:
         return 10 * math.prod(self.token_logits.shape[:-1])
@@ -65,8 +64,11 @@ class TokensRequest(ScoreRequest):
             by_name = rounded_scores(token_scores, token_scores.table)
             return {"tokens": {name: kept_only(values) for name, values in by_name.items()}}
 
-        # Probabilities make very flat logits, so a GPU is asked for a row only where the first is flat.
-        is_flat = token_scores["entropy_norm"][0, 0] > 0.8
+        # Probabilities make very flat logits, so a GPU is asked for a row only where it is flat.
+        first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
+        are_flat = token_scores["entropy_norm"][:, first] > 0.8
+        first_rows = logits[..., first, :].reshape(1, -1, vocabulary)
+        likeness = probabilities.of_softmax_logits(first_rows, are_flat)
         return Measured(
             Items(rounded_scores(scores, scores.table)),
             "mean_entropy",
@@ -74,9 +76,10 @@ class TokensRequest(ScoreRequest):
             details=details,
             counts={"n_tokens": ids.size if kept is None else int(kept.sum()), "vocabulary_size": vocabulary},
             warnings=["These logits look like probabilities. If they are, send their logarithms."]
-            if is_flat and checks.look_like_probabilities(logits[(0,) * (logits.ndim - 1)])
+            if likeness.are_all
             else [],
             device=device_of(logits),
+            traits=lambda _: probabilities.traits_of(likeness, "send their logarithms"),
         )
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:

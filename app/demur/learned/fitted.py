@@ -24,7 +24,7 @@ from demur_core.learned import detector, loops
 @dataclass(frozen=True)
 class Learned:
     n_features: int
-    features_per_draw: bool = False
+    features_per_bundle: bool = False
     score: ItemScore | EpisodeScore | None = None
     reference: Reference | None = None
 
@@ -43,7 +43,7 @@ class Learned:
         if reference is not None:
             loops.load_for_novelty()
         reader.finish()
-        return cls(width, parts.features_per_draw, score, reference)
+        return cls(width, parts.features_per_bundle, score, reference)
 
     def for_scores(self, scores: Sequence[str]) -> Self | None:
         """Without a learned score that the gate, given a choice, has not chosen."""
@@ -55,7 +55,7 @@ class Learned:
         score = self.score
         return Parts(
             n_features=self.n_features,
-            features_per_draw=self.features_per_draw,
+            features_per_bundle=self.features_per_bundle,
             items=score.parts if isinstance(score, ItemScore) else None,
             episodes=score.parts if isinstance(score, EpisodeScore) else None,
             novelty=self.reference.parts if self.reference else None,
@@ -71,7 +71,7 @@ class Learned:
 
     @cached_property
     def inputs(self) -> list[str]:
-        """The kind's scores, whose facts a request must share."""
+        """The kind's scores, whose traits a request must share."""
         if isinstance(self.score, EpisodeScore):
             return [f"max_{signal}" for signal in self.score.parts.warm_ups]
         return self.score.parts.inputs if self.score else []
@@ -100,10 +100,10 @@ class Learned:
         """A row for each item."""
         if request.features is None or not self.n_features:
             return np.empty((len(items), self.n_features))
-        check_rows(request.features, items, self.features_per_draw)
+        check_rows(request.features, items, self.features_per_bundle)
         return (
             request.features[items.bundles.of_item]
-            if self.features_per_draw and items.bundles
+            if self.features_per_bundle and items.bundles
             else request.features
         )
 

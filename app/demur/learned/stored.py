@@ -41,7 +41,7 @@ class NoveltyParts(Stored):
 
 class Parts(Stored):
     n_features: Count
-    features_per_draw: bool  # a row for each image or response, and not for each of its items
+    features_per_bundle: bool  # a row for each image or response, and not for each of its items
     items: ItemScoreParts | None = None
     episodes: EpisodeScoreParts | None = None
     novelty: NoveltyParts | None = None

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from demur.calibration.stored_arrays import unpack
 from demur.calibration.watch import Watch
 from demur.errors import FileError, excerpt
-from demur.store.released_format import upgraded
+from demur.store.released_format import in_format_2, in_format_3
 from demur.store.versions import identity
 from demur.wire.fields import NAME_PATTERN
 from demur_core.calibration.monitoring import REFUTES
@@ -65,7 +65,7 @@ class _SecondVersion(_StoredVersion):
     feedback_ids: list[_Digest]
 
     def upgraded(self) -> ExportedVersion:
-        fields = self.model_dump(exclude={"feedback_ids"})
+        fields = self.model_dump(exclude={"feedback_ids"}) | {"definition": in_format_3(self.definition)}
         return ExportedVersion(**fields, batches=dict.fromkeys(self.feedback_ids), subjects=[])
 
 
@@ -95,7 +95,7 @@ class _FirstVersion(_Numbered):
         violated = self.watch.violated or self.watch.evidence >= REFUTES  # its digest does not cover the flag
         return _SecondVersion(
             **self.model_dump(include={"name", "version", "created_at", "feedback_ids"}),
-            definition=upgraded(self.definition, self.evidence),
+            definition=in_format_2(self.definition, self.evidence),
             identity=self.digest,
             violated=violated,
             violated_segments="[]",

@@ -1,10 +1,11 @@
-"""A definition that release 0.1.0 wrote, in format 2. The migration and imports of its exports both use it.
+"""Definitions that earlier releases wrote, each in the next format. Migrations and imports both use these.
 
-What it does not know is carried over, so that such a version is found unreadable and not misread.
+What they do not know is carried over, so that such a version is found unreadable and not misread.
 """
 
 import io
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,13 +14,37 @@ import numpy as np
 _FIGURES = ("answer_rate", "observed_error", "caught", "caught_by_clock", "recall", "mean_iou")
 
 
-def upgraded(text: str, arrays: bytes) -> str:
+def in_format_2(text: str, arrays: bytes) -> str:
+    """Rewrite a definition of release 0.1.0."""
+    return _rewritten(text, lambda old: _from_format_1(old, arrays))
+
+
+def in_format_3(text: str) -> str:
+    """Rewrite a definition of release 0.2.0."""
+    return _rewritten(text, _from_format_2)
+
+
+def _rewritten(text: str, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> str:
     with suppress(Exception):  # a damaged row stays as it is
-        return json.dumps(_upgraded(json.loads(text), arrays), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(rewrite(json.loads(text)), ensure_ascii=False, separators=(",", ":"))
     return text
 
 
-def _upgraded(old: dict[str, Any], arrays: bytes) -> dict[str, Any]:
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Its facts, its conventions and its guard on identical passes are all traits now."""
+    if old["format"] != 2:
+        raise ValueError("it is of another format")
+    traits = old.pop("facts") | {
+        topic: {"one of": [way]} for topic, way in old.pop("conventions", {}).items()
+    }
+    if old.pop("passes_differed"):
+        traits["passes"] = {"one of": ["passes that differ"]}
+    if old.get("learned"):
+        old["learned"]["features_per_bundle"] = old["learned"].pop("features_per_draw")
+    return old | {"format": 3, "traits": traits}
+
+
+def _from_format_1(old: dict[str, Any], arrays: bytes) -> dict[str, Any]:
     gate, score, delta = old.pop("gate") | {"n": old.pop("n")}, old.pop("score"), old.pop("delta")
     guarantee = {"name": old.pop("guarantee"), "alpha": old.pop("alpha")} | (
         {} if delta is None else {"delta": delta}

@@ -116,6 +116,7 @@ class OpenInferenceTensor(BaseModel):
     shape: list[int]
     datatype: Annotated[str, Field(json_schema_extra={"enum": list(DATATYPES)})]
     data: list[Any] | str
+    columns: list[str | int] | None = Field(default=None, description="A name for each, as a DataFrame has.")
 
 
 class JsonNumpyTensor(BaseModel):

@@ -1,17 +1,20 @@
 """Python objects as a document: what the client would have sent, without the copy."""
 
-from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Collection, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from demur.errors import LimitError, UnparsableError, excerpt
 from demur.wire.body import MAX_NESTING, Document
+from demur.wire.columns import COLUMNS, INDEX
 from demur.wire.tensors import in_memory
 from demur_core.arrays import BFLOAT16, is_tensor, where_it_lies
 from demur_core.errors import InputError
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+_MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
 
 
 def as_document(body: object) -> Document:
@@ -52,7 +55,7 @@ def _plain(value: Any, depth: int) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         return value.tolist()  # what is masked becomes null
     if hasattr(value, "__array__"):
-        return _from_array(_as_array(value), depth)
+        return _with_names(_as_array(value), _names_of(value), depth)
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, Sequence):
@@ -84,12 +87,31 @@ def _as_array(value: Any) -> Any:
         raise InputError((), f"cannot be read as an array ({excerpt(error, 120)})") from None
 
 
+def _names_of(value: Any) -> dict[str, list[str]]:
+    """Read the column names of a pandas, Polars or Arrow table, or the index of a Series of named values."""
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(value), attribute):
+            return {COLUMNS: list(map(str, getattr(value, attribute)))}
+    index = getattr(value, "index", None)
+    if isinstance(index, Collection) and len(index) <= _MOST_NAMED and set(map(type, index)) == {str}:
+        return {INDEX: list(index)}
+    return {}
+
+
+def _with_names(array: Any, names: dict[str, list[str]], depth: int) -> Any:
+    if names and array.dtype == object and all(isinstance(each, Real | np.bool_) for each in array.flat):
+        array = array.astype(np.float64)  # a table that mixes flags and numbers
+    plain = _from_array(array, depth)
+    return plain | names if names and isinstance(plain, dict) else plain
+
+
 def _from_model(model: Any) -> Any:
     if not hasattr(model, "__pydantic_serializer__"):
         return model.model_dump(mode="json")
     # The SDKs do not validate replies, so pydantic would warn of every value that is newer than they are.
     # An event's snapshot repeats the stream so far, which would make the work quadratic.
-    fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"})
+    # LangChain declares a field as a base class, which lacks the tool calls.
+    fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"}, serialize_as_any=True)
     return fields | {"snapshot": None} if hasattr(model, "snapshot") else fields
 
 

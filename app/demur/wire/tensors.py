@@ -4,7 +4,7 @@ import math
 import operator
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 import pybase64
 from numpy.typing import NDArray
 
+from demur.wire.columns import are_numbered, column_names, matching_order, names_in, reordered
 from demur_core.arrays import BFLOAT16, Array, host, namespace
 from demur_core.errors import InputError, TooLargeError
 
@@ -224,9 +225,31 @@ def _stack(records: list[Any], shape: list[int]) -> Array:
             raise type(error)((*_index(position, shape), *error.path), error.problem) from None
         if tuple(parts[-1].shape) != tuple(parts[0].shape):
             raise InputError(_index(position, shape), f"must have the first's shape, {list(parts[0].shape)}")
+    parts = _in_one_order(parts, records, shape)
     if len({(part.dtype, getattr(part, "device", None)) for part in parts}) > 1:
         parts = [host(part).astype(np.float64) for part in parts]
     return namespace(parts[0]).stack(parts).reshape(*shape, *parts[0].shape)
+
+
+def _in_one_order(parts: list[Array], records: list[Any], shape: list[int]) -> list[Array]:
+    """Give the parts whose columns have names the order of the first such part."""
+    aligned, first = [], None
+    for position, (part, record) in enumerate(zip(parts, records, strict=True)):
+        if (names := names_in(record, may_be_a_row=True)) is not None:
+            first = first or names
+            if names != first and matching_order(names, [first]) is None:
+                raise InputError(_index(position, shape), "must have the columns that the others have")
+            part = reordered(part, names, first)
+        aligned.append(part)
+    return aligned
+
+
+def in_named_order(value: Any, orders: Iterable[Sequence[object] | None]) -> Any:
+    """Give a table as it was sent, or in the first of these orders that has its columns' names."""
+    names = column_names(value)
+    if names is None or are_numbered(names) or (order := matching_order(names, orders)) is None:
+        return value
+    return in_memory(reordered(decode_tensor(value), names, order))
 
 
 def _lists_tensors(record: Mapping[str, object]) -> bool:

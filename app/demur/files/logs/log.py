@@ -16,7 +16,7 @@ from demur.files.logs.lines import ABSENT, Record, read_records
 from demur.formats.completions.envelopes import is_envelope
 from demur.formats.completions.replies import is_reply
 from demur.formats.completions.samples import is_sample
-from demur.kinds.language.facts import ANY_SAMPLES
+from demur.kinds.language.traits import ANY_SAMPLES
 
 _FIELDS = {
     "prompts": ("answer", "samples", "completions", "question", "groups", "clusters"),

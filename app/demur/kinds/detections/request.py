@@ -7,14 +7,16 @@ import numpy as np
 from pydantic import Field
 
 from demur.cost import Cost
-from demur.formats.detections import BoxFormat
+from demur.formats.detections import BoxFormat, Pass
 from demur.items.scored import Items
+from demur.items.traits import Choice, Reads, Traits, any_of
 from demur.items.truth import Truth
 from demur.items.views import Bundles, Groups
-from demur.kinds.base import Facts, ScoreRequest, distinct
+from demur.kinds.base import ScoreRequest
 from demur.kinds.detections.images import Image, MinScore, number_labels
 from demur.kinds.detections.truth import match_labels
 from demur.kinds.measured import Decided, Measured
+from demur.kinds.passes import passes_traits
 from demur.runtime import Runtime
 from demur.wire.fields import at_path
 from demur_core.arrays import Integers
@@ -45,10 +47,6 @@ class DetectionsRequest(ScoreRequest):
     bundles_of_items = ("image", "objects")
     confidences = frozenset({"detection_rate", "mean_score"})
     scores_need = "several passes, and class vectors for an entropy"
-    remedies: ClassVar = {
-        "labels": "calibrate again with the classes as this detector gives them",
-        "boxes": "calibrate again on boxes in this scale",
-    }
     example: ClassVar = {"images": [{"passes": EXAMPLE_PASSES}]}
 
     images: list[Image] = Field(min_length=1, fail_fast=True)
@@ -77,24 +75,17 @@ class DetectionsRequest(ScoreRequest):
         # The others' first call imports a library.
         return Cost(seconds if self.grouping == "match" else seconds + 0.03 + 3e-3 * len(self.images))
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
-        facts: Facts = {"n_passes": distinct(len(image.passes) for image in self.images)}
-        if set(scores) & set(objects.ENTROPIES):
-            facts["n_classes"] = distinct(width for image in self.images for width in image.vector_widths)
-        return facts
-
-    def convention(self, topic: str) -> str | None:
-        if not (passes := [each for image in self.images for each in image.passes if each.labels]):
-            return None
-        if topic == "boxes":
-            is_normalised = all(np.abs(each.boxes).max() <= _MOST_NORMALISED for each in passes)
-            return "normalised boxes" if is_normalised else "boxes in pixels"
-        are_text = {isinstance(label, str) for each in passes for label in each.labels}
-        return None if len(are_text) > 1 else "class names" if True in are_text else "class numbers"
-
-    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
-        has_lengths = self.eps is not None or not _IN_BOX_UNITS.isdisjoint(scores)
-        return ["labels"] * per_class + ["boxes"] * has_lengths
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        scores = set(reads.all_scores)
+        traits: Traits = {"n_passes": any_of(len(image.passes) for image in self.images)}
+        if scores.intersection(objects.ENTROPIES):
+            traits["n_classes"] = any_of(width for image in self.images for width in image.vector_widths)
+        passes = [each for image in self.images for each in image.passes if each.labels]
+        if reads.per_class:
+            traits |= _class_traits({label for each in passes for label in each.labels}, reads)
+        if self.eps is not None or scores & _IN_BOX_UNITS:
+            traits["boxes"] = _scale(passes)
+        return traits | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measured:
         if self.eps is not None and self.grouping != "dbscan":
@@ -126,7 +117,6 @@ class DetectionsRequest(ScoreRequest):
             Items(
                 scores,
                 bundles=bundles,
-                identical_passes=np.repeat(undisturbed, bundles.sizes),
                 object_classes=classes,
             ),
             "doubt",
@@ -140,6 +130,7 @@ class DetectionsRequest(ScoreRequest):
             if undisturbed.any()
             else [],
             boxes=np.concatenate([each.fused.boxes[each.order] for each in frames]),
+            traits=lambda reads: passes_traits(np.repeat(undisturbed, bundles.sizes), reads),
         )
 
     def _group(self, found: Detections) -> tuple[Integers, dict[str, Any]]:
@@ -171,6 +162,27 @@ class DetectionsRequest(ScoreRequest):
             "No detection matches any true box, or hardly any. Check that the true boxes are "
             f"{self.box_format} too, in the same scale, and in the images' order."
         )
+
+
+def _class_traits(labels: set[Any], reads: Reads) -> Traits:
+    """A threshold for each class is read by its label, so classes must be named and numbered as they were."""
+    remedy = "calibrate again with the classes as this detector gives them"
+    namings = {"class names" if isinstance(label, str) else "class numbers" for label in labels}
+    numbers = {label for label in labels if not isinstance(label, str)}
+    lowest_seen = min((each for each in (*numbers, *reads.true_classes) if isinstance(each, int)), default=0)
+    numbering = "from 0" if 0 in numbers else "from 1"
+    return {
+        "labels": Choice([*namings] if len(namings) == 1 else [], remedy, are_phrases=True),
+        "classes counted": Choice([numbering], remedy, binds=lowest_seen == 1),
+    }
+
+
+def _scale(passes: Sequence[Pass]) -> Choice:
+    remedy = "calibrate again on boxes in this scale"
+    if not passes:
+        return Choice([], remedy)
+    is_normalised = all(np.abs(each.boxes).max() <= _MOST_NORMALISED for each in passes)
+    return Choice(["normalised boxes" if is_normalised else "boxes in pixels"], remedy, are_phrases=True)
 
 
 class _Frame(NamedTuple):

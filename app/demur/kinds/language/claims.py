@@ -1,5 +1,4 @@
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -9,17 +8,20 @@ from demur.cost import Cost
 from demur.formats.completions.generation import Generation
 from demur.formats.completions.samples import read_sample
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits, any_of
 from demur.items.truth import Truth
 from demur.items.views import Bundles
-from demur.kinds.base import Facts, ScoreRequest
+from demur.kinds.base import ScoreRequest
 from demur.kinds.language.accepted import read_true_statements
 from demur.kinds.language.equivalence import MAX_NLI_PAIRS, check_pairs
 from demur.kinds.language.faults import as_warnings, failures
 from demur.kinds.language.prompts import AllowTruncated, Samples
+from demur.kinds.language.traits import model_traits
 from demur.kinds.measured import Measured
 from demur.runtime import Runtime
 from demur.wire.fields import Schema, at_path, one_of
 from demur_core.arrays import Floats
+from demur_core.caching import computed_once
 from demur_core.errors import InputError
 from demur_core.language import claims, passages, spelling
 from demur_core.language.meanings import ENTAILED
@@ -49,7 +51,7 @@ class Response(Schema):
     def other_texts(self) -> list[str | None]:
         return [*(self.passages or ()), *(sample.text for sample in self.samples or ())]
 
-    @cached_property
+    @computed_once
     def reply(self) -> Generation:
         """What `text` holds, which may be a server's whole reply that was stored as JSON."""
         with at_path("text"):
@@ -118,13 +120,18 @@ class ClaimsRequest(ScoreRequest):
     def uses_models(self) -> bool:
         return self.corroboration == "nli"
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         """How many passages were retrieved is part of the input, as their length is."""
-        counts = {len(each.samples) for each in self.responses if each.samples}
-        found: list[JsonValue] = [*sorted(counts)]
-        found += ["none, but passages"] * any(each.samples is None for each in self.responses)
-        facts: Facts = {"n_samples": found[0] if len(found) == 1 else {"any of": found}}
-        return facts | {"model": runtime.entailment.get().identity} if self.uses_models() else facts
+        counts = (len(each.samples) if each.samples else "none, but passages" for each in self.responses)
+        traits: Traits = {"n_samples": any_of(counts)}
+        if self.uses_models():
+            traits["model"] = runtime.entailment.get().identity
+        replies = []
+        for number, response in enumerate(self.responses):
+            with at_path("responses", number):
+                replies.append(response.reply)
+        sampled = (sample for response in self.responses for sample in response.samples or ())
+        return traits | model_traits(replies, sampled) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measured:
         found = []

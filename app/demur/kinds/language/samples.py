@@ -1,25 +1,26 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator, Field, JsonValue, PrivateAttr
+from pydantic import AfterValidator, Field, JsonValue
 
 from demur.cost import Cost
 from demur.items.scored import Items
+from demur.items.traits import Reads, Traits, any_of
 from demur.items.truth import Truth
-from demur.kinds.base import Facts, ScoreRequest, distinct
+from demur.kinds.base import ScoreRequest
 from demur.kinds.language.accepted import read_accepted_answers
 from demur.kinds.language.agreement import SampleSet
 from demur.kinds.language.answers import Answer, Reading
 from demur.kinds.language.best_score import best_score
 from demur.kinds.language.choices import Choices, judge_choices, measure_choices
 from demur.kinds.language.equivalence import Equivalence, EquivalenceName
-from demur.kinds.language.facts import choice_facts, logprob_facts, sampling_facts
 from demur.kinds.language.faults import as_warnings
 from demur.kinds.language.judging import LabelMatch, judge_answers
 from demur.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
 from demur.kinds.language.prompts import AllowTruncated, Prompt
+from demur.kinds.language.traits import choice_traits, logprob_traits, model_traits, sampling_traits
 from demur.kinds.measured import Measured, score_table
 from demur.runtime import Runtime
 from demur_core.errors import InputError
@@ -71,7 +72,6 @@ class SamplesRequest(ScoreRequest):
     label_match: LabelMatch = Field(
         default="same", description="`contains`: a prediction is also right if a label stands in it."
     )
-    _is_calibrated: bool = PrivateAttr(default=False)
 
     @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
@@ -90,12 +90,6 @@ class SamplesRequest(ScoreRequest):
             or options.get("equivalence") == "embedding"
             or not set(scores).isdisjoint(samples.MASS_SCORES)
         )
-
-    def adapted_to(self, options: Mapping[str, Any], conventions: Mapping[str, str]) -> Self:
-        """A gate may read a score of log-probs, so it must find one, if only null, in a request with none."""
-        adapted = self.model_copy()
-        adapted._is_calibrated = True
-        return adapted
 
     def measuring_cost(self) -> Cost:
         is_parsed = self.equivalence == "json" or self.pointer is not None
@@ -117,19 +111,20 @@ class SamplesRequest(ScoreRequest):
     def uses_models(self) -> bool:
         return self.equivalence in ("embedding", "nli")
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        answers = [prompt.answer for prompt in self.prompts if prompt.answer is not None]
+        traits = model_traits(answers, (each for prompt in self.prompts for each in prompt.sampled))
+        traits |= super().traits(reads, runtime)
         if self.choices is not None:
-            return choice_facts(self.prompts, self.allow_truncated)
-        facts = sampling_facts(self.prompts, scores) | logprob_facts(
-            self.prompts, scores, self.allow_truncated
-        )
+            return traits | choice_traits(self.prompts, self.allow_truncated)
+        traits |= sampling_traits(self.prompts, reads)
+        traits |= logprob_traits(self.prompts, reads.all_scores, self.allow_truncated)
         if self.uses_models():
-            facts["model"] = (
-                (runtime.entailment if self.equivalence == "nli" else runtime.embedder).get().identity
-            )
+            text_model = runtime.entailment if self.equivalence == "nli" else runtime.embedder
+            traits["model"] = text_model.get().identity
         if self.equivalence == "nli":
-            facts["question"] = distinct(bool(prompt.question) for prompt in self.prompts)
-        return facts
+            traits["question"] = any_of(bool(prompt.question) for prompt in self.prompts)
+        return traits
 
     @property
     def _reading(self) -> Reading:
@@ -182,7 +177,7 @@ class SamplesRequest(ScoreRequest):
 
     def _score_names(self) -> list[str]:
         names = [*samples.AGREEMENT_SCORES]
-        if self._is_calibrated or any(
+        if any(
             p.answer is not None or any(each.logprob is not None for each in p.sampled) for p in self.prompts
         ):
             names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES]

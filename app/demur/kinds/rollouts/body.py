@@ -1,7 +1,8 @@
 """The body of /score/rollouts: its fields, and whether its streams, options and states fit each other."""
 
 import zlib
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import orjson
@@ -9,9 +10,12 @@ from pydantic import AfterValidator, Field, field_validator
 
 from demur.errors import excerpt
 from demur.formats.actions import is_action_key
+from demur.items.traits import Kept
+from demur.kinds import columns as named_columns
 from demur.kinds.base import ScoreRequest
 from demur.kinds.rollouts.state import StreamState
-from demur.kinds.rollouts.streams import Episode
+from demur.kinds.rollouts.streams import TABLE_STREAMS, Episode
+from demur.wire.columns import column_names
 from demur.wire.fields import AlsoAsTensor, Schema, at_path
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
@@ -93,6 +97,35 @@ class RolloutsBody(ScoreRequest):
         if keys and len(set(keys)) < len(keys):
             raise InputError((), "must name each key once")
         return keys
+
+    @classmethod
+    def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
+        """They are by the episode's number and the stream."""
+        found = {}
+        for number, episode in enumerate(document["episodes"]):
+            for stream in episode.keys() & TABLE_STREAMS:
+                with at_path("episodes", number, stream):
+                    if names := column_names(episode[stream]):
+                        found[number, stream] = names
+        return found
+
+    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+        """With no calibration and no `action_keys`, the first episode's table gives the order."""
+        if not self.column_names:
+            return self
+        episodes, orders = list(self.episodes), {}
+        usual_orders = {"actions": self.action_keys or options.get("action_keys")}
+        for (number, stream), names in self.column_names.items():
+            if (
+                order := named_columns.wanted_order(names, stream, kept, usual_orders.get(stream))
+            ) is not None:
+                usual_orders[stream] = usual_orders.get(stream) or order
+                episodes[number] = episodes[number].with_columns_of(stream, names, order)
+                orders[number, stream] = order
+        ordered = self.model_copy(update={"episodes": episodes})
+        ordered.__dict__.pop("_steps", None)
+        ordered.__dict__["column_names"] = orders
+        return ordered
 
     @computed_once
     def _steps(self) -> list[Steps]:

@@ -1,7 +1,7 @@
 """Measuring episodes, and holding them to a calibration."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,13 +11,15 @@ from demur.cost import Cost
 from demur.errors import excerpt
 from demur.items.episodes import Alarm, Episodes
 from demur.items.scored import LEARNED
-from demur.kinds.base import Facts
+from demur.items.traits import Choice, Reads, Traits
+from demur.kinds import columns
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.measured import Decided, Measured
 from demur.kinds.rollouts.body import RolloutsBody, Switch
 from demur.kinds.rollouts.details import describe, shown_peaks
 from demur.kinds.rollouts.state import StreamState, encode_state
-from demur.kinds.rollouts.streams import MAX_SIGNALS
+from demur.kinds.rollouts.streams import MAX_SIGNALS, TABLE_STREAMS
+from demur.kinds.rollouts.traits import traits_of
 from demur.runtime import Runtime
 from demur.wire.fields import at_path
 from demur_core.arrays import Flags
@@ -71,7 +73,6 @@ class RolloutsRequest(RolloutsBody):
     scoring_revision = 2
     default_guarantee = "false_alarm"
     scores_need = "episodes long enough for its signal to start"
-    remedies: ClassVar = {"actions": "calibrate again with action_keys"}
     example: ClassVar = {
         "episodes": [{"actions": [[0.0, 0.1], [0.1, 0.1], [0.2, 0.1], [0.9, -0.4]]}],
         "stream": True,
@@ -90,35 +91,49 @@ class RolloutsRequest(RolloutsBody):
             raise InputError(("episodes",), "were begun on different versions; send them in separate calls")
         return next(iter(pinned), self.calibration)
 
-    def facts(self, scores: Sequence[str], runtime: Runtime) -> Facts:
-        if "clock" not in scores:
-            return self._facts_of(self._watched(scores), self._new_shapes)
-        # It counts the longest stream, whichever that is. Features need not come with every call.
-        shapes = [
-            new | {name: shape for name, shape in so_far.items() if name == "features"}
-            for new, so_far in zip(self._new_shapes, self._shapes_so_far, strict=True)
-        ]
-        streams = set[str]().union(*shapes)
-        return {"streams": ", ".join(sorted(streams))} | self._facts_of(
-            self._watched(scores) | streams, shapes
-        )
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        # A call may lack new rows of a learned score's slower stream. If it falls behind, it counts as dead.
+        learned_from = self._watched(reads.learned_from) | {*["features"] * reads.features}
+        traits = self._shapes_of(learned_from, self._shapes_so_far) if learned_from else {}
+        watched, shapes = self._watched(reads.scores), self._new_shapes
+        if "clock" in reads.scores:
+            # It counts the longest stream, whichever that is. Features need not come with every call.
+            shapes = [
+                new | {name: shape for name, shape in so_far.items() if name == "features"}
+                for new, so_far in zip(self._new_shapes, self._shapes_so_far, strict=True)
+            ]
+            streams = set[str]().union(*shapes)
+            traits["streams"] = ", ".join(sorted(streams))
+            traits |= self._shapes_of(watched | streams, shapes)
+        else:
+            traits |= self._shapes_of(watched, shapes)
+        for stream in (watched | learned_from).intersection(TABLE_STREAMS):
+            traits[columns.trait_name(stream)] = self._named_columns(stream)
+        go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
+        if go_by_place and not self.action_keys and "actions" in watched | learned_from:
+            self._refuse_mixed_actions()
+            remedy = "calibrate again with action_keys"
+            traits["actions"] = Choice([*self._action_forms], remedy, are_phrases=True)
+        return traits
 
-    def learned_facts(self, scores: Sequence[str], has_features: bool, runtime: Runtime) -> Facts:
-        """A call may lack new rows of a slower stream. One that falls behind makes the episode unscorable."""
-        return self._facts_of(self._watched(scores) | {*["features"] * has_features}, self._shapes_so_far)
+    def _named_columns(self, stream: str) -> Choice:
+        orders = {tuple(names) for (_, its), names in self.column_names.items() if its == stream}
+        if len(orders) > 1:
+            raise InputError(("episodes",), f"must agree on the columns of {stream}")
+        return columns.trait_of(next(iter(orders), None))
 
     def _watched(self, scores: Sequence[str]) -> set[str]:
         return set(map(self._stream_of, filter(None, map(signal_of, scores))))
 
-    def _facts_of(self, watched: set[str], shapes: list[dict[str, list[int]]]) -> Facts:
-        facts: Facts = {}
+    def _shapes_of(self, watched: set[str], shapes: list[dict[str, list[int]]]) -> Traits:
+        traits: Traits = {}
         for stream in sorted(watched):
             found = [each[stream] for each in shapes if stream in each]
             if found and found.count(found[0]) != len(found):
                 raise InputError(("episodes",), f"must agree on the shape of a step of {excerpt(stream)}")
             # While calibrating, an episode without the stream counts as an alarm.
             complete = found and (len(found) == len(shapes) or self.calibration is None)
-            facts[f"{stream} in steps of shape"] = list(found[0]) if complete else None
+            traits[f"{stream} in steps of shape"] = list(found[0]) if complete else None
         if "actions" in watched and self.action_keys is None:  # another robot's columns can be just as many
             layouts = {
                 each.actions and each.actions.layout
@@ -127,18 +142,8 @@ class RolloutsRequest(RolloutsBody):
                 for each, new in zip(self.episodes, self._new_shapes, strict=True)
             }
             if motors := sorted(layout for layout in layouts if layout and "." in layout):
-                facts["motors"] = " or ".join(motors)
-        return facts
-
-    def convention(self, topic: str) -> str | None:
-        self._refuse_mixed_actions()
-        return next(iter(self._action_forms), None)
-
-    def binding_topics(self, scores: Sequence[str], per_class: bool) -> list[str]:
-        go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
-        return (
-            ["actions"] if go_by_place and not self.action_keys and "actions" in self._watched(scores) else []
-        )
+                traits["motors"] = " or ".join(motors)
+        return traits
 
     def n_features(self) -> int:
         widths = {steps.features.shape[1] for steps in self._steps if steps.features is not None}
@@ -231,7 +236,7 @@ class RolloutsRequest(RolloutsBody):
         )
         if any(episode.partial for episode in self.episodes):
             items.partial = np.array([episode.partial for episode in self.episodes])
-        return Measured(items, default, details=details)
+        return Measured(items, default, details=details, traits=partial(traits_of, items, self._stream_of))
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
         episode, alarm = self.episodes[number], items.alarms[number]
@@ -241,6 +246,7 @@ class RolloutsRequest(RolloutsBody):
         return encode_state(
             StreamState(
                 checksum,
+                episode.state.calls + 1 if episode.state else 1,
                 decided and decided.calibration,
                 alarm,
                 self.segments and self.segments.name_of(number),

@@ -19,12 +19,13 @@ from demur_core.rollouts.motion import Motion
 from demur_core.rollouts.signals import Signal
 
 # Seeding the checksum with the format's number turns a state of another format into a malformed one.
-_FORMAT = 2
+_FORMAT = 3
 _DOUBLE, _MOST = np.dtype("<f8"), MAX_MAGNITUDE * 2**50
 
 
 class StreamState(NamedTuple):
     options: int  # a checksum of the options that shape the scores
+    calls: int  # so far
     calibration: str | None  # name@version
     alarm: Alarm | None
     segment: str | None
@@ -39,6 +40,7 @@ _Sum = Annotated[float, Field(lt=math.inf)]
 _Shape = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=3)]
 _Packed = tuple[
     int,
+    _Count,
     Annotated[str, Field(pattern=REFERENCE_PATTERN)] | None,
     tuple[_Count, str | None] | None,
     str | None,
@@ -81,8 +83,8 @@ def decode_state(text: object) -> StreamState:
 
 
 def _unpack(packed: _Packed) -> StreamState:
-    options, calibration, alarm, segment, layout, shapes = packed[:6]
-    packed_motions, plan, packed_signals, feature_steps, packed_memories = packed[6:]
+    options, calls, calibration, alarm, segment, layout, shapes = packed[:7]
+    packed_motions, plan, packed_signals, feature_steps, packed_memories = packed[7:]
     motions = {}
     for stream, (steps, numbers, stall) in packed_motions.items():
         (width,) = shapes[stream]
@@ -101,7 +103,7 @@ def _unpack(packed: _Packed) -> StreamState:
     }
     progress = Progress(motions, last_plan, signals, feature_steps)
     return StreamState(
-        options, calibration, alarm and Alarm(*alarm), segment, layout, shapes, progress, memories
+        options, calls, calibration, alarm and Alarm(*alarm), segment, layout, shapes, progress, memories
     )
 
 

@@ -1,15 +1,16 @@
 """An episode as it is sent, and its checked steps."""
 
-from typing import Annotated, Any, TypeGuard
+from typing import Annotated, Any, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, model_validator
 
 from demur.formats.actions import Actions, read_actions
 from demur.kinds.base import ScoreName
 from demur.kinds.features import Features
 from demur.kinds.rollouts.state import StreamState, decode_state
+from demur.wire.columns import reordered
 from demur.wire.fields import Identifier, JsonNumpyTensor, OpenInferenceTensor, Schema, Tensor
 from demur_core import checks
 from demur_core.arrays import Floats
@@ -18,6 +19,7 @@ from demur_core.rollouts.disagreement import MAX_CHUNK_SAMPLES
 from demur_core.rollouts.episode import STREAM_OF, YIELDING, Steps
 
 MAX_SIGNALS = 256
+TABLE_STREAMS = ("actions", "tcp", "ensemble", "chunks", "features")  # their columns may have names
 
 _ActionForms = list[list[float] | dict[str, Any]] | OpenInferenceTensor | JsonNumpyTensor
 # Each stream's ranks, the least length of its second axis, and how to say so.
@@ -55,6 +57,30 @@ class Episode(Schema):
     state: Annotated[StreamState, PlainValidator(decode_state, json_schema_input_type=str)] | None = Field(
         default=None, description="From the last streamed reply; the streams then hold only the new steps."
     )
+    call: int | None = Field(
+        default=None, ge=0, description="Counts a streamed episode's calls from 0, so a lost `state` shows."
+    )
+
+    @model_validator(mode="after")
+    def _is_in_step_with_its_state(self) -> Self:
+        """Without its state every call is a new episode, in which no failure ever has time to show."""
+        n_earlier = 0 if self.state is None else self.state.calls
+        if self.call in (None, n_earlier):
+            return self
+        if self.state is None:
+            raise InputError(("state",), f"is required in call {self.call}; send the last reply's")
+        raise InputError(
+            ("state",),
+            f"is the reply to call {n_earlier - 1}, and this is call {self.call}; send the last reply's",
+        )
+
+    def with_columns_of(self, stream: str, names: list[str], order: list[str]) -> Self:
+        """Put a stream's columns, which have those names, in that order."""
+        if stream != "actions":
+            return self.model_copy(update={stream: reordered(getattr(self, stream), names, order)})
+        assert self.actions is not None
+        rows = reordered(self.actions.rows, names, order)
+        return self.model_copy(update={stream: self.actions._replace(rows=rows)})
 
     def read(self) -> Steps:
         """The streams that have a step."""

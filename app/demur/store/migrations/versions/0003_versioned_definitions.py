@@ -5,7 +5,7 @@ import hashlib
 import sqlalchemy as sa
 from alembic import op
 
-from demur.store.released_format import upgraded
+from demur.store.released_format import in_format_2
 
 revision = "0003"
 down_revision = "0002"
@@ -45,5 +45,5 @@ def upgrade() -> None:
         this = (versions.c.name == name) & (versions.c.version == version)
         row = connection.execute(sa.select(versions).where(this)).one()
         identity = hashlib.sha256(f"{row.created_at} {row.definition}".encode()).hexdigest()
-        definition = upgraded(row.definition, row.arrays)
+        definition = in_format_2(row.definition, row.arrays)
         connection.execute(sa.update(versions).where(this).values(identity=identity, definition=definition))

@@ -1,0 +1,246 @@
+"""Traits: what a calibration remembers of its inputs, so that it answers nothing that is plainly unlike them.
+
+A kind reports the traits of a request, by name. A calibration keeps what it saw of each, and `differences`
+compares a later request with that. A trait of the whole request gets it refused, and a trait of single items
+stops those items. A new check is one more trait.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import JsonValue
+
+from demur.errors import excerpt
+from demur_core.arrays import Flags, Integers
+from demur_core.errors import InputError
+
+Kept = Mapping[str, JsonValue]
+Span = tuple[float, float]  # the lowest and the highest; both are NaN where there is no value
+NO_SPAN: Span = math.nan, math.nan
+
+
+class Reads(NamedTuple):
+    """What a gate depends on, and so which traits matter."""
+
+    scores: Sequence[str] = ()  # the kind's own that have a threshold
+    learned_from: Sequence[str] = ()  # those that a learned score is made of
+    has_learned_score: bool = False
+    features: bool = False
+    per_class: bool = False
+    predictions: bool = True  # whether labels judged them
+    may_abstain_freely: bool = False  # as its guarantee says
+    true_classes: Sequence[Any] = ()  # of a detector's labels
+
+    @property
+    def all_scores(self) -> list[str]:
+        return [*self.scores, *self.learned_from]
+
+
+class Difference(NamedTuple):
+    """One way in which a request is unlike its calibration."""
+
+    was: str  # what the calibration was made with or on, as in "with n_classes 3"
+    now: str
+    remedy: str
+    items: Flags | None = None  # those that differ; None where it is the whole request
+    reason: Literal["unscorable", "novel"] = "unscorable"
+    steps: Sequence[float] | None = None  # for episodes: from which control step each differs, if known
+
+
+@dataclass(slots=True)
+class Choice:
+    """A trait with a few possible values. A request may have any that the calibration saw.
+
+    None is no value: it is what a request has that does not tell, and it fits every calibration.
+    """
+
+    values: Sequence[JsonValue]
+    remedy: str = "calibrate again for such requests"
+    of_item: Integers | None = None  # each item's place in `values`, if single items can differ
+    binds: bool = True  # whether a calibration on this request is to keep it
+    required: JsonValue = None  # the one right value, if there is one, whatever the calibration saw
+    are_phrases: bool = False  # each value says what it is of, as "boxes in pixels" does
+
+    def kept(self) -> JsonValue:
+        """Give what a calibration on this request keeps, or None for nothing."""
+        seen = _told(self.values if self.required is None else [self.required])
+        return {"one of": seen} if seen and self.binds else None
+
+    def difference(self, name: str, kept: JsonValue) -> Difference | None:
+        allowed = _values_in(kept)
+        others = [value for value in _told(self.values) if value not in allowed]
+        if not others:
+            return None
+        items = None
+        if self.of_item is not None:
+            items = np.array([value in others for value in self.values])[self.of_item]
+            if not items.any():
+                return None
+        if self.are_phrases:
+            was, now = (" or ".join(map(str, values)) for values in (allowed, others))
+            return Difference(f"on {was}", now, self.remedy, items)
+        found = difference_of(name, _one_or_any(allowed), _one_or_any(others))
+        return found._replace(remedy=self.remedy, items=items)
+
+
+@dataclass(slots=True)
+class Range:
+    """A number, or several, of each episode. They must lie near those that the calibration saw."""
+
+    spans: Sequence[Span]
+    widen: Callable[
+        [float, float], Span
+    ]  # from what was seen to what is allowed; more seen never allows less
+    remedy: str
+    reason: Literal["unscorable", "novel"] = "unscorable"
+    # Where an episode under way may be off for a while: its spans with the benefit of the doubt.
+    lenient_spans: Sequence[Span] | None = None
+    first_step_outside: Callable[[int, Span], float] | None = None  # for an episode and what is allowed
+
+    def kept(self) -> JsonValue:
+        lows, highs = np.array(self.spans).T
+        if np.isnan(lows).all():
+            return None
+        low, high = self.widen(float(np.nanmin(lows)), float(np.nanmax(highs)))
+        return {"from": low, "to": high}
+
+    def difference(self, name: str, kept: Any) -> Difference | None:
+        allowed = least, most = kept["from"], kept["to"]
+        are_outside = [low < least or high > most for low, high in self.lenient_spans or self.spans]
+        if not any(are_outside):
+            return None
+        low, high = self.spans[are_outside.index(True)]
+        steps = None
+        if (find := self.first_step_outside) is not None:
+            steps = [find(n, allowed) if is_out else math.inf for n, is_out in enumerate(are_outside)]
+        was, now = (
+            f"with {excerpt(name, 120)} from {least:.3g} to {most:.3g}",
+            f"{high if high > most else low:.3g}",
+        )
+        return Difference(was, now, self.remedy, np.array(are_outside), self.reason, steps)
+
+    def outliers(self, draw_of: Integers) -> Flags:
+        """Flag the episodes that a calibration on the other draws alone would stop."""
+        lows, highs = np.array(self.spans).T
+        flags = np.zeros(len(lows), np.bool_)
+        if np.isnan(lows).all():
+            return flags
+        for draw in draw_of[[np.nanargmin(lows), np.nanargmax(highs)]]:  # only these can be outside
+            is_other = (draw_of != draw) & ~np.isnan(lows)
+            if is_other.any():
+                least, most = self.widen(lows[is_other].min(), highs[is_other].max())
+                flags |= (lows < least) | (highs > most)
+        return flags
+
+
+# A plain value is a shape or an input that a request must share, such as its number of classes.
+Traits = dict[str, Choice | Range | JsonValue]
+
+
+def any_of(values: Iterable[int | str]) -> JsonValue:
+    """Give a plain value that may differ between items. A request may have any that the calibration had."""
+    distinct = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    return _one_or_any([*distinct])
+
+
+def to_keep(traits: Traits) -> dict[str, JsonValue]:
+    """Give what a calibration stores of its inputs' traits."""
+    kept: dict[str, JsonValue] = {}
+    for name, trait in traits.items():
+        if isinstance(trait, Choice | Range):
+            if (seen := trait.kept()) is not None:
+                kept[name] = seen
+        elif _values_in(trait):
+            kept[name] = trait
+    return kept
+
+
+def differences(traits: Traits, kept: Kept) -> Iterator[Difference]:
+    """Compare the traits that a request reports with those that its calibration kept."""
+    for name, trait in traits.items():
+        if name not in kept or (seen := kept[name]) == trait:
+            continue
+        if isinstance(trait, Choice | Range):
+            if (found := trait.difference(name, seen)) is not None:
+                yield found
+        elif not all(value in _values_in(seen) for value in _values_in(trait)):
+            yield difference_of(name, seen, trait)
+
+
+def lacking(kept: Kept, *reported: Traits) -> Traits:
+    """Report as none each kept trait that the request lacks. A range has nothing to compare, and fits."""
+    names = kept.keys() - set().union(*reported)
+    return {name: None for name in sorted(names) if not _is_stored_as("from", kept[name])}
+
+
+def difference_of(name: str, kept: object, given: object) -> Difference:
+    """Describe a plain value, or an option, that differs."""
+    was, now = _where_they_differ(kept, given)
+    return Difference(f"with {excerpt(name)} {was}", now, "calibrate again for such requests")
+
+
+def require_right_values(traits: Traits) -> Iterator[Flags]:
+    """Refuse a calibration's inputs if they lack a required value, or flag the single items that do."""
+    for name, trait in traits.items():
+        if not isinstance(trait, Choice) or trait.required is None:
+            continue
+        if (found := trait.difference(name, trait.required)) is None:
+            continue
+        if found.items is None:
+            raise InputError((), f"hold {found.now}; {found.remedy}")
+        yield found.items
+
+
+def plain_values(kept: Kept) -> dict[str, JsonValue]:
+    """Pick out the shapes and inputs that a request must share."""
+    return {
+        name: value
+        for name, value in kept.items()
+        if not _is_stored_as("one of", value) and not _is_stored_as("from", value)
+    }
+
+
+def first_seen(kept: Kept, name: str) -> Any:
+    """Give the first value that a calibration kept of a trait, or None if it kept none."""
+    return next(iter(_values_in(kept.get(name))), None)
+
+
+def is_readable(value: JsonValue) -> bool:
+    """Say whether a stored trait has a form that this release knows."""
+    if not isinstance(value, dict):
+        return True
+    if value.keys() == {"from", "to"}:
+        return all(isinstance(end, int | float) for end in value.values())
+    return value.keys() in ({"any of"}, {"one of"}) and isinstance(next(iter(value.values())), list)
+
+
+def _is_stored_as(key: str, value: JsonValue) -> bool:
+    return isinstance(value, dict) and key in value
+
+
+def _values_in(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.get("any of") or value.get("one of") or ())
+    return [value]
+
+
+def _told(values: Sequence[JsonValue]) -> list[JsonValue]:
+    return [value for value in values if value is not None]
+
+
+def _one_or_any(values: list[JsonValue]) -> JsonValue:
+    return values[0] if len(values) == 1 else {"any of": values}
+
+
+def _where_they_differ(*values: object) -> list[str]:
+    """Write each value briefly, from a little before the place where they part."""
+    texts = [
+        "none" if each is None else json.dumps(each, ensure_ascii=False, default=dict) for each in values
+    ]
+    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))
+    return [excerpt(text if same < 70 else f"...{text[same - 40 :]}", 100) for text in texts]

@@ -1,0 +1,30 @@
+"""Named columns as a trait: a table is put in its calibration's order, or is refused."""
+
+from collections.abc import Sequence
+
+from demur.items.traits import Choice, Kept, first_seen
+from demur.wire.columns import are_numbered, matching_order
+
+
+def trait_name(field: str) -> str:
+    return f"the columns of {field}"
+
+
+def trait_of(names: Sequence[str] | None) -> Choice:
+    """Make the trait of a tensor that has these column names, or none."""
+    return Choice([None if names is None else [*names]], "calibrate again on these columns")
+
+
+def wanted_order(
+    names: Sequence[str], field: str, kept: Kept, by_option: Sequence[object] | None
+) -> list[str] | None:
+    """Find the order for these columns: the calibration's, or else that of an option such as `classes`.
+
+    Gives their own order where there is no other, and None where they turn out to have no names.
+    """
+    calibrated = first_seen(kept, trait_name(field))
+    if are_numbered(names) and calibrated is not None:
+        return matching_order(names, [calibrated])
+    if are_numbered(names):
+        return [*names]
+    return matching_order(names, [calibrated, by_option]) or [*names]

@@ -1,0 +1,66 @@
+"""Noticing probabilities that were sent as logits. A second softmax flattens them, and voids any promise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.items.traits import Choice, Traits
+from demur_core.arrays import Array, Flags, host
+from demur_core.checks import PROBABILITY_SUM_TOLERANCE
+
+_TELLING = 8  # so many rows, or different sigmoid outputs, are hardly all like probabilities by chance
+_MOST = 1.001
+_REAL, _PROBABILITIES = "real logits", "probabilities in place of logits"
+
+
+class Likeness(NamedTuple):
+    """How far a request's logits look like probabilities."""
+
+    are_all: bool = False
+    is_beyond_chance: bool = False
+    rows: Flags | None = None  # those that look so, other than plain 0s and 1s
+
+
+def most_after_softmax(n_classes: int) -> float:
+    """Give a bound on the top probability of a row whose logits all lie between 0 and 1."""
+    return 1.01 * math.e / (math.e + n_classes - 1)
+
+
+def of_softmax_logits(logits: Array, suspects: Flags) -> Likeness:
+    """Find which of the suspect rows of `[S, B, C]` are a distribution in every pass."""
+    rows = suspects.nonzero()[0]
+    if len(rows):  # real logits mostly fail on their first number
+        firsts = host(logits[0, rows, 0]).astype(np.float64)
+        rows = rows[(firsts >= 0) & (firsts <= _MOST)]
+    if len(rows) == 0:
+        return Likeness()
+    values = host(logits[:, rows]).astype(np.float64)
+    are_in_range = ((values >= 0) & (values <= _MOST)).all(axis=(0, 2))
+    sum_to_one = (np.abs(values.sum(-1) - 1) <= PROBABILITY_SUM_TOLERANCE).all(axis=0)
+    are_distributions = are_in_range & sum_to_one
+    are_plain = ((values == 0) | (values == 1)).all(axis=(0, 2))
+    flags = np.zeros_like(suspects)
+    flags[rows] = are_distributions & ~are_plain
+    are_all = np.count_nonzero(are_distributions) == len(suspects)
+    return Likeness(are_all, are_all and len(flags) >= _TELLING and bool(flags.any()), flags)
+
+
+def of_sigmoid_logits(logits: Array) -> Likeness:
+    """Any one logit may lie between 0 and 1, so only many different ones that all do can tell."""
+    if math.prod(logits.shape) < _TELLING or not bool(logits.min() >= 0 and logits.max() <= _MOST):
+        return Likeness()
+    n_different = len(np.unique(host(logits).astype(np.float64)))
+    return Likeness(True, n_different >= _TELLING)
+
+
+def traits_of(likeness: Likeness | None, remedy: str) -> Traits:
+    """A batch of probabilities is refused. A few such rows may be chance, and are only unscorable."""
+    if likeness is None:
+        return {}
+    values, of_item = [_REAL], None
+    if likeness.is_beyond_chance:
+        values = [_PROBABILITIES]
+    elif likeness.rows is not None and likeness.rows.any():
+        values, of_item = [_REAL, _PROBABILITIES], likeness.rows.astype(np.int64)
+    return {"logits": Choice(values, remedy, of_item, required=_REAL, are_phrases=True)}
