@@ -89,7 +89,7 @@ def test_a_dataset_has_subjects_and_splits_in_its_frames_or_its_meta(tmp_path):
     pq.write_table(meta.append_column("part", pa.array(["train"] * 2 + ["test"] * 4)), path)
     held_out = {"split": "part", "only": ("test",)}
     for sampling, message in [
-        (Sampling(independent=True), "column 'part': it marks training"),
+        (Sampling(independent=True), "column 'part': it seems to mark training"),
         (Sampling(**held_out), "column 'scene_id': it has 2 values in 4 rows.*unrelated.$"),
         (Sampling("frame_id", **held_out), "episode 2, column 'frame_id': must have one value"),
     ]:
