@@ -1,18 +1,14 @@
-"""The Triton kernel beside plain torch and torch.compile, and the width from which a GPU pays. Needs CUDA."""
+"""The Triton kernel beside plain torch and torch.compile. Needs CUDA."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
-from timing import interleaved
 
-from demur_core.arrays import to_device
-from demur_core.classification import score_logits
 from demur_core.distributions import score_rows
 from demur_core.gpu import fused
 from demur_core.gpu.reference import reference_rows
-from demur_core.tokens import score_tokens
 
 
 def plain(logits: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -77,34 +73,6 @@ def on_the_device() -> None:
             print(f"| {about} | {time:,.1f} | {ratio:.1f} | {logits.nbytes / time / peak:.0%} |")
 
 
-def from_the_host() -> None:
-    """A request's logits lie in main memory, so the GPU's time includes both copies."""
-    widths = (1024, 4096, 16_384, 32_064, 65_536, 151_936, 262_144)
-    print("\nThe CPU's time over the GPU's, by width:\n")
-    print("| Input |", " | ".join(f"{width:,}" for width in widths), "|\n" + "|---" * (len(widths) + 1) + "|")
-
-    def on_gpu(score: Callable[..., object], logits: np.ndarray) -> None:
-        result = score(to_device(logits, "cuda"))
-        if score is score_logits:
-            result.probs.cpu(), result.scores.table.cpu()
-
-    for score, dtype, counts in (
-        (score_tokens, np.float32, (1, 7, 64)),
-        (score_tokens, np.float16, (1, 7, 64)),
-        (score_tokens, np.float64, (1, 7, 64)),
-        (score_logits, np.float32, (1, 64)),
-    ):
-        for rows in counts:
-            ratios = []
-            for width in widths:
-                logits = np.random.default_rng(0).normal(0, 4, (rows, width)).astype(dtype)
-                jobs = {"cpu": partial(score, logits), "gpu": partial(on_gpu, score, logits)}
-                cpu, gpu = map(np.median, interleaved(jobs, rounds=3, burst=10 if rows < 64 else 2).values())
-                ratios.append(f"{cpu / gpu:.2f}")
-            print(f"| `{score.__name__}`, {rows} x {np.dtype(dtype)} |", " | ".join(ratios), "|")
-
-
 if __name__ == "__main__":
     torch.manual_seed(0)
     on_the_device()
-    from_the_host()

@@ -4,6 +4,7 @@ import ctypes
 import logging
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from demur.text_models import Embedder, EntailmentModel
 
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d{1,3})?)$"
-# Under this many numbers to a row, the CPU kernel is expected to finish before a copy and launches would.
-_LEAST_GPU_WIDTH = 65_536
 
 _log = logging.getLogger(__name__)
 Model = TypeVar("Model")
@@ -29,7 +28,6 @@ class Runtime:
         self, device: str = "cpu", embedding_model: str | None = None, nli_model: str | None = None
     ) -> None:
         self._asked = device
-        self.least_gpu_width = _LEAST_GPU_WIDTH if device == "auto" else 0
         self.embedder: ModelSlot[Embedder] = ModelSlot("Embedder", "embedding_model", embedding_model, self)
         self.entailment: ModelSlot[EntailmentModel] = ModelSlot(
             "EntailmentModel", "nli_model", nli_model, self
@@ -37,14 +35,13 @@ class Runtime:
 
     @cached_property
     def device(self) -> str:
-        """`cpu` or `cuda:N`. torch is asked only once the driver has shown a GPU."""
-        n_gpus = 0
-        if self._asked != "cpu" and _driver_has_a_gpu():
-            import torch
+        """Where arrays that arrive on the host are scored: `cpu`, unless a GPU is asked for by name.
 
-            n_gpus = torch.cuda.device_count()
-        if self._asked == "cpu" or (self._asked == "auto" and n_gpus == 0):
+        A GPU usually belongs to the model, and for such arrays the copy costs more than the scoring.
+        """
+        if self._asked in ("cpu", "auto"):
             return "cpu"
+        n_gpus = _count_gpus()
         index = int(self._asked.partition(":")[2] or 0)
         if index >= n_gpus:
             raise ConfigurationError(
@@ -52,6 +49,12 @@ class Runtime:
                 "Use cpu."
             )
         return f"cuda:{index}"
+
+    def devices_for_models(self) -> list[str]:
+        """List where to try a text model, in order. Under `auto`, nothing else touches a GPU."""
+        if self._asked == "auto" and _count_gpus():
+            return ["cuda:0", "cpu"]
+        return [self.device]
 
     @cached_property
     def kernel(self) -> str:
@@ -65,9 +68,9 @@ class Runtime:
         trusted = [fused.is_trusted(torch.device(self.device), dtype) for dtype in fused.FLOAT_TYPES]
         return "triton" if all(trusted) else "reference"
 
-    def place(self, array: Array, width: int) -> Array:
-        """On the device, in the type that it came in. An item's width decides, so its batch cannot."""
-        if width < self.least_gpu_width or self.device == "cpu" or not isinstance(array, np.ndarray):
+    def place(self, array: Array) -> Array:
+        """Move an array to the device, in the type that it came in. A CUDA tensor stays where it lies."""
+        if self.device == "cpu" or not isinstance(array, np.ndarray):
             return array
         return to_device(array, self.device)
 
@@ -94,6 +97,15 @@ def is_gpu_failure(error: Exception) -> bool:
     )
 
 
+def _count_gpus() -> int:
+    """torch, which is large, is asked only once the driver has shown a GPU."""
+    if not _driver_has_a_gpu():
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def _driver_has_a_gpu() -> bool:
     try:
         driver, count = (
@@ -117,6 +129,7 @@ class ModelSlot(Generic[Model]):
     def __init__(self, class_name: str, setting: str, name: str | None, runtime: Runtime) -> None:
         self._class_name, self._setting, self._name, self._runtime = class_name, setting, name, runtime
         self._model: Model | None = None
+        self.device = "cpu"  # where it lies, once it is loaded
         self._lock = threading.Lock()
 
     def get(self) -> Model:
@@ -129,9 +142,7 @@ class ModelSlot(Generic[Model]):
         with self._lock:
             if self._model is None:
                 try:
-                    from demur import text_models
-
-                    self._model = getattr(text_models, self._class_name)(self._name, self._runtime.device)
+                    self._model = self._load()
                 except Exception as error:
                     # transformers hides a broken neighbour, such as torchvision, behind an error of its own.
                     causes = [excerpt(each, 500) for each in (error, error.__cause__) if each is not None]
@@ -143,3 +154,20 @@ class ModelSlot(Generic[Model]):
                     raise UnavailableError(f"The model in {variable} could not be loaded. {cause}") from error
             assert self._model is not None
             return self._model
+
+    def _load(self) -> Model:
+        """A GPU that has no room for it is passed over, where another device may be tried."""
+        from demur import text_models
+
+        load: Callable[[str | None, str], Model] = getattr(text_models, self._class_name)
+        *preferred, last = self._runtime.devices_for_models()
+        for device in preferred:
+            try:
+                model, self.device = load(self._name, device), device
+                return model
+            except RuntimeError as error:
+                if not is_gpu_failure(error):
+                    raise
+            _log.warning("There is no room for the %s on %s. It runs on %s.", self._setting, device, last)
+        model, self.device = load(self._name, last), last
+        return model

@@ -17,7 +17,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="DEMUR_", env_ignore_empty=True, frozen=True)
 
     database_url: str = Field(default_factory=_default_database_url, repr=False)
-    # auto is CUDA where there is one. Naming a device that is absent fails at start.
+    # auto uses a GPU only for a text model. Naming a device that is absent fails at start.
     device: str = Field(default="auto", pattern=DEVICE_PATTERN)
     # Bearer keys: the first allows everything, the second everything that changes nothing.
     api_key: SecretStr | None = None

@@ -25,7 +25,7 @@ def warm_up(resources: Resources) -> None:
     for kind in KINDS.values():
         kind.load_loops()
     if runtime.device != "cpu" and runtime.kernel:  # the first use of each CUDA operation loads its code
-        wide = np.zeros((2, 1, max(WIDE, runtime.least_gpu_width)), np.float32)
+        wide = np.zeros((2, 1, WIDE), np.float32)
         bodies += [
             {"token_logits": wide, "token_ids": [0]},
             {"token_logits": wide.astype(float)},

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_rows import assert_same_scores, awkward_rows
+from packaging.version import Version
 
 from demur_core.distributions import score_rows
 from demur_core.gpu import fused
@@ -28,6 +29,10 @@ def nothing_trusted_yet(monkeypatch):
 
 if not INTERPRETED:
 
+    @pytest.mark.skipif(
+        Version(triton.__version__).release < (3, 7) and Version(np.__version__).release >= (2, 5),
+        reason="this Triton's interpreter does not work with this NumPy",
+    )
     def test_in_the_interpreter():
         """Triton reads the variable when it is imported, so these tests need a process of their own."""
         command = [sys.executable, "-m", "pytest", __file__, "-q", "-k", "interpreted", "-W", "ignore"]

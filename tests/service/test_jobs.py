@@ -2,11 +2,15 @@
 
 import multiprocessing
 import multiprocessing.connection
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+import demur
+from demur import runtime
+from demur.errors import UnavailableError
 from demur.jobs import placement
 from demur.runtime import Runtime
 from demur_client.encoding import pack
@@ -78,9 +82,32 @@ def test_running_out_of_memory_is_a_503_and_the_next_request_works(api, monkeypa
     assert api.score(logits=[0, 1])["prediction"] == [1]
 
 
-def test_auto_keeps_narrow_items_on_the_cpu_whatever_the_batch():
-    auto, named, batch = Runtime("auto"), Runtime("cuda"), np.zeros((100_000, 10), np.float16)
-    auto.device = named.device = "meta"
-    assert auto.place(batch, width=10) is batch
-    placed = [auto.place(batch, width=262_144), named.place(batch, width=10)]
-    assert [(each.device.type, each.dtype) for each in placed] == [("meta", torch.float16)] * 2
+def test_auto_touches_a_gpu_only_for_a_text_model(monkeypatch, start_api):
+    asked = []
+    monkeypatch.setattr(runtime, "_count_gpus", lambda: asked.append("GPU") or 1)
+    with start_api(device="auto") as api:
+        assert api.score(token_logits=np.zeros((1, 70_000)).tolist())["metadata"]["device"] == "cpu"
+        assert (api.get("/info").json()["device"], asked) == ("cpu", [])
+    assert Runtime("auto").devices_for_models() == ["cuda:0", "cpu"]
+
+    named = Runtime("cuda")
+    named.device = "meta"
+    placed = named.place(np.zeros((4, 10), np.float16))
+    assert (placed.device.type, placed.dtype) == ("meta", torch.float16)
+
+
+@pytest.mark.parametrize(("device", "loaded_on"), [("auto", "cpu"), ("cuda", None)])
+def test_under_auto_a_text_model_leaves_a_full_gpu_alone(monkeypatch, device, loaded_on):
+    def load(name, device):
+        if device != "cpu":
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return name
+
+    monkeypatch.setattr(runtime, "_count_gpus", lambda: 1)
+    monkeypatch.setattr(demur, "text_models", SimpleNamespace(Embedder=load), raising=False)
+    slot = Runtime(device, embedding_model="small").embedder
+    if loaded_on is None:
+        with pytest.raises(UnavailableError):
+            slot.get()
+    else:
+        assert (slot.get(), slot.device) == ("small", loaded_on)

@@ -82,7 +82,7 @@ class DuqRequest(ScoreRequest):
         if (embedded := self._embedded()) is None:
             result, device = duq.score_kernels(self.kernels), "cpu"
         else:
-            embeddings = runtime.place(embedded[0], width=embedded[1].size)
+            embeddings = runtime.place(embedded[0])
             result, device = duq.score_embeddings(embeddings, embedded[1], self.sigma), device_of(embeddings)
         view = ClassView(result.probs, result.prediction, self.classes)
         check_class_count(self.classes, view.probs.shape[1])

@@ -160,7 +160,7 @@ class LogitsRequest(ScoreRequest):
         if width == 1 and self.classes and isinstance(self.probs, PipelineRows):
             self.probs.require_label(self.classes[1])
         check_class_count(self.classes, n_classes := max(width, 2))
-        outputs = runtime.place(given, width=width)
+        outputs = runtime.place(given)
         result = self._score(outputs, name)
         predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
         identical = identical_passes(outputs) if passes > 1 else None

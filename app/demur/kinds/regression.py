@@ -95,7 +95,7 @@ class RegressionRequest(ScoreRequest):
         if name == "lower":
             return self._measure_quantiles(means)
         members, rows, outputs = regression.members_rows_outputs(means, name)
-        placed = runtime.place(means, width=members * outputs) if name == "members" else means
+        placed = runtime.place(means) if name == "members" else means
         combine = regression.moments_of_members if name == "members" else regression.moments_of_predictions
         moments, interval = combine(placed, self.variances), None
         identical = identical_passes(placed) if members > 1 else None

@@ -54,7 +54,7 @@ class TokensRequest(ScoreRequest):
 
     def measure(self, runtime: Runtime) -> Measured:
         _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
-        logits = runtime.place(self.token_logits, width=vocabulary)
+        logits = runtime.place(self.token_logits)
         kept, ids, token_scores, scores = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
 
         def kept_only(values: NDArray[Any]) -> list[NDArray[Any]] | NDArray[Any]:

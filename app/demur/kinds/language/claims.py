@@ -180,7 +180,7 @@ class ClaimsRequest(ScoreRequest):
             details=lambda _: {"claims": places, "responses": summaries, "threshold": threshold},
             counts={"n_responses": len(found)},
             warnings=warnings,
-            device=runtime.device if self.uses_models() else "cpu",
+            device=runtime.entailment.device if self.uses_models() else "cpu",
         )
 
     def _threshold_for(self, response: Response) -> float:

@@ -22,7 +22,7 @@ from demur.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
 from demur.kinds.language.prompts import AllowTruncated, Prompt
 from demur.kinds.language.traits import choice_traits, logprob_traits, model_traits, sampling_traits
 from demur.kinds.measured import Measured, score_table
-from demur.runtime import Runtime
+from demur.runtime import ModelSlot, Runtime
 from demur_core.errors import InputError
 from demur_core.language import json_values, samples, tokens
 from demur_core.language.extraction import Extract
@@ -120,11 +120,13 @@ class SamplesRequest(ScoreRequest):
         traits |= sampling_traits(self.prompts, reads)
         traits |= logprob_traits(self.prompts, reads.all_scores, self.allow_truncated)
         if self.uses_models():
-            text_model = runtime.entailment if self.equivalence == "nli" else runtime.embedder
-            traits["model"] = text_model.get().identity
+            traits["model"] = self._text_model(runtime).get().identity
         if self.equivalence == "nli":
             traits["question"] = any_of(bool(prompt.question) for prompt in self.prompts)
         return traits
+
+    def _text_model(self, runtime: Runtime) -> ModelSlot[Any]:
+        return runtime.entailment if self.equivalence == "nli" else runtime.embedder
 
     @property
     def _reading(self) -> Reading:
@@ -171,7 +173,7 @@ class SamplesRequest(ScoreRequest):
             details=lambda _: {"prompts": [each.details(self.equivalence == "json") for each in sets]},
             counts={"n_samples": max(len(prompt.sampled) for prompt in self.prompts)},
             warnings=as_warnings(faults, "prompts") + equivalence.warnings,
-            device=runtime.device if self.uses_models() else "cpu",
+            device=self._text_model(runtime).device if self.uses_models() else "cpu",
             answers=[each.prediction for each in sets],
         )
 
