@@ -1,24 +1,125 @@
-"""Compiling loops with numba."""
+"""Compiling loops with numba, and keeping the machine code on disk.
 
-from collections.abc import Callable
+numba's own cache raises at a damaged file or a full disk, and runs damaged code that it can unpickle. It also
+reads only a folder that it can write, for only the very CPU that filled it, which an image cannot offer.
+"""
+
+import hashlib
+import inspect
+import os
+import pickle
+import platform
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core import caching, compiler, serialize
+from numba.misc.appdirs import AppDirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_DEFAULTS = {"nogil": True, "error_model": "numpy"}
+_X86_V2 = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
+_X86_V3 = _X86_V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+_X86_V4 = _X86_V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+# LLVM's name for each family of CPUs, the fastest first, with the features that its members have.
+_FAMILIES = {"x86-64-v4": _X86_V4, "x86-64-v3": _X86_V3, "generic": {"neon"}}
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
 
 def compiled(**options: Any) -> Callable[[Function], Function]:
-    """It is cached on disk where some folder can be written.
+    """Compile a function when it is first called, unless its machine code is found on disk.
 
     It releases the GIL, unless `nogil` is false: getting it back can take far longer than a short loop.
     """
-    options = {"nogil": True, "error_model": "numpy"} | options
 
     def compile_(function: Function) -> Function:
-        try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
-        except RuntimeError:
-            return cast(Function, numba.njit(**options)(function))
+        dispatcher = numba.njit(**_DEFAULTS | options)(function)
+        with suppress(OSError):  # without its source, there is no telling whether kept code is current
+            dispatcher._cache = _DiskCache(function)
+        return cast(Function, dispatcher)
 
     return compile_
+
+
+def cpu_families(features: str) -> list[str]:
+    """Name the families whose code a CPU can run, the fastest first, given its features as LLVM lists them.
+
+    >>> cpu_families("+neon,-sve"), cpu_families("+sse3,+avx,-avx2")
+    (['generic'], [])
+    """
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    return [family for family, needed in _FAMILIES.items() if needed <= present]
+
+
+class _DiskCache(caching.NullCache):  # type: ignore[misc]
+    """Keeps one file for each signature and CPU: a checksum, and then the code. No fault in it is raised."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._path = Path(inspect.getfile(function)).absolute()
+        self.source = self._path.read_bytes()  # now, since the file may change while the process runs
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Give the kept code for this very CPU, or else for its family. None has numba compile it."""
+        context.refresh()
+        system, cpu, features = context.codegen().magic_tuple()
+        families = [(system, family, "") for family in cpu_families(features)]
+        for target in [(system, cpu, features), *families]:
+            for path in self._paths(signature, target):
+                with suppress(Exception):
+                    content = path.read_bytes()
+                    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+                    if checksum == self._checksum(path, code):
+                        return compiler.CompileResult._rebuild(context, *pickle.loads(code))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """Write the code into the first folder that takes it, over any damaged or outdated file."""
+        if result.library.has_dynamic_globals:  # it holds addresses in this process
+            return
+        for path in self._paths(signature, result.codegen.magic_tuple()):
+            with suppress(Exception):
+                code = serialize.dumps(result._reduce())
+                _write_whole(path, self._checksum(path, code) + code)
+                return
+
+    def _paths(self, signature: Any, target: tuple[str, str, str]) -> Iterator[Path]:
+        """List where an entry may be: in NUMBA_CACHE_DIR, beside the source, and in the user's cache."""
+        key = repr((str(self._path), signature, target, sys.implementation.cache_tag))
+        digest = hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
+        name = f"{self._path.stem}.{self._function.__name__}.{digest}.loop"
+        if numba.config.CACHE_DIR:
+            yield Path(numba.config.CACHE_DIR, name)
+        yield self._path.parent / "__pycache__" / name
+        yield Path(AppDirs("numba", appauthor=False).user_cache_dir, name)
+
+    def _checksum(self, path: Path, code: bytes) -> bytes:
+        """Cover the code and what it was made from, so that an outdated file fails as a damaged one does."""
+        versions = (numba.__version__, np.__version__, platform.python_version())
+        origin = repr((path.name, versions, _DEFAULTS)).encode()
+        return hashlib.sha256(b"".join([origin, *sorted(self._sources()), code])).digest()
+
+    def _sources(self) -> set[bytes]:
+        """Give its module's source, and that of each module whose loops it imports, which are built in."""
+        sources = {self.source}
+        for value in list(self._function.__globals__.values()):
+            if isinstance(value, numba.core.dispatcher.Dispatcher) and isinstance(value._cache, _DiskCache):
+                sources.add(value._cache.source)
+        return sources
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    """Write a file so that other processes see all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

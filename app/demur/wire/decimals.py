@@ -2,8 +2,6 @@
 
 The rounding is Eisel and Lemire's ("Number parsing at a gigabyte per second", 2021), which is exact for up to
 19 digits (Mushtak and Lemire, "Fast number parsing without fallback", 2023).
-
-These are inlined into number_lists.py, whose numba cache notices no change here: touch that file after one.
 """
 
 from typing import Any
