@@ -1,18 +1,94 @@
 """Demur's refusals. Each has the status that HTTP gives it, and a message that says what to change."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from demur_core.errors import InputError, NotEnoughEvidenceError, TooLargeError
 
 
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names, with the value that it advises, if any."""
+
+    name: str
+    value: bool | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.name
+        return f"{self.name}: {str(self.value).lower()}"
+
+
+@dataclass(frozen=True)
+class Send:
+    """A message's advice to set an option."""
+
+    option: Option
+
+    def __str__(self) -> str:
+        return f"send {self.option}"
+
+
+@dataclass(frozen=True)
+class First:
+    """The first of the entries that a message is about, by its place in the request."""
+
+    number: int
+
+    def __str__(self) -> str:
+        return f"the first being {self.number}"
+
+
+Part = str | Option | Send | First
+
+
+class Message(str):
+    """The text of an error or a warning as the API words it, which keeps the parts that it was made of.
+
+    A command words those parts in its own way: an option as a flag, and an entry as a line of a file.
+    """
+
+    parts: tuple[Part, ...]
+
+    def __new__(cls, *pieces: Part) -> Self:
+        message = super().__new__(cls, "".join(map(str, pieces)))
+        parts: list[Part] = []
+        for piece in pieces:
+            if isinstance(piece, Message):
+                parts += piece.parts
+            else:
+                parts.append(piece)
+        message.parts = tuple(parts)
+        return message
+
+    @classmethod
+    def of_sentences(cls, sentences: Iterable[str]) -> Self:
+        """Join sentences with spaces. Unlike `str.join`, this keeps their parts."""
+        spaced = [piece for sentence in sentences for piece in (" ", sentence)]
+        return cls(*spaced[1:])
+
+    def worded(self, word: Callable[[Part], str]) -> str:
+        """Write the message with each part as `word` puts it."""
+        return "".join(map(word, self.parts))
+
+
 class DemurError(Exception):
-    """`errors` holds a `{pointer, detail}` for each field at fault."""
+    """A refusal. `errors` holds a `{pointer, detail}` for each field at fault.
+
+    `path` leads through the request to the first of those fields, and `problem` says what is wrong there.
+    """
 
     status = 500
 
-    def __init__(self, message: str, errors: Sequence[dict[str, str]] = ()) -> None:
+    def __init__(
+        self, message: str, errors: Sequence[dict[str, str]] = (), path: Sequence[str] = (), problem: str = ""
+    ) -> None:
         super().__init__(message)
+        self.message = Message(message)
         self.errors = list(errors)
+        self.path = tuple(path)
+        self.problem = Message(problem)
 
 
 class UnparsableError(DemurError):
@@ -112,19 +188,29 @@ FAULTS = (InputError, InvalidFieldsError, NotEnoughEvidenceError, MemoryError)
 
 
 def as_refusal(error: Exception) -> DemurError:
-    """One of `FAULTS`, as the caller sees it."""
+    """Give one of `FAULTS` as the caller sees it. A `DemurError` stays as it is."""
+    if isinstance(error, DemurError):
+        return error
     if isinstance(error, MemoryError):
         return OutOfMemoryError()
+    if isinstance(error, NotEnoughEvidenceError):
+        return InvalidRequestError(error.message)
     if not isinstance(error, InputError | InvalidFieldsError):
         return InvalidRequestError(str(error))
     faults = error.faults if isinstance(error, InvalidFieldsError) else [error]
-    fields = [{"pointer": _pointer(fault.path), "detail": fault.problem} for fault in faults]
+    fields = [{"pointer": _pointer(fault), "detail": fault.problem} for fault in faults]
+    first = faults[0]
+    message = Message(_pointer(first)[1:] or "The body", ": ", first.problem, ".")
     kind = LimitError if isinstance(error, TooLargeError) else InvalidRequestError
-    return kind(f"{fields[0]['pointer'][1:] or 'The body'}: {fields[0]['detail']}.", fields)
+    return kind(message, fields, _shown_path(first), first.problem)
 
 
-def _pointer(path: Sequence[str | int]) -> str:
-    return "".join(f"/{excerpt(part, 40).replace('~', '~0').replace('/', '~1')}" for part in path[:12])
+def _shown_path(fault: InputError) -> list[str]:
+    return [excerpt(step, 40) for step in fault.path[:12]]
+
+
+def _pointer(fault: InputError) -> str:
+    return "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in _shown_path(fault))
 
 
 def excerpt(value: object, most: int = 60) -> str:

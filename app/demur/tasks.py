@@ -101,8 +101,13 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
         definition, arrays, fitted = calibrate(asked, request, resources.runtime)
         text = definition.model_dump_json()
         if asked.dry_run:
-            return summarise(Version.read(asked.name, 0, now(), Refuted(), text, fitted))
-        return summarise(resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate))
+            version = Version.read(asked.name, 0, now(), Refuted(), text, fitted)
+        else:
+            version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
+        summary = summarise(version)
+        # The store has only the warnings' text. These still have their parts, for a command to word.
+        summary.warnings = definition.warnings + definition.remarks
+        return summary
 
     status = 200 if asked.dry_run else None
     return Task(

@@ -21,3 +21,7 @@ class TooLargeError(InputError):
 
 class NotEnoughEvidenceError(ValueError):
     """The calibration items cannot support the promise. The message says what would."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message

@@ -16,7 +16,7 @@ from demur.calibration.splitting import generator_for
 from demur.calibration.statement import statement_of
 from demur.calibration.stored_arrays import pack
 from demur.calibration.version import reads_of
-from demur.errors import excerpt
+from demur.errors import Message, excerpt
 from demur.gates.base import Gate
 from demur.gates.table import AnyGate
 from demur.guarantees.base import CalibrationSet, Guarantee
@@ -74,13 +74,13 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         causes = [
             *diagnosis.likely_causes(labelled, asked.labels, judges),
             *remark_on_copies(items),
-            str(error),
+            error.message,
         ]
         if taught is not None:
             draws = items.countings[-1]
             aside = draws.size - draws.count_among(taught.certifying)
             causes.append(f"(Of all {draws.size}, {aside} were set aside to learn from.)")
-        raise NotEnoughEvidenceError(" ".join(causes)) from None
+        raise NotEnoughEvidenceError(Message.of_sentences(causes)) from None
 
     learned = taught.learned.for_scores(gate.reads()) if taught else None
     judged, figures, by_segment = _how_it_does(asked, guarantee, gate, rows, taught)

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, InstanceOf, JsonValue, model_validator
 
 from demur.gates.base import Gate
 from demur.gates.table import AnyGate
@@ -12,6 +12,8 @@ from demur.kinds.table import KINDS
 from demur.learned.stored import Parts
 from demur.wire.fields import Stored
 from demur_core.calibration.monitoring import UNLUCKY
+
+_Warning = InstanceOf[str]  # validated as a plain str, a Message would lose its parts
 
 
 class Figures(Stored):
@@ -64,13 +66,13 @@ class Definition(Stored):
     gate: AnyGate
     figures: Figures
     statement: str
-    warnings: list[str]
+    warnings: list[_Warning]
     on_violation: Literal["suspend", "report"]
     by_subject: bool = False  # its draws were subjects
     segments: dict[str, SegmentFigures] | None = None
     classes: Classes | None = None
     true_classes: list[bool | int | str] | None = None  # for detections: those of its true boxes
-    remarks: list[str] = Field(default_factory=list)  # warnings for the calibration's own reply alone
+    remarks: list[_Warning] = Field(default_factory=list)  # warnings for the calibration's own reply alone
     learned: Parts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from demur.calibration.splitting import generator_for, shuffled_draws
-from demur.errors import excerpt
+from demur.errors import Message, Option, excerpt
 from demur.gates.base import Gate
 from demur.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
 from demur.guarantees.base import CalibrationSet, Guarantee
@@ -42,8 +42,9 @@ def fit_gate(
             remarks += [f"In segment {excerpt(name)!r}: {each}" for each in guarantee.warnings(gate, items)]
     why = next((f"For the largest, {excerpt(name)!r}: {each}" for name, each in refusals.items()), "")
     if not gates:
+        pooled = Option("per_segment", False)
         raise NotEnoughEvidenceError(
-            f"No segment certifies a threshold by itself; per_segment: false makes one for the mix. {why}"
+            Message("No segment certifies a threshold by itself; ", pooled, " makes one for the mix. ", why)
         )
     lacking = (
         f"These segments certified no threshold, and abstain: {excerpt(', '.join(map(repr, refusals)), 200)}."

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from demur.calibration.definition import Figures, SegmentFigures
-from demur.errors import excerpt
+from demur.errors import Message, Option, excerpt
 from demur.gates.base import Gate
 from demur.guarantees.base import Guarantee, Subgroups
 from demur.items.judged import Judged
@@ -65,11 +65,11 @@ def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged) -> Iterato
         segments = Groups(list(losses), np.repeat(np.arange(len(losses)), list(map(len, losses.values()))))
         values = np.concatenate(list(losses.values()))
         groupings.insert(
-            0, Subgroups(segments, values, "Alpha is exceeded in the segment", "per_segment: true")
+            0, Subgroups(segments, values, "Alpha is exceeded in the segment", Option("per_segment", True))
         )
     for each in groupings:
         if worst := _far_over(each, guarantee.alpha):
-            yield f"{each.what} {worst}, which this promise does not bound. Use {each.remedy}."
+            yield Message(f"{each.what} {worst}, which this promise does not bound. Use ", each.remedy, ".")
 
 
 def _far_over(subgroups: Subgroups, alpha: float) -> str:

@@ -8,7 +8,7 @@ from scipy import special
 
 from demur.calibration.definition import Definition
 from demur.calibration.version import Version
-from demur.errors import InvalidRequestError, MisfitError, excerpt
+from demur.errors import InvalidRequestError, Message, MisfitError, Option, Send, excerpt
 from demur.items.judged import Judged
 from demur_core.arrays import Flags, Floats
 from demur_core.calibration.monitoring import REFUTES
@@ -28,11 +28,12 @@ def refuse_a_review_queue(served: Judged, definition: Definition) -> None:
     # A calibration that abstained on none of its n draws may still do so about once in n.
     usual = min(1 - float(answer_rates.mean()) + 1 / (definition.gate.n + 1), 1)
     if usual**n_draws < 1 / REFUTES:
-        raise InvalidRequestError(
+        refusal = (
             f"All {len(served.items)} of these are abstentions, where the gate abstains on about "
             f"{usual:.0%}. A review queue is no random sample, and would refute a promise that holds, so "
-            "nothing was counted. If they were drawn at random, send random: true."
+            "nothing was counted. If they were drawn at random, "
         )
+        raise InvalidRequestError(Message(refusal, Send(Option("random", True)), "."))
 
 
 def refuse_another_naming(served: Judged, version: Version) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from demur.errors import Option
 from demur.gates.base import Gate
 from demur.items.decisions import Decisions
 from demur.items.draws import Draws, mean_of_each
@@ -59,7 +60,7 @@ class Subgroups(NamedTuple):
     groups: Groups
     losses: Floats
     what: str  # goes wrong, in words that a group's name can follow
-    remedy: str  # the option that makes a promise for each
+    remedy: str | Option  # the option that makes a promise for each
 
 
 class PerClassOption(Schema):

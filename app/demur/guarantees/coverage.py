@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from demur.errors import excerpt
+from demur.errors import Option, excerpt
 from demur.gates.base import Gate
 from demur.gates.intervals import IntervalGate
 from demur.gates.quantiles import QuantileGate
@@ -157,7 +157,7 @@ class Coverage(CoverageOptions, Conformal):
                 Groups(items.classes.all_names, truth.classes[~decisions.novel]),
                 _missed(decisions, truth)[~decisions.novel].astype(np.float64),
                 "The set misses the true class",
-                "per_class: true",
+                Option("per_class", True),
             )
 
     def statement(self, items: Items, tolerance: float | None) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from demur.errors import excerpt
+from demur.errors import Option, excerpt
 from demur.gates.base import Gate
 from demur.gates.classes import ClassGate
 from demur.guarantees.base import (
@@ -86,7 +86,7 @@ class Error(ErrorOptions, Selective):
         wrong, predicted = truth.wrong[given].astype(np.float64), items.predicted_classes
         if predicted is not None and not self.per_class:
             yield Subgroups(
-                predicted.take(given), wrong, "Answers err on the predicted class", "per_class: true"
+                predicted.take(given), wrong, "Answers err on the predicted class", Option("per_class", True)
             )
         if items.classes is not None and truth.classes is not None:
             true = Groups(items.classes.all_names, truth.classes[given])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from demur.errors import First, Message, Option, Send
 from demur.formats.completions.generation import Generation
 from demur_core.language.reasoning import has_reasoning, without_reasoning
 
@@ -12,7 +13,7 @@ _MOST_WARNINGS = 10
 def failures(generations: Iterable[Generation], subject: str = "a sample") -> list[str]:
     """What to say of those that did not finish or say nothing, once for each cause."""
     causes = dict.fromkeys(filter(None, map(_cause, generations)))
-    return [f"{subject} {cause}" for cause in causes]
+    return [Message(subject, " ", cause) for cause in causes]
 
 
 def says_nothing(generation: Generation) -> bool:
@@ -22,9 +23,10 @@ def says_nothing(generation: Generation) -> bool:
 
 def _cause(generation: Generation) -> str | None:
     if generation.is_truncated:
-        return (
-            f"was cut off at the length limit ({generation.failure}), so counts as failed; "
-            "raise the limit, or send allow_truncated"
+        return Message(
+            f"was cut off at the length limit ({generation.failure}), so counts as failed; ",
+            "raise the limit, or ",
+            Send(Option("allow_truncated")),
         )
     if generation.failure:
         return f"did not finish ({generation.failure}), so counts as failed"
@@ -41,8 +43,8 @@ def as_warnings(faults: Iterable[list[str]], of: str) -> list[str]:
     for number, own in enumerate(faults):
         for fault in own:
             places.setdefault(fault, []).append(number)
-    warnings = [
-        f"In {len(numbers)} of the {of}, the first being {numbers[0]}, {fault}."
+    warnings: list[str] = [
+        Message(f"In {len(numbers)} of the {of}, ", First(numbers[0]), ", ", fault, ".")
         for fault, numbers in places.items()
     ]
     if len(warnings) > _MOST_WARNINGS:
