@@ -103,6 +103,8 @@ def _encode_model(model: Any) -> Any:
 def _encode_array(array: NDArray[Any]) -> Any:
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # JAX's
         return _tensor(array.view(np.int16), "BF16") if array.ndim else float(array)
+    if array.dtype.names:
+        raise TypeError("a record array would lose its columns' names; send a DataFrame")
     if array.dtype.kind == "f" and array.itemsize > 8:
         array = array.astype(np.float64)
     if array.ndim == 0 or array.size == 0 or array.dtype.kind not in "fiub":

@@ -90,8 +90,8 @@ def refuse_unusable_probabilities(probs: Array, sums: Array, name: str) -> None:
     refuse_where(
         ~usable.reshape(probs.shape[:-1]),
         name,
-        f"must sum to 1 within {PROBABILITY_SUM_TOLERANCE}; if these are logits, send them as such, and if "
-        'each stands alone, add activation: "sigmoid"',
+        f"must sum to 1 within {PROBABILITY_SUM_TOLERANCE}, so keep their digits; if these are logits, send "
+        'them as such, and if each stands alone, add activation: "sigmoid"',
     )
 
 

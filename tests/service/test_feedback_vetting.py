@@ -65,6 +65,15 @@ def test_feedback_on_subjects_needs_them_and_on_copies_does_not():
     assert engine.feedback("gate", plain)["n"] == 1
 
 
+def test_a_back_test_takes_subjects_in_either_place_and_warns_without_them():
+    engine, subjects = by_subject(Engine()), ["ann"] * 3 + ["bo"]
+    body = {"inputs": {"values": [0.01] * 4, "calibration": "gate"}, "correct": [True] * 3 + [False]}
+    in_inputs = body | {"inputs": body["inputs"] | {"subjects": [[each] for each in subjects]}}
+    for given in (in_inputs, body | {"columns": {"subject": subjects}}):
+        assert engine.evaluate(given)["gate"]["observed_error"] == 0.5
+    assert "over rows" in engine.evaluate(body)["warnings"][0]
+
+
 def test_a_check_counts_a_subject_once():
     def inputs(rng, count, rows):
         values = rng.normal(size=(count, 1)) + rng.normal(size=(count, rows))
@@ -149,7 +158,7 @@ def test_true_boxes_in_another_naming_are_refused(known, other, options):
         "inputs": {"images": [{"passes": [boxes(*detected)]}] * 5},
         "labels": [boxes(*other)] * 5,
     }
-    with pytest.raises(MisfitError, match="Name and number the classes"):
+    with pytest.raises(MisfitError, match=r"Name and number the classes|classes as this detector gives them"):
         engine.feedback("road", body)
     with_a_new_class = [boxes(*known, "dog" if known[0] == "person" else 7)] * 30
     assert engine.feedback("road", {"id": 1, "inputs": inputs, "labels": with_a_new_class})["n"] == 30

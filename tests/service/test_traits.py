@@ -68,6 +68,25 @@ def test_classes_give_the_order_of_a_table_that_has_their_names(demur):
     assert demur.score(probs=passes).probs_var == [[0, 0, 0]]
 
 
+@pytest.mark.parametrize(
+    "rename", ["p_{}".format, str.upper, "{} (prob)".format, lambda name: name.replace("fox", "z")]
+)
+def test_names_that_resemble_the_classes_are_not_read_out_of_place(demur, rename):
+    table = pd.DataFrame([[0.7, 0.2, 0.1]], columns=PETS)
+    assert demur.score(probs=table.rename(columns=rename), classes=PETS).prediction == ["dog"]
+    with pytest.raises(Exception, match="in the place of"):
+        demur.score(probs=table[PETS[::-1]].rename(columns=rename), classes=PETS)
+    with pytest.raises(Exception, match=r"record array|real numbers"):
+        demur.score(probs=table.to_records(index=False), classes=PETS)
+
+
+def test_names_that_only_count_the_columns_are_read_by_place(demur):
+    table = pd.DataFrame([[0.7, 0.2, 0.1]])
+    assert demur.score(probs=table.add_prefix("p_"), classes=[1, 2, 3]).prediction == [1]
+    demur.calibrate("pets", {"probs": pd.concat([table] * 30).set_axis(PETS, axis=1)}, labels=[0] * 30)
+    assert demur.score(probs=table.add_prefix("column_"), calibration="pets").decision
+
+
 def test_a_series_of_sigmoid_outputs_names_items_and_not_columns(demur):
     logits = pd.Series(np.linspace(-9, 9, 60), [f"id-{number}" for number in range(60)])
     demur.calibrate("spam", {"logits": logits, "activation": "sigmoid"}, labels=logits > 0)
@@ -99,6 +118,24 @@ def test_a_regressions_outputs_are_read_by_their_names(demur):
         demur.score(predictions=predictions[["y", "x"]], calibration="xy").mean
         == predictions.to_numpy().tolist()
     )
+    as_array = {"predictions": predictions.to_numpy()}
+    assert demur.feedback("xy", "a", as_array, labels=(predictions + 0.1)[["y", "x"]]).observed_error == 0
+    with pytest.raises(Exception, match="labels: has the column 'y_true' in the place of 'x'"):
+        demur.calibrate(
+            "xy", {"predictions": predictions}, labels=predictions[["y", "x"]].add_suffix("_true")
+        )
+
+
+@pytest.mark.parametrize("digits", [1, 2])
+def test_rounded_probabilities_are_not_taken_for_logits(digits):
+    logits = np.random.default_rng(0).normal(0, 3, (300, 10))
+    rounded, engine = special.softmax(logits, axis=1).round(digits), Engine()
+    body = {"name": "a", "inputs": {"logits": logits}, "labels": logits.argmax(axis=1)}
+    with pytest.raises(InvalidRequestError, match="as probs"):
+        engine.calibrate(body | {"inputs": {"logits": rounded}})
+    engine.calibrate(body)
+    with pytest.raises(MisfitError, match="probabilities"):
+        engine.score({"logits": rounded, "calibration": "a"})
 
 
 def test_actions_are_put_in_order_whole_and_through_a_monitor(demur):
@@ -197,6 +234,11 @@ def test_class_numbers_that_have_shifted_are_refused():
         reasons(0, 1)
     engine.calibrate(body | {"labels": [image(1, 2, 0)] * 30})  # there is a class 0, which was never found
     assert reasons(0) == {"uncalibrated"}
+    engine.calibrate(
+        body | {"labels": [image(1, 2)] * 30, "per_class": False, "guarantee": "recall", "positive": 1}
+    )
+    with pytest.raises(MisfitError, match="from 0"):
+        reasons(0, 1)
 
 
 def walk(rng, steps, every=1):

@@ -94,7 +94,8 @@ def judge_inputs(
     definition, assessed = version.usable_definition(), assess_again(request, runtime, version)
     # Later items, unlike those of a calibration, cannot be taken to be all good.
     needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
-    items, truth = assessed.measured.items, judge(asked, assessed, needs, definition.tolerance, runtime)
+    items = assessed.measured.items
+    truth = judge(asked, assessed, needs, definition.tolerance, runtime, version)
     judged = Judged(items, version.decide_by_gate(items), truth)
     return judged, digests.of_content(judged, assessed.measured.prediction)
 

@@ -91,8 +91,14 @@ def assess_again(request: ScoreRequest, runtime: Runtime, version: Version) -> A
 
 
 def judge(
-    asked: LabelledInputs, assessed: Assessed, needs: Needs, tolerance: float | None, runtime: Runtime
+    asked: LabelledInputs,
+    assessed: Assessed,
+    needs: Needs,
+    tolerance: float | None,
+    runtime: Runtime,
+    version: Version | None = None,
 ) -> Truth:
+    """Read what the labels say of each item. `version` is the one that the items were scored for."""
     request, measured, _ = assessed
     if needs == "values" and (asked.labels is None or asked.correct is not None):
         raise InputError(("labels",), "must hold each item's true value: this guarantee takes no correct")
@@ -103,7 +109,8 @@ def judge(
     if request.takes_tolerance and needs != "values" and tolerance is None:
         raise InputError(("tolerance",), "is required: how far from its label is a prediction still right?")
     with at_path("labels"):
-        labels = in_named_order(asked.labels, request.output_orders())
+        kept = {} if version is None else version.usable_definition().traits
+        labels = in_named_order(asked.labels, request.output_orders(kept))
     return request.judge(measured, labels, tolerance, runtime)
 
 

@@ -13,10 +13,9 @@ from demur.errors import MisfitError, excerpt
 from demur.items.decisions import REASONS, Decisions
 from demur.items.judged import Judged
 from demur.items.scored import Items
-from demur.items.traits import first_seen
 from demur.items.truth import Truth
 from demur.items.views import SORTED_COLUMNS, Bundles, ClassView, Groups, TargetView
-from demur.kinds.columns import trait_name
+from demur.kinds.columns import calibrated_orders
 from demur.kinds.labels import check_one_per_item, read_classes, read_correct, read_label_sets, read_targets
 from demur.kinds.table import KINDS
 from demur.wire.fields import as_identifier, at_path, one_of
@@ -33,12 +32,10 @@ _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell 
 def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, str]:
     """Read the decisions as judged items. Also give the digest of their content."""
     definition = version.usable_definition()
-    orders = [definition.classes.names if definition.classes else None]
-    orders += [
-        first_seen(definition.traits, trait_name(field)) for field in KINDS[definition.kind].table_fields
-    ]
+    orders = calibrated_orders(KINDS[definition.kind].table_fields, definition.traits)
+    class_names = definition.classes.names if definition.classes else None
     with at_path("labels"):
-        asked = asked.model_copy(update={"labels": in_named_order(asked.labels, orders)})
+        asked = asked.model_copy(update={"labels": in_named_order(asked.labels, [class_names, *orders])})
     judged = _judge(asked, version)
     rows = _flat(asked.decisions or [], judged.items.bundles, "decisions")
     decided = [[row.get(key) for key in ("reason", "set", "step")] for row in rows]

@@ -211,7 +211,8 @@ def reads_of(scores: Sequence[str], guarantee: Guarantee, learned: Learned | Non
         learned_from=learned.inputs if learned else (),
         has_learned_score=bool(learned and learned.score),
         features=bool(learned and learned.n_features),
-        per_class=getattr(guarantee, "per_class", False),
+        names_classes=getattr(guarantee, "per_class", False)
+        or getattr(guarantee, "positive", None) is not None,
         may_abstain_freely=guarantee.may_abstain_freely,
     )
 

@@ -31,7 +31,7 @@ class Reads(NamedTuple):
     learned_from: Sequence[str] = ()  # those that a learned score is made of
     has_learned_score: bool = False
     features: bool = False
-    per_class: bool = False
+    names_classes: bool = False  # its promise is for each class, or for chosen ones
     predictions: bool = True  # whether labels judged them
     may_abstain_freely: bool = False  # as its guarantee says
     true_classes: Sequence[Any] = ()  # of a detector's labels

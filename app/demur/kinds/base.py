@@ -170,9 +170,10 @@ class ScoreRequest(Schema):
         ordered.__dict__["column_names"] = orders
         return ordered
 
-    def output_orders(self) -> list[Sequence[object] | None]:
+    def output_orders(self, kept: Kept) -> list[Sequence[object] | None]:
         """List the names that its outputs' columns go by, for labels that come as a table."""
-        return [getattr(self, "classes", None), *map(self.column_names.get, self.table_fields)]
+        own = map(self.column_names.get, self.table_fields)
+        return [getattr(self, "classes", None), *own, *columns.calibrated_orders(self.table_fields, kept)]
 
     def reference(self) -> str | None:
         """The calibration that this request is to be decided by."""

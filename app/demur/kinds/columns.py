@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from demur.items.traits import Choice, Kept, first_seen
-from demur.wire.columns import are_numbered, matching_order
+from demur.wire.columns import are_numbered, matching_order, refuse_misplaced
+from demur.wire.fields import at_path
 
 
 def trait_name(field: str) -> str:
@@ -23,8 +24,16 @@ def wanted_order(
     Gives their own order where there is no other, and None where they turn out to have no names.
     """
     calibrated = first_seen(kept, trait_name(field))
-    if are_numbered(names) and calibrated is not None:
-        return matching_order(names, [calibrated])
     if are_numbered(names):
-        return [*names]
-    return matching_order(names, [calibrated, by_option]) or [*names]
+        return [*names] if calibrated is None else matching_order(names, [calibrated])
+    if (order := matching_order(names, [calibrated, by_option])) is not None:
+        return order
+    if calibrated is None:  # else the trait refuses them
+        with at_path(field):
+            refuse_misplaced(names, [by_option])
+    return [*names]
+
+
+def calibrated_orders(fields: Sequence[str], kept: Kept) -> list[Sequence[str] | None]:
+    """Give the column names that a calibration kept of each of those fields."""
+    return [first_seen(kept, trait_name(field)) for field in fields]

@@ -56,7 +56,11 @@ def _read(value: object, most_names: int) -> Membership:
     if is_encoded(value):
         if (tensor := decode_tensor(value)).size > _MOST_BUNDLES:
             raise TooLargeError((), f"has over {_MOST_BUNDLES} entries")
-        value = tensor.tolist()
+        value = (tensor[:, 0] if tensor.shape[1:] == (1,) else tensor).tolist()
+    elif (
+        isinstance(value, list) and value and all(isinstance(each, list) and len(each) == 1 for each in value)
+    ):
+        value = [only for (only,) in value]  # a table of one column
     if not isinstance(value, list):
         return Membership(Groups([_name(value)], np.zeros(0, np.int64)), True)
     if not set(map(type, value)) <= {str, int, float}:

@@ -11,6 +11,7 @@ from demur_core.checks import PROBABILITY_SUM_TOLERANCE
 
 _TELLING = 8  # so many rows, or different sigmoid outputs, are hardly all like probabilities by chance
 _MOST = 1.001
+_ROUNDING = 0.11  # by which the usual row of a batch of rounded probabilities may miss 1
 _REAL, _PROBABILITIES = "real logits", "probabilities in place of logits"
 
 
@@ -37,13 +38,15 @@ def of_softmax_logits(logits: Array, suspects: Flags) -> Likeness:
         return Likeness()
     values = host(logits[:, rows]).astype(np.float64)
     are_in_range = ((values >= 0) & (values <= _MOST)).all(axis=(0, 2))
-    sum_to_one = (np.abs(values.sum(-1) - 1) <= PROBABILITY_SUM_TOLERANCE).all(axis=0)
-    are_distributions = are_in_range & sum_to_one
+    misses = np.abs(values.sum(-1) - 1).max(axis=0)
+    are_distributions = are_in_range & (misses <= PROBABILITY_SUM_TOLERANCE)
     are_plain = ((values == 0) | (values == 1)).all(axis=(0, 2))
     flags = np.zeros_like(suspects)
     flags[rows] = are_distributions & ~are_plain
-    are_all = np.count_nonzero(are_distributions) == len(suspects)
-    return Likeness(are_all, are_all and len(flags) >= _TELLING and bool(flags.any()), flags)
+    if np.count_nonzero(are_in_range) < len(suspects):
+        return Likeness(rows=flags)
+    is_beyond_chance = len(flags) >= _TELLING and np.median(misses) <= _ROUNDING and not are_plain.all()
+    return Likeness(bool(is_beyond_chance or are_distributions.all()), bool(is_beyond_chance), flags)
 
 
 def of_sigmoid_logits(logits: Array) -> Likeness:

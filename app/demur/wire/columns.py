@@ -1,13 +1,16 @@
 """The names of a tensor's columns, as a DataFrame has them, and putting columns in another order."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from demur.errors import excerpt
 from demur_core.arrays import Array
 from demur_core.errors import InputError
 
 # A table has `columns`. A lone row or column, as a Series is, has an `index`.
 COLUMNS, INDEX = "columns", "index"
+_LONGEST_AFFIX = 3  # words
 
 
 def names_in(record: dict[Any, Any], may_be_a_row: bool) -> list[str] | None:
@@ -35,8 +38,8 @@ def column_names(value: object, may_be_a_row: bool = False) -> list[str] | None:
 
 
 def are_numbered(names: Sequence[str]) -> bool:
-    """Say whether these are only the columns' places, which a DataFrame made from a bare array has."""
-    return all(name == str(place) for place, name in enumerate(names))
+    """Say whether these are only the columns' places, which a table made from a bare array has."""
+    return all(name in (str(place), f"column_{place}") for place, name in enumerate(names))
 
 
 def matching_order(names: Sequence[str], orders: Iterable[Sequence[object] | None]) -> list[str] | None:
@@ -48,6 +51,39 @@ def matching_order(names: Sequence[str], orders: Iterable[Sequence[object] | Non
         if len(as_text) == len(names) and set(as_text) == set(names):
             return as_text
     return None
+
+
+def refuse_misplaced(names: Sequence[str], orders: Iterable[Sequence[object] | None]) -> None:
+    """Refuse columns that would be read by place, where a name such as p_cat says that it is another's."""
+    for order in orders:
+        if not order or len(order) != len(names):
+            continue
+        places = {_words(each): place for place, each in enumerate(order)}
+        meant = [next((places[part] for part in _parts(name) if part in places), None) for name in names]
+        are_numbers = all(str(each).isdigit() for each in order)
+        if are_numbers and None in meant:  # p_1 may then just be the second column
+            continue
+        if len(set(meant) - {None}) < len(meant) - meant.count(None):
+            continue  # a word that several names share tells nothing
+        for place, other in enumerate(meant):
+            if other not in (None, place):
+                raise InputError(
+                    (),
+                    f"has the column {excerpt(names[place])!r} in the place of {excerpt(order[place])!r}; "
+                    "give the columns just those names, or put them in that order",
+                )
+
+
+def _words(name: object) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", str(name).casefold()))
+
+
+def _parts(name: str) -> Iterator[tuple[str, ...]]:
+    """Give a name's words, and then these without more and more of a prefix or a suffix."""
+    words = _words(name)
+    for n_dropped in range(min(len(words), _LONGEST_AFFIX + 1)):
+        yield words[n_dropped:]
+        yield words[: len(words) - n_dropped]
 
 
 def reordered(tensor: Array, names: Sequence[str], order: Sequence[str]) -> Array:

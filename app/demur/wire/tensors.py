@@ -4,7 +4,7 @@ import math
 import operator
 import re
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -13,7 +13,14 @@ import numpy as np
 import pybase64
 from numpy.typing import NDArray
 
-from demur.wire.columns import are_numbered, column_names, matching_order, names_in, reordered
+from demur.wire.columns import (
+    are_numbered,
+    column_names,
+    matching_order,
+    names_in,
+    refuse_misplaced,
+    reordered,
+)
 from demur_core.arrays import BFLOAT16, Array, host, namespace
 from demur_core.errors import InputError, TooLargeError
 
@@ -244,10 +251,13 @@ def _in_one_order(parts: list[Array], records: list[Any], shape: list[int]) -> l
     return aligned
 
 
-def in_named_order(value: Any, orders: Iterable[Sequence[object] | None]) -> Any:
+def in_named_order(value: Any, orders: Sequence[Sequence[object] | None]) -> Any:
     """Give a table as it was sent, or in the first of these orders that has its columns' names."""
     names = column_names(value)
-    if names is None or are_numbered(names) or (order := matching_order(names, orders)) is None:
+    if names is None or are_numbered(names):
+        return value
+    if (order := matching_order(names, orders)) is None:
+        refuse_misplaced(names, orders)
         return value
     return in_memory(reordered(decode_tensor(value), names, order))
 

@@ -15,6 +15,7 @@ from demur.calibration.diagnosis import below_chance
 from demur.calibration.pipeline import Labelled, assess, label
 from demur.calibration.request import CalibrateRequest
 from demur.calibration.version import Version
+from demur.items.views import Groups
 from demur.kinds.base import ScoreRequest
 from demur.kinds.labels import check_one_per_item
 from demur.runtime import Runtime
@@ -36,12 +37,16 @@ def analyse(
         assessed = assess(request, runtime, version)
     if len(assessed.measured.items) == 0:
         raise InputError(("inputs",), "hold no item to evaluate")
+    items = assessed.measured.items
+    with at_path("columns"):
+        columns = _read_columns(asked.columns, len(items)) if asked.columns else {}
     if version is None:
         labelled, gate = label(asked, assessed, "verdicts", runtime), None
     else:
+        if "subject" in columns and items.bundles is None:
+            subject_of, names = pd.factorize(columns["subject"], use_na_sentinel=False)
+            items.subjects = Groups(names.tolist(), subject_of)
         labelled, gate = back_test(asked, assessed, version, runtime)
-    with at_path("columns"):
-        columns = _read_columns(asked.columns, len(labelled.measured.items)) if asked.columns else {}
     outcomes, warnings = outcomes_of(labelled, columns)
     metrics, tables = evaluate(outcomes, asked.bins)
     warnings = labelled.measured.warnings + warnings + below_chance(labelled) + outcomes.remarks
@@ -77,7 +82,7 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
     ranking = items.rank(score, truth, as_written(CalibrateRequest.model_fields["alpha"].default))
     uncertainties, columns = {"uncertainty": ranking.scores}, dict(columns)
     for name, named in (("segment", items.segments), ("subject", items.subjects)):
-        if named is not None:
+        if named is not None and name not in columns:
             of_item = named.of[items.bundle_of_item]
             columns[name] = pd.Series(np.array(named.names, object)[of_item], dtype=object)
     if "uncertainty" in columns:

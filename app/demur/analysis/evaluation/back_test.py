@@ -30,7 +30,12 @@ def back_test(
     """The gate decides as it did before any suspension."""
     guarantee, items = version.usable_definition().guarantee, assessed.measured.items
     needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
-    truth = judge(asked, assessed, needs, asked.tolerance, runtime)
+    truth = judge(asked, assessed, needs, asked.tolerance, runtime, version)
+    if version.usable_definition().by_subject and items.subjects is None:
+        assessed.measured.warnings.append(
+            f"The promise of {version.reference} is for the average subject, and with no subjects given, the "
+            "gate's figures here are over rows."
+        )
     judged = Judged(items, version.decide_by_gate(items), truth)
     gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
     gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)

@@ -81,7 +81,7 @@ class DetectionsRequest(ScoreRequest):
         if scores.intersection(objects.ENTROPIES):
             traits["n_classes"] = any_of(width for image in self.images for width in image.vector_widths)
         passes = [each for image in self.images for each in image.passes if each.labels]
-        if reads.per_class:
+        if reads.names_classes:
             traits |= _class_traits({label for each in passes for label in each.labels}, reads)
         if self.eps is not None or scores & _IN_BOX_UNITS:
             traits["boxes"] = _scale(passes)
@@ -165,7 +165,7 @@ class DetectionsRequest(ScoreRequest):
 
 
 def _class_traits(labels: set[Any], reads: Reads) -> Traits:
-    """A threshold for each class is read by its label, so classes must be named and numbered as they were."""
+    """A promise for some class goes by its label, so classes must be named and numbered as they were."""
     remedy = "calibrate again with the classes as this detector gives them"
     namings = {"class names" if isinstance(label, str) else "class numbers" for label in labels}
     numbers = {label for label in labels if not isinstance(label, str)}
