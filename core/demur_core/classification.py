@@ -23,7 +23,7 @@ from demur_core.distributions import mutual_information, score_and_normalise
 from demur_core.errors import InputError
 from demur_core.row_scores import ENERGY, PEAK, SCORES, Unit
 
-_OF_PASSES = ("expected_entropy", "mutual_information", "variation_ratio")
+OF_PASSES = ("expected_entropy", "mutual_information", "variation_ratio")
 
 
 class Classification(NamedTuple):
@@ -95,7 +95,7 @@ def _score(outputs: Array, name: str, unit: Unit) -> Classification:
         with np.errstate(all="ignore"):  # a faulty row is named below
             columns, top, probs, variance, peaks = in_blocks(combine, outputs, axis=1)
         table, peaks = columns.T, peaks.T
-        names += _OF_PASSES
+        names += OF_PASSES
     if are_probs:
         checks.refuse_unusable_probabilities(outputs, peaks, name)
     else:

@@ -7,15 +7,8 @@ Every score is built from the classes other than the top one, so a very sure row
 import numpy as np
 
 from demur_core import kernels
-from demur_core.arrays import BFLOAT16, Array, in_blocks, namespace
+from demur_core.arrays import Array, in_blocks, namespace
 from demur_core.row_scores import NATS_PER, ROWS, WIDE, Rows, Unit
-
-_FORMS = {
-    np.dtype(np.float16): kernels.FLOAT16,
-    BFLOAT16: kernels.BFLOAT16,
-    np.dtype(np.float32): kernels.FLOAT32,
-    np.dtype(np.float64): kernels.FLOAT64,
-}
 
 
 def score_rows(logits: Array, unit: Unit = "bits") -> Rows:
@@ -29,10 +22,10 @@ def score_rows(logits: Array, unit: Unit = "bits") -> Rows:
     """
     count, width = logits.shape
     if width >= WIDE and isinstance(logits, np.ndarray):
-        logits = np.ascontiguousarray(logits, None if logits.dtype in _FORMS else np.float64)
+        logits = np.ascontiguousarray(logits, None if logits.dtype in kernels.FORMS else np.float64)
         table, top, raw = np.empty((len(ROWS), count)), np.empty(count, np.int64), logits.view(np.uint8)
         raw.flags.writeable = False  # else numba would compile once more for an array that can be written
-        kernels.wide_rows(raw, _FORMS[logits.dtype], width, NATS_PER[unit], table, top)
+        kernels.wide_rows(raw, kernels.FORMS[logits.dtype], width, NATS_PER[unit], table, top)
         return Rows(table, top)
     if width >= WIDE:
         from demur_core.gpu import fused

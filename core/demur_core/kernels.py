@@ -10,13 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demur_core import arrays
 from demur_core.arrays import Floats, Integers
 from demur_core.compiled import compiled
+from demur_core.row_scores import ENERGY, PEAK, SURPRISE
+from demur_core.simd.inlining import inlined
 
 Singles = NDArray[np.float32]
 Bytes = NDArray[np.uint8]
 
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = range(4)
+FORMS = {
+    np.dtype(np.float16): FLOAT16,
+    arrays.BFLOAT16: BFLOAT16,
+    np.dtype(np.float32): FLOAT32,
+    np.dtype(np.float64): FLOAT64,
+}
 
 _BLOCK = 1024  # short enough for float32 sums and the first cache
 _NEGLIGIBLE = np.float32(-40)  # e^-40 is lost in any sum, and its square would be a slow subnormal
@@ -26,6 +35,37 @@ _ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest whole number 
 # exp(r) within half a ln 2 of 0, to 3e-7: Taylor's series to the sixth power.
 _C2, _C3, _C4, _C5, _C6 = (np.float32(1 / math.factorial(power)) for power in range(2, 7))
 _ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+@inlined
+def scores_of(
+    width: int,
+    log_width: float,
+    nats_per_unit: float,
+    second: Any,
+    rest: Any,
+    squares: Any,
+    entropies: Any,
+    surprise: Any,
+) -> tuple[Any, ...]:
+    """Give `row_scores.SCORES` of one row, or of a vector of rows.
+
+    `rest`, `squares` and `entropies` sum w, w^2 and -w log w over the others, w being p over the top p.
+    `second` is the largest w, and `surprise` is log(1 + rest).
+    """
+    total, uniform_miss = 1 + rest, 1 - 1 / width
+    entropy = surprise + entropies / total
+    gini = (rest * (2 + rest) - squares) / (total * total)
+    return (
+        entropy / nats_per_unit,
+        1 / total,
+        (1 - second) / total,
+        gini,
+        min(entropy / log_width, 1.0),
+        min(rest / total / uniform_miss, 1.0),
+        min((rest + second) / total, 1.0),
+        min(gini / uniform_miss, 1.0),
+    )
 
 
 @compiled()
@@ -40,21 +80,14 @@ def _fill(
     squares: float,
     entropies: float,
 ) -> None:
-    """`rest`, `squares` and `entropies` sum w, w^2 and -w log w over the others, w being p over the top p."""
-    total, uniform_miss = 1 + rest, 1 - 1 / width
-    entropy = math.log1p(rest) + entropies / total
-    gini = (rest * (2 + rest) - squares) / (total * total)
-    table[0, row] = entropy / nats_per_unit
-    table[1, row] = 1 / total
-    table[2, row] = (1 - second) / total
-    table[3, row] = gini
-    table[4, row] = min(entropy / math.log(width), 1.0)
-    table[5, row] = min(rest / total / uniform_miss, 1.0)
-    table[6, row] = min((rest + second) / total, 1.0)
-    table[7, row] = min(gini / uniform_miss, 1.0)
-    table[8, row] = -(peak + math.log1p(rest))
-    table[9, row] = peak
-    table[10, row] = math.log1p(rest)
+    """Write a row's column of the table."""
+    surprise = math.log1p(rest)
+    scores = scores_of(width, math.log(width), nats_per_unit, second, rest, squares, entropies, surprise)
+    for place in range(len(scores)):
+        table[place, row] = scores[place]
+    table[ENERGY, row] = -(peak + surprise)
+    table[PEAK, row] = peak
+    table[SURPRISE, row] = surprise
 
 
 @compiled()
@@ -95,7 +128,7 @@ def exact_rows(values: Floats, are_probs: bool, nats_per_unit: float, table: Flo
 
 
 @compiled()
-def _as_singles(raw: Bytes, form: int, scratch: Singles) -> Singles:
+def as_singles(raw: Bytes, form: int, scratch: Singles) -> Singles:
     if form == FLOAT32:
         return raw.view(np.float32)
     halves, bits = raw.view(np.uint16), scratch.view(np.uint32)
@@ -131,14 +164,14 @@ def _wide_top_two(raw: Bytes, form: int, step: int, scratch: Singles) -> tuple[i
         return _top_two(raw.view(np.float64))
     best, peak, second = 0, -math.inf, -math.inf
     for start in range(0, len(raw), step):
-        largest = _largest(_as_singles(raw[start : start + step], form, scratch))
+        largest = _largest(as_singles(raw[start : start + step], form, scratch))
         if math.isnan(largest):
             return 0, largest, second
         if largest > peak:
             best, peak, second = start, largest, peak
         else:
             second = max(second, largest)
-    top, _, runner_up = _top_two(_as_singles(raw[best : best + step], form, scratch))
+    top, _, runner_up = _top_two(as_singles(raw[best : best + step], form, scratch))
     return best // step * _BLOCK + top, peak, max(second, runner_up)
 
 
@@ -196,7 +229,7 @@ def wide_rows(raw: Bytes, form: int, width: int, nats_per_unit: float, table: Fl
                 if lead < 1e-30 and lead > 0 and start // step == top // _BLOCK:
                     values[top % _BLOCK] = _ONE  # so slight a lead may round to a tie
             else:
-                values, shift = _as_singles(block, form, scratch), np.float32(second)
+                values, shift = as_singles(block, form, scratch), np.float32(second)
             _exponentials(values, shift, gaps, ratios)
             sums = _sums(gaps, ratios, len(values))
             total, squares, moment = total + sums[0], squares + sums[1], moment + sums[2]

@@ -1,14 +1,31 @@
 """Rounding that makes equal scores compare equal."""
 
+import bisect
 import math
 
 import numpy as np
 
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
+from demur_core.simd.inlining import inlined
+from demur_core.simd.vectors import BYTES, Vector, binary_exponent, load, look_up, nearest_whole, store, where
 
 SIGNIFICANT_DIGITS = 12
+_LOG10_2 = math.log10(2)
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(305)])
+
+
+def _start_of_decade(exponent: int) -> float:
+    """Find the least number whose logarithm reaches the exponent, which rounding puts just under its power."""
+    power = 10.0**exponent
+    step = math.ulp(power) / 2
+    steps = range(-4096, 4096)
+    first = bisect.bisect_left(steps, exponent, key=lambda count: math.log10(power + count * step))
+    return power + steps[first] * step
+
+
+# For each number of decimal places: the size from which one fewer is kept.
+_NEXT_DECADES = np.array([_start_of_decade(SIGNIFICANT_DIGITS - places) for places in range(305)])
 
 
 def rounded(scores: Floats) -> Floats:
@@ -29,13 +46,31 @@ def round_in_place(scores: Floats) -> Floats:
     return scores
 
 
+@inlined
+def round_vector(scores: Vector) -> Vector:
+    """Round each lane as `rounded` does."""
+    # Clipping keeps the scale finite, and leaves whole numbers of any size as they are. It also clips NaN.
+    sizes = max(scores, 0 - scores)
+    sizes = min(where(sizes > 1e-290, sizes, 1e-290), 10.0 ** (SIGNIFICANT_DIGITS - 1))
+    # The binary exponent gives the decimal one, or one less.
+    decimal_exponent = nearest_whole(binary_exponent(sizes) * _LOG10_2 - 0.4999)
+    places = SIGNIFICANT_DIGITS - 1 - decimal_exponent
+    has_a_digit_more = sizes >= look_up(_NEXT_DECADES, places)
+    scale = look_up(_POWERS_OF_TEN, where(has_a_digit_more, places - 1, places))
+    return nearest_whole(scores * scale) / scale + (
+        scores - scores
+    )  # that turns -0.0 into 0.0, and inf into NaN
+
+
 @compiled()
 def _round_flat(scores: Floats) -> None:
-    for index, score in enumerate(scores):
-        if math.isfinite(score):
-            # Clipping keeps the scale finite, and leaves whole numbers of any size as they are.
-            exponent = math.floor(math.log10(min(max(abs(score), 1e-290), 10.0 ** (SIGNIFICANT_DIGITS - 1))))
-            scale = _POWERS_OF_TEN[SIGNIFICANT_DIGITS - 1 - exponent]
-            scores[index] = np.rint(score * scale) / scale + 0.0  # adding 0 turns -0.0 into 0.0
-        else:
-            scores[index] = math.nan
+    lanes = BYTES // scores.itemsize
+    in_whole_vectors = len(scores) - len(scores) % lanes
+    for start in range(0, in_whole_vectors, lanes):
+        store(scores, start, round_vector(load(scores, start)))
+    last = np.zeros(lanes)
+    for place in range(in_whole_vectors, len(scores)):
+        last[place - in_whole_vectors] = scores[place]
+    store(last, 0, round_vector(load(last, 0)))
+    for place in range(in_whole_vectors, len(scores)):
+        scores[place] = last[place - in_whole_vectors]

@@ -1,0 +1,335 @@
+"""Vectorised CPU loops that score a classifier's `[S, B, C]` outputs and keep no probabilities.
+
+Narrow rows are scored eight at a time, a row to a lane, in float64. Wider ones are scored one at a time, in
+float32 unless they come in float64. Either way a row's scores do not depend on its batch.
+
+Each loop leaves a row's *summary* in its column of `table`, and `finish` turns those into scores. The mean of
+several passes, and probabilities, are summarised as the logits that their logarithms are.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_core.arrays import Floats, Integers
+from demur_core.compiled import compiled
+from demur_core.kernels import scores_of
+from demur_core.rounding import round_vector
+from demur_core.row_scores import SCORES
+from demur_core.simd.elementary import exp, log, log1p
+from demur_core.simd.inlining import called, inlined
+from demur_core.simd.vectors import (
+    BYTES,
+    Vector,
+    filled,
+    is_double,
+    lane_numbers,
+    largest,
+    load,
+    multiply_add,
+    prefetch,
+    smallest,
+    store,
+    total,
+    where,
+)
+
+LANES = BYTES // 8  # of float64; a table's columns are padded to a multiple
+NARROW = 40  # the most classes for which a row to a lane is quicker
+
+# A summary's rows. The sums are over the classes other than the top one, of w, w^2 and -w log w, where w is a
+# probability over the top one. The peak is NaN for a row that is no valid input.
+PEAK, SECOND, REST, SQUARES, ENTROPIES = range(5)
+# The first eight rows become `row_scores.SCORES`. Several passes add these, and the last is the energy.
+EXPECTED_ENTROPY, MUTUAL_INFORMATION, VARIATION_RATIO = range(8, 11)
+_ENTROPY, _MAX_PROB, _MARGIN = map(SCORES.index, ("entropy", "max_prob", "margin"))
+_MAX_PROB_INV = SCORES.index("max_prob_inv")
+
+_BLOCK = 1024  # so many float32 terms lose little in a sum
+_SUM_SLACK = 0.0199  # a row of probabilities that is further from 1 is left to the exact check
+_Row = NDArray[np.floating[Any]]
+
+
+@inlined
+def _exp_unless_negligible(gaps: Vector) -> tuple[Vector, Vector]:
+    """Give e^gap and the gap, both 0 where that is positive, or so low that its square would be subnormal."""
+    counts = (gaps <= 0) & (gaps >= (-350 if is_double(gaps) else -40))
+    return where(counts, exp(gaps), 0), where(counts, gaps, 0)
+
+
+@inlined
+def _vector_at(row: _Row, start: int) -> Vector:
+    """Read from `start`, or the row's last whole vector with the lanes before `start` at minus infinity."""
+    last = len(row) - BYTES // row.itemsize
+    if start <= last:
+        return load(row, start)
+    return where(lane_numbers(row) >= start - last, load(row, last), -math.inf)
+
+
+@inlined
+def _top_two(row: _Row) -> tuple[int, float, float]:
+    """Give the first largest's place and value, which is NaN if any is, and the largest of the others."""
+    lanes = BYTES // row.itemsize
+    winners = runners_up = filled(row, -math.inf)
+    won_in = faults = turn = filled(row, 0)
+    for start in range(0, len(row), lanes):
+        values = _vector_at(row, start)
+        won_in = where(values > winners, turn, won_in)
+        runners_up = max(runners_up, min(winners, values))
+        winners = max(winners, values)
+        faults = where(values == values, faults, values)
+        turn += 1
+    peak = largest(winners)
+    first_turn = smallest(where(winners == peak, won_in, math.inf))
+    lane = smallest(where((winners == peak) & (won_in == first_turn), lane_numbers(row), lanes))
+    second = largest(where(lane_numbers(row) == lane, runners_up, winners))
+    top = min(int(first_turn) * lanes, len(row) - lanes) + int(lane)
+    return top, np.float64(peak + total(faults)), np.float64(second)
+
+
+@called
+def _summarise_row(
+    row: _Row, upcoming: _Row, ratios: _Row, keeps_ratios: bool
+) -> tuple[int, tuple[float, ...]]:
+    """Give the top class and the summary. `ratios` may get each other class's probability over the second's.
+
+    Terms are relative to the second largest logit, so however sure the row, they neither underflow nor drown.
+    The `upcoming` row is fetched from memory meanwhile.
+    """
+    top, peak, second = _top_two(row)
+    lead = peak - second
+    ratio_sum = square_sum = -1.0 if lead == 0 else 0.0  # a tied top one is among the terms
+    moment_sum, lanes = 0.0, BYTES // row.itemsize
+    for block in range(0, len(row), _BLOCK):
+        sums = squares = moments = filled(row, 0)
+        for start in range(block, min(block + _BLOCK, len(row)), lanes):
+            prefetch(upcoming, start)
+            values = _vector_at(row, start)
+            terms, gaps = _exp_unless_negligible(values - second)
+            sums += terms
+            squares = multiply_add(terms, terms, squares)
+            moments = multiply_add(terms, gaps, moments)
+            if keeps_ratios:
+                store(ratios, start, terms)
+        ratio_sum += total(sums)
+        square_sum += total(squares)
+        moment_sum += total(moments)
+    scale = math.exp(-lead)
+    entropies = scale * (lead * ratio_sum - moment_sum) if scale > 0 else 0.0
+    return top, (peak, scale, scale * ratio_sum, scale * scale * square_sum, entropies)
+
+
+@called
+def _take_logarithms(probs: _Row, logits: _Row) -> bool:
+    """Fill `logits`, and say whether the row is plainly a distribution."""
+    lanes, probability_sum = BYTES // probs.itemsize, 0.0
+    least = filled(probs, 0)
+    for block in range(0, len(probs), _BLOCK):
+        sums = filled(probs, 0)
+        for start in range(block, min(block + _BLOCK, len(probs)), lanes):
+            place = min(start, len(probs) - lanes)
+            values = load(probs, place)
+            sums += where(lane_numbers(probs) >= start - place, values, 0)
+            least = min(least, values)
+            store(logits, place, log(values))
+        probability_sum += total(sums)
+    return abs(probability_sum - 1) <= _SUM_SLACK and smallest(least) >= 0
+
+
+@inlined
+def _add_pass(mean: _Row, ratios: _Row, weight: float) -> None:
+    """Add the terms that `_summarise_row` kept. Its last vector overlaps the one before."""
+    lanes = BYTES // mean.itemsize
+    for start in range(0, len(mean), lanes):
+        place = min(start, len(mean) - lanes)
+        store(mean, place, multiply_add(load(ratios, start), weight, load(mean, place)))
+
+
+@compiled(_nrt=False)
+def wide_rows(
+    values: _Row, are_probs: bool, scratch: _Row, votes: Integers, table: Floats, tops: Integers, offset: int
+) -> None:
+    """Summarise `[S, B, C]` outputs, into the columns from `offset` on.
+
+    `scratch` has three rows of C in whole vectors. For several passes, `votes` is C + S zeros.
+    """
+    n_passes, n_items, width = values.shape
+    logits, mean, ratios, voted = scratch[0, :width], scratch[1, :width], scratch[2], votes[width:]
+    for item in range(n_items):
+        column, is_valid = offset + item, True
+        entropy_sum, energy, most_votes = 0.0, 0.0, 0
+        for place in range(width if n_passes > 1 else 0):
+            mean[place] = 0
+        for number in range(n_passes):
+            row = values[number, item]
+            is_last = number + 1 == n_passes
+            upcoming = values[0, min(item + 1, n_items - 1)] if is_last else values[number + 1, item]
+            if are_probs:
+                is_valid &= _take_logarithms(row, logits)
+                top, summary = _summarise_row(logits, upcoming, ratios, n_passes > 1)
+            else:
+                top, summary = _summarise_row(row, upcoming, ratios, n_passes > 1)
+            peak, second, rest, _, entropies = summary
+            is_valid &= math.isfinite(peak)
+            if n_passes > 1:
+                top_share = 1 / (1 + rest) / n_passes
+                top_so_far = mean[top] + top_share  # if tied, it is among the terms too
+                _add_pass(mean, ratios, second * top_share)
+                mean[top] = top_so_far
+                surprise = math.log1p(rest)
+                entropy_sum += surprise + entropies / (1 + rest)
+                energy -= (peak + surprise) / n_passes
+                voted[number] = top
+                votes[top] += 1
+                most_votes = max(most_votes, votes[top])
+        if n_passes > 1:
+            for number in range(n_passes):
+                votes[voted[number]] = 0
+            _take_logarithms(mean, logits)
+            top, summary = _summarise_row(logits, upcoming, ratios, False)
+            table[EXPECTED_ENTROPY, column] = entropy_sum / n_passes
+            table[VARIATION_RATIO, column] = (n_passes - most_votes) / n_passes
+            table[-1, column] = energy
+        tops[column] = top
+        for place in range(len(summary)):
+            table[place, column] = summary[place]
+        if not is_valid:
+            table[PEAK, column] = math.nan
+
+
+@inlined
+def _summarise_lanes(columns: Floats) -> tuple[Vector, tuple[Vector, ...]]:
+    """Give the top class and the summary of `[C, LANES]` logits, and leave each w in their place."""
+    peak, top, faults = filled(columns, -math.inf), filled(columns, 0), filled(columns, 0)
+    for column in range(len(columns)):
+        values = load(columns, column * LANES)
+        top = where(values > peak, column, top)
+        peak = max(peak, values)
+        faults = where(values == values, faults, values)
+    second = rest = squares = entropies = filled(columns, 0)
+    for column in range(len(columns)):
+        gaps = load(columns, column * LANES) - peak
+        counts = gaps >= -700
+        ratios = where(counts, exp(gaps), 0)
+        store(columns, column * LANES, ratios)
+        others = where(top == column, 0, ratios)
+        second = max(second, others)
+        rest += others
+        squares = multiply_add(others, others, squares)
+        entropies = multiply_add(others, where(counts, 0 - gaps, 0), entropies)
+    return top, (peak + faults, second, rest, squares, entropies)
+
+
+@inlined
+def _take_logarithms_of_lanes(columns: Floats) -> Vector:
+    """Turn probabilities into logits. Give 0 in each lane that was plainly a distribution, and else NaN."""
+    sums = least = filled(columns, 0)
+    for column in range(len(columns)):
+        values = load(columns, column * LANES)
+        sums += values
+        least = min(least, values)
+        store(columns, column * LANES, log(values))
+    is_valid = (sums <= 1 + _SUM_SLACK) & (sums >= 1 - _SUM_SLACK) & (least >= 0)
+    return where(is_valid, filled(columns, 0), math.nan)
+
+
+@inlined
+def _lay_in_lanes(values: _Row, number: int, first: int, columns: Floats) -> None:
+    """Copy eight rows of a pass. Past the last row, that one is repeated."""
+    for lane in range(LANES):
+        item = min(first + lane, values.shape[1] - 1)
+        for column in range(len(columns)):
+            columns[column, lane] = values[number, item, column]
+
+
+@compiled()
+def narrow_rows(values: _Row, are_probs: bool, table: Floats, tops: Integers, offset: int) -> None:
+    """Summarise `[S, B, C]` outputs, into the columns from `offset` on."""
+    n_passes, n_items, width = values.shape
+    scratch, padded = np.empty((3, width, LANES)), table.shape[1]
+    columns, mean, votes = scratch[0], scratch[1], scratch[2]
+    top_lanes, zeros = np.empty(LANES), filled(table, 0)
+    for first in range(0, n_items, LANES):
+        faults = entropy_sum = energy = most_votes = zeros
+        for column in range(width if n_passes > 1 else 0):
+            store(mean, column * LANES, zeros)
+            store(votes, column * LANES, zeros)
+        for number in range(n_passes):
+            _lay_in_lanes(values, number, first, columns)
+            if are_probs:
+                faults += _take_logarithms_of_lanes(columns)
+            top, summary = _summarise_lanes(columns)
+            peak, _, rest, _, entropies = summary
+            faults += peak - peak  # NaN unless it is finite
+            if n_passes > 1:
+                top_share = 1 / (1 + rest) / n_passes
+                for column in range(width):
+                    place = column * LANES
+                    store(mean, place, multiply_add(load(columns, place), top_share, load(mean, place)))
+                    counts = load(votes, place) + where(top == column, 1, zeros)
+                    store(votes, place, counts)
+                    most_votes = max(most_votes, counts)
+                surprise = log1p(rest)
+                entropy_sum += surprise + entropies / (1 + rest)
+                energy = energy - (peak + surprise) / n_passes
+        if n_passes > 1:
+            _take_logarithms_of_lanes(mean)
+            top, summary = _summarise_lanes(mean)
+            store(table, EXPECTED_ENTROPY * padded + offset + first, entropy_sum / n_passes)
+            store(table, VARIATION_RATIO * padded + offset + first, (n_passes - most_votes) / n_passes)
+            store(table, (len(table) - 1) * padded + offset + first, energy)
+        for place in range(len(summary)):
+            store(table, place * padded + offset + first, summary[place])
+        store(table, PEAK * padded + offset + first, summary[PEAK] + faults)
+        store(top_lanes, 0, top)
+        for lane in range(min(LANES, n_items - first)):
+            tops[offset + first + lane] = int(top_lanes[lane])
+
+
+@compiled()
+def finish(table: Floats, width: int, n_passes: int, nats_per_unit: float) -> None:
+    """Turn the summaries into rounded scores. A row that is no valid input gets NaN."""
+    padded, log_width = table.shape[1], math.log(width)
+    for first in range(0, padded, LANES):
+        peak = load(table, PEAK * padded + first)
+        second = load(table, SECOND * padded + first)
+        rest = load(table, REST * padded + first) + (peak - peak)
+        squares = load(table, SQUARES * padded + first)
+        entropies = load(table, ENTROPIES * padded + first)
+        surprise = log1p(rest)
+        scores = scores_of(width, log_width, nats_per_unit, second, rest, squares, entropies, surprise)
+        for place in range(len(scores)):
+            store(table, place * padded + first, round_vector(scores[place]))
+        energy = 0 - (peak + surprise)
+        if n_passes > 1:
+            energy = load(table, (len(table) - 1) * padded + first)
+            expected = load(table, EXPECTED_ENTROPY * padded + first) / nats_per_unit
+            gap = scores[_ENTROPY] - expected
+            information = where(gap > 1e-12 * scores[_ENTROPY], gap, 0)
+            variation = load(table, VARIATION_RATIO * padded + first)
+            store(table, EXPECTED_ENTROPY * padded + first, round_vector(expected))
+            store(table, MUTUAL_INFORMATION * padded + first, round_vector(information))
+            store(table, VARIATION_RATIO * padded + first, round_vector(variation))
+        store(table, (len(table) - 1) * padded + first, round_vector(energy))
+
+
+@compiled(nogil=False)
+def rows_in_doubt(table: Floats, n_items: int, n_passes: int, are_probs: bool, error: float) -> Integers:
+    """List the rows that the exact code must score, given the relative error of these loops' sums.
+
+    They are invalid, or have a top class that rounding may have chosen, or passes that hardly differ.
+    """
+    rows, count = np.empty(n_items, np.int64), 0
+    for item in range(n_items):
+        entropy = table[_ENTROPY, item]
+        is_in_doubt = math.isnan(entropy)
+        if are_probs or n_passes > 1:
+            is_in_doubt |= table[_MARGIN, item] <= error * table[_MAX_PROB, item]
+        if n_passes > 1:
+            is_in_doubt |= table[MUTUAL_INFORMATION, item] <= 10 * error * entropy
+            is_in_doubt |= table[_MAX_PROB_INV, item] < 1e-30  # a float32 mean has underflowed
+        rows[count] = item
+        count += is_in_doubt
+    return rows[:count]

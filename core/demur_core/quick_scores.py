@@ -1,0 +1,131 @@
+"""A classifier's scores with no probabilities kept: several times quicker, and with no large temporary.
+
+`classification.score_logits` defines the scores. These agree with it to about 12 digits for float64 or narrow
+rows, and to about 6 otherwise. Whoever compares a score with a threshold has the rows near it scored again.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur_core import kernels, quick_kernels
+from demur_core.arrays import Array, Floats, Integers, ScoreTable, copy_back
+from demur_core.classification import OF_PASSES, passes_rows_classes, score_logits, score_probs
+from demur_core.compiled import compiled
+from demur_core.errors import InputError
+from demur_core.rounding import rounded
+from demur_core.row_scores import NATS_PER, SCORES, Unit
+from demur_core.simd.vectors import BYTES
+
+_SINGLE_ERROR, _DOUBLE_ERROR = 2e-5, 1e-10  # bounds on a score's relative error
+_BLOCK_NUMBERS = 2**16  # they stay in the cache
+
+
+class QuickScores(NamedTuple):
+    """It reads `outputs` again in `score_exactly`, so they must not change until then."""
+
+    prediction: Integers  # [B]
+    scores: ScoreTable  # rounded
+    error: float
+    outputs: Array
+    are_probs: bool
+    unit: Unit
+
+    def score_exactly(self, rows: Integers) -> None:
+        """Replace those rows' scores and predictions by the exact code's."""
+        score = score_probs if self.are_probs else score_logits
+        passes = self.outputs.reshape(passes_rows_classes(self.outputs, ""))
+        try:
+            exact = score(passes[:, rows], self.unit)
+        except InputError:
+            score(self.outputs, self.unit)  # it names the fault by its place in the whole
+            raise
+        self.prediction[rows], table = copy_back(exact.prediction, exact.scores.table)
+        self.scores.table[:, rows] = rounded(table)
+
+    def settle_near(self, score: str, thresholds: Floats) -> None:
+        """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
+        # Two scores are differences, whose error does not shrink with them.
+        size = self.scores["entropy" if score == "mutual_information" else score]
+        rows = _rows_near(self.scores[score], size, thresholds, self.error, score == "energy")
+        if len(rows):
+            self.score_exactly(rows)
+
+
+def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") -> QuickScores:
+    """Score `[C]`, `[B, C]` or `[S, B, C]` logits or probabilities, and refuse what `score_logits` does.
+
+    >>> score_quickly(np.zeros((1, 4))).scores["entropy"]
+    array([2.])
+    """
+    n_passes, n_items, width = shape = passes_rows_classes(outputs, "probs" if are_probs else "logits")
+    names = [*SCORES, *OF_PASSES, "energy"] if n_passes > 1 else [*SCORES, "energy"]
+    table = np.empty((len(names), n_items + -n_items % quick_kernels.LANES))
+    table[:, n_items:] = 0
+    tops = np.empty(n_items, np.int64)
+    is_single = outputs.dtype in kernels.FORMS and outputs.itemsize <= 4
+    lane = np.dtype(np.float32 if is_single else np.float64)
+    if width <= quick_kernels.NARROW:
+        error = _DOUBLE_ERROR
+        for first, block in _blocks(outputs.reshape(shape), lane):
+            quick_kernels.narrow_rows(block, are_probs, table, tops, first)
+    else:
+        error = _SINGLE_ERROR if is_single else _DOUBLE_ERROR
+        scratch = _aligned_rows(3, width, lane)
+        votes = np.zeros(width + n_passes if n_passes > 1 else 0, np.int64)
+        for first, block in _blocks(outputs.reshape(shape), lane):
+            quick_kernels.wide_rows(block, are_probs, scratch, votes, table, tops, first)
+    quick_kernels.finish(table, width, n_passes, NATS_PER[unit])
+    names = names[:-1] if are_probs else names
+    scores = QuickScores(
+        tops, ScoreTable(names, table[: len(names), :n_items]), error, outputs, are_probs, unit
+    )
+    if len(in_doubt := quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error)):
+        scores.score_exactly(in_doubt)
+    return scores
+
+
+def _blocks(passes: Array, lane: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
+    """Give contiguous arrays of that type, each with its first row's number. What is copied is kept small."""
+    if passes.dtype == lane and passes.flags.c_contiguous:
+        yield 0, _read_only(passes)
+        return
+    n_passes, n_items, width = passes.shape
+    n_rows = max(_BLOCK_NUMBERS // (n_passes * width), 1)
+    if width <= quick_kernels.NARROW:
+        n_rows += -n_rows % quick_kernels.LANES
+    for first in range(0, n_items, n_rows):
+        block = passes[:, first : first + n_rows]
+        if block.dtype in kernels.FORMS and block.itemsize == 2:  # NumPy widens these slowly
+            halves = _read_only(np.ascontiguousarray(block).reshape(-1).view(np.uint8))
+            widened = kernels.as_singles(halves, kernels.FORMS[block.dtype], np.empty(block.size, np.float32))
+            block = widened.reshape(block.shape)
+        yield first, _read_only(np.ascontiguousarray(block, lane))
+
+
+def _aligned_rows(count: int, width: int, lane: np.dtype[Any]) -> Array:
+    """Make rows of whole vectors, none of which straddles two lines of the cache."""
+    lanes = BYTES // lane.itemsize
+    size = count * (width + -width % lanes)
+    room = np.empty(size + lanes, lane)
+    start = -room.ctypes.data % BYTES // lane.itemsize
+    return room[start : start + size].reshape(count, -1)
+
+
+def _read_only(array: Array) -> Array:
+    """numba would compile once more for an array that can be written."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@compiled(nogil=False)
+def _rows_near(scores: Floats, sizes: Floats, thresholds: Floats, error: float, is_energy: bool) -> Integers:
+    rows, count = np.empty(len(scores), np.int64), 0
+    for row, score in enumerate(scores):
+        reach = error * (abs(sizes[row]) + is_energy) + 1e-280
+        place = np.searchsorted(thresholds, score - reach) if len(thresholds) > 1 else 0
+        rows[count] = row
+        count += place < len(thresholds) and abs(thresholds[place] - score) <= reach
+    return rows[:count]
