@@ -1,6 +1,7 @@
 """Splitting a reply into sentences, with Wikimedia's sentencex."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 
 from demur_core.language.reasoning import answer_spans
@@ -9,6 +10,9 @@ from demur_core.language.reasoning import answer_spans
 _BLOCK_EDGE = re.compile(r"^[ \t]*(?:[-*+•]|\d{1,3}[.)]|#{1,6})[ \t]+|\n[ \t\r]*\n", re.MULTILINE)
 # A script -> the language whose abbreviations and marks are used for it.
 _LANGUAGES = {"ru": re.compile("[\u0400-\u04ff]"), "el": re.compile("[\u0370-\u03ff]")}
+# sentencex compares each quotation or piece of code with every other, so it is given a window at a time.
+# The end of a window is only looked at, to find where a quotation closes.
+_WINDOW, _LOOKAHEAD = 16_384, 4096
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
@@ -17,19 +21,41 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
     >>> sentence_spans("Dr. Lee left. She sailed.")
     [(0, 13), (14, 25)]
     """
-    import sentencex
-
     edges: list[int] = []
     for start, end in answer_spans(text):
         edges += [start, *(at for edge in _BLOCK_EDGE.finditer(text, start, end) for at in edge.span()), end]
     spans = []
     for block_start, block_end in list(pairwise(edges))[::2]:
-        block, position = text[block_start:block_end], block_start
-        language = next(
-            (name for name, script in _LANGUAGES.items() if 3 * len(script.findall(block)) > len(block)), "en"
-        )
-        for sentence in map(str.strip, sentencex.segment(language, block)):
+        starts = [block_start + start for start in _sentence_starts(text[block_start:block_end])]
+        for start, end in pairwise([*starts, block_end]):
+            sentence = text[start:end]
             if any(map(str.isalnum, sentence)):
-                position = text.index(sentence, position) + len(sentence)
-                spans.append((position - len(sentence), position))
+                spans.append((end - len(sentence.lstrip()), start + len(sentence.rstrip())))
     return spans
+
+
+def _sentence_starts(block: str) -> Iterator[int]:
+    """Yield the offset of each sentence of a block, in time that is linear in its length."""
+    language = next(
+        (name for name, script in _LANGUAGES.items() if 3 * len(script.findall(block)) > len(block)), "en"
+    )
+    yield 0
+    position = 0
+    while len(block) - position > _WINDOW:
+        settled = position + _WINDOW - _LOOKAHEAD
+        starts = [start for start in _later_starts(block, position, language) if start <= settled]
+        yield from starts
+        position = starts[-1] if starts else settled  # a sentence may be longer than a window
+    yield from _later_starts(block, position, language)
+
+
+def _later_starts(block: str, position: int, language: str) -> list[int]:
+    """Find where each sentence but the first starts, in the window that begins at `position`."""
+    import sentencex
+
+    starts = []
+    for piece in sentencex.segment(language, block[position : position + _WINDOW]):
+        if sentence := piece.strip():
+            starts.append(block.index(sentence, position))
+            position = starts[-1] + len(sentence)
+    return starts[1:]
