@@ -24,6 +24,7 @@ LIMITS: dict[str, int] = {
     "max_reply_numbers": base.MAX_REPLY_NUMBERS,
     "max_scores": MAX_SCORES,
     "max_segments": memberships.MAX_SEGMENTS,
+    "max_subjects": memberships.MAX_SUBJECTS,
     "max_segment_length": memberships.MAX_NAME_LENGTH,
     "max_duq_kernels": duq.MAX_KERNELS,
     "max_duq_differences": duq.MAX_DIFFERENCES,

@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     # Jobs of one sort that may run or wait in a worker. One more gets 429.
     max_jobs: int = Field(default=32, ge=1)
     job_timeout_s: float = Field(default=600, gt=0, allow_inf_nan=False)
+    # What a helper may hold, with the worker's copy of its reply. The default suits 4 GiB for the two.
+    job_memory_mb: float = Field(default=2048, gt=0, allow_inf_nan=False)
     # The longest pause in sending a request, or in taking its reply.
     upload_timeout_s: float = Field(default=10, gt=0, allow_inf_nan=False)
     # For torch, in each process. More speed up text models, and take cores from other requests.

@@ -1,7 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from demur_core import arrays
 from demur_core.calibration import conformal, intervals, sets
 from demur_core.errors import NotEnoughEvidenceError
 
@@ -93,3 +96,16 @@ def test_a_class_that_often_cannot_be_scored_is_refused(size):
     scores = np.concatenate([np.zeros(100), np.where(np.arange(size) % 3 == 0, np.nan, 0)])
     with pytest.raises(NotEnoughEvidenceError, match="class b cannot be scored"):
         sets.per_class_thresholds(scores, np.repeat([0, 1], [100, size]), "ab", 0.1)
+
+
+@pytest.mark.parametrize("method", ["lac", "aps"])
+def test_nonconformity_of_many_rows_takes_little_more_memory_than_its_result(monkeypatch, method):
+    probs = np.random.default_rng(0).dirichlet(np.ones(50), 4000)
+    whole = sets.nonconformity(probs, method)
+    monkeypatch.setattr(arrays, "_BLOCK_ELEMENTS", 5000)
+    tracemalloc.start()
+    blocked = sets.nonconformity(probs, method)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.array_equal(blocked, whole)
+    assert peak < 1.5 * probs.nbytes

@@ -28,6 +28,7 @@ def limits_in_force(settings: Settings) -> dict[str, int | float]:
         "max_in_flight_mb": settings.max_in_flight_bytes / 2**20,
         "max_jobs": settings.max_jobs,
         "job_timeout_s": settings.job_timeout_s,
+        "job_memory_mb": settings.job_memory_mb,
         "max_open_requests": MAX_OPEN_REQUESTS,
         "upload_timeout_s": settings.upload_timeout_s,
         "min_upload_bytes_per_s": MIN_BYTES_PER_SECOND,

@@ -16,7 +16,7 @@ from demur.logs import LOG_CONFIG, frames_of
 from demur.operations import refusing
 from demur.runtime import Runtime
 from demur.tasks import Resources
-from demur.wire.body import Body, parse_body
+from demur.wire.body import Body, Document, parse_body
 
 # Pickling a whole body would copy it while holding the GIL, and a pipe reads a long message slowly.
 _PIECE_BYTES = 2**18
@@ -42,14 +42,13 @@ def receive(pipe: Connection) -> tuple[Any, bytearray]:
     return about, data
 
 
-def receive_in_blocks(pipe: Connection) -> tuple[Any, list[Body | mmap]]:
+def receive_in_blocks(pipe: Connection, size: int) -> list[Body | mmap]:
     """For a reply, which may be a gigabyte. To move or free that at once would hold up a robot's step."""
-    about, size = pipe.recv()
     blocks = [mmap(-1, min(_BLOCK_BYTES, size - start)) for start in range(0, size, _BLOCK_BYTES)]
     for block in blocks:
         while block.tell() < len(block):
             block.write(pipe.recv_bytes())
-    return about, [*blocks] or [b""]
+    return [*blocks] or [b""]
 
 
 class _WorkersCalibrations:
@@ -87,9 +86,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
 
 def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -> None:
     try:
-        document = refusing(parse_body, body, job.content_type)
-        body.clear()
-        reply = finish(read(resources, job, document))
+        reply = finish(read(resources, job, _take_document(job, body)))
     except DemurError as refusal:
         send(pipe, refusal)
     except Exception as error:
@@ -98,3 +95,10 @@ def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -
         send(pipe, failure)
     else:
         send(pipe, reply[1:], reply.blocks[0][:])
+
+
+def _take_document(job: Job, body: bytearray) -> Document:
+    """Parse a body and empty it. The caller keeps no name for the document, so it goes once it is read."""
+    document = refusing(parse_body, body, job.content_type)
+    body.clear()
+    return document

@@ -8,13 +8,18 @@ import asyncio
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from mmap import mmap
+from typing import Any
 
-from demur.errors import DemurError, UnavailableError
+from demur.errors import DemurError, LimitError, UnavailableError
 from demur.jobs.helper_process import StoreCall, receive_in_blocks, send, serve
 from demur.jobs.job import Job, Reply
+from demur.jobs.memory import check_job_memory
 from demur.settings import Settings
 from demur.store.calibrations import Calibrations
-from demur.wire.body import Body
+from demur.wire.body import SMALL_BODY_BYTES, Body
+
+_WATCH_SECONDS = 0.01  # in which a process can take some tens of MB
 
 
 class _Helper:
@@ -24,6 +29,7 @@ class _Helper:
         self._pipe, self._theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(self._theirs, settings.device, settings.threads))
         self._may_come_back = settings.has_text_models  # a job that needs them
+        self._most_mb = settings.job_memory_mb
         self._ended, self._starting = False, threading.Lock()
         self.idle_timer: asyncio.TimerHandle | None = None
 
@@ -40,7 +46,7 @@ class _Helper:
             send(self._pipe, job, body)
             if isinstance(body, bytearray) and not self._may_come_back:
                 body.clear()  # the helper is about to hold it twice, as it parses
-            while isinstance((message := receive_in_blocks(self._pipe))[0], StoreCall):
+            while isinstance((message := self._receive())[0], StoreCall):
                 send(self._pipe, self._call_store(message[0]))
         except (EOFError, OSError):
             self.end()
@@ -49,6 +55,19 @@ class _Helper:
         if isinstance(outcome, Exception):
             raise outcome
         return Reply(reply, *outcome)
+
+    def _receive(self) -> tuple[Any, list[Body | mmap]]:
+        """Wait for the helper's next message, and end the helper if its job outgrows its memory."""
+        try:
+            while not self._pipe.poll(_WATCH_SECONDS):
+                check_job_memory(self._process.pid, 0, self._most_mb)
+            about, size = self._pipe.recv()
+            if size > SMALL_BODY_BYTES:  # a small reply may tell of a change that is already stored
+                check_job_memory(self._process.pid, size, self._most_mb)
+        except LimitError:
+            self.end()
+            raise
+        return about, receive_in_blocks(self._pipe, size)
 
     def _call_store(self, call: StoreCall) -> object:
         try:

@@ -25,7 +25,8 @@ from demur_core.caching import computed_once
 from demur_core.errors import InputError, TooLargeError
 from demur_core.row_scores import Unit
 
-MAX_REPLY_NUMBERS = 100_000_000
+MAX_REPLY_NUMBERS = 40_000_000
+_NUMBERS_PER_DECISION = 12  # it takes as much memory as these
 
 _SECONDS_PER_REPLY_NUMBER = 2e-7  # writing one takes less, but holds the GIL
 
@@ -116,9 +117,13 @@ class ScoreRequest(Schema):
         """About how many numbers the reply will hold, where that can be far more than the request does."""
         return 0
 
+    def decision_numbers(self) -> int:
+        """What one item's decision adds to `reply_numbers`."""
+        return 0 if self.calibration is None else _NUMBERS_PER_DECISION
+
     def check_size(self, replying: bool) -> None:
         """A few bytes of one narrow type can ask for many times their size in float64 and in JSON."""
-        most = MAX_REPLY_NUMBERS * (1 if replying else 4)
+        most = MAX_REPLY_NUMBERS * (1 if replying else 7)
         if self.reply_numbers() > most:
             raise TooLargeError((), f"would make over {most} numbers; send fewer items at a time")
 

@@ -24,7 +24,7 @@ class CustomRequest(ScoreRequest):
     values: Tensor = Field(description="`[B]`; higher is less sure.")
 
     def reply_numbers(self) -> int:
-        return 10 * self.values.size
+        return (10 + self.decision_numbers()) * self.values.size
 
     def measuring_cost(self) -> Cost:
         return Cost(1e-8 * self.values.size)

@@ -12,7 +12,7 @@ from demur.items.truth import Truth
 from demur.items.views import ClassView
 from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
-from demur.kinds.labels import ClassNames, check_class_count, judge_classes
+from demur.kinds.labels import ClassNames, check_class_count, judge_classes, name_numbers
 from demur.kinds.measured import Measured, rounded_scores
 from demur.runtime import Runtime, device_of
 from demur.wire.fields import DeviceTensor, Tensor, one_of
@@ -65,8 +65,11 @@ class DuqRequest(ScoreRequest):
     def reply_numbers(self) -> int:
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
-            return 3 * self.kernels.size
-        return 3 * duq.centroid_classes(*embedded) * len(embedded[0])
+            classes, rows = duq.kernel_classes(self.kernels), len(self.kernels)
+        else:
+            classes, rows = duq.centroid_classes(*embedded), len(embedded[0])
+        names = name_numbers(self.classes, rows, self.calibration is not None)
+        return rows * (3 * classes + 8 + self.decision_numbers()) + names
 
     def measuring_cost(self) -> Cost:
         if (embedded := self._embedded()) is None:

@@ -19,6 +19,8 @@ from demur_core import checks
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.errors import InputError
 
+_BYTES_PER_NUMBER = 24  # in JSON
+
 
 def _distinct(names: list[str | int]) -> list[str | int]:
     repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -38,6 +40,14 @@ ClassNames = Annotated[
     Annotated[list[_ClassName], Field(fail_fast=True), AlsoAsTensor, AfterValidator(_distinct)] | None,
     Field(description="A name per column. Predictions, sets and labels then use the names."),
 ]
+
+
+def name_numbers(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
+    """Count, as so many numbers of a reply, the names in predictions and in lists that may hold every class."""
+    if not names or rows == 1:  # one row repeats nothing, and its call has no time to spare
+        return 0
+    sizes = [len(str(name).encode()) for name in names]
+    return rows * (max(sizes) + lists_classes * sum(sizes)) // _BYTES_PER_NUMBER
 
 
 def check_class_count(names: Sequence[str | int] | None, n_classes: int) -> None:

@@ -15,7 +15,7 @@ from demur.items.views import SORTED_COLUMNS, ClassView
 from demur.kinds import columns, probabilities
 from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
-from demur.kinds.labels import ClassNames, check_class_count, judge_classes, judge_label_sets
+from demur.kinds.labels import ClassNames, check_class_count, judge_classes, judge_label_sets, name_numbers
 from demur.kinds.measured import Measured, rounded_scores
 from demur.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.runtime import Runtime, device_of
@@ -142,8 +142,10 @@ class LogitsRequest(ScoreRequest):
         return ordered.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
 
     def reply_numbers(self) -> int:
-        _, rows, width = self._rough_shape()
-        return rows * (5 * width + 12)
+        passes, rows, width = self._rough_shape()
+        moments = 2 if passes == 1 else 5  # one pass has no variances
+        names = name_numbers(self.classes, rows, self.calibration is not None or self.activation == "sigmoid")
+        return rows * (moments * max(width, 2) + 12 + self.decision_numbers()) + names
 
     def measuring_cost(self) -> Cost:
         passes, rows, width = self._rough_shape()

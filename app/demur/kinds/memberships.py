@@ -13,6 +13,7 @@ from demur_core.errors import InputError, TooLargeError
 
 MAX_SEGMENTS = 10_000
 MAX_NAME_LENGTH = 200
+MAX_SUBJECTS = 4_000_000
 _MOST_BUNDLES = 2**24
 
 
@@ -84,7 +85,7 @@ def read_segments(value: object) -> Membership:
 
 
 def read_subjects(value: object) -> Membership:
-    return _read(value, _MOST_BUNDLES)
+    return _read(value, MAX_SUBJECTS)
 
 
 _Forms = str | int | list[str | int] | OpenInferenceTensor | JsonNumpyTensor

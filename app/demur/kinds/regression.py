@@ -85,7 +85,7 @@ class RegressionRequest(ScoreRequest):
 
     def reply_numbers(self) -> int:
         _, rows, outputs = regression.members_rows_outputs(*self._means())
-        return 7 * rows * outputs
+        return rows * (7 * outputs + 4 + self.decision_numbers())
 
     def measuring_cost(self) -> Cost:
         return Cost((3e-8 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))

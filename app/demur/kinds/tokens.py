@@ -1,4 +1,3 @@
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
@@ -23,6 +22,8 @@ from demur_core.arrays import host
 from demur_core.errors import InputError
 from demur_core.row_scores import WIDE
 
+_WIDEST_IN_A_BLOCK = 2**20  # a wider row may be copied whole, which is work for a helper
+
 
 class TokensRequest(ScoreRequest):
     """The logits of each generated token: text, or a VLA's action tokens. An item is a sequence."""
@@ -43,11 +44,15 @@ class TokensRequest(ScoreRequest):
         return traits | super().traits(reads, runtime)
 
     def reply_numbers(self) -> int:
-        return 10 * math.prod(self.token_logits.shape[:-1])
+        sequences, positions, _ = tokens.sequences_positions_vocabulary(self.token_logits)
+        per_sequence = 10 if self.mask is None else 40  # a mask gives each sequence arrays of its own
+        return sequences * (10 * positions + per_sequence + self.decision_numbers())
 
     def measuring_cost(self) -> Cost:
         sequences, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
-        per_number = 3e-8 if vocabulary < WIDE else 1.5e-9 if self.token_logits.itemsize in (2, 4) else 4e-9
+        per_number = 3e-8
+        if WIDE <= vocabulary <= _WIDEST_IN_A_BLOCK:
+            per_number = 1.5e-9 if self.token_logits.itemsize in (2, 4) else 4e-9
         return Cost(
             per_number * sequences * positions * vocabulary + (0 if self.mask is None else 2e-5 * sequences)
         )

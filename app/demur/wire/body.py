@@ -24,7 +24,7 @@ _MSGPACK_TYPES = {"application/msgpack", "application/x-msgpack", "application/v
 SMALL_BODY_BYTES = 32 * 1024
 MAX_NESTING = 200  # the JSON parser's own
 # Each becomes a Python object many times its size. Tensors sent as bytes count as one.
-MAX_VALUES, MAX_CONTAINERS = 60_000_000, 10_000_000
+MAX_VALUES, MAX_CONTAINERS = 30_000_000, 5_000_000
 _TOO_DEEP = f"The body is nested over {MAX_NESTING} deep."
 _TOO_MANY = (
     f"The body lists over {MAX_VALUES} values or {MAX_CONTAINERS} lists and objects. "

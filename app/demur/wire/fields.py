@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from demur.errors import InvalidFieldsError, excerpt
+from demur.wire.body import MAX_VALUES
 from demur.wire.tensors import DATATYPES, decode_tensor, decode_where_it_lies, is_encoded
 from demur_core.caching import computed_once
 from demur_core.errors import InputError, TooLargeError
@@ -135,13 +136,21 @@ DeviceTensor = Annotated[Any, PlainValidator(decode_where_it_lies, json_schema_i
 
 
 def _as_list(value: object) -> object:
-    return decode_tensor(value).tolist() if is_encoded(value) else value
+    return _listed(value, MAX_VALUES)
 
 
 def _as_short_list(value: object) -> object:
-    if is_encoded(value) and decode_tensor(value).size > MAX_OPTION_LENGTH:
-        raise TooLargeError((), f"has over {MAX_OPTION_LENGTH} entries")
-    return _as_list(value)
+    return _listed(value, MAX_OPTION_LENGTH)
+
+
+def _listed(value: object, most: int) -> object:
+    """Turn a tensor into a list, unless it has too many entries. Anything else is left as it is."""
+    if not is_encoded(value):
+        return value
+    tensor = decode_tensor(value)
+    if tensor.size > most:
+        raise TooLargeError((), f"has over {most} entries")
+    return tensor.tolist()
 
 
 def as_identifier(value: object) -> str | int:

@@ -234,7 +234,8 @@ def _stack(records: list[Any], shape: list[int]) -> Array:
             raise InputError(_index(position, shape), f"must have the first's shape, {list(parts[0].shape)}")
     parts = _in_one_order(parts, records, shape)
     if len({(part.dtype, getattr(part, "device", None)) for part in parts}) > 1:
-        parts = [host(part).astype(np.float64) for part in parts]
+        mixed = np.stack(list(map(host, parts)), dtype=np.float64, casting="unsafe")
+        return mixed.reshape(*shape, *parts[0].shape)
     return namespace(parts[0]).stack(parts).reshape(*shape, *parts[0].shape)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from demur_core.arrays import Floats, Integers, rows_by_value
+from demur_core.arrays import Floats, Integers, in_blocks, rows_by_value
 from demur_core.calibration.conformal import items_needed, too_many_unscorable
 from demur_core.calibration.risk import threshold_by_draw
 from demur_core.errors import NotEnoughEvidenceError
@@ -22,6 +22,11 @@ def nonconformity(probs: Floats, method: SetMethod) -> Floats:
     `lac` is 1 - p (Sadinle et al., 2019). `aps` is the mass of the more probable classes (Romano et al.,
     2020), and `raps` adds 0.01 for each of them (Angelopoulos et al., 2021). None is randomised.
     """
+    (scores,) = in_blocks(lambda rows: [_nonconformity(rows, method)], probs)
+    return np.asarray(scores)
+
+
+def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
     if method == "lac":
         is_top = np.arange(probs.shape[1]) == probs.argmax(1, keepdims=True)
         others = np.where(is_top, 0, probs).sum(1, keepdims=True)  # keeps very sure rows apart
