@@ -108,11 +108,11 @@ AT_THE_LIMITS = {
     "JSON, lists": Large(S, listed("values", b"[0.5,0.5,0.5,0.5,0.5,0.5]"), MAX_CONTAINERS - 9),
     "JSON, objects": Large(S, listed("values", b'{"a":0.5}'), MAX_CONTAINERS - 9),
     "MessagePack, strings": Large(S, lambda n: {"values": ["ab"] * n}, MAX_VALUES - 9),
-    "`/calibrate`, rows of 2": Large(C, lambda n: labelled(n) | {"name": "x"}, 4 * REPLY // 16),
-    "`/calibrate`, intervals": Large(C, intervals, 4 * REPLY // 11),
+    "`/calibrate`, rows of 2": Large(C, lambda n: labelled(n) | {"name": "x"}, 7 * REPLY // 16),
+    "`/calibrate`, intervals": Large(C, intervals, 7 * REPLY // 11),
     "`/calibrate`, learned": Large(C, learned, MAX_ELEMENTS // 512),
-    "feedback": Large("/calibrations/gate/feedback", lambda n: labelled(n) | {"id": "1"}, 4 * REPLY // 16),
-    "`/evaluate`": Large("/evaluate", labelled, 4 * REPLY // 16),
+    "feedback": Large("/calibrations/gate/feedback", lambda n: labelled(n) | {"id": "1"}, 7 * REPLY // 16),
+    "`/evaluate`": Large("/evaluate", labelled, 7 * REPLY // 16),
     "`/dependence`": Large("/dependence", lambda n: {"variables": int8(2, n)}, MAX_VALUES // 2),
 }
 

@@ -43,7 +43,7 @@ ClassNames = Annotated[
 
 
 def name_numbers(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
-    """Count, as so many numbers of a reply, the names in predictions and in lists that may hold every class."""
+    """Count, as so many numbers of a reply, the names in predictions and in lists of every class."""
     if not names or rows == 1:  # one row repeats nothing, and its call has no time to spare
         return 0
     sizes = [len(str(name).encode()) for name in names]

@@ -10,9 +10,11 @@ from demur_core.language.reasoning import answer_spans
 _BLOCK_EDGE = re.compile(r"^[ \t]*(?:[-*+•]|\d{1,3}[.)]|#{1,6})[ \t]+|\n[ \t\r]*\n", re.MULTILINE)
 # A script -> the language whose abbreviations and marks are used for it.
 _LANGUAGES = {"ru": re.compile("[\u0400-\u04ff]"), "el": re.compile("[\u0370-\u03ff]")}
-# sentencex compares each quotation or piece of code with every other, so it is given a window at a time.
-# The end of a window is only looked at, to find where a quotation closes.
-_WINDOW, _LOOKAHEAD = 16_384, 4096
+# sentencex compares each quotation or piece of code with every other. So it is given a window at a time,
+# with only so many of the marks that may open one. Hardly any paragraph of prose fills a window.
+_UP_TO_A_MARK = r"[\w\s.,;:!?。、\uff0c]*+."
+_SETTLED = re.compile(rf"(?:{_UP_TO_A_MARK}){{0,6000}}+")
+_LOOKAHEAD = re.compile(rf"(?:{_UP_TO_A_MARK}){{2000}}+")  # shows where a quotation closes
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
@@ -41,20 +43,22 @@ def _sentence_starts(block: str) -> Iterator[int]:
     )
     yield 0
     position = 0
-    while len(block) - position > _WINDOW:
-        settled = position + _WINDOW - _LOOKAHEAD
-        starts = [start for start in _later_starts(block, position, language) if start <= settled]
-        yield from starts
-        position = starts[-1] if starts else settled  # a sentence may be longer than a window
-    yield from _later_starts(block, position, language)
+    while (settled := _SETTLED.match(block, position)) and (ahead := _LOOKAHEAD.match(block, settled.end())):
+        starts = _later_starts(block, position, ahead.end(), language)
+        sure = [start for start in starts if start <= settled.end()]
+        yield from sure
+        # Go on from the last sentence's start, unless that sentence takes most of the window.
+        halfway = (position + settled.end()) // 2
+        position = sure[-1] if sure and sure[-1] > halfway else settled.end()
+    yield from _later_starts(block, position, len(block), language)
 
 
-def _later_starts(block: str, position: int, language: str) -> list[int]:
-    """Find where each sentence but the first starts, in the window that begins at `position`."""
+def _later_starts(block: str, position: int, end: int, language: str) -> list[int]:
+    """Find where each sentence but the first starts, from `position` to `end`."""
     import sentencex
 
     starts = []
-    for piece in sentencex.segment(language, block[position : position + _WINDOW]):
+    for piece in sentencex.segment(language, block[position:end]):
         if sentence := piece.strip():
             starts.append(block.index(sentence, position))
             position = starts[-1] + len(sentence)

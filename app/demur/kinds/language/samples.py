@@ -10,6 +10,7 @@ from demur.items.scored import Items
 from demur.items.traits import Reads, Traits, any_of
 from demur.items.truth import Truth
 from demur.kinds.base import ScoreRequest
+from demur.kinds.labels import name_numbers
 from demur.kinds.language.accepted import read_accepted_answers
 from demur.kinds.language.agreement import SampleSet
 from demur.kinds.language.answers import Answer, Reading
@@ -106,7 +107,8 @@ class SamplesRequest(ScoreRequest):
         return Cost(seconds, uses_models=self.uses_models())
 
     def reply_numbers(self) -> int:
-        return 2 * len(self.prompts) * len(self.choices or ())
+        names = name_numbers(self.choices, len(self.prompts), self.calibration is not None)
+        return 2 * len(self.prompts) * len(self.choices or ()) + names
 
     def uses_models(self) -> bool:
         return self.equivalence in ("embedding", "nli")
