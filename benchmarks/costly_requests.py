@@ -88,7 +88,7 @@ def logprobs(tokens: int) -> dict[str, Any]:
 
 S = "/score"
 COSTLY = {
-    "logits, int8 rows of 2": Costly(S, lambda n: {"logits": int8(n, 2)}, 1000, 4_000_000),
+    "logits, int8 rows of 2": Costly(S, lambda n: {"logits": int8(n, 2)}, 1000, 2_500_000),
     "logits, passes": Costly(S, lambda n: {"logits": int8(n, 1, 2)}, 1000, 10_000_000),
     "logits, JSON rows": Costly(S, lambda n: {"logits": [[0, 1]] * n}, 1000, 1_000_000, True),
     "tokens, narrow and masked": Costly(
@@ -96,11 +96,11 @@ COSTLY = {
     ),
     "tokens, JSON zeros": Costly(S, lambda n: {"token_logits": [[0] * n]}, 30_000, 30_000_000, True),
     "tokens, bytes": Costly(S, lambda n: {"token_logits": int8(n, 131_072).astype(np.float16)}, 7, 1000),
-    "regression, with a level": Costly(S, lambda n: {"members": int8(2, n), "level": 0.5}, 1000, 5_000_000),
+    "regression, with a level": Costly(S, lambda n: {"members": int8(2, n), "level": 0.5}, 1000, 3_600_000),
     "DUQ, rows x centroids": Costly(
-        S, lambda n: {"embeddings": int8(n, 1), "centroids": int8(1000, 1)}, 2, 20_000
+        S, lambda n: {"embeddings": int8(n, 1), "centroids": int8(1000, 1)}, 2, 13_000
     ),
-    "custom": Costly(S, lambda n: {"values": int8(n)}, 1000, 10_000_000),
+    "custom": Costly(S, lambda n: {"values": int8(n)}, 1000, 4_000_000),
     "detections, empty passes": Costly(S, lambda n: {"images": [{"passes": [[]] * 1000}] * n}, 1, 300, True),
     "detections, empty images": Costly(S, lambda n: {"images": [{"passes": [[]]}] * n}, 10, 30_000, True),
     "`match`, boxes on one spot": Costly(S, grouped("match", 3), 100, 20_000),
