@@ -62,6 +62,7 @@ def serve(
             )
         run_workers(
             workers,
+            settings.job_timeout_s + settings.upload_timeout_s,
             host=host,
             port=port,
             fd=descriptor,

@@ -22,7 +22,7 @@ from demur.http.routes import StraightToScoring, asgi_routes
 from demur.http.upload import Intake
 from demur.jobs.dispatch import Dispatcher
 from demur.jobs.lanes import Lane
-from demur.jobs.process import end_with_the_parent, tune_process
+from demur.jobs.process import tune_process
 from demur.jobs.service import serving_engine
 from demur.logs import RequestLog
 from demur.settings import Settings, load_settings
@@ -33,7 +33,6 @@ _log = logging.getLogger(__name__)
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
-    end_with_the_parent()
     with ExitStack() as stack:
         engine = state.engine = stack.enter_context(serving_engine(state.settings))
         runtime, state.calibrations = engine.resources

@@ -71,7 +71,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
     """It ends when the worker does, and not on a signal meant for the whole group."""
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.SIG_IGN)
-    end_with_the_parent(getattr(signal, "SIGKILL", signal.SIGABRT))
+    end_with_the_parent()
     logging.config.dictConfig(LOG_CONFIG)
     configure_torch(threads)
     yield_to_small_calls()

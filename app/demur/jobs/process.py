@@ -5,7 +5,6 @@ import gc
 import multiprocessing
 import os
 import platform
-import signal
 import sys
 import threading
 
@@ -54,14 +53,14 @@ def configure_torch(threads: int) -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
 
 
-def end_with_the_parent(ending: int = signal.SIGTERM) -> None:
-    """If `demur serve` is killed, its workers would otherwise keep the port with no one to stop them."""
+def end_with_the_parent() -> None:
+    """End this helper as soon as its worker has ended, even in the middle of a job."""
     parent = multiprocessing.parent_process()
 
     def wait() -> None:
         assert parent is not None
         parent.join()
-        signal.raise_signal(ending)
+        os._exit(1)
 
     if parent is not None:
         threading.Thread(target=wait, name="parent", daemon=True).start()
