@@ -1,12 +1,19 @@
 """The settings, each read from an environment variable that starts with DEMUR_."""
 
+import re
+
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from demur.engine import Engine
-from demur.errors import ConfigurationError
+from demur.errors import ConfigurationError, excerpt
 from demur.runtime import DEVICE_PATTERN
+
+# A host as people write it, of which only the name counts.
+_HOST = re.compile(r"(?:https?://)?(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?(?::\d+)?/?", re.ASCII)
+_IPV6_ADDRESS = re.compile(r"\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*(?:\](?::\d+)?)?")
 
 
 def _default_database_url() -> str:
@@ -40,8 +47,26 @@ class Settings(BaseSettings):
     # Text models, each a folder or a hub name. Naming one is what allows it to be downloaded.
     embedding_model: str | None = None
     nli_model: str | None = None
-    # The address to listen on. A keyless server on loopback refuses requests for any other host.
+    # The address to listen on.
     host: str = "127.0.0.1"
+    # The names that a server with no key answers as, besides localhost, IP addresses and `host`.
+    allowed_hosts: str = "demur"
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _read_host_names(cls, given: str) -> str:
+        """Return the bare names with commas between them, without any quotes, spaces, scheme or port."""
+        names = []
+        for entry in re.findall(r"""[^\s,"']+""", given.lower()):
+            if host := _HOST.fullmatch(entry):
+                names.append(host["name"])
+            elif not _IPV6_ADDRESS.fullmatch(entry):  # which needs no listing
+                raise PydanticCustomError(
+                    "host",
+                    "'{entry}' is no host name. List names with commas, as in demur,*.example.com",
+                    {"entry": excerpt(entry)},
+                )
+        return ",".join(names)
 
     @property
     def has_text_models(self) -> bool:

@@ -1,9 +1,12 @@
 import re
+from pathlib import Path
 
 import pytest
 from starlette.middleware.cors import CORSMiddleware
 
+from demur.errors import ConfigurationError
 from demur.http.routes import ROUTES
+from demur.settings import load_settings
 
 CALIBRATE = {"name": "gate", "inputs": {"values": list(range(9))}, "guarantee": "false_alarm"}
 
@@ -40,6 +43,51 @@ def test_what_each_key_may_do(start_api, key, statuses):
 )
 def test_a_web_page_cannot_reach_a_keyless_server(api, headers, status):
     assert api.post("/calibrate", json=CALIBRATE, headers=headers).status_code == status
+
+
+def answered_as(api, hosts, path="/calibrations", **headers):
+    return [host for host in hosts if api.get(path, headers={"host": host, **headers}).status_code == 200]
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "0.0.0.0", "::", "10.1.2.3"])
+def test_on_any_address_a_keyless_server_answers_only_as_hosts_that_cannot_be_rebound(start_api, address):
+    safe = ["localhost", "LocalHost.:8700", "127.0.0.1:8000", "10.1.2.3:8000", "[fd00::1]:80", "demur:8000"]
+    foreign = ["site.example:8000", "localhost.site.example", "127.0.0.1.site.example", "demur.example"]
+    malformed = ["", "site.example@localhost", "localhost:80@site.example", "[site.example]"]
+    with start_api(host=address) as api:
+        for path in ("/calibrations", "/metrics", "/ui"):
+            assert answered_as(api, safe + foreign + malformed, path) == safe
+        assert answered_as(api, foreign, "/health/ready") == foreign
+        refusal = api.get("/calibrations", headers={"host": "site.example"})
+        assert refusal.status_code == 403
+        assert re.search("'site.example'.*DEMUR_ALLOWED_HOSTS", refusal.json()["detail"])
+
+
+def test_the_operator_names_other_hosts_and_a_key_allows_any(start_api, monkeypatch):
+    monkeypatch.setenv("DEMUR_ALLOWED_HOSTS", '"Gate_1, http://robot.lan:8000/ *.svc.cluster.local,::1,"')
+    named = ["gate_1:8000", "robot.lan", "demur.ml.svc.cluster.local.", "own.lan", "localhost"]
+    others = ["demur", "my.robot.lan", "mysvc.cluster.local", "svc.cluster.local.example"]
+    with start_api(host="own.lan") as api:
+        assert answered_as(api, named + others) == named
+        assert answered_as(api, named, origin="http://robot.lan") == ["robot.lan"]
+    with start_api(api_key="all") as api:
+        assert answered_as(api, others, authorization="Bearer all") == others
+
+
+@pytest.mark.parametrize("listed", ["*", "demur;gate", "*demur", '["demur"]', "demur/score"])
+def test_a_list_of_hosts_that_cannot_be_read_stops_the_start(listed, monkeypatch):
+    monkeypatch.setenv("DEMUR_ALLOWED_HOSTS", listed)
+    with pytest.raises(ConfigurationError, match=r"DEMUR_ALLOWED_HOSTS: .* is no host name"):
+        load_settings()
+
+
+def test_other_containers_reach_each_compose_service_by_its_name(start_api):
+    compose = (Path(__file__).parents[2] / "docker-compose.yml").read_text()
+    services = re.findall(r"^  ([\w-]+):\n    <<: \*(?:demur|replica)$", compose, re.M)
+    listed = re.search(r"DEMUR_ALLOWED_HOSTS: ([^$]+)", compose)[1]
+    assert len(services) > 1
+    with start_api(host="0.0.0.0", allowed_hosts=listed) as api:
+        assert answered_as(api, [*services, "site.example"]) == services
 
 
 @pytest.mark.parametrize("sent_as", ["/demur", ""], ids=["prefix kept", "prefix taken off"])

@@ -33,7 +33,7 @@ def serve(
     from demur.cli.workers import run_workers
     from demur.engine import Engine
     from demur.http.connections import TimedProtocol
-    from demur.http.guard import is_loopback
+    from demur.http.hosts import is_loopback
     from demur.logs import LOG_CONFIG
     from demur.runtime import Runtime
     from demur.settings import load_settings

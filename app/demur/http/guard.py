@@ -3,13 +3,11 @@
 import base64
 import binascii
 import hmac
-import ipaddress
-from functools import lru_cache
-from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from demur.errors import ForbiddenError, UnauthorizedError
+from demur.errors import ForbiddenError, UnauthorizedError, excerpt
+from demur.http import hosts
 from demur.settings import Settings
 
 DOCS_ASSETS = "/docs/assets"
@@ -34,21 +32,6 @@ def route_path(scope: Scope) -> str:
     return path[len(root) :] if root and path.startswith(f"{root}/") else path
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-@lru_cache(maxsize=16)
-def _names_loopback(authority: bytes) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{authority.decode()}").hostname)
-    except ValueError:
-        return False
-
-
 def _basic_key(token: bytes) -> bytes:
     """The password or, where that is left empty, the user name."""
     try:
@@ -67,7 +50,7 @@ class Guard:
             key and key.get_secret_value().strip().encode() for key in (settings.api_key, settings.score_key)
         )
         self._has_keys = bool(settings.api_key or settings.score_key)
-        self._on_loopback = is_loopback(settings.host)
+        self._allowed_hosts = (*settings.allowed_hosts.split(","), settings.host.lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -101,11 +84,12 @@ class Guard:
     def _check_not_a_foreign_page(self, headers: dict[bytes, bytes]) -> None:
         """Any site can make a browser post to localhost, or point its own name there (DNS rebinding)."""
         host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
-        if origin is not None and not (origin.partition(b"://")[2] == host and _names_loopback(host)):
+        if not hosts.is_allowed(host, self._allowed_hosts):
+            raise ForbiddenError(
+                f"A server with no key does not answer as {excerpt(host.decode('latin-1'))!r}. "
+                "Add that name to DEMUR_ALLOWED_HOSTS, or set DEMUR_API_KEY."
+            )
+        if origin is not None and origin.partition(b"://")[2] != host:
             raise ForbiddenError(
                 "A server with no key takes no calls from other web pages. Set DEMUR_API_KEY."
-            )
-        if self._on_loopback and not _names_loopback(host):
-            raise ForbiddenError(
-                "A server with no key answers only as localhost. Use that, or set DEMUR_API_KEY."
             )
