@@ -31,12 +31,46 @@ groups:
           summary: "{{ $labels.calibration }}@{{ $labels.version }} still answers, though feedback refuted its promise."
           description: It was made with on_violation set to report. Calibrate again on fresh data.
 
-      - alert: DemurAnswerRateLow
-        # Not for episodes: each streamed step counts as a decision, and calibrating counts whole ones.
+      # What the two alerts on answer rates compare.
+      - record: version:demur_decisions:increase30m
+        expr: sum by (job, calibration, version) (increase(demur_gate_decisions_total[30m]))
+      - record: version:demur_answers:ratio30m
         expr: >-
           sum by (job, calibration, version) (increase(demur_gate_decisions_total{action="answer"}[30m]))
-          / (sum by (job, calibration, version) (increase(demur_gate_decisions_total[30m])) >= 100)
-          < 0.75 * max by (job, calibration, version) (demur_calibrated_answer_rate{kind!="rollouts"})
+          / (version:demur_decisions:increase30m >= 100)
+      - record: version:demur_answers:calibrated_ratio
+        # Not for episodes: each streamed step counts as a decision, and calibrating counts whole ones.
+        expr: max by (job, calibration, version) (demur_calibrated_answer_rate{kind!="rollouts"})
+      - record: version:demur_calibration_size:max
+        expr: max by (job, calibration, version) (demur_calibration_size)
+      - record: version:demur_answers:pooled_ratio30m
+        expr: >-
+          (version:demur_answers:ratio30m * version:demur_decisions:increase30m
+          + version:demur_answers:calibrated_ratio * version:demur_calibration_size:max)
+          / (version:demur_decisions:increase30m + version:demur_calibration_size:max)
+      - record: version:demur_answers:standard_error30m
+        # Of the difference between the two rates, were they truly the same.
+        expr: >-
+          sqrt(version:demur_answers:pooled_ratio30m * (1 - version:demur_answers:pooled_ratio30m)
+          * (1 / version:demur_decisions:increase30m + 1 / version:demur_calibration_size:max))
+
+      - alert: DemurAnswerRateHigh
+        # Odds, since no multiple of a rate of 90% can be reached: three times the odds are 96.4%.
+        expr: >-
+          version:demur_answers:ratio30m
+          > 3 * version:demur_answers:calibrated_ratio / (1 + 2 * version:demur_answers:calibrated_ratio)
+          unless version:demur_answers:ratio30m
+          <= version:demur_answers:calibrated_ratio + 3 * version:demur_answers:standard_error30m
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.calibration }}@{{ $labels.version }} answers {{ $value | humanizePercentage }}, far more than when it was calibrated."
+          description: Its promise may not hold. Check that callers send what it was calibrated on, and not a confidence in place of a doubt.
+
+      - alert: DemurAnswerRateLow
+        expr: >-
+          version:demur_answers:ratio30m < 0.75 * version:demur_answers:calibrated_ratio
           unless on (job, calibration, version) demur_calibration_out_of_service
         for: 15m
         labels:
@@ -44,6 +78,31 @@ groups:
         annotations:
           summary: "{{ $labels.calibration }}@{{ $labels.version }} answers {{ $value | humanizePercentage }}, far less than when it was calibrated."
           description: Its inputs may have shifted. Its page under /ui gives the reasons.
+
+      # These two wait for longer than their window, so that a few mistakes in passing raise nothing.
+      - alert: DemurCalibrationRefusing
+        expr: >-
+          sum by (job, calibration, route) (rate(demur_calibration_requests_total{status=~"4..", status!~"429|499"}[15m]))
+          / sum by (job, calibration, route) (rate(demur_calibration_requests_total[15m])) > 0.5
+        for: 20m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.route }} for {{ $labels.calibration }} are refused."
+          description: Each reply says why. A 409 means that the request is not like those that it was calibrated on.
+
+      - alert: DemurRefusing
+        # For requests that are refused before they name a calibration, as with a wrong key or host.
+        expr: >-
+          sum by (job) (rate(demur_requests_total{status=~"4..", status!~"429|499", route!~"/health/.*|/metrics"}[15m]))
+          / sum by (job) (rate(demur_requests_total{route!~"/health/.*|/metrics"}[15m])) > 0.5
+          unless on (job) ALERTS{alertname="DemurCalibrationRefusing"}
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests are refused."
+          description: The server's log has their routes and statuses, and each reply says why.
 
       - alert: DemurStoreDown
         expr: demur_store_up == 0

@@ -80,6 +80,7 @@ class DemurError(Exception):
     """
 
     status = 500
+    calibration: str | None = None  # the one that the refused request named, where a server has noted it
 
     def __init__(
         self, message: str, errors: Sequence[dict[str, str]] = (), path: Sequence[str] = (), problem: str = ""

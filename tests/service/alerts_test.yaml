@@ -77,6 +77,86 @@ tests:
               summary: low@1 answers 50%, far less than when it was calibrated.
               description: Its inputs may have shifted. Its page under /ui gives the reasons.
 
+  - name: a high answer rate needs three times the odds, more than chance gives, and items that are no steps
+    interval: 1m
+    input_series:
+      - { series: 'up{job="demur", instance="a"}', values: 1x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="all", version="1", kind="logits"}', values: 0.9x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="all", version="1"}', values: 200x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="all", version="1", action="answer"}', values: 0+5x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="flipped", version="1", kind="logits"}', values: 0.3x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="flipped", version="1"}', values: 500x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="flipped", version="1", action="answer"}', values: 0+7x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="flipped", version="1", action="abstain"}', values: 0+3x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="rare-alarms", version="1", kind="logits"}', values: 0.99x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="rare-alarms", version="1"}', values: 2000x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="rare-alarms", version="1", action="answer"}', values: 0+100x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="somewhat", version="1", kind="logits"}', values: 0.9x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="somewhat", version="1"}', values: 5000x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="somewhat", version="1", action="answer"}', values: 0+950x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="somewhat", version="1", action="abstain"}', values: 0+50x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="few-calls", version="1", kind="logits"}', values: 0.99x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="few-calls", version="1"}', values: 2000x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="few-calls", version="1", action="answer"}', values: 0+5x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="few-items", version="1", kind="logits"}', values: 0.99x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="few-items", version="1"}', values: 100x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="few-items", version="1", action="answer"}', values: 0+998x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="few-items", version="1", action="abstain"}', values: 0+2x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="always", version="1", kind="logits"}', values: 1x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="always", version="1"}', values: 500x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="always", version="1", action="answer"}', values: 0+100x60 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="arm", version="1", kind="rollouts"}', values: 0.9x60 }
+      - { series: 'demur_calibration_size{job="demur", calibration="arm", version="1"}', values: 200x60 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="arm", version="1", action="answer"}', values: 0+100x60 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - expr: count by (alertname, calibration) (ALERTS{alertstate="firing"})
+        eval_time: 50m
+        exp_samples:
+          - { labels: '{alertname="DemurAnswerRateHigh", calibration="all"}', value: 1 }
+          - { labels: '{alertname="DemurAnswerRateHigh", calibration="flipped"}', value: 1 }
+          - { labels: '{alertname="DemurAnswerRateHigh", calibration="rare-alarms"}', value: 1 }
+
+  - name: a calibration whose requests are refused shows among others that are served, and a passing mistake does not
+    interval: 1m
+    input_series:
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="busy", route="/score", status="200"}', values: 0+1000x60 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="busy", route="/score", status="409"}', values: 0+10x60 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="busy", route="/calibrations/{name}/feedback", status="409"}', values: 0x9 1x9 2x9 3x9 4x9 5x10 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="misfit", route="/score", status="409"}', values: 0+2x60 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="tried", route="/score", status="422"}', values: 0x20 9x39 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="full", route="/score", status="429"}', values: 0+5x60 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: DemurCalibrationRefusing, exp_alerts: [] }
+      - eval_time: 34m
+        alertname: DemurCalibrationRefusing
+        exp_alerts:
+          - exp_labels: { severity: critical, job: demur, calibration: misfit, route: /score }
+            exp_annotations:
+              summary: 100% of the requests to /score for misfit are refused.
+              description: &why Each reply says why. A 409 means that the request is not like those that it was calibrated on.
+          - exp_labels: { severity: critical, job: demur, calibration: busy, route: "/calibrations/{name}/feedback" }
+            exp_annotations:
+              summary: 100% of the requests to /calibrations/{name}/feedback for busy are refused.
+              description: *why
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing", calibration="tried"}[1h])', eval_time: 1h, exp_samples: [] }
+
+  - name: an hour of nothing but refusals raises one alert, whether or not they name a calibration
+    interval: 1m
+    input_series:
+      - { series: 'up{job="demur", instance="a"}', values: 1x60 }
+      - { series: 'demur_requests_total{job="demur", route="/score", status="409"}', values: 0+9x60 }
+      - { series: 'demur_calibration_requests_total{job="demur", calibration="misfit", route="/score", status="409"}', values: 0+9x60 }
+      - { series: 'demur_requests_total{job="keyed", route="other", status="401"}', values: 0+9x60 }
+      - { series: 'demur_requests_total{job="keyed", route="/health/live", status="200"}', values: 0+90x60 }
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS)
+        eval_time: 1h
+        exp_samples:
+          - { labels: '{alertname="DemurCalibrationRefusing", job="demur"}', value: 1 }
+          - { labels: '{alertname="DemurRefusing", job="keyed"}', value: 1 }
+
   - name: outages that last
     interval: 1m
     input_series:

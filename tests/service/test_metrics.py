@@ -64,6 +64,43 @@ def test_decisions_carry_their_version_and_reason_and_the_released_series_add_th
     assert series(api, "demur_active_version", "calibration") == {("gate",): 2}
 
 
+def test_refusals_count_for_the_calibration_that_they_name_and_made_up_names_make_no_series(start_api):
+    with start_api() as api:
+        for name in ("served", "refused"):
+            api.calibrate({"values": list(range(19))}, name=name, guarantee="false_alarm")
+        api.score(values=[0], calibration="served")
+        api.score(values=[0])
+        api.score(409, logits=[0, 1], calibration="refused")
+        api.score(409, logits=[0, 1], calibration="refused@1")
+        api.score(422, values="none", calibration="refused")
+        api.score(404, values=[0], calibration="made-up")
+        api.score(422, values=[0], calibration=["made-up"])
+        misfit = {"inputs": {"logits": [[0, 1]]}}
+        api.call("/calibrations/refused/feedback", misfit | {"id": "a", "correct": [True]}, 409)
+        api.call("/calibrations/made-up/check", misfit, 404)
+        api.call("/score/custom", {"values": "none", "calibration": "refused"}, 422)
+        assert series(api, "demur_calibration_requests_total", "calibration", "route", "status") == {
+            ("served", "/score", "200"): 1,
+            ("refused", "/score", "409"): 2,
+            ("refused", "/score", "422"): 1,
+            ("refused", "/score/custom", "422"): 1,
+            ("refused", "/calibrations/{name}/feedback", "409"): 1,
+            ("(unknown)", "/score", "404"): 1,
+            ("(unknown)", "/calibrations/{name}/check", "404"): 1,
+        }
+        sizes = series(api, "demur_calibration_size", "calibration", "version")
+        assert sizes == {("served", "1"): 19, ("refused", "1"): 19}
+
+
+def test_a_refusal_in_a_helper_counts_for_its_calibration(start_api, monkeypatch):
+    with start_api(job_processes=1) as api:
+        calibrate(api.app.state.engine, "gate")
+        monkeypatch.setattr("demur.jobs.dispatch.place", lambda _: "helper")
+        api.score(409, logits=[0, 1], calibration="gate")
+        counts = series(api, "demur_calibration_requests_total", "calibration", "route", "status")
+        assert counts == {("gate", "/score", "409"): 1}
+
+
 def test_every_state_shows_and_no_callers_segment_makes_a_series(api, database_url):
     every_state(api.app.state.engine, database_url)
     api.app.state.calibrations.catch_up()
@@ -158,4 +195,6 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     assert list(series(api, "demur_segment_suspended", "calibration", "version", "segment")) == [
         ("gate", "1", odd)
     ]
-    assert set(re.findall(r"demur_\w+", RULES.read_text())) <= set(re.findall(r"^demur_\w+", text, re.M))
+    assert set(re.findall(r"(?<![:\w])demur_\w+", RULES.read_text())) <= set(
+        re.findall(r"^demur_\w+", text, re.M)
+    )

@@ -10,10 +10,10 @@ from typing import Any
 from starlette.datastructures import State
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from demur.errors import StoreUnavailableError
+from demur.errors import DemurError, StoreUnavailableError
 from demur.http.guard import HEALTH_PATHS
 from demur.http.problems import problem_response
-from demur.http.routes import TALLY
+from demur.http.routes import SENT_TO, TALLY
 from demur.logs import frames_of
 
 _USABLE_ID = re.compile(rb"[\w.-]{1,64}")
@@ -40,11 +40,13 @@ class Accounting:
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
-        refusal = None
+        refusal, named = None, None
         try:
             await self._app(scope, receive, send_with_id)
         except Exception as error:
             refusal = problem_response(error)
+            if isinstance(error, DemurError):
+                named = error.calibration
             if refusal.status_code == 500:
                 event["cause"] = frames_of(error)
             elif isinstance(error, StoreUnavailableError) and error.__cause__:
@@ -57,9 +59,11 @@ class Accounting:
         # The route's pattern and not the path, which is the caller's text.
         route = event["route"] = getattr(scope.get("route"), "path", "other")
         seconds, tally = time.perf_counter() - start, scope.get(TALLY)
-        self._state.metrics.count(route, event["status"], seconds, tally)
+        metrics = self._state.metrics
+        calibration = tally.calibration if tally else metrics.stored_name(scope.get(SENT_TO) or named)
+        metrics.count(route, event["status"], seconds, calibration, tally)
         if route not in HEALTH_PATHS:
-            event["ms"], event["calibration"] = round(1000 * seconds, 3), tally and tally.calibration
+            event["ms"], event["calibration"] = round(1000 * seconds, 3), calibration
             self._state.request_log.add(event)
 
     def _is_flooded(self) -> bool:

@@ -20,6 +20,7 @@ from demur.store.calibrations import Calibrations
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _RETIRED_SECONDS = 86_400  # or every version that ever served would keep its series
+_UNKNOWN = "(unknown)"  # which no calibration can be named
 _VERSION = ["calibration", "version"]
 
 
@@ -33,13 +34,33 @@ class Metrics(Collector):
         seconds = Histogram(
             "demur_request_seconds", "Time to reply.", ["route"], buckets=_BUCKETS, registry=self._own
         )
+        by_calibration = Counter(
+            "demur_calibration_requests",
+            "Requests that name a calibration, served or refused.",
+            ["calibration", "route", "status"],
+            registry=self._own,
+        )
         # Looking a label set up costs more than counting.
         self._requests = lru_cache(4096)(requests.labels)
         self._seconds = lru_cache(4096)(seconds.labels)
+        self._by_calibration = lru_cache(4096)(by_calibration.labels)
 
-    def count(self, route: str, status: int, seconds: float, tally: Tally | None) -> None:
+    def stored_name(self, reference: str | None) -> str | None:
+        """Return the name in a caller's reference if it is served, so that made-up ones make no series."""
+        if reference is None:
+            return None
+        cache, name = self._calibrations.cache, reference.partition("@")[0]
+        if cache.peek(name) is None and cache.peek(reference) is None:
+            return _UNKNOWN
+        return name
+
+    def count(
+        self, route: str, status: int, seconds: float, calibration: str | None, tally: Tally | None
+    ) -> None:
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
+        if calibration is not None:
+            self._by_calibration(calibration, route, status).inc()
         if tally is not None:
             self.live.add(tally, not is_active(self._calibrations, tally.calibration, tally.version))
 
@@ -112,6 +133,9 @@ def _states(in_use: list[Version]) -> Iterator[Metric]:
     rates = GaugeMetricFamily(
         "demur_calibrated_answer_rate", "On the calibration's own items.", labels=[*_VERSION, "kind"]
     )
+    sizes = GaugeMetricFamily(
+        "demur_calibration_size", "The independent items that it was made on.", labels=_VERSION
+    )
     for version in in_use:
         labels = [version.name, str(version.number)]
         violated.add_metric(labels, version.violated)
@@ -121,4 +145,5 @@ def _states(in_use: list[Version]) -> Iterator[Metric]:
             segments.add_metric([*labels, segment], 1)
         if (definition := version.definition) is not None:
             rates.add_metric([*labels, definition.kind], definition.figures.answer_rate)
-    yield from (violated, closed, segments, rates)
+            sizes.add_metric(labels, definition.gate.n)
+    yield from (violated, closed, segments, rates, sizes)

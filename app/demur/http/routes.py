@@ -18,6 +18,7 @@ from demur.kinds.table import KINDS
 from demur.operations import OPERATIONS, Operation
 
 TALLY = "demur.tally"
+SENT_TO = "demur.sent_to"  # in the scope: the calibration to which the path sends a body
 
 
 class Route(NamedTuple):
@@ -79,14 +80,16 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route, state, headers = self._route, self._state, dict(scope["headers"])
         operation, scope["route"] = route.operation, route  # its path is the label in metrics and logs
+        named = scope.get("path_params", {}).get("name")
+        if operation.bodies:
+            scope[SENT_TO] = named
         if operation.changes_something:
             require_right_to_change(scope)
         if scope["query_string"]:  # ignored, ?calibration=name would drop the gate, and ?version=2 delete all
             raise InvalidRequestError(
                 "This route reads no query string. Options go in the body, a version as name@3."
             )
-        subject = scope.get("path_params", {}).get("name", route.kind)
-        job = Job(route.name, subject, headers.get(b"content-type", b"").decode("latin-1"))
+        job = Job(route.name, named or route.kind, headers.get(b"content-type", b"").decode("latin-1"))
         with Exchange(state.intake, int(headers.get(b"content-length", 0))) as exchange:
             body = await exchange.read(receive, HAS_ARRIVED in scope) if operation.bodies else None
             reply = state.dispatcher.start(job, body)

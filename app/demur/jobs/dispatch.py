@@ -6,7 +6,7 @@ from functools import partial
 from demur.cost import Cost
 from demur.errors import LimitError, NoModelError
 from demur.jobs.helpers import Helpers
-from demur.jobs.job import Job, Reply, finish, read
+from demur.jobs.job import Job, Reply, finish, naming, read
 from demur.jobs.lanes import Lane
 from demur.jobs.placement import Place, place
 from demur.jobs.process import give_memory_back
@@ -94,7 +94,9 @@ class Dispatcher:
             try:
                 return refusing(task.cost)
             except NotLoadedError as missing:
-                await self._lanes["store"].run(partial(self._resources.calibrations.serving, *missing.args))
+                (reference,) = missing.args
+                load = partial(self._resources.calibrations.serving, reference)
+                await self._lanes["store"].run(partial(naming, reference, load))
 
     async def _run(self, job: Job, body: Body, where: Place, task: Task | None) -> Reply:
         if where == "helper" and self._helpers is not None:

@@ -1,12 +1,19 @@
 """A request on its way through the service: what it asks, and what comes back."""
 
+from collections.abc import Callable
+from functools import partial
 from mmap import mmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from demur.errors import DemurError, excerpt
 from demur.items.decisions import Reason
 from demur.operations import OPERATIONS, as_json, refusing
 from demur.tasks import Resources, Task
 from demur.wire.body import Body, Document
+
+Value = TypeVar("Value")
+
+_LONGEST_REFERENCE = 80
 
 
 class Job(NamedTuple):
@@ -30,7 +37,20 @@ class Reply(NamedTuple):
 
 
 def read(resources: Resources, job: Job, document: Document) -> Task:
-    return refusing(OPERATIONS[job.operation].read, resources, document, job.subject)
+    """Read a job's document. A refusal, now or from the task, says which calibration the document named."""
+    named = document.get("calibration")
+    task = naming(named, OPERATIONS[job.operation].read, resources, document, job.subject)
+    return task._replace(cost=partial(naming, named, task.cost), run=partial(naming, named, task.run))
+
+
+def naming(calibration: object, work: Callable[..., Value], *arguments: Any) -> Value:
+    """Do some part of a job, and note on a refusal which calibration the job was for."""
+    try:
+        return refusing(work, *arguments)
+    except DemurError as refusal:
+        if isinstance(calibration, str):
+            refusal.calibration = excerpt(calibration, _LONGEST_REFERENCE)
+        raise
 
 
 def finish(task: Task) -> Reply:
