@@ -1,18 +1,25 @@
 """Where a job runs must not change its reply."""
 
+import asyncio
 import multiprocessing
 import multiprocessing.connection
+import os
+import signal
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from processes import eventually
 
 import demur
 from demur import runtime
 from demur.errors import UnavailableError
 from demur.jobs import placement
+from demur.jobs.helpers import Helpers
+from demur.jobs.job import Job
 from demur.runtime import Runtime
+from demur.settings import Settings
 from demur_client.encoding import pack
 from demur_core import classification
 
@@ -111,3 +118,20 @@ def test_under_auto_a_text_model_leaves_a_full_gpu_alone(monkeypatch, device, lo
             slot.get()
     else:
         assert (slot.get(), slot.device) == ("small", loaded_on)
+
+
+def test_closing_does_not_wait_for_a_helper_that_is_at_work():
+    async def close_during_a_job():
+        helpers, others = Helpers(None, Settings()), set(multiprocessing.active_children())
+        job = asyncio.create_task(helpers.perform(Job("score", None, ""), b'{"values": [1]}'))
+        await asyncio.to_thread(eventually, lambda: set(multiprocessing.active_children()) - others)
+        (helper,) = set(multiprocessing.active_children()) - others
+        os.kill(helper.pid, signal.SIGSTOP)
+        try:
+            await asyncio.wait_for(asyncio.to_thread(helpers.close), 20)
+        finally:
+            helper.kill()
+        with pytest.raises(UnavailableError):
+            await job
+
+    asyncio.run(close_during_a_job())

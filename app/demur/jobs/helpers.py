@@ -94,22 +94,29 @@ class Helpers:
             2 * settings.job_processes + 2, "helper"
         )  # ending one takes another
         self._idle: list[_Helper] = []
+        self._busy: set[_Helper] = set()
 
     def close(self) -> None:
         for helper in list(self._idle):
             self._retire(helper)
+        for helper in list(self._busy):  # their time to finish is up
+            helper.end()
         self._threads.shutdown()
 
     async def perform(self, job: Job, body: Body) -> Reply:
         async with self._turns:
             helper = self._take()
+            self._busy.add(helper)
             try:
                 return await asyncio.wrap_future(self._threads.submit(helper.ask, job, body))
             except asyncio.CancelledError:
-                self._threads.submit(helper.end)
+                self._busy.discard(helper)
+                if not helper.is_gone:
+                    self._threads.submit(helper.end)
                 helper = _Helper(self._calibrations, self._settings)
                 raise
             finally:
+                self._busy.discard(helper)
                 loop = asyncio.get_running_loop()
                 helper.idle_timer = loop.call_later(self._settings.helper_idle_s, self._retire, helper)
                 self._idle.append(helper)
