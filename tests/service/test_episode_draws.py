@@ -12,8 +12,8 @@ from test_episode_files import quietly, read, run, write_dataset, write_lines
 
 from demur import Engine
 from demur.errors import FileError
-from demur.files.episodes.calibrating import calibrate_on
-from demur.files.episodes.draws import Alarm
+from demur.files.calibrating import calibrate
+from demur.files.episodes.draws import Alarm, source_for
 from demur.files.episodes.folds import in_folds
 from demur.files.episodes.held_out import try_scores
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
@@ -156,10 +156,10 @@ def as_stretches(runs, length):
 
 def false_alarms(calibrating, held_out, length, alarm):
     """Give the share of the held-out runs' stretches that are stopped, their ends included."""
-    new = as_stretches(held_out, length)
+    old, new = as_stretches(calibrating, length), as_stretches(held_out, length)
     with Engine() as engine:
-        calibrate_on(engine, as_stretches(calibrating, length), alarm, {"name": "arm"})
-        decisions = engine.score(new.inputs(new.episodes) | {"calibration": "arm"})["decisions"]
+        calibrate(engine, source_for(alarm, engine, old, old.episodes), {"name": "arm"})
+        decisions = engine.score(new.source().inputs | {"calibration": "arm"})["decisions"]
     return np.mean([decision["action"] != "answer" for decision in decisions])
 
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from demur.cli import columns
-from demur.cli.calibrate import back_test, shown_rates
-from demur.cli.console import opened_engine, print_table, printable
+from demur.cli.console import opened_engine, print_lines, print_table, printable
+from demur.cli.files import back_test
+from demur.cli.options import Encoding
 from demur.errors import FileError
 
 calibrations = typer.Typer(
@@ -71,12 +71,13 @@ def feedback(
             help="JSON Lines: decision, and correct or label; prediction, segment and subject if needed."
         ),
     ],
-    encoding: columns.Encoding = "utf-8",
+    encoding: Encoding = "utf-8",
     random: Annotated[
         bool, typer.Option("--random", help="Vouch that they are a random sample, though all abstained.")
     ] = False,
 ) -> None:
     """Report a random sample of decisions with their outcomes. The same records count once."""
+    from demur.files.calibrating import percent
     from demur.files.logs.decisions import read_decisions
 
     with opened_engine() as engine:
@@ -84,13 +85,12 @@ def feedback(
         with log.naming_lines():
             reply = engine.feedback(version, log.body | {"random": random})
     draws = "subjects" if "subjects" in log.body else "items"
-    rate = shown_rates(reply)["observed_error"]
+    rate = percent(reply["observed_error"])
     seen = f"{reply['n']} {draws} have counted so far" + (
         f", with an observed error of {rate}." if rate else "."
     )
     warnings = reply["warnings"] if reply["counted"] else ["These records were counted before."]
-    for line in (*warnings, f"{version} is {reply['state']}. {seen}"):
-        typer.echo(printable(line))
+    print_lines([*warnings, f"{version} is {reply['state']}. {seen}"])
 
 
 calibrations.command()(back_test)

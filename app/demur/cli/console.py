@@ -1,7 +1,8 @@
 """What the commands share: short errors, progress and tables, with users' text shown as text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -14,6 +15,7 @@ from demur.errors import FAULTS, DemurError, as_refusal
 
 if TYPE_CHECKING:
     from demur.engine import Engine
+    from demur.files.report.pages import Begin, Report
 
 
 def printable(text: object) -> str:
@@ -30,7 +32,7 @@ def short_errors() -> Iterator[None]:
     try:
         yield
     except (DemurError, *FAULTS) as error:
-        complain(error if isinstance(error, DemurError) else as_refusal(error))
+        complain(as_refusal(error))
         raise typer.Exit(1) from None
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}." if error.filename else error)
@@ -54,6 +56,37 @@ def progress() -> Progress:
         TimeElapsedColumn(),
     )
     return Progress(*columns, console=Console(stderr=True))
+
+
+@contextmanager
+def stages() -> Iterator["Begin"]:
+    """Show a bar for each stage of a long job. A stage ends when the next begins."""
+    with progress() as bars:
+
+        def end_stages() -> None:
+            for task in bars.tasks:
+                bars.update(task.id, total=task.total or 1, completed=task.total or 1)
+
+        def begin(title: str) -> Callable[[int, int], None]:
+            end_stages()
+            task = bars.add_task(title, total=None)
+            return lambda done, total: bars.update(task, completed=done, total=total)
+
+        yield begin
+        end_stages()
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        typer.echo(printable(line))
+
+
+def print_report(report: "Report", out: Path, *advice: str) -> None:
+    """Print the gist of a report, and where to read the rest."""
+    print_lines(report.notes)
+    if report.summary:
+        print_table(report.summary)
+    print_lines([report.verdict, *advice, f"Open {out / 'report.html'}"])
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,198 +1,257 @@
-"""Telling from the options what a file holds, and refusing those that do not apply to it."""
+"""Telling from the options what a file holds, refusing those that do not apply to it, and reading it."""
 
 import shlex
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from demur.cli import logs
-from demur.errors import FileError
+from demur.cli.file_options import Reading
+from demur.cli.options import given, picked
+from demur.errors import FileError, excerpt
 from demur.files.independence import Sampling
+from demur.files.logs.layout import LogLayout
+from demur.files.logs.log import read_log
+from demur.files.places import flag_of
+from demur.files.results import classifier, coco, multi_label, regression
+from demur.files.results.classes import class_called
+from demur.files.results.layout import CocoLayout, Layout, RegressionLayout
+from demur.files.results.predictions import read_predictions
+from demur.files.source import Source, SourceKind
 
-if TYPE_CHECKING:
-    from demur.files.logs.layout import LogLayout
-    from demur.files.results.contents import Contents
-    from demur.files.results.layout import Layout
-
-Sort = Literal["classes", "multi-label", "regression", "detections", "log"]
+Purpose = Literal["report", "calibrate", "back-test"]
 
 _LOG_KEYS = ("correct", "answer", "samples", "passages")
 _LOG_OPTIONS = (
-    *("equivalence", "extract", "pointer", "choices", "label_match", "allow_truncated", "corroboration"),
+    "equivalence",
+    "extract",
+    "pointer",
+    "choices",
+    "label_match",
+    "allow_truncated",
+    "corroboration",
 )
 _OUTPUTS = ("prediction", "variance", "std", "lower", "upper")
 _GROUPS = ("rating", "time", "noise")
 _TABLE = ("label", "id", "tab", "skip_incomplete")
 _CLASSES = (*_TABLE, *_GROUPS, "prob", "logit", "classes", "positive", "activation", "uncertainty", "dates")
-_TAKES: dict[Sort, tuple[str, ...]] = {
-    "classes": (*_CLASSES, "prediction", "join"),
-    "multi-label": (*_CLASSES, "multi_label"),
-    "regression": (*_TABLE, *_OUTPUTS, "tolerance", "max_width"),
-    "detections": ("annotations", "match_iou", "positive"),
-    "log": ("label", "id", "skip_incomplete", *_LOG_KEYS, *_LOG_OPTIONS),
-}
-_CALLED: dict[Sort, str] = {
-    "classes": "a table of a classifier's predictions",
-    "multi-label": "a table of multi-label predictions",
-    "regression": "a table of a regressor's predictions",
-    "detections": "COCO results",
-    "log": "a log, whose name ends in .jsonl",
-}
-_FLAGS = {"choices": "choice", "classes": "class", "tab": "sheet"}
-_ONLY_IN_REPORTS = ("file", "out", "id", "join", "bins", "dates", *_GROUPS)
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file, with the options that were given, by the names of the commands' parameters."""
+class _File:
+    """A file, with all that the command says about it."""
 
-    file: Path
-    options: dict[str, Any]
-    may_assume: bool = False  # a split or a subject that no option names, as a report may
-
-    @classmethod
-    def of(cls, file: Path, parameters: dict[str, Any], may_assume: bool = False) -> "Source":
-        given = {
-            name.removesuffix("_"): value
-            for name, value in parameters.items()
-            if value is not None and value is not False and value not in ([], ())
-        }
-        if "split" in given and "only" not in given and not may_assume:
-            raise FileError("--split and --only go together: use rows that the model was not trained on.")
-        if "logit" in given and not given.keys().isdisjoint({"prob", "prediction"}):
-            raise FileError("--logit goes with neither --prob nor --prediction.")
-        source = cls(file, given, may_assume)
-        for name in given:
-            takers = [sort for sort, takes in _TAKES.items() if name in takes]
-            if takers and source.sort not in takers:
-                taker, this = _CALLED[takers[0]], _CALLED[source.sort]
-                raise FileError(f"{_flag(name)} applies only to {taker}. This is read as {this}.")
-        return source
+    path: Path
+    options: dict[str, Any]  # those that were given, by name
+    sampling: Sampling
+    purpose: Purpose
 
     @property
-    def sort(self) -> Sort:
-        given = self.options
-        if "annotations" in given:
+    def kind(self) -> SourceKind:
+        options = self.options
+        if "annotations" in options:
             return "detections"
-        if logs.is_log(self.file):
+        if self.path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
             return "log"
-        if "prob" not in given and not given.keys().isdisjoint(_OUTPUTS):
+        if "prob" not in options and self.picked(*_OUTPUTS):
             return "regression"
-        several_sigmoids = given.get("activation") == "sigmoid" and len(self.output_columns) > 1
-        several_labels = "multi_label" in given or len(given.get("label", ())) > 1
-        return "multi-label" if several_sigmoids or several_labels else "classes"
+        several_sigmoids = options.get("activation") == "sigmoid" and len(self.output_columns) > 1
+        if several_sigmoids or "multi_label" in options or len(options.get("label", ())) > 1:
+            return "multi-label"
+        return "classes"
 
     @property
     def output_columns(self) -> list[str]:
-        """A classifier's columns of probabilities, or of logits."""
+        """Give a classifier's columns of probabilities, or of logits."""
         return list(self.options.get("prob") or self.options.get("logit", ()))
 
-    def calibrate_command(self, sampling: Sampling) -> str:
-        """Write the command that reads another such file as this one was read."""
-        chosen = asdict(sampling)
-        left_out = {*_ONLY_IN_REPORTS, *chosen}
-        options = {name: value for name, value in self.options.items() if name not in left_out}
-        if options.get("encoding") == "utf-8":
-            del options["encoding"]
-        if "annotations" in options:
-            options["annotations"] = "FRESH_ANNOTATIONS.json"
-        words = ["demur", "calibrate", f"FRESH{_ending(self.file)}", "--name", "NAME", "--alpha", "0.1"]
-        for name, value in (options | chosen).items():
-            for each in value if isinstance(value, list | tuple) else [value]:
-                if each is True:
-                    words.append(_flag(name))
-                elif each is not None and each is not False:
-                    words += [_flag(name), str(each)]
-        return shlex.join(words)
+    @property
+    def is_for_recall(self) -> bool:
+        """Say whether --positive names what must not be missed. A stored calibration knows that itself."""
+        if self.purpose == "back-test" and len(self.output_columns) > 1:
+            return False
+        return self.options.get("guarantee") == "recall"
 
-    def _reading(self, *names: str) -> dict[str, Any]:
+    def picked(self, *names: str) -> dict[str, Any]:
+        return picked(self.options, *names)
+
+    def layout_fields(self, *names: str) -> dict[str, Any]:
         """Give what every layout takes, and these further options."""
-        only = tuple(self.options.get("only", ()))
-        sampling = Sampling(**self._chosen("subject", "independent", "split"), only=only)
-        return {"sampling": sampling, "may_assume": self.may_assume, **self._chosen("encoding", *names)}
+        may_assume = self.purpose == "report"
+        return {"sampling": self.sampling, "may_assume": may_assume, **self.picked("encoding", *names)}
 
-    def _chosen(self, *names: str) -> dict[str, Any]:
-        return {name: self.options[name] for name in names if name in self.options}
-
-    def _label(self) -> str:
+    def only_label(self) -> str:
         label, *others = self.options["label"]
         if others:
             raise FileError("Several --label go only with a multi-label classifier's --prob.")
         return str(label)
 
-    def log_layout(self) -> "LogLayout":
-        from demur.files.logs.layout import LogLayout
 
-        keys = self._chosen(*_LOG_KEYS, "segment", "id")
-        return LogLayout(
-            keys | ({"label": self._label()} if "label" in self.options else {}),
-            self._chosen(*_LOG_OPTIONS, "context"),
-            **self._reading("skip_incomplete"),
-        )
-
-    def layout(self, positive: str | None) -> "Layout":
-        """Of a classifier's table. `positive` is the class of a single --prob."""
-        from demur.files.results.layout import Layout
-
-        given = self.options
-        if "label" not in given or not self.output_columns:
+def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[str, Any]) -> Source:
+    """Read a file as the options say. `further` has the command's other options that were given."""
+    file = _File(path, given(reading) | further, reading.rows.sampling(purpose == "report"), purpose)
+    if reading.logit and file.picked("prob", "prediction"):
+        raise FileError("--logit goes with neither --prob nor --prediction.")
+    reader = _READERS[file.kind]
+    for name in file.options:
+        takers = [each for each in _READERS.values() if name in each.takes]
+        if takers and reader not in takers:
             raise FileError(
-                "A table of predictions needs --label and --prob, --logit or, for a regression, "
-                "--prediction. COCO results need --annotations. A log's name must end in .jsonl."
+                f"{flag_of(name)} applies only to {takers[0].title}. This is read as {reader.title}."
             )
-        label, *further = given["label"]
-        if given.get("activation") == "sigmoid" and "prediction" in given:
-            raise FileError("--activation does not go with --prediction, whose --prob is a confidence.")
-        return Layout(
-            label,
-            self.output_columns,
-            positive,
-            optional=self._chosen("id", "uncertainty", *_GROUPS, "segment"),
-            further_labels=further,
-            is_sigmoid=given.get("activation") == "sigmoid",
-            are_logits="logit" in given,
-            **self._reading("classes", "join", "dates", "tab", "skip_incomplete", "prediction"),
+    if reading.positive and not file.is_for_recall:
+        _require_one_probability(file)
+    source = reader.read(file)
+    if reading.positive and file.is_for_recall and purpose == "calibrate":
+        return _seeking(source, reading.positive)
+    return source
+
+
+def calibrate_command(path: Path, reading: Reading, sampling: Sampling) -> str:
+    """Write the command that reads another such file as this one was read."""
+    chosen = asdict(sampling)
+    options = {name: value for name, value in given(reading).items() if name not in chosen}
+    if "annotations" in options:
+        options["annotations"] = "FRESH_ANNOTATIONS.json"
+    ending = path.suffix
+    if ending.lower() == ".gz":
+        ending = "".join(path.suffixes[-2:])
+    words = ["demur", "calibrate", f"FRESH{ending}", "--name", "NAME", "--alpha", "0.1"]
+    for name, value in (options | chosen).items():
+        if value is True:
+            words.append(flag_of(name))
+        elif isinstance(value, list | tuple):
+            words += [word for each in value for word in (flag_of(name), each)]
+        elif value is not None and value is not False:
+            words += [flag_of(name), str(value)]
+    return shlex.join(words)
+
+
+def _require_one_probability(file: _File) -> None:
+    """Without recall, --positive can only name the class of a classifier's single --prob."""
+    if file.kind == "classes" and len(file.options["positive"]) > 1:
+        raise FileError("Several --positive go only with --guarantee recall.")
+    if file.kind != "classes" and file.purpose == "report":
+        raise FileError("--positive goes with one --prob. This report has a row for each class.")
+    if file.kind != "classes" and file.purpose == "calibrate":
+        raise FileError("Here --positive goes only with --guarantee recall.")
+
+
+def _seeking(source: Source, positive: list[str]) -> Source:
+    """Name the classes that recall must not miss, as a request would."""
+    named = [class_called(name, source.classes) for name in positive]
+    return replace(source, settings={"positive": named[0] if len(named) == 1 else named})
+
+
+def _read_classes(file: _File) -> Source:
+    options, positive = file.options, file.options.get("positive", [])
+    needs_classes = options.get("guarantee") in ("recall", "coverage") or "per_class" in options
+    names_a_score = bool(set(options.get("score", ())) - {"value", "auto"})
+    if file.picked("prediction", "uncertainty") and (needs_classes or names_a_score):
+        raise FileError(
+            "--guarantee coverage and --score need a probability for each class, as recall and --per-class "
+            "do. With --prediction or --uncertainty, the gate is on one number."
         )
+    layout = replace(
+        _classifier_layout(file, next(iter(positive), None)), positive_is_sought=file.is_for_recall
+    )
+    predictions = read_predictions(file.path, layout)
+    if file.purpose != "report":
+        classifier.require_every_uncertainty(predictions)
+    source = classifier.source_of(predictions, layout)
+    if file.is_for_recall and predictions.is_one_probability:
+        classifier.require_not_of_other_class(predictions, layout)
+        return _seeking(source, predictions.classes[1:])
+    if file.is_for_recall and not positive and file.purpose == "calibrate":
+        classes = excerpt(", ".join(predictions.classes), 200)
+        raise FileError(f"Name the class that must not be missed with --positive: one of {classes}.")
+    return source
 
-    def contents(self) -> "Contents":
-        """Of a file that is neither a log nor a plain classifier's table."""
-        from demur.files.results import coco, multi_label
-        from demur.files.results.layout import CocoLayout
 
-        if self.sort == "regression":
-            return self._regression()
-        if self.sort == "detections":
-            chosen = self._reading("annotations", "match_iou")
-            return coco.read_coco(self.file, CocoLayout(optional=self._chosen("segment"), **chosen))
-        if self.options.get("activation") == "softmax":
-            raise FileError("A multi-label classifier's --activation is sigmoid.")
-        return multi_label.read_multi_label(self.file, self.layout(None))
+def _read_label_sets(file: _File) -> Source:
+    if file.options.get("activation") == "softmax":
+        raise FileError("A multi-label classifier's --activation is sigmoid.")
+    return multi_label.read_multi_label(file.path, _classifier_layout(file, None))
 
-    def _regression(self) -> "Contents":
-        from demur.files.results.layout import RegressionLayout
-        from demur.files.results.regression import read_regression
 
-        outputs = self._chosen(*_OUTPUTS)
-        spread = outputs.keys() - {"prediction"}
-        is_point = "prediction" in outputs and spread in (set(), {"variance"}, {"std"})
-        if "label" not in self.options or not (is_point or spread == {"lower", "upper"}):
-            raise FileError(
-                "A regression's table needs --label, and either --prediction, with --variance or --std if it "
-                "has one, or both --lower and --upper."
-            )
-        layout = RegressionLayout(
-            self._label(),
-            outputs,
-            optional=self._chosen("id", "segment"),
-            is_surely_regression=bool(self._chosen("tolerance", "max_width")),
-            **self._reading("tolerance", "tab", "skip_incomplete"),
+def _classifier_layout(file: _File, positive: str | None) -> Layout:
+    """Say which columns hold what. `positive` is the class of a single --prob."""
+    options = file.options
+    if "label" not in options or not file.output_columns:
+        raise FileError(
+            "A table of predictions needs --label and --prob, --logit or, for a regression, "
+            "--prediction. COCO results need --annotations. A log's name must end in .jsonl."
         )
-        return read_regression(self.file, layout)
+    is_sigmoid = options.get("activation") == "sigmoid"
+    if is_sigmoid and "prediction" in options:
+        raise FileError("--activation does not go with --prediction, whose --prob is a confidence.")
+    label, *further_labels = options["label"]
+    return Layout(
+        label,
+        file.output_columns,
+        positive,
+        optional=file.picked("id", "uncertainty", *_GROUPS, "segment"),
+        further_labels=further_labels,
+        is_sigmoid=is_sigmoid,
+        are_logits="logit" in options,
+        **file.layout_fields("classes", "join", "dates", "tab", "skip_incomplete", "prediction"),
+    )
 
 
-def _flag(name: str) -> str:
-    return f"--{_FLAGS.get(name, name.replace('_', '-'))}"
+def _read_regression(file: _File) -> Source:
+    outputs = file.picked(*_OUTPUTS)
+    spread = outputs.keys() - {"prediction"}
+    is_point = "prediction" in outputs and spread in (set(), {"variance"}, {"std"})
+    if "label" not in file.options or not (is_point or spread == {"lower", "upper"}):
+        raise FileError(
+            "A regression's table needs --label, and either --prediction, with --variance or --std if it "
+            "has one, or both --lower and --upper."
+        )
+    layout = RegressionLayout(
+        file.only_label(),
+        outputs,
+        optional=file.picked("id", "segment"),
+        is_surely_regression=bool(file.picked("tolerance", "max_width")),
+        **file.layout_fields("tolerance", "tab", "skip_incomplete"),
+    )
+    return regression.read_regression(file.path, layout)
 
 
-def _ending(file: Path) -> str:
-    return "".join(file.suffixes[-2:]) if file.suffix.lower() == ".gz" else file.suffix
+def _read_detections(file: _File) -> Source:
+    layout = CocoLayout(optional=file.picked("segment"), **file.layout_fields("annotations", "match_iou"))
+    return coco.read_coco(file.path, layout)
+
+
+def _read_log(file: _File) -> Source:
+    keys = file.picked(*_LOG_KEYS, "segment", "id")
+    if "label" in file.options:
+        keys["label"] = file.only_label()
+    layout = LogLayout(keys, file.picked(*_LOG_OPTIONS), **file.layout_fields("skip_incomplete"))
+    return read_log(file.path, layout)
+
+
+class _Reader(NamedTuple):
+    title: str
+    read: Callable[[_File], Source]
+    takes: tuple[str, ...]  # an option that no reader lists applies to all
+
+
+_READERS: dict[SourceKind, _Reader] = {
+    "classes": _Reader(
+        "a table of a classifier's predictions", _read_classes, (*_CLASSES, "prediction", "join")
+    ),
+    "multi-label": _Reader(
+        "a table of multi-label predictions", _read_label_sets, (*_CLASSES, "multi_label")
+    ),
+    "regression": _Reader(
+        "a table of a regressor's predictions",
+        _read_regression,
+        (*_TABLE, *_OUTPUTS, "tolerance", "max_width"),
+    ),
+    "detections": _Reader("COCO results", _read_detections, ("annotations", "match_iou", "positive")),
+    "log": _Reader(
+        "a log, whose name ends in .jsonl",
+        _read_log,
+        ("label", "id", "skip_incomplete", *_LOG_KEYS, *_LOG_OPTIONS),
+    ),
+}

@@ -5,7 +5,6 @@ something else, in a column that no option names. This module reads only names a
 every format.
 """
 
-import re
 import shlex
 import unicodedata
 from collections import Counter
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, Literal
 
+from demur.analysis.evaluation.splits import TRAINING_WORDS, is_training, words_of
 from demur.errors import FileError, excerpt
 
 Columns = Mapping[str, Iterable[object]]
@@ -47,10 +47,6 @@ _NO_SUBJECTS = _set_of(
 )
 _FLAG_WORDS = _set_of("is has in")
 
-_TRAINING = _set_of(
-    "train training trainval trainset trainingset traindata trn entraînement entrainement "
-    "entrenamiento treino treinamento обучение 训练 训练集 訓練 学習 학습"
-)
 _HELD_OUT = _set_of(
     "test testing testset val valid validation dev eval evaluation holdout heldout held calibration calib cal"
 )
@@ -197,14 +193,9 @@ def held_out_splits(name: str, splits: Iterable[object]) -> tuple[str, ...] | No
     return None if len(held_out) == len(present) else held_out
 
 
-def is_training(split: object) -> bool:
-    """Say whether a split's name, such as Train or train_2017, is that of training rows."""
-    return any(word in _TRAINING or word.startswith("train") for word in _words(str(split)))
-
-
 def is_telling(name: str) -> bool:
     """Say whether a column of this name may matter even if it holds only numbers."""
-    return _subject_named(name) is not None or _is_just_training(_words(name))
+    return _subject_named(name) is not None or _is_just_training(words_of(name))
 
 
 def has_gaps(values: Iterable[object]) -> bool:
@@ -219,7 +210,7 @@ def numbered(subjects: Iterable[object]) -> list[int]:
 
 def _subject_named(name: str) -> str | None:
     """Find the noun of a name such as PatientID or question_no. A bare id gives "id"."""
-    words = [part for word in _words(name) for part in _unglued(word)]
+    words = [part for word in words_of(name) for part in _unglued(word)]
     is_id = not _ID_WORDS.isdisjoint(words[:1] + words[-1:])
     nouns = [word for word in words if word not in _ID_WORDS | _NUMBERING_WORDS]
     if not nouns:
@@ -265,14 +256,14 @@ def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perh
     """Judge by a column's name and its distinct values whether it marks training rows."""
     if _is_training_flag(name, values):
         return "surely"
-    heading = set(_words(name))
-    phrases = {frozenset(_words(value)) for value in values if len(value) <= _LONGEST_SPLIT}
-    training = [phrase for phrase in phrases if phrase & _TRAINING]
+    heading = set(words_of(name))
+    phrases = {frozenset(words_of(value)) for value in values if len(value) <= _LONGEST_SPLIT}
+    training = [phrase for phrase in phrases if phrase & TRAINING_WORDS]
     if not training:
         # Beside a test split, one that has an unknown name is likely the one for training.
         are_held_out = {not _HELD_OUT.isdisjoint(phrase) for phrase in phrases}
         return "perhaps" if heading & _SURE_SPLITS and are_held_out == {True, False} else "no"
-    if heading and heading <= _FILLERS | _TRAINING:
+    if heading and heading <= _FILLERS | TRAINING_WORDS:
         return "surely"
     if len(phrases) > _MOST_SPLITS:  # prose, or the names of many classes
         return "no"
@@ -289,26 +280,22 @@ def _if_training_is_mentioned(name: str, values: Iterable[object]) -> list[str]:
     """List a column's distinct values. Most columns never mention training, and are spared the work."""
     texts = dict.fromkeys(map(str, values))
     whole = unicodedata.normalize("NFKC", " ".join([name, *texts])).casefold()
-    is_mentioned = any(word in whole for word in _TRAINING) or not _SURE_SPLITS.isdisjoint(_words(name))
+    is_mentioned = any(word in whole for word in TRAINING_WORDS) or not _SURE_SPLITS.isdisjoint(
+        words_of(name)
+    )
     return _present(texts) if is_mentioned else []
 
 
 def _is_training_flag(name: str, values: Sequence[str]) -> bool:
     """Say whether a column such as is_train flags any row."""
     raised = set(values) - _FALSE - {"0"}
-    return _is_just_training(_words(name)) and bool(raised) and raised <= _TRUE | {"1"}
+    return _is_just_training(words_of(name)) and bool(raised) and raised <= _TRUE | {"1"}
 
 
 def _is_just_training(words: Iterable[str]) -> bool:
     """Tell train_set from train_station."""
     others = set(words) - _FILLERS
-    return bool(others) and others <= _TRAINING
-
-
-def _words(name: str) -> list[str]:
-    """Part a name such as PatientID or patient_id2 into lower-case words, without digits."""
-    spaced = re.sub(r"\x1b\[[\d;]*m|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    return re.findall(r"[^\W\d_]+", spaced.casefold())
+    return bool(others) and others <= TRAINING_WORDS
 
 
 def _present(values: Iterable[object]) -> list[str]:

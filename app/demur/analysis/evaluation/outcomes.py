@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from demur.analysis.evaluation.splits import is_training
 from demur.items.draws import Draws
 from demur.items.views import Bundles, ClassView
 from demur_core import evaluation
@@ -15,7 +16,6 @@ from demur_core.arrays import Flags, Floats, Integers
 
 Table = list[dict[str, Any]]
 OWN_UNCERTAINTY = "model_uncertainty"
-_TRAINING = r"(?:^|[^a-z])train"
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,8 @@ class Outcomes:
         """Training rows prove nothing, and a subject's rows are one piece of evidence."""
         is_new, remarks = np.ones(len(self), np.bool_), []
         if "split" in self.columns:
-            is_new = ~self.columns["split"].astype(str).str.contains(_TRAINING, case=False).to_numpy(
-                np.bool_, na_value=False
-            )
+            split_of, splits = pd.factorize(self.columns["split"], use_na_sentinel=False)
+            is_new = ~np.array(list(map(is_training, splits)), np.bool_)[split_of]
             if not is_new.all():
                 remarks.append(
                     f"The answer rates leave out the {np.count_nonzero(~is_new)} rows of training splits."

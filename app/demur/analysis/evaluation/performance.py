@@ -1,14 +1,15 @@
 """The figures and tables that need only predictions and outcomes."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, rows_of
-from demur.items.draws import cuts_for
+from demur.items.draws import Draws, cuts_for
 from demur_core import evaluation
-from demur_core.arrays import Floats
+from demur_core.arrays import Flags, Floats
 from demur_core.calibration import selective
 from demur_core.errors import NotEnoughEvidenceError
 from demur_core.evaluation import Reliability
@@ -68,7 +69,7 @@ def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
     return made | {
         "performance_uncertainty_cutoff": by_value,
         "performance_uncertainty_percentile_cutoff": by_percentile,
-        "answer_rates": _answer_rates(outcomes),
+        "answer_rates": _held_out_answer_rates(outcomes),
         "most_uncertain": _most_uncertain(outcomes),
     }
 
@@ -102,32 +103,36 @@ def _kept(outcomes: Outcomes, uncertainty: Floats, cutoffs: Floats) -> dict[str,
     }
 
 
-def _answer_rates(outcomes: Outcomes) -> Table:
-    rows, items = [], outcomes.held_out.items
+def answer_rates(
+    source: str, uncertainty: Floats, correct: Flags, countings: list[Draws], alphas: Sequence[float] = ALPHAS
+) -> Table:
+    """Tabulate the share of these items that an error gate on `uncertainty` would answer at each alpha."""
+    cuts, rows = cuts_for(uncertainty, correct, countings), []
+    for alpha in alphas:
+        row: dict[str, Any] = {"source": source, "alpha": alpha, "delta": DELTA}
+        row |= {"answer_rate": 0.0, "threshold": None, "observed_error": None}
+        with suppress(NotEnoughEvidenceError):
+            chosen = selective.certify([cuts], alpha, DELTA)
+            row["answer_rate"] = chosen.size / len(correct)
+            row["threshold"] = chosen.threshold
+            row["observed_error"] = chosen.observed_error
+        rows.append(row)
+    return rows
+
+
+def _held_out_answer_rates(outcomes: Outcomes) -> Table:
+    items, countings = outcomes.held_out.items, outcomes.held_out.countings
     if len(items) == 0:
         return []
+    rows, correct = [], outcomes.correct[items]
     for source, values in outcomes.uncertainties.items():
-        read_at, cuts = outcomes.uncertainty_at if source == "uncertainty" else None, None
-        for alpha in ALPHAS:
-            if cuts is None or read_at is not None:
-                read = values if read_at is None else read_at(alpha)
-                cuts = cuts_for(read[items], outcomes.correct[items], outcomes.held_out.countings)
-            row = {
-                "source": source,
-                "alpha": alpha,
-                "delta": DELTA,
-                "answer_rate": 0.0,
-                "threshold": None,
-                "observed_error": None,
-            }
-            with suppress(NotEnoughEvidenceError):
-                chosen = selective.certify([cuts], alpha, DELTA)
-                row |= {
-                    "answer_rate": chosen.size / len(items),
-                    "threshold": chosen.threshold,
-                    "observed_error": chosen.observed_error,
-                }
-            rows.append(row)
+        if source == "uncertainty" and outcomes.uncertainty_at is not None:
+            for alpha in ALPHAS:
+                rows += answer_rates(
+                    source, outcomes.uncertainty_at(alpha)[items], correct, countings, [alpha]
+                )
+        else:
+            rows += answer_rates(source, values[items], correct, countings)
     return rows
 
 

@@ -6,13 +6,15 @@ the threshold would be far too low for a new run. So a run is sent as a subject 
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from demur.calibration.learning import LEAST_EPISODES
 from demur.engine import Engine
 from demur.errors import InvalidRequestError
+from demur.files.calibrating import calibrate
 from demur.files.episodes.recordings import Recording, Recordings
+from demur.files.source import Source
 from demur.items.scored import LEARNED
 from demur_core.calibration.conformal import as_written, items_needed
 
@@ -40,41 +42,57 @@ class Alarm:
         return max(items_needed(level) for level in (of_each_score, novelty) if level > 0)
 
 
-def calibration_body(
-    engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm, only: str | None = None
-) -> dict[str, Any]:
-    """Make a /calibrate body, but for its name. With `only`, it holds just that stream."""
-    body = _without_subjects(recordings, chosen, alarm, only)
+def source_for(
+    alarm: Alarm, engine: Engine, recordings: Recordings, chosen: Sequence[Recording], only: str | None = None
+) -> Source:
+    """Make the source that this alarm is calibrated on. With `only`, it holds just that stream."""
+    source, settings = recordings.source(chosen, only), _settings(alarm, recordings)
+    inputs = dict(source.inputs)
     if recordings.has_subjects or (recordings.stretch and _has_enough_runs(chosen, alarm)):
-        body["inputs"]["subjects"] = [each.draw for each in chosen]
+        inputs["subjects"] = [each.draw for each in chosen]
     elif recordings.stretch and alarm.learns:
         raise InvalidRequestError(_too_few_runs(recordings, chosen, alarm))
-    elif recordings.stretch and body["score"] == AUTO:
-        body["score"] = best_plain_score(engine, recordings, chosen, alarm)
-    return body
+    elif recordings.stretch and settings["score"] == AUTO:
+        settings["score"] = best_plain_score(engine, recordings, chosen, alarm)
+    caveat = _meaning_for_stretches(recordings, alarm, "subjects" in inputs)
+    return replace(source, inputs=inputs, settings=settings, caveat=caveat)
 
 
 def best_plain_score(
     engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm
 ) -> str:
     """Name the score that auto chooses when it has no failures to learn from."""
-    successes = [each for each in chosen if each.succeeded]
-    body = _without_subjects(recordings, successes, alarm, None)
-    with recordings.naming_places(successes):
-        return str(engine.calibrate(body | {"name": "trial", "score": AUTO, "dry_run": True})["score"])
+    successes = recordings.source([each for each in chosen if each.succeeded])
+    settings = _settings(alarm, recordings) | {"name": "trial", "score": AUTO, "dry_run": True}
+    return str(calibrate(engine, successes, settings)["score"])
 
 
-def _without_subjects(
-    recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm, only: str | None
-) -> dict[str, Any]:
+def _settings(alarm: Alarm, recordings: Recordings) -> dict[str, Any]:
     return {
-        "inputs": recordings.inputs(chosen, only),
-        "correct": [each.succeeded for each in chosen],
         "score": alarm.scores[0] if len(alarm.scores) == 1 else list(alarm.scores),
         "alpha": alarm.alpha,
         "novelty": alarm.novelty,
         "per_segment": alarm.per_task or not recordings.has_tasks,
     }
+
+
+def _meaning_for_stretches(recordings: Recordings, alarm: Alarm, has_subjects: bool) -> str:
+    """Say what the promise means where the episodes are stretches."""
+    if not recordings.stretch:
+        return ""
+    meaning = f" Here each stretch of {recordings.stretch} steps is an episode"
+    if recordings.has_subjects:
+        return f"{meaning}."
+    if has_subjects:
+        return f"{meaning}, and each run is a subject."
+    n_runs = len({each.number for each in recordings.episodes if each.succeeded})
+    these = "this one run" if n_runs == 1 else f"these {n_runs} runs"
+    of_each_task = " of each task" if alarm.per_task and recordings.has_tasks else ""
+    return (
+        f"{meaning}. This holds only for further stretches of runs just like {these}, and takes stretches to "
+        "be independent. A new run, in another scene, may get far more false alarms. A promise for new runs "
+        f"needs {alarm.draws_needed()} successful runs{of_each_task}."
+    )
 
 
 def _successful_runs(chosen: Sequence[Recording], per_task: bool) -> list[Counter[int]]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from demur.engine import Engine
 from demur.errors import FileError, InvalidRequestError, excerpt
-from demur.files.episodes.draws import AUTO, Alarm, best_plain_score, calibration_body
+from demur.files.calibrating import calibrate
+from demur.files.episodes.draws import AUTO, Alarm, best_plain_score, source_for
 from demur.files.episodes.folds import Folds, in_folds
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.items.scored import LEARNED
@@ -88,27 +89,31 @@ class _Tester:
 
     def _calibrate(self, chosen: Sequence[Recording], score: str, only: str | None = None) -> dict[str, Any]:
         alarm = Alarm([score], self.alpha, self.per_task)
-        body = calibration_body(self.engine, self.recordings, chosen, alarm, only)
-        with self.recordings.naming_places(chosen):
-            return self.engine.calibrate(body | {"name": "trial"})
+        source = source_for(alarm, self.engine, self.recordings, chosen, only)
+        return calibrate(self.engine, source, {"name": "trial"})
+
+    def _score(self, chosen: Sequence[Recording], only: str | None, **options: str) -> dict[str, Any]:
+        source = self.recordings.source(chosen, only)
+        with source.places.in_errors():
+            return self.engine.score(source.inputs | options)
 
     def auto_score(self) -> str:
-        recordings = self.recordings
+        """Name the score that auto chooses. If it can choose none, others may yet be calibrated."""
         try:
-            return str(self._calibrate(recordings.episodes, AUTO)["score"])
-        except (InvalidRequestError, FileError) as error:
-            if isinstance(error, FileError) and not str(error).startswith("--score"):
+            return str(self._calibrate(self.recordings.episodes, AUTO)["score"])
+        except InvalidRequestError:
+            return self.every_score()[0]
+        except FileError as error:
+            if error.path[:1] != ("score",):
                 raise
-        return self.every_score()[0]  # other scores may yet be calibrated
+            return self.every_score()[0]
 
     def plain_score(self) -> str:
         alarm = Alarm([AUTO], self.alpha, self.per_task)
         return best_plain_score(self.engine, self.recordings, self.recordings.episodes, alarm)
 
     def every_score(self) -> list[str]:
-        first = self.recordings.episodes[:1]
-        with self.recordings.naming_places(first):
-            scores = self.engine.score(self.recordings.inputs(first) | {"score": CLOCK})["scores"]
+        scores = self._score(self.recordings.episodes[:1], None, score=CLOCK)["scores"]
         has_failures = not all(each.succeeded for each in self.recordings.episodes)
         return [*scores, *[LEARNED] * has_failures]
 
@@ -127,8 +132,7 @@ class _Tester:
         made = self._calibrate([each for each, its in pairs if its != fold], score, only)
         for start in range(0, len(held_out), _BATCH):
             batch = held_out[start : start + _BATCH]
-            with recordings.naming_places(batch):
-                reply = self.engine.score(recordings.inputs(batch, only) | {"calibration": "trial"})
+            reply = self._score(batch, only, calibration="trial")
             for each, decision, details, final in zip(
                 batch, reply["decisions"], reply["details"]["episodes"], reply["scores"][score], strict=True
             ):

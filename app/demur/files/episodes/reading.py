@@ -25,8 +25,6 @@ def read_episodes(path: Path, layout: EpisodeLayout, show: Callable[[int, int], 
     if not path.exists():
         raise FileError(f"There is no {path}. Give a JSON Lines file, or a LeRobot dataset's local folder.")
     read = read_lerobot(path, layout, show) if path.is_dir() else read_json_lines(path, layout)
-    if not path.is_dir():
-        show(1, 1)
     read = without_interventions(read, layout)
     episodes = [replace(each, number=number) for number, each in enumerate(read.episodes)]
     if "chunks" in episodes[0].streams and read.stride is None:

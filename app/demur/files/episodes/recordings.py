@@ -1,26 +1,18 @@
-"""Recorded episodes, as the bodies that the engine takes."""
+"""Recorded episodes, and the source that any of them make."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from demur.errors import FAULTS, DemurError, FileError, as_refusal, excerpt
+from demur.errors import excerpt
+from demur.files.places import Places
+from demur.files.source import Calibration, Source, quoted
 from demur_core.arrays import Flags
 
 SIGNAL = "signals/"
-_PLACE = re.compile(r"(?:/inputs)?/(?:episodes|(segments))/(\d+)(?:/(.*))?")
-_FLAGS = {
-    "segments": "task",
-    "subjects": "subject",
-    "per_segment": "per-task",
-    "action_keys": "action-key",
-    "columns": "column",
-    "angles": "angle",
-    "quaternions": "quaternion",
-}
+_FLAGS = {"segments": "task", "per_segment": "per_task"}
+_ONE_STEP = {"actions": "action", "chunks": "chunk"}
 
 
 def rows_before(tick: int, rows: int, ticks: int, stride: int | None) -> int:
@@ -100,29 +92,46 @@ class Recordings:
     def has_subjects(self) -> bool:
         return self.episodes[0].subject is not None
 
-    def inputs(self, chosen: Sequence[Recording], only: str | None = None) -> dict[str, Any]:
-        """With `only`, just that stream."""
-        inputs = {"episodes": [each.document(only) for each in chosen], **self.options}
-        return inputs | ({"segments": [each.task for each in chosen]} if self.has_tasks else {})
+    def source(self, chosen: Sequence[Recording] | None = None, only: str | None = None) -> Source:
+        """Make a source of the `chosen` episodes, or of all. With `only`, it holds just that stream."""
+        episodes = self.episodes if chosen is None else chosen
+        inputs = {"episodes": [each.document(only) for each in episodes], **self.options}
+        if self.has_tasks:
+            inputs["segments"] = [each.task for each in episodes]
 
-    @contextmanager
-    def naming_places(self, chosen: Sequence[Recording]) -> Iterator[None]:
-        """Turn a refusal's place in the request into one in the files."""
-        try:
-            yield
-        except (DemurError, *FAULTS) as error:
-            refusal = error if isinstance(error, DemurError) else as_refusal(error)
-            if not refusal.errors:
-                raise refusal from None
-            pointer, detail = refusal.errors[0]["pointer"], refusal.errors[0]["detail"]
-            raise FileError(f"{self._place(pointer, chosen)}: {detail}.") from None
+        def place(field: str, number: int, within: Sequence[str]) -> str:
+            part = "its task" if field == "segments" else excerpt("/".join(within))
+            return ", ".join(filter(None, [episodes[number].place, part]))
 
-    def _place(self, pointer: str, chosen: Sequence[Recording]) -> str:
-        if place := _PLACE.match(pointer):
-            is_task, number, within = place.groups()
-            where = chosen[int(number)].place
-            return f"{where}, {excerpt('its task' if is_task else within)}" if is_task or within else where
-        name = (pointer.removeprefix("/inputs").split("/")[1:2] or ["episodes"])[0]
-        if name == "episodes":
-            return f"{self.name}, the episodes"
-        return f"--{_FLAGS.get(name, name.replace('_', '-'))}"
+        return Source(
+            kind="episodes",
+            inputs=inputs,
+            truth={"correct": [each.succeeded for each in episodes]},
+            places=Places(self.name, ("episodes", "segments"), place, renamed=_FLAGS),
+            size=f"{len(episodes)} {self.noun}",
+            notes=self.notes,
+            how_to_call=self._how_to_watch,
+            details=self,
+        )
+
+    def _how_to_watch(self, made: Calibration) -> str:
+        first = self.episodes[0]
+        opening = [quoted(made["name"])]
+        task = first.task if self.has_tasks else None
+        for name, value in {"segments": task, "stretch": self.stretch, "context": made["context"]}.items():
+            if value is not None:
+                opening.append(f"{name}={quoted(value)}")
+
+        streams = [name for name in first.streams if not name.startswith(SIGNAL)]
+        signals = [name.removeprefix(SIGNAL) for name in first.streams if name.startswith(SIGNAL)]
+        # Streams of different rates go together, once for each step of the slowest.
+        method = "extend"
+        if len(set(map(len, first.streams.values()))) == 1:
+            method, streams = "step", [_ONE_STEP.get(name, name) for name in streams]
+        arguments = [f"{name}=..." for name in streams]
+        if signals:
+            arguments.append("signals={" + ", ".join(f"{quoted(name)}: ..." for name in signals) + "}")
+        return (
+            f"Watch with monitor = Client().monitor({', '.join(opening)}) and "
+            f"monitor.{method}({', '.join(arguments)}), in the recording's units, rate and column order."
+        )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from demur.errors import FileError, InvalidRequestError
 from demur.files.independence import has_gaps
 from demur.files.logs.lines import Record, read_records
+from demur.files.places import Places
 
 _FIELD_OF = {
     "decision": "decisions",
@@ -28,20 +29,21 @@ class DecisionLog(NamedTuple):
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
+        """Raise a refusal again with the key and the line that it is about."""
         try:
             yield
         except InvalidRequestError as error:
-            field, _, rest = (error.errors[0]["pointer"] if error.errors else "").lstrip("/").partition("/")
-            place, is_flat = rest.partition("/")[0], isinstance(self.body["decisions"][0], dict)
+            field, *within = error.path or [""]
             key = next((key for key, each in _FIELD_OF.items() if each == field), None)
             if key is None:
-                raise FileError(str(error).replace("send random: true", "give --random")) from None
-            if not place:
-                raise FileError(f"{self.name}: {key} {error.errors[0]['detail']}.") from None
-            if not place.isdecimal() or not is_flat:
+                raise FileError(Places(self.name).worded(error.message)) from None
+            if not within:
+                raise FileError(f"{self.name}: {key} {error.problem}.") from None
+            has_one_to_a_line = isinstance(self.body["decisions"][0], dict)
+            if not within[0].isdecimal() or not has_one_to_a_line:
                 raise
-            line = self.records[int(place)].line
-            raise FileError(f"{self.name}, line {line}: {key} {error.errors[0]['detail']}.") from None
+            line = self.records[int(within[0])].line
+            raise FileError(f"{self.name}, line {line}: {key} {error.problem}.") from None
 
 
 def read_decisions(path: Path, encoding: str) -> DecisionLog:

@@ -5,35 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from demur.analysis.evaluation.request import EvaluateRequest
 from demur.calibration import diagnosis
-from demur.calibration.pipeline import assess, label
 from demur.errors import FileError
 from demur.files.logs.lines import ABSENT
 from demur.files.logs.log import Log
+from demur.files.source import Source
 from demur.runtime import Runtime
-from demur.wire.fields import at_path
 from demur_core.language import samples, tokens
 
 _HARDLY_ANY = 0.02
 
 
 class JudgedLog:
-    def __init__(self, log: Log, runtime: Runtime) -> None:
-        with log.naming_lines():
-            asked = EvaluateRequest.parse(log.fields())
-            request = asked.parse_inputs(None)
-            with at_path("inputs"):
-                assessed = assess(request, runtime)
-            labelled = label(asked, assessed, "verdicts", runtime)
-        measured, self._log, self._labels = labelled.measured, log, asked.labels
+    """A log's items with their scores and verdicts. `notes` has what scoring and judging noticed."""
+
+    def __init__(self, source: Source, runtime: Runtime) -> None:
+        log: Log = source.details
+        labelled = source.labelled("verdicts", runtime)
+        request, measured = labelled.request, labelled.measured
+        self._log, self._labels = log, source.truth.get("labels")
         self.correct, self.bundles = labelled.truth.correct, measured.items.bundles
         self._predictions = list(() if measured.prediction is None else measured.prediction)
         self._has_samples = measured.counts.get("n_samples", 0) > ("answer" not in log.keys)
         self._is_choice = measured.items.classes is not None
         self.countings = measured.items.countings
         self.noun = "answers" if self.bundles is None else "claims"
-        self.notes = log.notes + list(map(log.with_lines, measured.warnings))
+        self.notes = list(map(source.places.worded, measured.warnings))
 
         # Those that a gate can take, and that something has.
         self.scores = {
@@ -42,14 +39,14 @@ class JudgedLog:
             if name not in request.confidences and not np.isnan(values).all()
         }
         if not self.scores:
-            noticed = " ".join(self.notes[len(log.notes) :][:2])
+            noticed = " ".join(self.notes[:2])
             raise FileError(
                 f"Nothing in {log.name} can be scored. {noticed or 'It needs samples or log-probs.'}"
             )
         best = request.auto_score(measured)
         self.score = best if best in self.scores else next(iter(self.scores))
 
-        if self.correct.mean() <= _HARDLY_ANY and asked.labels is not None:
+        if self.correct.mean() <= _HARDLY_ANY and self._labels is not None:
             self.notes.append(self._hardly_any_match())
         self.notes += diagnosis.doubts(labelled._replace(scores=[self.score]), judges=True)
         if (draw := measured.items.draws.name) is not None:
@@ -80,7 +77,7 @@ class JudgedLog:
         return described if self._labels is None else described | {"label": _as_text(self._labels[number])}
 
     def _hardly_any_match(self) -> str:
-        if all(isinstance(each, bool) for each in self._labels):
+        if all(isinstance(each, bool) for each in self._labels or ()):
             return "The labels are true and false. If they say whether each answer was right, give --correct."
         return (
             "Hardly any answer matches its label. For sentences, give --label-match contains or "

@@ -53,15 +53,25 @@ def _records(path: Path, encoding: str) -> Iterator[Record]:
         for line, text in enumerate(file, 1):
             # Files that were joined keep their byte-order marks.
             if text := text.strip().removeprefix("\ufeff"):
-                yield Record(line, _parse(text, f"{path.name}, line {line}"))
+                yield Record(line, _parse(text, path.name, line))
 
 
-def _parse(text: str, where: str) -> dict[str, Any]:
+def _parse(text: str, name: str, line: int) -> dict[str, Any]:
+    where = f"{name}, line {line}"
     try:
         fields = pydantic_core.from_json(text, allow_inf_nan=True, cache_strings="keys")
-    except ValueError as error:
-        problem = str(error).replace("line 1 ", "")
+    except ValueError:
+        problem = _syntax_error(text, line)
         raise FileError(f"{where}: it is not JSON ({problem}). Each line must be one whole object.") from None
     if not isinstance(fields, dict):
         raise FileError(f"{where}: it must be one object, with no list around the lines.")
     return fields
+
+
+def _syntax_error(text: str, line: int) -> str:
+    """Parse a broken line again below blank ones, so that the parser counts lines as the file does."""
+    try:
+        pydantic_core.from_json("\n" * (line - 1) + text, allow_inf_nan=True)
+    except ValueError as error:
+        return str(error)
+    raise AssertionError("The line was broken when it was first parsed.")

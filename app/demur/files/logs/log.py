@@ -1,18 +1,18 @@
-"""A log, as the inputs and labels that /calibrate takes."""
+"""Reading a language model's log as a source."""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from demur.errors import FAULTS, DemurError, FileError, as_refusal, excerpt
+from demur.errors import FileError, excerpt
 from demur.files import independence, selection
 from demur.files.logs.layout import LogLayout
 from demur.files.logs.lines import ABSENT, Record, read_records
+from demur.files.places import Places
+from demur.files.source import Calibration, Source, groupings_of, what_to_send
 from demur.formats.completions.envelopes import is_envelope
 from demur.formats.completions.replies import is_reply
 from demur.formats.completions.samples import is_sample
@@ -26,35 +26,31 @@ _TRUTH_KEYS = {"label": "label", "labels": "label", "correct": "correct"}
 _WHOLE_LINE = ""
 # Where the whole line is a server's reply, the ids under these keys are the server's own.
 _SERVERS_KEYS = ("id", "response", "result", "message", "usage")
-_PLACE = re.compile(r"(?:/inputs)?/(prompts|responses|labels|correct|segments)/(\d+)(?:/(\w+)(.*))?")
 
 
 @dataclass(frozen=True)
 class Log:
+    """The lines that count, and what their keys hold."""
+
     name: str
     data_field: str  # prompts, or responses
     keys: dict[str, str]  # each role that is read, and its key
     records: list[Record]
-    options: dict[str, Any]
-    notes: list[str]
-    sampling: independence.Sampling  # the options that choose these lines
 
     def column(self, role: str) -> list[Any]:
         return [record.get(self.keys[role]) for record in self.records]
 
-    def fields(self) -> dict[str, Any]:
-        """Of a /calibrate body."""
-        inputs = {self.data_field: list(map(self._entry, self.records)), **self.options}
-        if "segment" in self.keys:
-            inputs["segments"] = self.column("segment")
-        if "subject" in self.keys:
-            inputs["subjects"] = independence.numbered(self.column("subject"))
+    def inputs(self) -> dict[str, Any]:
+        columns = {role: self.column(role) for role in self.keys.keys() & {"segment", "subject"}}
+        return {self.data_field: list(map(self._entry, self.records)), **groupings_of(columns)}
+
+    def truth(self) -> dict[str, Any]:
         if "label" in self.keys:
-            return {"inputs": inputs, "labels": self.column("label")}
+            return {"labels": self.column("label")}
         flags = self.column("correct")
         if self.data_field == "responses":
             flags = [each if isinstance(each, list) else [each] for each in flags]
-        return {"inputs": inputs, "correct": flags}
+        return {"correct": flags}
 
     def _entry(self, record: Record) -> dict[str, Any]:
         entry = {}
@@ -73,53 +69,36 @@ class Log:
             entry["completions"] = entry.pop("samples")
         return entry
 
-    @contextmanager
-    def naming_lines(self) -> Iterator[None]:
-        """Turn a refusal's place in the request into one in the file."""
-        try:
-            yield
-        except (DemurError, *FAULTS) as error:
-            refusal = error if isinstance(error, DemurError) else as_refusal(error)
-            if not refusal.errors:
-                raise FileError(self.with_lines(str(refusal))) from None
-            pointer, detail = refusal.errors[0]["pointer"], refusal.errors[0]["detail"]
-            raise FileError(f"{self._place(pointer)}: {detail}.") from None
+    def places(self) -> Places:
+        lists = (self.data_field, "labels", "correct", "segments", "subjects")
+        return Places(self.name, lists, self._place, [record.line for record in self.records])
 
-    def _place(self, pointer: str) -> str:
-        if not (place := _PLACE.match(pointer)):
-            name = pointer.removeprefix("/inputs").split("/")[1:2] or ["the file"]
-            return "--choice" if name == ["choices"] else f"--{name[0].replace('_', '-')}"
-        listed, number, field, within = place.groups()
-        role = field if listed == self.data_field else listed.removesuffix("s")
-        key = self.keys.get(role) or (self.keys.get("samples") if role == "completions" else None)
-        where = f"{self.name}, line {self.records[int(number)].line}"
-        return f"{where}, key {key!r}{f' at {within}' if within else ''}" if key else where
+    def _place(self, field: str, number: int, within: Sequence[str]) -> str:
+        """Name the line of a request's entry and, where it can be told, the key."""
+        place = f"{self.name}, line {self.records[number].line}"
+        role = field.removesuffix("s")
+        if field == self.data_field and within:
+            role, *within = within
+        if role == "completions" and role not in self.keys:
+            role = "samples"
+        if not self.keys.get(role):
+            return place
+        place += f", key {self.keys[role]!r}"
+        if within:
+            place += f" at /{'/'.join(within)}"
+        return place
 
-    def with_lines(self, warning: str) -> str:
-        """A warning counts prompts from 0 and names fields. A file's reader has lines and options."""
-        warning = warning.replace("send allow_truncated", "give --allow-truncated")
-        return re.sub(
-            r"^(In \d+ of the \w+, the first) being (\d+)",
-            lambda found: f"{found[1]} on line {self.records[int(found[2])].line}",
-            warning,
-        )
-
-    def what_to_send(self, made: dict[str, Any]) -> str:
-        """For the calibration that was made from it."""
-        name, context, facts = made["name"], made["context"], made["facts"]
+    def how_to_call(self, made: Calibration) -> str:
+        """Show a request with those fields of a line that the calibration needs."""
+        facts = made["facts"]
         roles = [role for role in self._entry(self.records[0]) if role != "question" or facts.get(role)]
         if facts.get("n_samples") == ANY_SAMPLES:
             roles = [role for role in roles if role in ("answer", "question")]
-        fields = {"calibration": name} if context is None else {"calibration": name, "context": context}
         entry = ", ".join(f'"{role}": ...' for role in roles)
-        segments = ', "segments": [...]' if "segment" in self.keys else ""
-        body = (
-            f'{json.dumps(fields, ensure_ascii=False)[:-1]}, "{self.data_field}": [{{{entry}}}]{segments}}}'
-        )
-        return f"Send /score {body}, made as these were."
+        return what_to_send(f'"{self.data_field}": [{{{entry}}}]', "made as these were", made)
 
 
-def read_log(path: Path, layout: LogLayout) -> Log:
+def read_log(path: Path, layout: LogLayout) -> Source:
     records = read_records(path, layout.encoding)
     present = list(dict.fromkeys(key for record in records for key in record.fields))
     listing = f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
@@ -157,7 +136,19 @@ def read_log(path: Path, layout: LogLayout) -> Log:
     notes += chosen.notes
     records = _complete(path.name, list(compress(records, chosen.kept)), keys, layout.skip_incomplete, notes)
     _check_flags(path.name, records, keys)
-    return Log(path.name, data_field, keys, records, layout.options, notes, chosen.sampling)
+    log = Log(path.name, data_field, keys, records)
+    items = "prompts" if data_field == "prompts" else "responses' claims"
+    return Source(
+        kind="log",
+        inputs=log.inputs() | layout.options,
+        truth=log.truth(),
+        places=log.places(),
+        size=f"{len(records)} {items}",
+        notes=notes,
+        how_to_call=log.how_to_call,
+        sampling=chosen.sampling,
+        details=log,
+    )
 
 
 def _with_truth(keys: dict[str, str], present: Sequence[str], problem: str, listing: str) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The report on a classifier's predictions."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +12,13 @@ from demur.analysis.evaluation.analyse import evaluate, outcomes_of
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, TopLabels, rows_of
 from demur.calibration.copies import find_copies
 from demur.calibration.pipeline import assess
-from demur.files.independence import numbered
 from demur.files.report.judged_items import plotted_blocks, segment_blocks
 from demur.files.report.pages import (
     NO_GUARANTEE,
+    Begin,
     Block,
     Report,
+    ReportOptions,
     blocks_of,
     headlines_of,
     markdown_table,
@@ -26,8 +26,8 @@ from demur.files.report.pages import (
 )
 from demur.files.report.sections import BY_LABEL
 from demur.files.results.cells import in_commonest_case
-from demur.files.results.contents import Contents
 from demur.files.results.predictions import Predictions
+from demur.files.source import Source
 from demur.items.truth import Truth
 from demur.kinds.table import parse_request
 from demur.runtime import Runtime
@@ -48,22 +48,23 @@ _HEADLINES = [
 ]
 
 
-def report_on_predictions(
-    predictions: Predictions, source: str, bins: int, begin: Callable[[str], None]
-) -> Report:
-    """`begin` is told of each of two stages."""
+def report_on_predictions(source: Source, options: ReportOptions, begin: Begin) -> Report:
+    """Report on a classifier that gives each row one class."""
     begin("Evaluating")
-    outcomes = _outcomes_of(predictions)
-    whole = _with_left_out(predictions, outcomes)
-    return _report(outcomes, whole, predictions.remarks, predictions.unmatched, source, bins, begin)
+    predictions: Predictions = source.details
+    outcomes = _outcomes_of(predictions, source.inputs.get("subjects"))
+    report = _report(source.name, outcomes, _with_left_out(predictions, outcomes), options.bins, begin)
+    report.tables["unmatched_ids"] = predictions.unmatched
+    return report
 
 
-def report_on_label_sets(contents: Contents, source: str, bins: int, begin: Callable[[str], None]) -> Report:
-    """Of a multi-label classifier. A row is right when all of its labels are."""
+def report_on_label_sets(source: Source, options: ReportOptions, begin: Begin) -> Report:
+    """Report on a multi-label classifier. A row is right when all of its labels are."""
     begin("Evaluating")
-    labelled = contents.labelled("verdicts")
-    outcomes, _ = outcomes_of(labelled, contents.columns)
-    outcomes = replace(outcomes, columns=outcomes.columns | _names_of_subjects(contents))
+    labelled = source.labelled("verdicts")
+    outcomes, _ = outcomes_of(labelled, source.columns)
+    if "subject" in source.columns:  # the request has only their numbers
+        outcomes = replace(outcomes, columns=outcomes.columns | {"subject": source.columns["subject"]})
     view, true = labelled.measured.items.multi_label, labelled.truth.flags
     assert view is not None
     assert true is not None
@@ -74,16 +75,11 @@ def report_on_label_sets(contents: Contents, source: str, bins: int, begin: Call
         {"class": view.all_names, "n_true": n_true, "n_predicted": n_predicted, "n_right": n_right}
         | {"precision": ratio(n_right, n_predicted), "recall": ratio(n_right, n_true)}
     )
-    notes = [*contents.notes, "A row counts as right when all of its labels are."]
-    report = _report(outcomes, outcomes, notes, [], source, bins, begin)
+    report = _report(source.name, outcomes, outcomes, options.bins, begin)
+    report.notes.insert(0, "A row counts as right when all of its labels are.")
     report.tables[BY_LABEL.table] = by_class
     report.blocks[-1:-1] = blocks_of([BY_LABEL], report.tables, {})
     return report
-
-
-def _names_of_subjects(contents: Contents) -> dict[str, "pd.Series[Any]"]:
-    """The request has only their numbers."""
-    return {role: names for role, names in contents.columns.items() if role == "subject"}
 
 
 def _with_left_out(predictions: Predictions, outcomes: Outcomes) -> Outcomes:
@@ -103,15 +99,8 @@ def _with_left_out(predictions: Predictions, outcomes: Outcomes) -> Outcomes:
     return Outcomes(np.ones(len(truth), np.bool_), {}, classes, truth, columns={"split": splits})
 
 
-def _report(
-    outcomes: Outcomes,
-    whole: Outcomes,
-    notes: list[str],
-    unmatched: Table,
-    source: str,
-    bins: int,
-    begin: Callable[[str], None],
-) -> Report:
+def _report(name: str, outcomes: Outcomes, whole: Outcomes, bins: int, begin: Begin) -> Report:
+    """Report on `outcomes`. The dataset's summary is of `whole`, which may have training rows too."""
     # The rows are chosen already, and with --only they may be those of a split that is called train.
     outcomes = replace(
         outcomes, columns={role: each for role, each in outcomes.columns.items() if role != "split"}
@@ -131,26 +120,23 @@ def _report(
         )
     )
     return Report(
-        source,
         _verdict(metrics, tables),
         headlines_of(metrics, _HEADLINES),
-        notes + outcomes.remarks,
+        outcomes.remarks,
         blocks,
-        tables | {"metrics": [metrics], "unmatched_ids": unmatched},
-        {"dataset_summary.md": _dataset_page(source, tables["dataset_summary"])},
+        tables | {"metrics": [metrics]},
+        {"dataset_summary.md": _dataset_page(name, tables["dataset_summary"])},
     )
 
 
-def _outcomes_of(predictions: Predictions) -> Outcomes:
-    """Scored as the service would score them."""
+def _outcomes_of(predictions: Predictions, subjects: list[int] | None) -> Outcomes:
+    """Score the probabilities as the service would, even where a gate would read the model's own number."""
     outputs, columns, probs = predictions.outputs, dict(predictions.columns), None
     if isinstance(outputs, TopLabels):
         inputs: dict[str, Any] = {"values": rounded(1 - outputs.confidence)}
     else:
         inputs = {"probs": outputs, "classes": predictions.class_names}
-    if "subject" in columns:
-        inputs["subjects"] = numbered(columns["subject"].tolist())
-    request = parse_request(as_document(inputs))
+    request = parse_request(as_document(inputs | {"subjects": subjects}))
     _, measured, (score,) = assess(request, Runtime())
     items, uncertainty = measured.items, measured.items.scores[score]
     if isinstance(outputs, TopLabels):

@@ -1,21 +1,16 @@
 """The tables that compare a log's scores."""
 
 import math
-from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from demur.analysis.evaluation import groups
 from demur.analysis.evaluation.outcomes import Outcomes, Table
-from demur.analysis.evaluation.performance import ALPHAS, DELTA
+from demur.analysis.evaluation.performance import answer_rates
 from demur.files.logs.judged import JudgedLog
-from demur.items.draws import cuts_for
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
-from demur_core.calibration import selective
-from demur_core.errors import NotEnoughEvidenceError
 
 _CURVE_POINTS, _MOST_LISTED = 50, 20
 
@@ -23,7 +18,8 @@ _CURVE_POINTS, _MOST_LISTED = 50, 20
 def tables(judged: JudgedLog) -> dict[str, Table]:
     scores, rates, curves = [], {}, {}
     for name, values in judged.scores.items():
-        rates[name], curves[name] = _answer_rates(judged, name), _curve(name, values, judged.correct)
+        rates[name] = answer_rates(name, values, judged.correct, judged.countings)
+        curves[name] = _curve(name, values, judged.correct)
         # A cut-off reply is both wrong and unscored, which is no merit of the score.
         scored = ~np.isnan(values)
         auroc = evaluation.auroc(values[scored], judged.correct[scored])
@@ -59,23 +55,6 @@ def by_segment(judged: JudgedLog, of_lines: list[str] | None) -> Table:
     columns = {"segment": segments.reset_index(drop=True)}
     outcomes = Outcomes(judged.correct, {"uncertainty": judged.scores[judged.score]}, columns=columns)
     return groups.tables(outcomes, bins=1)["by_segment"]
-
-
-def _answer_rates(judged: JudgedLog, score: str) -> Table:
-    cuts, rows = cuts_for(judged.scores[score], judged.correct, judged.countings), []
-    for alpha in ALPHAS:
-        row: dict[str, Any] = {"source": score, "alpha": alpha, "delta": DELTA}
-        row |= {"answer_rate": 0.0, "threshold": None, "observed_error": None}
-        with suppress(NotEnoughEvidenceError):
-            chosen = selective.certify([cuts], alpha, DELTA)
-            answered = float(np.mean(judged.scores[score] <= chosen.threshold))
-            row |= {
-                "answer_rate": answered,
-                "threshold": chosen.threshold,
-                "observed_error": chosen.observed_error,
-            }
-        rows.append(row)
-    return rows
 
 
 def _curve(score: str, values: Floats, correct: Flags) -> Table:

@@ -1,7 +1,6 @@
 """The report on a detector's results."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,9 +15,9 @@ from demur.calibration.pipeline import Labelled
 from demur.errors import FileError
 from demur.files.report.figures import as_png, label_shares
 from demur.files.report.judged_items import plotted_blocks
-from demur.files.report.pages import NO_GUARANTEE, Report, blocks_of, headlines_of
+from demur.files.report.pages import NO_GUARANTEE, Begin, Report, ReportOptions, blocks_of, headlines_of
 from demur.files.report.sections import DETECTION_SECTIONS
-from demur.files.results.contents import Contents
+from demur.files.source import Source
 from demur.guarantees.base import CalibrationSet
 from demur.guarantees.recall import Recall
 from demur_core.errors import NotEnoughEvidenceError
@@ -36,16 +35,16 @@ _HEADLINES = [
 ]
 
 
-def report_on_detections(contents: Contents, source: str, begin: Callable[[str], None]) -> Report:
-    """`begin` is told of each of two stages."""
+def report_on_detections(source: Source, _: ReportOptions, begin: Begin) -> Report:
+    """Report on what a detector finds and misses, and on what gates would keep."""
     begin("Evaluating")
-    labelled = contents.labelled("verdicts")
+    labelled = source.labelled("verdicts")
     if not labelled.truth.counted.any():
-        raise FileError(f"{source} has no detection to judge: all are faint, or lie in crowds.")
-    found, true = _objects(labelled, contents)
+        raise FileError(f"{source.name} has no detection to judge: all are faint, or lie in crowds.")
+    found, true = _objects(labelled, source)
     outcomes, notes = outcomes_of(labelled, {})
     judged, general = evaluate(outcomes, bins=1)
-    images = pd.DataFrame(contents.columns)
+    images = pd.DataFrame(source.columns)
     metrics = {
         "n_images": len(images),
         "n_true": len(true),
@@ -54,7 +53,7 @@ def report_on_detections(contents: Contents, source: str, begin: Callable[[str],
         "recall": float(found["right"].sum() / len(true)) if len(true) else None,
         "auroc": judged["auroc"],
     }
-    notes = contents.notes + notes + diagnosis.doubts(labelled, judges=True)
+    notes += diagnosis.doubts(labelled, judges=True)
     if (metrics["recall"] or 0) <= _HARDLY_ANY:
         notes.append(
             "Hardly any true object is found. Check that both files number the classes alike, and that "
@@ -87,19 +86,17 @@ def report_on_detections(contents: Contents, source: str, begin: Callable[[str],
         f"These detections find {n_right:,} of the {len(true):,} true objects, and {len(found) - n_right:,} "
         f"of the {len(found):,} are false. {NO_GUARANTEE.format('images')}"
     )
-    return Report(
-        source, verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]}, {}
-    )
+    return Report(verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]})
 
 
-def _objects(labelled: Labelled, contents: Contents) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _objects(labelled: Labelled, source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The detections that count, and the true objects, each with its image's columns."""
-    measured, truth, images = labelled.measured, labelled.truth, pd.DataFrame(contents.columns)
+    measured, truth, images = labelled.measured, labelled.truth, pd.DataFrame(source.columns)
     assert measured.items.bundles is not None
     assert measured.boxes is not None
     assert measured.prediction is not None
     assert truth.true_labels is not None
-    names = {label: name for name, label in contents.classes.items()}
+    names = {label: name for name, label in source.classes.items()}
     if len(set(names.values())) < len(names):
         names = {}
 

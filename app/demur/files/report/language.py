@@ -1,7 +1,6 @@
 """The report on a language model's log."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from demur.analysis.evaluation.outcomes import Table
@@ -9,16 +8,32 @@ from demur.files.logs.judged import JudgedLog
 from demur.files.report import comparison, language_plots
 from demur.files.report.figures import as_png
 from demur.files.report.judged_items import segment_blocks
-from demur.files.report.pages import NO_GUARANTEE, Formatted, Headline, Report, blocks_of
+from demur.files.report.pages import (
+    NO_GUARANTEE,
+    Begin,
+    Formatted,
+    Headline,
+    Report,
+    ReportOptions,
+    blocks_of,
+)
 from demur.files.report.sections import LANGUAGE_SECTIONS
+from demur.files.source import Source
+from demur.runtime import Runtime
+from demur.settings import load_settings
+from demur.wire.fields import as_identifier
 
 _SHOWN_ALPHAS = (0.02, 0.05, 0.1, 0.2)
 
 
-def report_on_log(
-    judged: JudgedLog, segments: list[str] | None, source: str, begin: Callable[[str], None]
-) -> Report:
-    """`segments` has one for each line. `begin` is told when the drawing starts."""
+def report_on_log(source: Source, _: ReportOptions, begin: Begin) -> Report:
+    """Set the scores that a log allows side by side."""
+    begin("Evaluating")
+    settings = load_settings()
+    judged = JudgedLog(source, Runtime(settings.device, settings.embedding_model, settings.nli_model))
+    segments = None
+    if "segments" in source.inputs:
+        segments = [str(as_identifier(each)) for each in source.inputs["segments"]]
     tables = comparison.tables(judged) | {"by_segment": comparison.by_segment(judged, segments)}
     own = next(row for row in tables["scores_compared"] if row["score"] == judged.score)
     metrics = {"n": len(judged.correct), "accuracy": float(judged.correct.mean()), "score": judged.score}
@@ -35,13 +50,11 @@ def report_on_log(
     blocks = blocks_of(LANGUAGE_SECTIONS.values(), shown, plots)
     blocks[1:1] = segment_blocks(tables)
     return Report(
-        source,
         _verdict(judged, tables["error_by_share_answered"]),
         _headlines(judged.noun, metrics),
         judged.notes,
         blocks,
         tables | {"metrics": [metrics]},
-        {},
     )
 
 

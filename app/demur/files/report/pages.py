@@ -3,9 +3,10 @@
 import base64
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from demur.analysis.evaluation.outcomes import Table
@@ -17,6 +18,20 @@ NO_GUARANTEE = (
     "That describes these {0}, and is no guarantee. For one, choose the error that you can afford and run "
     "demur calibrate on other {0}."
 )
+
+
+# Begins a stage of the work by its title, and gives the function that is told how many of how many are done.
+Begin = Callable[[str], Callable[[int, int], None]]
+
+
+class ReportOptions(NamedTuple):
+    """What a command asks of a report, beside how to read the file."""
+
+    bins: int = 10  # of a classifier's reliability plots
+    # The rest are for episodes.
+    scores: Sequence[str] = ()
+    alpha: float = 0.05
+    per_task: bool = True
 
 
 class Headline(NamedTuple):
@@ -37,13 +52,15 @@ class Block(NamedTuple):
 
 
 class Report(NamedTuple):
-    source: str
+    """What is to be said of a source. Its reader's notes are added to these."""
+
     verdict: str
     headlines: list[Headline]
     notes: list[str]
     blocks: list[Block]
     tables: dict[str, Table]  # each becomes a CSV file
-    pages: dict[str, str]  # further files, by name
+    pages: Mapping[str, str] = MappingProxyType({})  # further files, by name
+    summary: Sequence[Mapping[str, Any]] = ()  # a table for the terminal
 
 
 def headlines_of(metrics: Mapping[str, Any], wanted: Iterable[tuple[str, str, str, str]]) -> list[Headline]:
@@ -101,13 +118,13 @@ def _html_block(block: Block) -> str:
     return f"<section><h2>{title}</h2><p>{escape(block.reading, quote=False)}</p>{content}</section>"
 
 
-def html_page(report: Report) -> str:
+def html_page(source: str, report: Report) -> str:
     cards = (
         "<div><h3>{}</h3><b>{}</b><p>{}</p></div>".format(*(escape(text, quote=False) for text in headline))
         for headline in report.headlines
     )
     parts = [
-        f"<h1>Uncertainty report</h1><p>{escape(report.source)}</p>",
+        f"<h1>Uncertainty report</h1><p>{escape(source)}</p>",
         f"<p class=verdict>{escape(report.verdict, quote=False)}</p>",
         f"<div class=cards>{''.join(cards)}</div>",
     ]
@@ -117,7 +134,7 @@ def html_page(report: Report) -> str:
     style = files(__package__).joinpath("report.css").read_text("utf-8")
     return (
         '<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'
-        f"<title>Uncertainty report: {escape(report.source)}</title><style>{style}</style>"
+        f"<title>Uncertainty report: {escape(source)}</title><style>{style}</style>"
         f"<main>{''.join(parts)}</main></html>\n"
     )
 
@@ -133,11 +150,11 @@ def markdown_table(rows: Table) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def markdown_page(report: Report) -> str:
+def markdown_page(source: str, report: Report) -> str:
     figures = [
         {"Figure": title, "Value": value, "Means": meaning} for title, value, meaning in report.headlines
     ]
-    parts = [f"# Uncertainty report: {markdown_text(report.source)}", report.verdict, markdown_table(figures)]
+    parts = [f"# Uncertainty report: {markdown_text(source)}", report.verdict, markdown_table(figures)]
     parts += [f"- {markdown_text(note)}" for note in report.notes]
     for title, reading, plot, table in report.blocks:
         parts += [

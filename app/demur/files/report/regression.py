@@ -1,6 +1,5 @@
 """The report on a regressor's predictions."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,9 +13,9 @@ from demur.analysis.evaluation.analyse import evaluate, outcomes_of
 from demur.analysis.evaluation.outcomes import Table, rows_of
 from demur.files.report.figures import as_png, label_shares
 from demur.files.report.judged_items import plotted_blocks
-from demur.files.report.pages import NO_GUARANTEE, Report, blocks_of, headlines_of
+from demur.files.report.pages import NO_GUARANTEE, Begin, Report, ReportOptions, blocks_of, headlines_of
 from demur.files.report.sections import REGRESSION_SECTIONS
-from demur.files.results.contents import Contents
+from demur.files.source import Source
 from demur.guarantees.base import CalibrationSet
 from demur.guarantees.coverage import Coverage
 from demur.items.draws import mean_of_each
@@ -41,21 +40,21 @@ _HEADLINES = [
 ]
 
 
-def report_on_regression(contents: Contents, source: str, begin: Callable[[str], None]) -> Report:
-    """`begin` is told of each of two stages."""
+def report_on_regression(source: Source, _: ReportOptions, begin: Begin) -> Report:
+    """Report on a regressor's errors, and on the intervals that a calibration would give."""
     begin("Evaluating")
-    has_tolerance = contents.truth["tolerance"] is not None
-    labelled = contents.labelled("verdicts" if has_tolerance else "values")
+    has_tolerance = source.truth["tolerance"] is not None
+    labelled = source.labelled("verdicts" if has_tolerance else "values")
     items, truth = labelled.measured.items, labelled.truth
     assert items.targets is not None
     assert truth.targets is not None
-    rows = pd.DataFrame(contents.columns).assign(label=truth.targets[:, 0], prediction=items.targets.mean)
+    rows = pd.DataFrame(source.columns).assign(label=truth.targets[:, 0], prediction=items.targets.mean)
     rows = rows.assign(error=(rows["label"] - rows["prediction"]).abs())
-    outcomes, _ = outcomes_of(labelled, {})
+    outcomes = outcomes_of(labelled, {})[0]
     if is_scored := bool(np.isfinite(outcomes.uncertainties["uncertainty"]).all()):
         rows["uncertainty"] = outcomes.uncertainties["uncertainty"]
     everything = CalibrationSet(items, truth, labelled.scores)
-    notes = contents.notes + labelled.measured.warnings
+    notes = list(labelled.measured.warnings)
     if items.subjects is not None:
         notes.append(
             "The intervals and answer rates count each subject once, and are for the average subject."
@@ -79,9 +78,7 @@ def report_on_regression(contents: Contents, source: str, begin: Callable[[str],
         tables["answer_rates"] = evaluate(outcomes, bins=1)[1]["answer_rates"]
         blocks[1:1] = plotted_blocks(tables, outcomes, only=["answer_rates"])
     verdict = _verdict(metrics, tables["interval_widths"])
-    return Report(
-        source, verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]}, {}
-    )
+    return Report(verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]})
 
 
 def _metrics(rows: pd.DataFrame, everything: CalibrationSet) -> dict[str, Any]:

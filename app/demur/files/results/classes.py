@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
-from demur.errors import excerpt
+from demur.errors import FileError, excerpt
 from demur.files.results.cells import canonical
 
 # Labels that say by themselves which is the positive class: (negative, positive).
@@ -52,6 +53,16 @@ def _as_in_file(name: str, labels: Sequence[str]) -> str:
     return next(
         (label for label in labels if label.casefold() == canonical(name).casefold()), canonical(name)
     )
+
+
+def class_called(name: str, classes: Mapping[str, Any]) -> Any:
+    """Find the class that --positive names, and give it as a request does."""
+    folded = {spelt.casefold(): value for spelt, value in classes.items()}
+    found = classes.get(name, folded.get(canonical(name).casefold()))
+    if found is None:
+        known = excerpt(", ".join(classes), 200)
+        raise FileError(f"--positive {excerpt(name)!r} is none of the classes: {known}.")
+    return found
 
 
 def names_class(column: str, label: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 from itertools import compress
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -11,10 +12,11 @@ import pandas as pd
 from demur.errors import FileError, excerpt
 from demur.files import independence, selection
 from demur.files.logs.lines import ABSENT, Record
+from demur.files.places import Places
 from demur.files.results import cells
 from demur.files.results.categories import names_in_results, renumbering
-from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import CocoLayout
+from demur.files.source import Source, groupings_of, what_to_send
 from demur.formats.detections import Label, read_pass
 from demur.kinds.detections.request import DetectionsRequest
 from demur.wire.fields import as_identifier
@@ -24,7 +26,7 @@ _Record = dict[str, Any]
 _ByImage = dict[Label, dict[int, _Record]]  # each record under its place in the file
 
 
-def read_coco(path: Path, layout: CocoLayout) -> Contents:
+def read_coco(path: Path, layout: CocoLayout) -> Source:
     truth_path = layout.annotations
     results, annotated = _load(path, layout.encoding), _load(truth_path, layout.encoding)
     if not isinstance(annotated, dict) or not {"images", "annotations"} <= annotated.keys():
@@ -58,17 +60,27 @@ def read_coco(path: Path, layout: CocoLayout) -> Contents:
         class_names = {renumbered[key]: name for key, name in class_names.items()}
         numbers, known = {}, set(class_names)  # a number could now be either file's
     names = {name: key for key, name in class_names.items()}
-    return Contents(
-        {"images": [{"passes": [each]} for each in passes], **options, **groupings_of(columns)},
-        {"labels": labels},
-        notes + _notes(passes, known),
-        f"{len(images)} images' detections",
-        '"images": [{"passes": [[...]]}]',
-        "an image's records {bbox, category_id, score} as its one pass",
-        numbers | names,
-        columns,
-        sampling,
+    meaning = "with an image's records {bbox, category_id, score} as its one pass"
+    return Source(
+        kind="detections",
+        inputs={"images": [{"passes": [each]} for each in passes], **options, **groupings_of(columns)},
+        truth={"labels": labels},
+        places=_places(path, truth_path, list(images)),
+        size=f"{len(images)} images' detections",
+        notes=notes + _notes(passes, known),
+        how_to_call=partial(what_to_send, '"images": [{"passes": [[...]]}]', meaning),
+        sampling=sampling,
+        classes=numbers | names,
+        columns=columns,
     )
+
+
+def _places(path: Path, truth_path: Path, image_ids: list[Label]) -> Places:
+    def of_image(field: str, number: int, _: object) -> str:
+        file = path if field == "images" else truth_path
+        return f"{file.name}, image {excerpt(repr(image_ids[number]))}"
+
+    return Places(path.name, ("images", "labels", "segments", "subjects"), of_image)
 
 
 def _chosen_images(

@@ -1,6 +1,7 @@
 """A table of a multi-label classifier's probabilities, where a row may have several labels or none."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,17 @@ import pandas as pd
 from demur.errors import FileError, excerpt
 from demur.files.results import cells, rows
 from demur.files.results.classes import UnclearClassesError, class_of_each_column, names_class, stems_of
-from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import Layout
 from demur.files.results.predictions import read_optional, read_probabilities, requested_names
 from demur.files.results.sheets import Sheet
+from demur.files.source import Source, groupings_of, what_to_send
 from demur_core.arrays import Flags
 
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
 _SEPARATOR = re.compile(r"[,;|]")
 
 
-def read_multi_label(path: Path, layout: Layout) -> Contents:
+def read_multi_label(path: Path, layout: Layout) -> Source:
     label_columns = [layout.label, *layout.further_labels]
     judged = [*label_columns, *layout.probs]
     if len(set(judged)) < len(judged):
@@ -41,16 +42,18 @@ def read_multi_label(path: Path, layout: Layout) -> Contents:
     }
     names = requested_names(classes)
     field, given = ("probs", probs.clip(max=1)) if logits is None else ("logits", logits)
-    return Contents(
-        {field: given, "activation": "sigmoid", "classes": names, **groupings_of(columns)},
-        {"labels": flags},
-        sheet.notes,
-        f"{len(flags)} rows",
-        f'"{field}": [[...], ...]',
-        f"{field} in the order {', '.join(classes)}",
-        dict(zip(classes, names or range(len(classes)), strict=True)),
-        columns,
-        sampling,
+    meaning = f"with {field} in the order {', '.join(classes)}"
+    return Source(
+        kind="multi-label",
+        inputs={field: given, "activation": "sigmoid", "classes": names, **groupings_of(columns)},
+        truth={"labels": flags},
+        places=sheet.places(),
+        size=f"{len(flags)} rows",
+        notes=sheet.notes,
+        how_to_call=partial(what_to_send, f'"{field}": [[...], ...]', meaning),
+        sampling=sampling,
+        classes=dict(zip(classes, names or range(len(classes)), strict=True)),
+        columns=columns,
     )
 
 

@@ -13,6 +13,7 @@ from demur.analysis.evaluation.outcomes import TopLabels
 from demur.analysis.evaluation.times import MONTH_AND_YEAR, DateOrder, read_dates
 from demur.errors import FileError, excerpt
 from demur.files.independence import Sampling
+from demur.files.places import Places
 from demur.files.results import cells, rows
 from demur.files.results.classes import IF_CONFIDENCE
 from demur.files.results.layout import Layout
@@ -35,6 +36,7 @@ class Predictions:
     logits: Floats | None  # as the file has them, if it does
     sampling: Sampling  # the options that choose these rows
     left_out: pd.DataFrame  # the label and the split of each row that is not held out
+    places: Places
 
     @property
     def correct(self) -> Flags:
@@ -100,7 +102,17 @@ def read_predictions(path: Path, layout: Layout) -> Predictions:
         columns["rating"], unmatched = _joined_ratings(sheet, columns["id"], layout.join, layout, commas)
     is_one = len(headings) == 1
     return Predictions(
-        outputs, truth, classes, columns, sheet.notes, unmatched, is_one, logits, sampling, left_out
+        outputs,
+        truth,
+        classes,
+        columns,
+        sheet.notes,
+        unmatched,
+        is_one,
+        logits,
+        sampling,
+        left_out,
+        sheet.places(),
     )
 
 

@@ -1,5 +1,6 @@
 """A table of a regressor's predictions, with their variance or their quantiles."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import pandas as pd
 
 from demur.errors import FileError
 from demur.files.results import cells, rows
-from demur.files.results.contents import Contents, groupings_of
 from demur.files.results.layout import RegressionLayout
 from demur.files.results.sheets import Sheet
+from demur.files.source import Source, groupings_of, what_to_send
 from demur_core.arrays import Floats
 
 _FIELDS = {"prediction": "predictions", "variance": "variances", "std": "variances"}
@@ -18,7 +19,7 @@ _MOST_CLASSES = 20
 _IF_CLASSES = "If these are classes, give their confidence with --prob"
 
 
-def read_regression(path: Path, layout: RegressionLayout) -> Contents:
+def read_regression(path: Path, layout: RegressionLayout) -> Source:
     numeric = {"label": layout.label, **layout.outputs}
     if len(set(numeric.values())) < len(numeric):
         raise FileError("A column is given twice. The label and each output need their own.")
@@ -35,15 +36,17 @@ def read_regression(path: Path, layout: RegressionLayout) -> Contents:
         f"{_FIELDS.get(role, role)} as {'the square of' if role == 'std' else 'in'} the column {column!r}"
         for role, column in layout.outputs.items()
     )
-    return Contents(
-        inputs | groupings_of(columns),
-        {"labels": targets, "tolerance": layout.tolerance},
-        sheet.notes,
-        f"{len(targets)} rows",
-        ", ".join(f'"{field}": [...]' for field in inputs),
-        " and ".join(described),
-        columns={sheet.row_word: pd.Series(sheet.lines)} | columns,
+    data = ", ".join(f'"{field}": [...]' for field in inputs)
+    return Source(
+        kind="regression",
+        inputs=inputs | groupings_of(columns),
+        truth={"labels": targets, "tolerance": layout.tolerance},
+        places=sheet.places(),
+        size=f"{len(targets)} rows",
+        notes=sheet.notes,
+        how_to_call=partial(what_to_send, data, f"with {' and '.join(described)}"),
         sampling=sampling,
+        columns={sheet.row_word: pd.Series(sheet.lines)} | columns,
     )
 
 

@@ -15,9 +15,14 @@ import pandas as pd
 
 from demur.errors import FileError, excerpt
 from demur.files.independence import is_telling
+from demur.files.places import Places
 
 _HEADER_WITHIN = 100  # rows; what stands above the header is a title
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
+_OF_ROWS = (
+    *("probs", "logits", "values", "predictions", "variances", "lower", "upper"),
+    *("labels", "correct", "segments", "subjects"),
+)
 Records = Iterator[tuple[int, Sequence[str]]]  # each with its line
 
 
@@ -35,6 +40,11 @@ class Sheet:
     def fault(self, column: str, row: int | None, problem: str) -> FileError:
         where = "" if row is None else f", {self.row_word} {self.lines[row]}"
         return FileError(f"{self.path.name}{where}, column {column!r}: {problem}.")
+
+    def places(self) -> Places:
+        """Say where the entries of a request that is made from these rows stand in the file."""
+        name, row_word, lines = self.path.name, self.row_word, self.lines
+        return Places(name, _OF_ROWS, lambda _, row, __: f"{name}, {row_word} {lines[row]}")
 
 
 def read_sheet(path: Path, wanted: Sequence[str], encoding: str = "utf-8", tab: str | None = None) -> Sheet:

@@ -1,26 +1,28 @@
 """The report on recorded episodes."""
 
 import re
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
 from demur.analysis.evaluation.outcomes import Table
 from demur.errors import excerpt
-from demur.files.episodes import plots
-from demur.files.episodes.held_out import CLOCK, Trial
+from demur.files.episodes.held_out import CLOCK, try_scores
 from demur.files.episodes.recordings import Recordings
 from demur.files.episodes.tables import tables
+from demur.files.report import episode_plots as plots
 from demur.files.report.figures import as_png
-from demur.files.report.pages import Block, Formatted, Headline, Report
+from demur.files.report.pages import Begin, Block, Formatted, Headline, Report, ReportOptions
+from demur.files.source import Source
 
 _MOST_PLOTS, _FEW_FAILURES = 16, 30
 
 
-def report_on_episodes(
-    recordings: Recordings, trial: Trial, alpha: float, per_task: bool, show: Callable[[int, int], None]
-) -> Report:
-    """`show` is told how many of how many plots are drawn."""
+def report_on_episodes(source: Source, options: ReportOptions, begin: Begin) -> Report:
+    """Set each score's alarm beside a bare time limit, on episodes that its calibration has not seen."""
+    recordings: Recordings = source.details
+    alpha, per_task = options.alpha, options.per_task
+    trial = try_scores(recordings, options.scores, alpha, per_task, begin("Calibrating"))
+    show = begin("Drawing")
     found = tables(trial, recordings.stride, recordings.has_tasks)
     by_score, noun = {row["score"]: row for row in found["scores"]}, recordings.noun
     ranked = found["scores"] = sorted(found["scores"], key=lambda row: -(row["steps_spared"] or 0))
@@ -35,7 +37,7 @@ def report_on_episodes(
             "The clock is a bare time limit, set in the same way. Whichever score comes out on top owes a "
             "little of that to luck.",
             None,
-            side_by_side(ranked),
+            _side_by_side(ranked),
         )
     ]
     shown = [row for row in ranked if row["score"] != CLOCK][:_MOST_PLOTS]
@@ -67,7 +69,7 @@ def report_on_episodes(
         png = as_png(plots.against_time, score, trial.runs[score], per_task, limit)
         blocks.append(Block(f"{excerpt(score)} against time", reading, (name, png), []))
         show(number, len(scores))
-    notes = [*recordings.notes, *trial.notes]
+    notes = list(trial.notes)
     if 0 < own["failures"] < _FEW_FAILURES:
         notes.append(f"With only {own['failures']} failures, what is caught and spared is known roughly.")
     if recordings.has_subjects:
@@ -78,13 +80,12 @@ def report_on_episodes(
     if recordings.stretch:
         notes.append("A time limit cannot end a stretch, so here the clock catches nothing.")
     return Report(
-        recordings.name,
         _verdict(own, clock, noun) + _if_outdone(ranked[0], own, clock),
         _headlines(own, clock, noun, alpha),
         notes,
         blocks,
         found,
-        {},
+        summary=_side_by_side(ranked),
     )
 
 
@@ -92,7 +93,7 @@ def _share(value: float | None) -> Formatted | None:
     return None if value is None else Formatted(f"{value:.1%}")
 
 
-def side_by_side(scores: Table) -> Table:
+def _side_by_side(scores: Table) -> Table:
     names = ["false_alarms", *(["caught", "steps_spared"] if scores[0]["failures"] else [])]
     return [
         {"score": row["score"]} | {name.replace("_", " "): _share(row[name]) for name in names}

@@ -1,0 +1,151 @@
+"""The options of the commands that read a table, COCO results or a language model's log."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from demur.cli.options import Rows, option
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        help="CSV, TSV, xlsx, Parquet or npz, with a row per prediction; a detector's COCO results; "
+        "or a language model's JSON Lines log, with a line per prompt."
+    ),
+]
+
+_column = partial(option, metavar="COL")
+_of_regression = partial(option, metavar="COL", panel="For a regression")
+_amount = partial(_of_regression, metavar="NUMBER", min=0)
+_of_coco = partial(option, panel="For COCO results")
+_of_log = partial(option, panel="For a JSON Lines log")
+_key = partial(_of_log, metavar="KEY")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a file's columns or keys hold."""
+
+    label: Annotated[
+        list[str] | None,
+        _column("The true class or value, or a log's accepted answers. Repeat it for a multi-label's flags."),
+    ] = None
+    prob: Annotated[
+        list[str] | None,
+        _column(
+            "The positive class's probability, or repeat it for each class. "
+            "With --prediction, that label's confidence."
+        ),
+    ] = None
+    logit: Annotated[
+        list[str] | None, _column("In place of --prob: a sigmoid's one logit, or repeat it for each class.")
+    ] = None
+    prediction: Annotated[
+        str | None,
+        _column(
+            "The predicted class, where --prob is its confidence. Without --prob, a regressor's prediction."
+        ),
+    ] = None
+    positive: Annotated[
+        list[str] | None,
+        option("The class of a single --prob, and what recall must not miss.", metavar="LABEL"),
+    ] = None
+    classes: Annotated[
+        list[str] | None, option("The class of each --prob, in order.", "--class", metavar="LABEL")
+    ] = None
+    uncertainty: Annotated[str | None, _column("The model's own; higher is less sure.")] = None
+    rows: Rows
+    tab: Annotated[str | None, option("Which sheet of a workbook.", "--sheet")] = None
+    segment: Annotated[
+        str | None, _column("Each row's customer or task. In a log or COCO's images, its key.")
+    ] = None
+    activation: Annotated[
+        Literal["softmax", "sigmoid"] | None,
+        option("With sigmoid, requests give one --prob as it is, and several are multi-label."),
+    ] = None
+    multi_label: Annotated[bool, option("A row may have several labels, or none.", "--multi-label")] = False
+
+    variance: Annotated[str | None, _of_regression("The variance of --prediction.")] = None
+    std: Annotated[str | None, _of_regression("Or its standard deviation.")] = None
+    lower: Annotated[str | None, _of_regression("A quantile regressor's lower output.")] = None
+    upper: Annotated[str | None, _of_regression("And its upper one.")] = None
+    tolerance: Annotated[float | None, _amount("How far from its label a prediction is still right.")] = None
+
+    annotations: Annotated[
+        Path | None, _of_coco("The true boxes, such as instances_val2017.json.", metavar="FILE")
+    ] = None
+    match_iou: Annotated[
+        float | None, _of_coco("The least IoU of a right detection; 0.5 by default.", metavar="NUMBER")
+    ] = None
+
+    correct: Annotated[str | None, _key("In place of --label: whether the answer was right.")] = None
+    answer: Annotated[str | None, _key("What was served: text or a server's reply. By default, answer.")] = (
+        None
+    )
+    samples: Annotated[str | None, _key("Other samples, or replies. By default, samples or completions.")] = (
+        None
+    )
+    passages: Annotated[str | None, _key("Check the answer's sentences against these sources.")] = None
+    equivalence: Annotated[
+        Literal["normalized", "exact", "json", "embedding", "nli"] | None,
+        _of_log("When two answers are the same."),
+    ] = None
+    extract: Annotated[
+        Literal["last_number", "boxed", "last_line"] | None,
+        _of_log("Where the answer is in a reasoned reply."),
+    ] = None
+    pointer: Annotated[
+        str | None, _of_log("The answer is the value at this JSON pointer, such as /city.")
+    ] = None
+    choices: Annotated[
+        list[str] | None, _of_log("Repeat it for each option of a multiple choice.", "--choice")
+    ] = None
+    label_match: Annotated[
+        Literal["same", "contains"] | None, _of_log("How an answer must match its label.")
+    ] = None
+    allow_truncated: Annotated[
+        bool, _of_log("Keep replies cut off at the length limit.", "--allow-truncated")
+    ] = False
+    corroboration: Annotated[Literal["lexical", "nli"] | None, _of_log("How claims are checked.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analyses:
+    """The further columns that a report can analyse."""
+
+    rating: Annotated[str | None, _column("An expert's rating.")] = None
+    join: Annotated[Path | None, option("A second table with the ratings.", metavar="FILE")] = None
+    id: Annotated[str | None, _column("Names each row or line.", "--id")] = None
+    time: Annotated[str | None, _column("Numbers or dates, to follow each --subject.")] = None
+    noise: Annotated[str | None, _column("The noise level.")] = None
+    bins: Annotated[int, option("Of the reliability plot.", min=1, max=1000)] = 10
+    dates: Annotated[Literal["dmy", "mdy"] | None, option("How to read 01/02/2024.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promise:
+    """What a gate is to promise."""
+
+    guarantee: Annotated[
+        Literal["error", "coverage", "false_alarm", "recall", "empirical"] | None,
+        option("By default error; for a regression with no --tolerance, coverage."),
+    ] = None
+    alpha: Annotated[float, option("The rate that the promise bounds.")] = 0.1
+    delta: Annotated[float, option("The chance that an error promise is false.")] = 0.1
+    score: Annotated[list[str] | None, option("Repeat it, or give auto, to let Demur choose.")] = None
+    method: Annotated[Literal["lac", "aps", "raps"] | None, option("For coverage.")] = None
+    per_class: Annotated[bool, option("The promise holds for every class.", "--per-class")] = False
+    per_segment: Annotated[bool, option("A promise for each --segment, or one for the mix.")] = True
+    max_width: Annotated[float | None, _amount("Wider intervals abstain.")] = None
+
+    def settings(self, has_tolerance: bool) -> dict[str, Any]:
+        """Give these as fields of a /calibrate body."""
+        settings = asdict(self) | {"score": self.score or None}
+        if self.score and len(self.score) == 1:
+            settings["score"] = self.score[0]
+        if has_tolerance and self.guarantee is None:
+            settings["guarantee"] = "error"
+        return settings

@@ -1,0 +1,78 @@
+"""Putting the engine's errors and warnings in a file's terms: lines for entries, and flags for options."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from demur.errors import FAULTS, DemurError, FileError, First, Message, Option, Part, Send, as_refusal
+
+# The names whose flag is not just the name with hyphens.
+_FLAGS = {
+    "action_keys": "action-key",
+    "angles": "angle",
+    "choices": "choice",
+    "classes": "class",
+    "columns": "column",
+    "quaternions": "quaternion",
+    "segments": "segment",
+    "subjects": "subject",
+    "tab": "sheet",
+}
+
+
+def flag_of(name: str, value: object = None) -> str:
+    """Give the flag that sets an option, or that turns it off if `value` is false."""
+    flag = _FLAGS.get(name, name.replace("_", "-"))
+    if value is False:
+        return f"--no-{flag}"
+    return f"--{flag}"
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where in a file each part of a request came from."""
+
+    file: str
+    lists: Collection[str] = ()  # the request's fields with an entry for each row, image or episode
+    # Given one of those lists, an entry's number and the path within it, this names the place in the file.
+    of_entry: Callable[[str, int, Sequence[str]], str] | None = None
+    lines: Sequence[int] = ()  # of each entry, where the file has lines
+    renamed: Mapping[str, str] = field(default_factory=dict)  # options that this command calls otherwise
+
+    @contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """Raise any refusal again in the file's terms."""
+        try:
+            yield
+        except (DemurError, *FAULTS) as error:
+            refusal = as_refusal(error)
+            if not refusal.errors:
+                raise type(refusal)(self.worded(refusal.message)) from None
+            path = refusal.path
+            if path[:1] == ("inputs",):
+                path = path[1:]
+            raise FileError(f"{self._place(path)}: {self.worded(refusal.problem)}.", path=path) from None
+
+    def worded(self, message: str) -> str:
+        """Word an error or a warning for someone who gave a command and a file."""
+        return Message(message).worded(self._word)
+
+    def _word(self, part: Part) -> str:
+        match part:
+            case Option(name, value):
+                return flag_of(self.renamed.get(name, name), value)
+            case Send(option):
+                return f"give {self._word(option)}"
+            case First(number) if self.lines:
+                return f"the first on line {self.lines[number]}"
+        return str(part)
+
+    def _place(self, path: Sequence[str]) -> str:
+        if not path:
+            return self.file
+        name, *rest = path
+        if self.of_entry and name in self.lists and rest and rest[0].isdecimal():
+            return self.of_entry(name, int(rest[0]), rest[1:])
+        if name in self.lists and name not in _FLAGS:
+            return f"{self.file}, the {name}"
+        return self._word(Option(name))
