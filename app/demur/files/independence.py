@@ -47,6 +47,7 @@ _NO_SUBJECTS = _set_of(
 )
 _FLAG_WORDS = _set_of("is has in")
 
+_TRAINING_STEMS = {"train"} | {word for word in TRAINING_WORDS if "train" not in word}
 _HELD_OUT = _set_of(
     "test testing testset val valid validation dev eval evaluation holdout heldout held calibration calib cal"
 )
@@ -278,12 +279,11 @@ def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perh
 
 def _if_training_is_mentioned(name: str, values: Iterable[object]) -> list[str]:
     """List a column's distinct values. Most columns never mention training, and are spared the work."""
-    texts = dict.fromkeys(map(str, values))
+    texts = list(map(str, values))
     whole = unicodedata.normalize("NFKC", " ".join([name, *texts])).casefold()
-    is_mentioned = any(word in whole for word in TRAINING_WORDS) or not _SURE_SPLITS.isdisjoint(
-        words_of(name)
-    )
-    return _present(texts) if is_mentioned else []
+    if any(stem in whole for stem in _TRAINING_STEMS) or not _SURE_SPLITS.isdisjoint(words_of(name)):
+        return _present(texts)
+    return []
 
 
 def _is_training_flag(name: str, values: Sequence[str]) -> bool:

@@ -106,7 +106,8 @@ def _parsed(cells: "pd.Series[Any]", decimal_commas: bool) -> tuple[Floats, Inte
     spelt = cells.str.replace(",", ".", regex=False) if decimal_commas else cells
     plain = spelt.str.fullmatch(_PLAIN) & ~(decimal_commas & cells.str.contains(".", regex=False))
     values = spelt.where(plain, "nan").astype(np.float64).to_numpy(copy=True)
-    odd = np.flatnonzero(~plain & ~cells.str.lower().isin(MISSING))
+    not_plain = np.flatnonzero(~plain)
+    odd = not_plain[~cells.iloc[not_plain].str.lower().isin(MISSING)]
     codes, distinct = pd.factorize(cells.iloc[odd])
     values[odd] = np.array([_number(text, decimal_commas) for text in distinct], dtype=np.float64)[codes]
     return np.asarray(values, np.float64), odd[np.isnan(values[odd])].astype(np.int64)

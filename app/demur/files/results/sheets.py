@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -123,38 +123,58 @@ def _unused_places(
 def _collect(
     path: Path, records: Records, header_line: int, header: Sequence[str], wanted: Sequence[str]
 ) -> Sheet:
-    places, lines, skipped = _locate(path, header, wanted), [], []
-    records = ((line, cells) for line, cells in records if line > header_line and "".join(cells).strip())
+    """Gather the wanted columns, and the others that are worth reading, from the rows under the header."""
+    places = _locate(path, header, wanted)
+    records = dropwhile(lambda record: record[0] <= header_line or _is_blank(record[1]), records)
     start = list(islice(records, 1))
-    first_row = [*(start[0][1] if start else ()), *[""] * len(header)][: len(header)]
+    first_row = _padded(start[0][1] if start else (), header)[: len(header)]
     unused = _unused_places(header, places.values(), [bool(_NUMBER.fullmatch(cell)) for cell in first_row])
-    columns: dict[int, list[str]] = {place: [] for place in (*places.values(), *unused.values())}
-    width, is_text = (
-        max(place + 1 for place, cell in enumerate(header) if cell.strip()),
-        path.suffix.lower()[:4] != ".xls",
-    )
+    read = sorted({*places.values(), *unused.values()})
+    width = max(place + 1 for place, cell in enumerate(header) if cell.strip())
+    is_text = not path.suffix.lower().startswith(".xls")
+
+    lines, skipped, in_row_order = [], [], []
     for line, cells in chain(start, records):
+        if _is_blank(cells):
+            continue
         if cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             skipped.append(line)
             continue
-        if is_text and (len(cells) <= max(places.values()) or "".join(cells[width:]).strip()):
-            raise FileError(
-                f"{path.name}, line {line}: it has {len(cells)} fields, and the header {width}. "
-                "Remove it if it is no data, put quotes around a value that holds the separator, "
-                "or give every column a heading."
-            )
+        if not len(cells) == width == len(header):
+            if is_text and (len(cells) <= max(places.values()) or not _is_blank(cells[width:])):
+                raise FileError(
+                    f"{path.name}, line {line}: it has {len(cells)} fields, and the header {width}. "
+                    "Remove it if it is no data, put quotes around a value that holds the separator, "
+                    "or give every column a heading."
+                )
+            cells = _padded(cells, header)
         lines.append(line)
-        for place, column in columns.items():
-            column.append(cells[place] if place < len(cells) else "")
-    notes = (
-        [f"{len(skipped)} comments or repeated headers were passed over, the first on line {skipped[0]}."]
-        if skipped
-        else []
-    )
-    texts = {place: pd.Series(cells, dtype="str").str.strip() for place, cells in columns.items()}
-    wanted_texts = {name: texts[place] for name, place in places.items()}
-    unused_texts = {name: texts[place] for name, place in unused.items()}
-    return Sheet(path, wanted_texts, lines, "line" if is_text else "row", notes, unused_texts)
+        for place in read:
+            in_row_order.append(cells[place])
+
+    texts = {
+        place: pd.Series(in_row_order[number :: len(read)], dtype="str").str.strip()
+        for number, place in enumerate(read)
+    }
+    sheet = Sheet(path, {name: texts[place] for name, place in places.items()}, lines)
+    sheet.row_word = "line" if is_text else "row"
+    sheet.unused = {name: texts[place] for name, place in unused.items()}
+    if skipped:
+        sheet.notes.append(
+            f"{len(skipped)} comments or repeated headers were passed over, the first on line {skipped[0]}."
+        )
+    return sheet
+
+
+def _is_blank(cells: Sequence[str]) -> bool:
+    for cell in cells:  # noqa: SIM110 (this runs for every row, and a generator takes three times as long)
+        if cell.strip():
+            return False
+    return True
+
+
+def _padded(cells: Sequence[str], header: Sequence[str]) -> list[str]:
+    return [*cells, *[""] * (len(header) - len(cells))]
 
 
 def _has_row_names(records: Records, header_line: int, header: Sequence[str], is_quoted: bool) -> bool:

@@ -143,20 +143,22 @@ class _Numbers:
         return self._matching(others, others.means, self._usual_step / 2, _BY_CHANCE)
 
     def _matching(self, others: _Others, expected: Floats, rounding: Floats, by_chance: float) -> Integers:
-        chance = self._chance(others.rows, expected, others.means, rounding)
-        can_be = (others.counts >= 2).all(axis=1) & self._can_sum_up[others.rows]
-        n_tries = np.minimum(len(others.rows), self._n_as_far_out[others.rows])
-        matched: Integers = others.rows[can_be & (chance * n_tries < by_chance)]
+        """Find the rows that lie nearer to `expected` than a prediction would by chance."""
+        gap = np.abs(self._values[others.rows] - expected)
+        is_near = gap <= self._steps[others.rows] / 2 + rounding + _FLOAT_ERROR * np.abs(expected)
+        found = np.flatnonzero(is_near[:, 0] & is_near[:, 1])
+        near = _Others(others.rows[found], others.sums[found], others.counts[found])
+        chance = self._chance(near, expected[found], gap[found])
+        can_be = (near.counts >= 2).all(axis=1) & self._can_sum_up[near.rows]
+        n_tries = np.minimum(len(others.rows), self._n_as_far_out[near.rows])
+        matched: Integers = near.rows[can_be & (chance * n_tries < by_chance)]
         return matched
 
-    def _chance(self, rows: Integers, expected: Floats, means: Floats, rounding: Floats) -> Floats:
-        """Estimate how often a prediction would lie so near `expected`; infinity if it is not near."""
-        values, half_step = self._values[rows], self._steps[rows] / 2
-        gap = np.abs(values - expected)
-        is_near = (gap <= half_step + rounding + _FLOAT_ERROR * np.abs(expected)).all(axis=1)
-        window = np.maximum(2 * np.maximum(gap, half_step), self._grid_steps[rows])
-        reach = np.maximum(self._spreads, np.abs((expected - means) @ self._to_label_and_rest))
-        return np.where(is_near, (window / np.maximum(reach, window)).prod(axis=1), np.inf)
+    def _chance(self, near: _Others, expected: Floats, gap: Floats) -> Floats:
+        """Estimate how often a prediction would lie within `gap` of what is expected."""
+        window = np.maximum(np.maximum(2 * gap, self._steps[near.rows]), self._grid_steps[near.rows])
+        reach = np.maximum(self._spreads, np.abs((expected - near.means) @ self._to_label_and_rest))
+        return np.asarray((window / np.maximum(reach, window)).prod(axis=1))
 
 
 def _grid_steps(values: Floats) -> Floats:
