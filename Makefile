@@ -29,6 +29,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	PYTHONPATH=examples $(BIN)/python benchmarks/serving.py
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/kernel.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/large_jobs.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/peak_memory.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/small_calls.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/footprint.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/sample_scaling.py

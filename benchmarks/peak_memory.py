@@ -84,10 +84,10 @@ AT_THE_LIMITS = {
         S, lambda n: {"logits": int8(n, 100, 10), "activation": "sigmoid"}, MAX_ELEMENTS // 1000
     ),
     "logits, sets of every class": Large(
-        S, lambda n: {"logits": int8(n, 1000), "calibration": "wide"}, REPLY // 2024
+        S, lambda n: {"logits": int8(n, 1000), "calibration": "wide"}, REPLY // 3024
     ),
     "logits, decided rows of 2": Large(
-        S, lambda n: {"logits": int8(n, 2), "calibration": "gate"}, REPLY // 28
+        S, lambda n: {"logits": int8(n, 2), "calibration": "gate"}, REPLY // 30
     ),
     "tokens, narrow and masked": Large(
         S, lambda n: {"token_logits": int8(n, 1, 2), "mask": [1]}, REPLY // 50

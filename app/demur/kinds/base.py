@@ -117,9 +117,9 @@ class ScoreRequest(Schema):
         """About how many numbers the reply will hold, where that can be far more than the request does."""
         return 0
 
-    def decision_numbers(self) -> int:
-        """What one item's decision adds to `reply_numbers`."""
-        return 0 if self.calibration is None else _NUMBERS_PER_DECISION
+    def decision_numbers(self, classes: int = 0) -> int:
+        """Count what one item's decision adds to `reply_numbers`. Its set may list every class."""
+        return 0 if self.calibration is None else _NUMBERS_PER_DECISION + classes
 
     def check_size(self, replying: bool) -> None:
         """A few bytes of one narrow type can ask for many times their size in float64 and in JSON."""

@@ -69,7 +69,7 @@ class DuqRequest(ScoreRequest):
         else:
             classes, rows = duq.centroid_classes(*embedded), len(embedded[0])
         names = name_numbers(self.classes, rows, self.calibration is not None)
-        return rows * (3 * classes + 8 + self.decision_numbers()) + names
+        return rows * (3 * classes + 8 + self.decision_numbers(classes)) + names
 
     def measuring_cost(self) -> Cost:
         if (embedded := self._embedded()) is None:

@@ -145,7 +145,7 @@ class LogitsRequest(ScoreRequest):
         passes, rows, width = self._rough_shape()
         moments = 2 if passes == 1 else 5  # one pass has no variances
         names = name_numbers(self.classes, rows, self.calibration is not None or self.activation == "sigmoid")
-        return rows * (moments * max(width, 2) + 12 + self.decision_numbers()) + names
+        return rows * (moments * max(width, 2) + 12 + self.decision_numbers(width)) + names
 
     def measuring_cost(self) -> Cost:
         passes, rows, width = self._rough_shape()
