@@ -12,6 +12,7 @@ import orjson
 
 from demur import __version__
 from demur.errors import ConfigurationError
+from demur.forks import between_forks
 from demur.kinds.table import KINDS
 from demur.limits import LIMITS
 from demur.operations import OPERATIONS, as_json, refusing
@@ -49,6 +50,7 @@ class Engine:
     ['answer', 'abstain']
     """
 
+    @between_forks()
     def __init__(
         self,
         database_url: str | None = None,
@@ -62,6 +64,7 @@ class Engine:
         runtime = Runtime(device, embedding_model, nli_model)
         self.resources = Resources(runtime, Calibrations(open_database(database_url)))
 
+    @between_forks()
     def perform(self, operation: str, body: Body | None = None, subject: str | None = None) -> Any:
         """Any operation by its name in the API description. `subject` is what its path would name.
 
@@ -191,6 +194,7 @@ class Engine:
         """Delete every version: `engine.delete_calibration("pets")`. Their numbers are not used again."""
         self.perform("delete_calibration", subject=name)
 
+    @between_forks()
     def save(self, path: str | os.PathLike[str], names: Sequence[str] = ()) -> int:
         """Write every version of `names`, or of all, as `demur calibrations export` does. Gives their number.
 
@@ -200,24 +204,26 @@ class Engine:
         calibrations.write_refutations()
         with calibrations.database.snapshot() as connection:
             export = export_calibrations(connection, [names] if isinstance(names, str) else names)
-        write_export(Path(path), export)
-        return len(export.versions)
+            return write_export(Path(path), export)
 
+    @between_forks()
     def load(self, path: str | os.PathLike[str]) -> int:
         """Add an export's versions, all or none: `engine.load("backup.json")`.
 
         Gives the number that were new.
         """
-        calibrations, export = self.resources.calibrations, read_export(Path(path))
-        with calibrations.database.writing() as connection:
+        calibrations = self.resources.calibrations
+        with read_export(Path(path)) as export, calibrations.database.writing() as connection:
             added = import_calibrations(connection, export)
         calibrations.catch_up()
         return added
 
+    @between_forks()
     def warm_up(self) -> None:
         """Compile and load now what the first request of each kind would otherwise wait for."""
         warm_up(self.resources)
 
+    @between_forks()
     def info(self) -> Reply:
         """The version, the device, what scores wide rows on it, the kinds and the limits.
 
@@ -228,6 +234,7 @@ class Engine:
         about = {"version": __version__, "device": runtime.device, "kernel": runtime.kernel}
         return about | {"kinds": list(KINDS), "limits": dict(LIMITS)}
 
+    @between_forks()
     def close(self) -> None:
         """Let go of the database. An engine may also be used in a `with` block."""
         with closing(self.resources.calibrations.database):

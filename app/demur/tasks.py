@@ -25,8 +25,8 @@ from demur.calibration.returned import judge_decisions
 from demur.calibration.shift import CheckReply, CheckRequest, LastCheck, check_shift
 from demur.calibration.status import ActivateRequest, feedback_so_far, status_of
 from demur.calibration.summary import CalibrationList, CalibrationSummary, summarise
-from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Watch
+from demur.calibration.version import Version
+from demur.calibration.watch import Totals
 from demur.cost import Cost
 from demur.kinds.base import ScoreRequest
 from demur.kinds.memberships import Membership
@@ -101,7 +101,7 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
         definition, arrays, fitted = calibrate(asked, request, resources.runtime)
         text = definition.model_dump_json()
         if asked.dry_run:
-            version = Version.read(asked.name, 0, now(), Refuted(), text, fitted)
+            version = Version.new(asked.name, text, arrays, fitted)
         else:
             version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
         summary = summarise(version)
@@ -132,10 +132,10 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
             judged, content = judge_decisions(asked, version)
         else:
             judged, content = judge_inputs(asked, request, version, resources.runtime)
-        watch, counted, warnings = _count(vet(asked, judged, content, version), version, calibrations)
+        totals, counted, warnings = _count(vet(asked, judged, content, version), version, calibrations)
         return FeedbackReply(
-            **dict(feedback_so_far(version, watch)),
-            state="violated" if any(watch.refuted) or version.violated else "holding",
+            **feedback_so_far(version, totals),
+            state="violated" if totals.violated or version.violated else "holding",
             counted=counted,
             version=version.number,
             warnings=warnings if counted else [_SAME_ID],
@@ -155,7 +155,7 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
 
 def _count(
     feedback: Feedback, version: Version, calibrations: "Calibrations"
-) -> tuple[Watch, bool, list[str]]:
+) -> tuple[Totals, bool, list[str]]:
     """Add a batch to its version's account. Give that, whether the batch was new, and warnings."""
     key, outcome, seen = (version.name, version.number), None, set[str]()
     while outcome is None:  # another batch has counted one of its subjects in the meantime
@@ -228,7 +228,7 @@ def read_calibration(resources: Resources, _: Document, reference: str) -> Task:
 
 def list_versions(resources: Resources, _: Document, name: str) -> Task:
     history = resources.calibrations.history
-    return _in_the_store(lambda: CalibrationList(calibrations=list(map(summarise, history(name)))))
+    return _in_the_store(lambda: CalibrationList(calibrations=history(name)))
 
 
 def activate(resources: Resources, document: Document, name: str) -> Task:

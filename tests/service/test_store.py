@@ -1,3 +1,4 @@
+import ast
 import json
 import os
 import shutil
@@ -8,16 +9,19 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 from typer.testing import CliRunner
 
-from demur.calibration.stored_arrays import unpack
+from demur.calibration.stored_arrays import pack, unpack
+from demur.calibration.watch import Watch
 from demur.cli import cli
 from demur.errors import ConfigurationError
-from demur.store import tables
-from demur.store.opening import open_database
+from demur.store import accounts, tables
+from demur.store.opening import _database_at, open_database
 
 
 @pytest.fixture
@@ -59,9 +63,37 @@ def test_the_scores_are_kept(api):
     assert unpack(api.app.state.calibrations.arrays("gate", 1))["scores"].tolist() == [list(range(9))]
 
 
+def test_a_passing_fault_of_pythons_parser_is_not_taken_for_damage(monkeypatch):
+    faults, parse = [SystemError("AST constructor recursion depth mismatch")] * 2, ast.literal_eval
+
+    def parse_in_a_race(text):
+        if faults:
+            raise faults.pop()
+        return parse(text)
+
+    monkeypatch.setattr(ast, "literal_eval", parse_in_a_race)
+    assert (unpack(pack({"scores": [1.5]}))["scores"].tolist(), faults) == ([1.5], [])
+
+
 def test_the_migrations_give_the_tables_that_the_code_uses(database_url):
     with open_database(database_url).reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_released_watch_keeps_each_segments_account(database_url):
+    account = {"violated": True, "evidence": 2500.1, "wagers": {"all": [7, [0.5]]}, "total_loss": 3.0}
+    watch = Watch.model_validate({"segments": {"a\0é": account, "b": {}}, "history": [["then", 7, 3.0]]})
+    config = Config()
+    config.set_main_option("script_location", "demur.store:migrations")
+    with _database_at(database_url).writing() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0003")
+        connection.execute(
+            tables.watches.insert().values(name="gate", version=1, watch=watch.model_dump_json())
+        )
+    with open_database(database_url).reading() as connection:
+        assert accounts.read_watch(connection, "gate", 1, list(watch.segments)) == watch
+        assert accounts.read_totals(connection, "gate", 1).segments["a\0é"] == (7, 3.0, 2500.1, True)
 
 
 def test_a_store_from_a_newer_version_is_left_alone(database_url):

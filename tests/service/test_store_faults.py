@@ -7,6 +7,8 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -15,10 +17,12 @@ import psycopg
 import pytest
 from local_server import free_port
 from processes import eventually
-from sqlalchemy import make_url
+from sqlalchemy import event, make_url
 
 from demur import DemurError, Engine, UnavailableError
+from demur.calibration import version as version_module
 from demur.calibration.version import Version
+from demur.store import cache as cache_module
 from demur.store import database as database_module
 from demur.store import sqlite as sqlite_module
 
@@ -71,10 +75,11 @@ def test_only_what_changed_is_reloaded(database_url, monkeypatch):
     for number in range(20):
         writer.calibrate(ALARM | {"name": f"gate{number}"})
     reader, loaded, read = Engine(database_url), [], Version.read
+    writer.calibrate(ALARM | {"name": "gate3"})
     writer.feedback("gate7", REFUTING)
     monkeypatch.setattr(Version, "read", lambda name, *row: loaded.append(name) or read(name, *row))
     reader.resources.calibrations.keep_up()
-    assert (loaded, reader.resources.calibrations.cache.peek("gate7").violated) == (["gate7"], True)
+    assert (loaded, reader.resources.calibrations.cache.peek("gate7").violated) == (["gate3"], True)
 
 
 def test_an_exports_digest_covers_everything(tmp_path):
@@ -116,6 +121,93 @@ def test_an_import_keeps_the_local_feedback(tmp_path):
     there.save(path), here.load(path)
     again = report(here, "ours", 5)
     assert (again["counted"], again["n"], again["state"]) == (False, 5, "violated")
+
+
+@pytest.mark.parametrize("refuted", [None, "b"])
+def test_a_refutation_outlives_a_delete_wherever_it_is_carried(either_database, tmp_path, refuted):
+    def reasons(engine):
+        reply = engine.score({"values": [0, 0], "segments": ["a", "b"], "calibration": "gate"})
+        return [decision["reason"] for decision in reply["decisions"]]
+
+    before, after = tmp_path / "before.json", tmp_path / "after.json"
+    inputs = {"values": [*range(9)] * 2, "segments": ["a"] * 9 + ["b"] * 9}
+    with Engine(either_database) as engine:
+        engine.calibrate(ALARM | {"name": "gate", "inputs": inputs, "per_segment": refuted is not None})
+        engine.save(before)
+        engine.feedback("gate", REFUTING | {"inputs": {"values": [9] * 99, "segments": "b"}})
+        engine.delete_calibration("gate"), engine.save(after)
+        relay = Engine()
+        relay.load(after), relay.save(relayed := tmp_path / "relayed.json")
+        for store, files in [(engine, [before]), (Engine(), [before, after]), (Engine(), [relayed, before])]:
+            for _ in range(2):
+                assert sum(map(store.load, files)) == 1
+                assert reasons(store) == [None if refuted else "suspended", "suspended"]
+                store.delete_calibration("gate")
+    (unrelated := Engine()).calibrate(ALARM | {"name": "gate"}), unrelated.load(after)
+    assert reasons(unrelated) == [None, None]
+
+
+def test_a_refutation_that_is_written_late_outlives_a_delete_too(database_url, sqlite_file, monkeypatch):
+    for module in (database_module, sqlite_module):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", 0.1)
+    backup, other = sqlite_file.with_name("backup.json"), Engine(database_url)
+    with Engine(database_url) as engine, closing(sqlite3.connect(sqlite_file)) as locker:
+        engine.calibrate(ALARM | {"name": "gate"}), engine.save(backup)
+        locker.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(UnavailableError, match="refutes"):
+            engine.feedback("gate", REFUTING)
+        locker.rollback()
+        other.delete_calibration("gate")
+    other.load(backup)
+    assert other.calibration("gate")["state"] == "violated"
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_version_that_cannot_be_read_back_is_not_stored(monkeypatch, dry_run):
+    engine, body = Engine(), ALARM | {"name": "gate"}
+    working, unpack = engine.calibrate(body), version_module.unpack
+    # An old NumPy saves `allow_pickle` as one more array.
+    monkeypatch.setattr(version_module, "unpack", lambda packed: unpack(packed) | {"allow_pickle": False})
+    inputs = {"values": range(99), "features": [[1, number] for number in range(99)]}
+    with pytest.raises(UnavailableError, match="cannot read back"):
+        engine.calibrate(body | {"inputs": inputs, "novelty": 0.05, "dry_run": dry_run})
+    assert engine.calibration_versions("gate")["calibrations"] == [working]
+    assert engine.calibrate(body)["version"] == 2
+
+
+@pytest.mark.parametrize("was_idle", [False, True])
+def test_a_store_that_says_nothing_stalls_only_the_thread_that_asked(database_url, monkeypatch, was_idle):
+    monkeypatch.setattr(cache_module, "_HANGING_SECONDS", 60)  # so that a thread which waits is seen to
+    monkeypatch.setattr(cache_module, "_FRESH_SECONDS", 0.2 if was_idle else 60, raising=False)
+    engine, asked, thawed = Engine(database_url), threading.Event(), threading.Event()
+    body = {"values": [0], "calibration": "gate"}
+    engine.calibrate(ALARM | {"name": "gate"}), engine.score(body)
+
+    @event.listens_for(engine.resources.calibrations.database.engine, "before_cursor_execute")
+    def freeze(*_):
+        asked.set(), thawed.wait()
+
+    time.sleep(0.25)
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            pool.submit(engine.score, body), asked.wait(10)
+            replies = list(pool.map(engine.score, [body] * 3, timeout=10))
+        finally:
+            thawed.set()
+    assert [len(reply["metadata"]["warnings"]) for reply in replies] == [was_idle] * 3
+
+
+def test_after_an_idle_while_no_thread_answers_before_the_store_has(database_url, monkeypatch):
+    monkeypatch.setattr(cache_module, "_FRESH_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(cache_module, "_USUAL_ANSWER_SECONDS", 60, raising=False)
+    engine = Engine(database_url)
+    engine.calibrate(ALARM | {"name": "gate"}), Engine(database_url).feedback("gate", REFUTING)
+    database = engine.resources.calibrations.database
+    event.listen(database.engine, "before_cursor_execute", lambda *_: time.sleep(0.02))
+    time.sleep(0.25)
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(engine.score, [{"values": [0], "calibration": "gate"}] * 4)
+    assert [reply["decisions"][0]["reason"] for reply in replies] == ["suspended"] * 4
 
 
 def test_a_locked_sqlite_gives_503_soon_and_holds_up_nothing_else(start_api, sqlite_file, monkeypatch):
@@ -197,6 +289,26 @@ def test_a_url_may_name_several_hosts(postgres):
     with Engine(url) as engine:
         assert engine.calibrate(ALARM | {"name": "gate"})["version"] == 1
         assert "hunter2" not in str(engine.resources.calibrations.database)
+
+
+def test_a_standby_that_is_listed_first_is_passed_over(postgres):
+    primary, port = postgres.new_database(), free_port()
+    Engine(primary).close()
+    source = "-h", "127.0.0.1", "-p", str(postgres.port), "-U", "demur"
+    postgres.run("pg_basebackup", *source, "-D", "standby", "-R", "--no-sync", "--checkpoint=fast")
+    options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+    postgres.run("pg_ctl", "start", "--wait", "-D", "standby", "-l", "standby.log", "-o", options)
+    as_a_query = f"host=127.0.0.1:{port}&host=127.0.0.1:{postgres.port}"
+    urls = [
+        primary.replace("@", f"@127.0.0.1:{port},"),
+        f"postgresql://demur@/{make_url(primary).database}?{as_a_query}",
+    ]
+    try:
+        for number, url in enumerate(urls, 1):
+            with Engine(url) as engine:
+                assert engine.calibrate(ALARM | {"name": "gate"})["version"] == number
+    finally:
+        postgres.run("pg_ctl", "stop", "--wait", "-D", "standby", "--mode=immediate")
 
 
 @pytest.fixture

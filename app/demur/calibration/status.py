@@ -1,12 +1,13 @@
 """How a version stands: whether it serves, and how far anyone has checked its promise."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from demur.calibration.shift import LastCheck
 from demur.calibration.version import State, Version
-from demur.calibration.watch import Watch, refutes_at
+from demur.calibration.watch import Totals, refutes_at
 from demur.wire.fields import Schema
 
 
@@ -21,11 +22,11 @@ class ActivateRequest(Schema):
 class Standing(NamedTuple):
     version: Version
     active: int | None
-    watch: Watch | None  # None if this release cannot read it
+    watch: Totals | None  # None if this release cannot read it
     last_check: LastCheck | None
 
 
-class SegmentFeedback(BaseModel):
+class SegmentFeedback(TypedDict):  # a model would take several times as long, for thousands of them
     state: State
     n: int
     observed_error: float | None
@@ -65,37 +66,31 @@ def status_of(standing: Standing) -> Status:
         active=active,
         watched=watch is not None and watch.n > 0,
         violated_segments=sorted(version.refuted.segments),
-        feedback=None if watch is None else feedback_so_far(version, watch),
+        feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
         last_check=last_check,
     )
 
 
-def feedback_so_far(version: Version, watch: Watch) -> FeedbackSoFar:
-    definition = version.definition
-    n_segments = definition.gate.n_segments() if definition else 0
-
-    def tested_rate(segment: str | None = None) -> float | None:
-        if definition is None or not definition.guarantee.promises:
-            return None
-        gate = definition.gate if segment is None else definition.gate.for_segment(segment)
-        return None if gate is None else max(map(definition.tested_rate, gate.own_gates()))
-
-    segments = {
-        name: SegmentFeedback(
-            state="violated" if account.violated or name in version.refuted.segments else "holding",
-            n=account.n_bet_on,
-            observed_error=account.total_loss / account.n_bet_on if account.n_bet_on else None,
-            tested_rate=tested_rate(name),
-            evidence=account.evidence,
-        )
-        for name, account in sorted(watch.segments.items())
+def feedback_so_far(version: Version, totals: Totals) -> dict[str, Any]:
+    """Give the fields of `FeedbackSoFar`."""
+    n_segments = version.definition.gate.n_segments() if version.definition else 0
+    tested_rates, refuted = version.rates.tested, version.refuted.segments
+    segments: dict[str, SegmentFeedback] = {
+        name: {
+            "state": "violated" if violated or name in refuted else "holding",
+            "n": n,
+            "observed_error": total_loss / n if n else None,
+            "tested_rate": tested_rates.get(name),
+            "evidence": evidence,
+        }
+        for name, (n, total_loss, evidence, violated) in totals.segments.items()
     }
-    return FeedbackSoFar(
-        n=watch.n,
-        observed_error=watch.observed_error,
-        tested_rate=tested_rate(),
-        evidence=watch.strongest_evidence,
-        refutes_at=refutes_at(n_segments),
-        last_at=watch.history[-1].until if watch.history else None,
-        segments=segments if n_segments else None,
-    )
+    return {
+        "n": totals.n,
+        "observed_error": totals.whole.observed_error,
+        "tested_rate": max(tested_rates.values(), default=None),
+        "evidence": totals.strongest_evidence,
+        "refutes_at": refutes_at(n_segments),
+        "last_at": totals.history[-1].until if totals.history else None,
+        "segments": segments if n_segments else None,
+    }

@@ -1,8 +1,9 @@
 """What users see of a version."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, create_model, with_config
+from typing_extensions import TypedDict
 
 from demur.calibration.definition import Definition, Figures
 from demur.calibration.version import State, Version
@@ -15,10 +16,13 @@ _figures: dict[str, Any] = {
 }
 
 
-class SegmentSummary(BaseModel):
-    n: int = Field(description="The draws that its own threshold rests on; with none, all that it had.")
-    score: str | list[str] | None = Field(description="What its threshold is on.")
-    threshold: float | list[float | None] | None = Field(description="Null if it certified none.")
+@with_config(ConfigDict(extra="ignore"))
+class SegmentSummary(TypedDict):  # a model would take several times as long, for thousands of them
+    n: Annotated[
+        int, Field(description="The draws that its own threshold rests on; with none, all that it had.")
+    ]
+    score: Annotated[str | list[str] | None, Field(description="What its threshold is on.")]
+    threshold: Annotated[float | list[float | None] | None, Field(description="Null if it certified none.")]
     at_most: float | None
     answer_rate: float | None
     observed_error: float | None
@@ -99,7 +103,6 @@ def summarise(version: Version) -> CalibrationSummary:
         return CalibrationSummary(**known, warnings=fault)
     gate, guarantee = definition.gate, definition.guarantee
     gates = gate.own_gates()
-    own_rates = [rate for each in gates if (rate := definition.at_most(each)) is not None]
     warm_ups = [steps for score in gate.reads() if (steps := gate.warm_up(score)) is not None]
     return CalibrationSummary(
         **known,
@@ -111,7 +114,7 @@ def summarise(version: Version) -> CalibrationSummary:
         guarantee=guarantee.name,
         alpha=guarantee.alpha,
         delta=getattr(guarantee, "delta", None),
-        at_most=max(own_rates, default=None),
+        at_most=max(version.rates.at_most.values(), default=None),
         by_subject=definition.by_subject,
         score=definition.shown_score,
         threshold=gate.shown_threshold(),
@@ -139,14 +142,22 @@ def _control_steps(longest: dict[str, int] | None, stride: int) -> int | None:
 
 def _segment(version: Version, definition: Definition, name: str) -> SegmentSummary:
     assert definition.segments is not None
-    figures, gate = dict(definition.segments[name]), definition.gate.for_segment(name)
+    figures, gate = definition.segments[name], definition.gate.for_segment(name)
+    summary: SegmentSummary = {
+        "n": figures.n,
+        "score": None,
+        "threshold": None,
+        "at_most": None,
+        "answer_rate": figures.answer_rate,
+        "observed_error": figures.observed_error,
+        "state": "uncalibrated",
+    }
     if gate is None:
-        return SegmentSummary(**figures, score=None, threshold=None, at_most=None, state="uncalibrated")
+        return summary
     scores = gate.reads() or definition.scores
-    return SegmentSummary(
-        **figures,
-        score=scores[0] if len(scores) == 1 else scores,
-        threshold=gate.shown_threshold(),
-        at_most=definition.at_most(gate),
-        state="violated" if version.refuted.whole or name in version.refuted.segments else "holding",
-    )
+    is_refuted = version.refuted.whole or name in version.refuted.segments
+    summary["score"] = scores[0] if len(scores) == 1 else scores
+    summary["threshold"] = gate.shown_threshold()
+    summary["at_most"] = version.rates.at_most.get(None if gate is definition.gate else name)
+    summary["state"] = "violated" if is_refuted else "holding"
+    return summary

@@ -1,18 +1,20 @@
 """One version of a calibration, as it stands in the store."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pydantic_core
 from pydantic import ValidationError
 
+from demur.calibration.clock import now
 from demur.calibration.definition import Definition
 from demur.calibration.stored_arrays import unpack
-from demur.errors import FAULTS, MisfitError, excerpt
+from demur.errors import FAULTS, MisfitError, UnavailableError, excerpt
+from demur.gates.base import Gate
 from demur.guarantees.base import Guarantee
 from demur.guarantees.table import GUARANTEES
 from demur.items.decisions import Decisions, Reason
@@ -21,9 +23,13 @@ from demur.items.traits import Reads
 from demur.kinds.base import ScoreRequest
 from demur.kinds.table import KINDS
 from demur.learned.fitted import Learned
+from demur_core.caching import computed_once
 
 State = Literal["holding", "violated", "outdated", "unreadable"]
 Request = TypeVar("Request", bound=ScoreRequest)
+
+# What a version takes in memory, measured and rounded up: once, and for each character of its definition.
+_LEAST_BYTES, _BYTES_PER_CHARACTER = 20_000, 14
 
 _OUTDATED = "This calibration's score is computed differently now, so its promise is void. Calibrate again."
 _UNSEGMENTED = "This calibration was made without segments, so its promise is not for each of these."
@@ -40,6 +46,48 @@ class Refuted(NamedTuple):
         return Refuted(self.whole or other.whole, self.segments | other.segments)
 
 
+class GateRates:
+    """The rates of each segment's gate or, under None, of the one gate. They take long, so they are kept."""
+
+    def __init__(self, definition: Definition | None) -> None:
+        self._definition = definition
+
+    @computed_once
+    def tested(self) -> dict[str | None, float]:
+        """Give the rates that feedback bets against, if the guarantee promises anything."""
+        if self._definition is None or not self._definition.guarantee.promises:
+            return {}
+        return self._of_each_gate(self._definition, self._definition.tested_rate)
+
+    @computed_once
+    def at_most(self) -> dict[str | None, float]:
+        """Give the gates' own rates, if alpha is just an average."""
+        if self._definition is None:
+            return {}
+        return self._of_each_gate(self._definition, self._definition.at_most)
+
+    @staticmethod
+    def _of_each_gate(
+        definition: Definition, rate_of: Callable[[Gate], float | None]
+    ) -> dict[str | None, float]:
+        whole = definition.gate
+        gates: dict[str | None, Gate | None] = {None: whole}
+        if whole.n_segments():
+            gates = {name: whole.for_segment(name) for name in definition.segments or ()}
+        rates: dict[str | None, float] = {}
+        by_footing: dict[object, float | None] = {}
+        for name, gate in gates.items():
+            if gate is None:
+                continue
+            # A rate depends on the draws and on how alpha is shared out, and never on the thresholds.
+            footing = gate.n, tuple(gate.sizes_by_class() or ()), tuple(gate.reads()), gate.novelty()
+            if footing not in by_footing:
+                by_footing[footing] = rate_of(gate)
+            if (rate := by_footing[footing]) is not None:
+                rates[name] = rate
+        return rates
+
+
 @dataclass(frozen=True)
 class Version:
     name: str
@@ -53,16 +101,47 @@ class Version:
     problem: str | None = None  # and then why not
     is_active: bool = False  # when it was read
     learned: Learned | None = field(default=None, compare=False)
+    rates: GateRates = field(default=GateRates(None), compare=False)
+    digest: str = ""  # of the definition's text
+    n_bytes: int = _LEAST_BYTES  # about what it takes in memory
+
+    @classmethod
+    def new(cls, name: str, text: str, arrays: bytes, fitted: bytes | None) -> "Version":
+        """Read back what calibrating has made, and refuse it if that fails. It has no number yet."""
+        version = cls.read(name, 0, now(), Refuted(), text, fitted)
+        problem = version.problem
+        try:
+            unpack(arrays)
+        except ValueError as error:
+            problem = str(error)
+        if problem is not None:
+            raise UnavailableError(
+                f"Demur cannot read back the calibration that it made ({problem}), so it stored nothing and "
+                f"{name} is as it was. Upgrade Demur and the libraries that it requires."
+            )
+        return version
 
     @classmethod
     def read(
         cls, name: str, number: int, created_at: str, refuted: Refuted, text: str, fitted: bytes | None
     ) -> "Version":
+        version = cls.outline(name, number, created_at, refuted, text)
+        if (definition := version.definition) is None:
+            return version
+        try:
+            learned = _read_learned(definition, fitted)
+        except ValueError as error:
+            return replace(version, definition=None, problem=excerpt(error, 200), rates=GateRates(None))
+        KINDS[definition.kind].load_loops()
+        n_bytes = _LEAST_BYTES + _BYTES_PER_CHARACTER * len(text) + len(fitted or b"")
+        return replace(version, learned=learned, digest=digest_of(text), n_bytes=n_bytes)
+
+    @classmethod
+    def outline(cls, name: str, number: int, created_at: str, refuted: Refuted, text: str) -> "Version":
+        """Read a version without its fitted arrays. That is enough to describe it, but not to decide."""
         try:
             definition = Definition.model_validate_json(text)
             options = KINDS[definition.kind].read_options(definition.options)
-            learned = _read_learned(definition, fitted)
-            KINDS[definition.kind].load_loops()
         except ValidationError as error:
             fault = error.errors(include_input=False)[0]
             problem = f"{'/'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
@@ -72,14 +151,14 @@ class Version:
             problem = str(error)
         else:
             known = definition.kind, definition.guarantee.name, options, definition
-            return cls(name, number, created_at, refuted, *known, learned=learned)
+            return cls(name, number, created_at, refuted, *known, rates=GateRates(definition))
         return cls(name, number, created_at, refuted, *_legible_parts(text), None, excerpt(problem, 200))
 
-    @cached_property
+    @computed_once
     def reference(self) -> str:
         return f"{self.name}@{self.number}"
 
-    @cached_property
+    @computed_once
     def is_outdated(self) -> bool:
         if (definition := self.definition) is None:
             return False
@@ -98,7 +177,7 @@ class Version:
             return "unreadable"
         return "violated" if self.violated else "outdated" if self.is_outdated else "holding"
 
-    @cached_property
+    @computed_once
     def out_of_service(self) -> Reason | None:
         """The reason for which it abstains on everything, if it does."""
         if self.definition is None:
@@ -107,7 +186,7 @@ class Version:
             return "outdated"
         return "suspended" if self.refuted.whole and self.definition.on_violation == "suspend" else None
 
-    @cached_property
+    @computed_once
     def suspended_segments(self) -> frozenset[str]:
         suspends = self.definition is not None and self.definition.on_violation == "suspend"
         return self.refuted.segments if suspends else frozenset()
@@ -122,7 +201,7 @@ class Version:
             )
         return _OUTDATED if self.is_outdated else None
 
-    @cached_property
+    @computed_once
     def warnings(self) -> list[str]:
         """For each reply that it decides."""
         made = [f"When calibrated: {each}" for each in self.definition.warnings] if self.definition else []
@@ -155,12 +234,12 @@ class Version:
             warnings.append(f"This calibration has no segment {_listed(unknown)}.{served}")
         return warnings
 
-    @cached_property
+    @computed_once
     def as_used(self) -> dict[str, Any]:
         statement = self.definition.statement if self.definition else "No promise."
         return {"name": self.name, "version": self.number, "statement": statement}
 
-    @cached_property
+    @computed_once
     def reads(self) -> Reads:
         definition = self.usable_definition()
         return reads_of(definition.gate.reads(), definition.guarantee, self.learned)
@@ -202,6 +281,11 @@ class Version:
         if items.unlike is not None:
             decisions.withhold(items.unlike)
         return decisions
+
+
+def digest_of(text: object) -> str:
+    """Digest a stored definition, which in a damaged row may be no text."""
+    return hashlib.sha256(str(text).encode()).hexdigest()
 
 
 def reads_of(scores: Sequence[str], guarantee: Guarantee, learned: Learned | None) -> Reads:

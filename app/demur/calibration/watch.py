@@ -83,21 +83,15 @@ class Account(BaseModel):
 
 
 class Watch(Account):
+    """The account of a version as a whole, with those of some or all of its segments."""
+
     segments: dict[str, Account] = {}
     history: list[Period] = []  # release 0.1.0 kept none, so its batches count only in n and the evidence
-
-    @property
-    def n(self) -> int:
-        return self.n_bet_on + sum(account.n_bet_on for account in self.segments.values())
 
     @property
     def observed_error(self) -> float | None:
         n = sum(period.n for period in self.history)
         return sum(period.total_loss for period in self.history) / n if n else None
-
-    @property
-    def strongest_evidence(self) -> float:
-        return max((account.evidence for account in self.segments.values()), default=self.evidence)
 
     @property
     def refuted(self) -> Refuted:
@@ -114,6 +108,29 @@ class Watch(Account):
         n, loss = (sum(each.n for each in batch.outcomes), sum(each.total_loss for each in batch.outcomes))
         history = _thinned([*self.history, Period(batch.at, n, loss)]) if n else self.history
         return Watch(**dict(whole) | {"segments": segments, "history": history})
+
+
+class Totals(NamedTuple):
+    """What replies show of a watch."""
+
+    whole: Watch  # without its segments
+    segments: dict[str, tuple[int, float, float, bool]]  # each one's n, total loss, evidence and `violated`
+
+    @property
+    def history(self) -> list[Period]:
+        return self.whole.history
+
+    @property
+    def n(self) -> int:
+        return self.whole.n_bet_on + sum(n for n, _, _, _ in self.segments.values())
+
+    @property
+    def strongest_evidence(self) -> float:
+        return max((evidence for _, _, evidence, _ in self.segments.values()), default=self.whole.evidence)
+
+    @property
+    def violated(self) -> bool:
+        return self.whole.violated or any(violated for _, _, _, violated in self.segments.values())
 
 
 def refutes_at(n_segments: int) -> float:

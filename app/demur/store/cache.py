@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
@@ -15,7 +16,9 @@ from demur.store.database import Database
 
 _log = logging.getLogger(__name__)
 _HANGING_SECONDS = 1.5
-_MOST_OLDER_VERSIONS = 256
+_FRESH_SECONDS = 1.0  # a change elsewhere is seen within this time
+_USUAL_ANSWER_SECONDS = 0.25
+MOST_OLDER_BYTES = 64 * 2**20
 _NAMES_AT_ONCE = 500
 
 
@@ -24,12 +27,14 @@ class VersionCache:
         self._database = database
         self._current: dict[str, Version] = {}  # of each name the active version or, if none is, the newest
         self._numbered: dict[str, Version] = {}  # those, and older ones that episodes may be pinned to
+        self._used_at: dict[str, float] = {}  # of those that were asked for by number
+        self._parsed: WeakValueDictionary[str, Version] = WeakValueDictionary()  # all that are still about
         self._unwritten_refutations: dict[str, Refuted] = {}
         self._known: tuple[int, int] | None = None  # the store's epoch and revision
         self._refreshing, self._changing = threading.Lock(), threading.Lock()
         self._asking_since: float | None = None
         self._failed = self._hung = False
-        self.refreshed_at = -float("inf")
+        self.refreshed_at = self._confirmed_at = -float("inf")
 
     @property
     def is_hanging(self) -> bool:
@@ -41,8 +46,9 @@ class VersionCache:
     def is_current(self) -> bool:
         return not (self._failed or self.is_hanging)
 
-    def in_memory(self) -> list[Version]:
-        return list(self._numbered.values())
+    def in_memory(self) -> dict[str, Version]:
+        """Give the versions that are held, by their references."""
+        return self._numbered.copy()
 
     def current(self) -> list[Version]:
         return list(self._current.values())
@@ -50,20 +56,32 @@ class VersionCache:
     def peek(self, reference: str) -> Version | None:
         """Never waits."""
         version = self._current.get(reference)
-        return version if version is not None and version.is_active else self._numbered.get(reference)
+        if version is not None and version.is_active:
+            return version
+        if (version := self._numbered.get(reference)) is not None:
+            self._used_at[reference] = time.monotonic()
+        return version
+
+    def offer(self, version: Version) -> None:
+        """Spare the next refresh from parsing this version, if its caller still has it by then."""
+        self._parsed[version.reference] = version
 
     def load(self, reference: str) -> Version:
         """For an older version, or one that another worker made a moment ago."""
         known = self._known
         with self._database.reading() as connection:
-            version = versions.get(connection, reference)
+            version = versions.get(connection, reference, self._parsed)
         if "@" not in reference and not version.is_active:
             raise UnknownCalibrationError(
                 f"No version of {reference} is active. Activate one, or name it, as in {version.reference}."
             )
         with self._changing:
-            # Else a slow load could put back what a refresh has dropped.
-            return self._keep(version) if known == self._known else self.as_refuted_here(version)
+            if known != self._known:  # else a slow load could put back what a refresh has dropped
+                return self.as_refuted_here(version)
+            version = self._keep(version)
+            self._used_at[version.reference] = time.monotonic()
+            self._trim()
+            return version
 
     def refute_here(self, reference: str, refuted: Refuted) -> None:
         with self._changing:
@@ -71,6 +89,19 @@ class VersionCache:
             self._unwritten_refutations[reference] = before.joined(refuted)
             if (version := self._numbered.get(reference)) is not None:
                 self._keep(version)
+
+    def is_fresh_for(self, called: float) -> bool:
+        """Say whether what is held was checked within a second of a call, waiting for a refresh under way.
+
+        A store that says nothing is waited for only briefly, so that it stalls just the thread that asked.
+        """
+        while self.is_current and called - self.refreshed_at > _FRESH_SECONDS:
+            now, since = time.monotonic(), self._asking_since
+            is_silent = since is not None and now - since > _USUAL_ANSWER_SECONDS
+            if is_silent or now - called > _HANGING_SECONDS:
+                return False
+            time.sleep(0.001)
+        return self.is_current
 
     def refresh(self, wait: bool = True) -> None:
         """Take in what has changed. If that fails, what is loaded stays, and `is_current` says so."""
@@ -80,8 +111,9 @@ class VersionCache:
             return
         start = self._asking_since = time.monotonic()
         try:
-            with self._database.reading() as connection:
-                self._follow(connection)
+            if not self._database.is_unchanged_since(self._confirmed_at):
+                with self._database.reading() as connection:
+                    self._follow(connection)
         except Exception as error:
             if not self._failed:
                 _log.error("Calibrations cannot be refreshed: %s", error.__cause__ or type(error).__name__)
@@ -90,8 +122,9 @@ class VersionCache:
             if self._failed:
                 _log.info("Calibrations are being refreshed again.")
             self._failed = self._hung = False
+            self._confirmed_at = start
         finally:
-            self._asking_since, self.refreshed_at = None, time.monotonic()
+            self.refreshed_at, self._asking_since = time.monotonic(), None
             self._refreshing.release()
 
     def _follow(self, connection: Connection) -> None:
@@ -103,22 +136,23 @@ class VersionCache:
         self._asking_since = None  # it answers; what follows may be long, but is no hang
         if 0 < len(changed) <= _NAMES_AT_ONCE:
             current, standing = (
-                versions.current(connection, changed),
+                versions.current(connection, self._parsed, changed),
                 dict(versions.standing(connection, changed)),
             )
             with self._changing:
                 self._take_in(set(changed), current, standing)
+                self._trim()
                 self._known = now
             return
-        current, older = versions.current(connection), []
-        for reference in [
-            key for key, each in list(self._numbered.items()) if self._current.get(each.name) is not each
-        ]:
+        current, older = versions.current(connection, self._parsed), []
+        for version in self._older():
             with suppress(UnknownCalibrationError):
-                older.append(versions.get(connection, reference))
+                older.append(versions.get(connection, version.reference, self._parsed))
         with self._changing:
             self._numbered = {each.reference: self.as_refuted_here(each) for each in (*older, *current)}
             self._current = {each.name: self._numbered[each.reference] for each in current}
+            self._parsed.update(self._numbered)
+            self._trim()
             self._known = now
         _name_the_unreadable(current)
 
@@ -138,12 +172,25 @@ class VersionCache:
         version = self._numbered[version.reference] = self.as_refuted_here(version)
         if (current := self._current.get(version.name)) and current.number == version.number:
             self._current[version.name] = version
-        if len(self._numbered) > len(self._current) + _MOST_OLDER_VERSIONS:
-            oldest = next(
-                key for key, each in self._numbered.items() if self._current.get(each.name) is not each
-            )
-            del self._numbered[oldest]
+        self._parsed[version.reference] = version
         return version
+
+    def _older(self) -> list[Version]:
+        return [each for each in self.in_memory().values() if self._current.get(each.name) is not each]
+
+    def _trim(self) -> None:
+        """Drop the older versions that were used longest ago, until they fit. The last always stays."""
+        used_at = self._used_at = {
+            reference: moment
+            for reference, moment in self._used_at.copy().items()
+            if reference in self._numbered
+        }
+        older = sorted(self._older(), key=lambda each: used_at.get(each.reference, -float("inf")))
+        n_bytes = sum(each.n_bytes for each in older)
+        for version in older[:-1]:
+            if n_bytes <= MOST_OLDER_BYTES:
+                break
+            n_bytes -= self._numbered.pop(version.reference).n_bytes
 
     def as_refuted_here(self, version: Version) -> Version:
         more = self._unwritten_refutations.get(version.reference)

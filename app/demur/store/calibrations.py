@@ -1,5 +1,6 @@
 """The calibrations, as operations use them: read from memory, written through to the database."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
@@ -8,10 +9,12 @@ from sqlalchemy import Connection, update
 
 from demur.calibration.shift import LastCheck
 from demur.calibration.status import Standing
+from demur.calibration.summary import CalibrationSummary, summarise
 from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Batch, Watch
+from demur.calibration.watch import Batch, Totals, Watch
 from demur.errors import DemurError, MisfitError, StoreUnavailableError
-from demur.store import feedback, versions
+from demur.forks import between_forks
+from demur.store import accounts, feedback, refutations, versions
 from demur.store.cache import VersionCache
 from demur.store.database import Database
 from demur.store.tables import revisions
@@ -25,7 +28,8 @@ class Calibrations:
     """It starts no thread. Unless someone calls `keep_up` regularly, `serving` does so when it is due."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self.cache, self.is_followed = database, VersionCache(database), False
+        self.database, self.cache = database, VersionCache(database)
+        self._followed_in: int | None = None
         self._unwritten: dict[tuple[str, int, str], tuple[Batch, Refuted]] = {}  # refuting feedback
         self._failed_bytes, self._probed_at = 0, 0.0
         self.cache.refresh()
@@ -34,6 +38,16 @@ class Calibrations:
     def is_up(self) -> bool:
         return self.cache.is_current and self.database.is_writable
 
+    @property
+    def is_followed(self) -> bool:
+        """Whether a thread calls `keep_up` regularly. A forked child does not inherit that thread."""
+        return self._followed_in == os.getpid()
+
+    @is_followed.setter
+    def is_followed(self, is_followed: bool) -> None:
+        self._followed_in = os.getpid() if is_followed else None
+
+    @between_forks()
     def keep_up(self, wait: bool = True) -> None:
         """Take in others' changes and, after a failed write, try whether writing works again."""
         self.cache.refresh(wait)
@@ -47,14 +61,20 @@ class Calibrations:
     def serving(self, reference: str) -> tuple[Version, bool]:
         """Also says whether the store is being followed, so that the version is as it stands there."""
         cache = self.cache
-        if not self.is_followed and time.monotonic() - cache.refreshed_at > (
-            _OUTAGE_POLL_SECONDS if cache.is_hanging else POLL_SECONDS
-        ):
-            self.keep_up(wait=cache.is_current)
+        is_fresh = self.is_followed or self._poll()
         if (version := cache.peek(reference)) is None:
             self._refuse_while_hanging()
             version = cache.load(reference)
-        return version, cache.is_current
+        return version, is_fresh and cache.is_current
+
+    def _poll(self) -> bool:
+        """Ask the store if that is due and no other thread is asking. Say whether memory is up to date."""
+        interval = _OUTAGE_POLL_SECONDS if self.cache.is_hanging else POLL_SECONDS
+        if time.monotonic() - self.cache.refreshed_at <= interval:
+            return True
+        called = time.monotonic()
+        self.keep_up(wait=False)
+        return self.cache.is_fresh_for(called)
 
     def latest(self, reference: str) -> Version:
         """As the store has it now or, while that is down, as it last did."""
@@ -68,13 +88,23 @@ class Calibrations:
         self.cache.refresh()
         return sorted(self.cache.current(), key=lambda version: version.name)
 
-    def history(self, name: str) -> list[Version]:
+    def history(self, name: str) -> list[CalibrationSummary]:
+        """Describe every version, oldest first, without reading any arrays."""
         with self.reading() as connection:
-            return versions.history(connection, name)
+            found = versions.history(connection, name, self.cache.in_memory())
+            return [summarise(self.cache.as_refuted_here(version)) for version in found]
 
     def stored(self, reference: str) -> Version:
         with self.reading() as connection:
-            return self.cache.as_refuted_here(versions.get(connection, reference))
+            head = versions.head(connection, reference)
+        return self._version_at(head)
+
+    def _version_at(self, head: versions.Head) -> Version:
+        """Give the version as the store has just described it. Its definition comes from memory."""
+        self.catch_up()
+        reference = f"{head.name}@{head.number}"
+        version = self.cache.peek(reference) or self.cache.load(reference)
+        return self.cache.as_refuted_here(head.applied_to(version))
 
     def arrays(self, name: str, number: int) -> bytes:
         with self.reading() as connection:
@@ -83,29 +113,29 @@ class Calibrations:
     def add(
         self, name: str, definition: str, arrays: bytes, fitted: bytes | None = None, is_active: bool = True
     ) -> Version:
+        new = Version.new(name, definition, arrays, fitted)
         try:
             with self._writing() as connection:
-                version = versions.add(connection, name, definition, arrays, fitted, is_active)
+                version = versions.add(connection, new, definition, arrays, fitted, is_active)
         except StoreUnavailableError:
             self._failed_bytes = len(arrays)
             raise
+        self.cache.offer(version)
         self.catch_up()
         return version
 
     def activate(self, name: str, number: int) -> Version:
         with self._writing() as connection:
-            version = versions.activate(connection, name, number)
-        self.catch_up()
-        return self.cache.as_refuted_here(version)
+            head = versions.activate(connection, name, number)
+        return self._version_at(head)
 
     def standing(self, reference: str) -> Standing:
         with self.reading() as connection:
-            version = self.cache.as_refuted_here(versions.get(connection, reference))
-            key, watch = (version.name, version.number), None
+            head, totals = versions.head(connection, reference), None
             with suppress(MisfitError):
-                watch = feedback.read_watch(connection, *key)
-            active = versions.active_number(connection, version.name)
-            return Standing(version, active, watch, feedback.read_check(connection, *key))
+                totals = accounts.read_totals(connection, head.name, head.number)
+            last_check = feedback.read_check(connection, head.name, head.number)
+        return Standing(self._version_at(head), head.active, totals, last_check)
 
     def note_check(self, name: str, number: int, check: LastCheck) -> None:
         """Its caller has the result, so a store that cannot take it is no reason to fail."""
@@ -114,6 +144,7 @@ class Calibrations:
 
     def delete(self, name: str) -> None:
         with self._writing() as connection:
+            refutations.keep_all_of(connection, versions.whole_name(name))
             versions.remove(connection, name)
         self.catch_up()
 
@@ -121,11 +152,13 @@ class Calibrations:
         with self.reading() as connection:
             return feedback.counted_subjects(connection, name, number, digests)
 
-    def add_feedback(self, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
+    def add_feedback(self, name: str, number: int, batch: Batch) -> tuple[Totals, bool] | None:
         """Also says whether the batch was new. Gives None, and adds nothing, if a subject of it is not."""
         try:
             with self._writing() as connection:
-                counted = feedback.add_batch(connection, name, number, batch)
+                if (outcome := feedback.add_batch(connection, name, number, batch)) is None:
+                    return None
+                totals, is_new = accounts.read_totals(connection, name, number), outcome[1]
         except StoreUnavailableError as error:
             if not any(refuted := self._would_refute(name, number, batch)):
                 raise
@@ -136,7 +169,7 @@ class Calibrations:
                 "now, and others will once it is written. Send it again shortly."
             ) from error.__cause__
         self.catch_up()
-        return counted
+        return totals, is_new
 
     def catch_up(self) -> None:
         """Take in a change at once, unless that would mean waiting for a store that hangs."""
@@ -154,7 +187,7 @@ class Calibrations:
         """Those that feedback showed while the store was unavailable."""
         for (name, number, batch_id), (batch, refuted) in list(self._unwritten.items()):
             with self.database.writing() as connection, suppress(DemurError):  # it may have been deleted
-                feedback.refute(connection, name, number, refuted)
+                refutations.refute(connection, name, number, refuted)
                 feedback.add_batch(connection, name, number, batch)
             self._unwritten.pop((name, number, batch_id), None)
 

@@ -1,9 +1,7 @@
 """A database and its transactions. No call waits for it longer than a few seconds."""
 
-import os
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -32,11 +30,9 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
-    def close_before_a_fork(self) -> None:
-        """A child that inherits a connection holds none of its locks, and what it writes can be lost."""
-        alive = weakref.WeakMethod(self.close)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=lambda: (close := alive()) and close())
+    def is_unchanged_since(self, moment: float) -> bool:
+        """Say whether it is known, without asking, that nothing was written since that monotonic time."""
+        return False
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

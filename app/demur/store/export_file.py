@@ -1,21 +1,33 @@
-"""The file that an export is: JSON, with a digest of everything in it."""
+"""The file that an export is: JSON, with a digest of everything in it.
 
+It is written and read a version at a time, since all of them may not fit in memory. The digest is that of the
+content as `json.dumps` writes it with sorted keys, so other line endings or indentation change nothing.
+"""
+
+import base64
 import hashlib
 import json
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from demur.calibration.stored_arrays import unpack
 from demur.calibration.watch import Watch
 from demur.errors import FileError, excerpt
+from demur.store.json_members import read_members
 from demur.store.released_format import in_format_2, in_format_3
 from demur.store.versions import identity
 from demur.wire.fields import NAME_PATTERN
 from demur_core.calibration.monitoring import REFUTES
+
+_BYTES_AT_ONCE = 3 * 2**16  # a multiple of three, so that the pieces' base64 can be joined
+_MOST_BYTES_HELD = 2**22  # of a file that is being read; a larger one waits on disk
+_CHANGED = "it was changed after the export"
 
 _Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 _Number = Annotated[int, Field(ge=1, lt=10**9)]
@@ -54,11 +66,28 @@ class Activation(_Part):
     at: float = Field(allow_inf_nan=False)  # seconds since 1970; 0 where release 0.1.0 served its newest
 
 
-class Export(_Part):
+class KeptRefutation(_Part):
+    """What was refuted of a version that has since been deleted."""
+
+    name: _Name
+    version: _Number
+    identity: str = Field(max_length=64)
+    violated: bool
+    violated_segments: str
+
+
+class Header(_Part):
+    """All of an export but its versions."""
+
     format: Literal["demur-calibrations-3"] = "demur-calibrations-3"
     last_versions: dict[_Name, _Number]
     active: dict[_Name, Activation]
-    versions: list[ExportedVersion]
+    refutations: list[KeptRefutation]
+
+
+class Export(NamedTuple):
+    header: Header
+    versions: Iterator[ExportedVersion]  # each is read when it is asked for
 
 
 class _SecondVersion(_StoredVersion):
@@ -69,17 +98,15 @@ class _SecondVersion(_StoredVersion):
         return ExportedVersion(**fields, batches=dict.fromkeys(self.feedback_ids), subjects=[])
 
 
-class _SecondExport(_Part):
+class _SecondHeader(_Part):
     """What release 0.2.0 wrote."""
 
-    format: Literal["demur-calibrations-2"] = "demur-calibrations-2"
+    format: Literal["demur-calibrations-2"]
     last_versions: dict[_Name, _Number]
     active: dict[_Name, Activation]
-    versions: list[_SecondVersion]
 
-    def upgraded(self) -> Export:
-        versions = [each.upgraded() for each in self.versions]
-        return Export(last_versions=self.last_versions, active=self.active, versions=versions)
+    def upgraded(self) -> Header:
+        return Header(last_versions=self.last_versions, active=self.active, refutations=[])
 
 
 class _FirstVersion(_Numbered):
@@ -90,7 +117,7 @@ class _FirstVersion(_Numbered):
 
     def upgraded(self) -> _SecondVersion:
         if self.digest != identity(self.created_at, self.definition):
-            raise ValueError("it was changed after the export")
+            raise ValueError(_CHANGED)
         unpack(self.evidence)
         violated = self.watch.violated or self.watch.evidence >= REFUTES  # its digest does not cover the flag
         return _SecondVersion(
@@ -105,58 +132,147 @@ class _FirstVersion(_Numbered):
         )
 
 
-class _FirstExport(_Part):
+class _FirstHeader(_Part):
     """What release 0.1.0 wrote."""
 
     format: Literal["demur-calibrations-1"]
     last_versions: dict[_Name, _Number]
-    versions: list[_FirstVersion]
 
-    def upgraded(self) -> _SecondExport:
-        if any(each.version > self.last_versions.get(each.name, 0) for each in self.versions):
-            raise ValueError("it was changed after the export")
-        in_order = sorted(self.versions, key=lambda each: each.version)
-        active = {each.name: Activation(version=each.version, at=0) for each in in_order}
-        versions = [each.upgraded() for each in self.versions]
-        return _SecondExport(last_versions=self.last_versions, active=active, versions=versions)
+    def upgraded(self, versions: Iterable[ExportedVersion]) -> Header:
+        numbered = sorted((each.name, each.version) for each in versions)
+        if any(number > self.last_versions.get(name, 0) for name, number in numbered):
+            raise ValueError(_CHANGED)
+        active = {name: Activation(version=number, at=0) for name, number in numbered}
+        return Header(last_versions=self.last_versions, active=active, refutations=[])
 
 
-def write_export(path: Path, export: Export) -> None:
-    """Renamed only when whole: half a backup would pass for one, and cost the last good one."""
-    content = export.model_dump(mode="json")
+def write_export(path: Path, export: Export) -> int:
+    """Write the file, and give the number of its versions.
+
+    It is renamed only when whole: half a backup would pass for one, and cost the last good one.
+    """
+    digest, count = hashlib.sha256(), 0
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        with Path(scratch, path.name).open("w", encoding="utf-8") as output:
-            json.dump(content | {"digest": _digest(content)}, output, indent=1)
+        with Path(scratch, path.name).open("wb") as output:
+
+            def write(piece: bytes) -> None:
+                digest.update(piece)
+                output.write(piece)
+
+            write(_opening(export.header.model_dump(mode="json")))
+            for count, version in enumerate(export.versions, 1):
+                if count > 1:
+                    write(b", ")
+                output.write(b"\n")
+                for piece in _pieces(dict(version)):
+                    write(piece)
+            digest.update(b"]}")
+            output.write(f'\n], "digest": "{digest.hexdigest()}"}}\n'.encode())
             output.flush()
             os.fsync(output.fileno())
         Path(output.name).replace(path)
+    return count
 
 
-def read_export(path: Path) -> Export:
+def _opening(header: dict[str, Any]) -> bytes:
+    """Give the text that comes before the first version. No key of a header sorts after `versions`."""
+    return json.dumps(header, sort_keys=True).removesuffix("}").encode() + b', "versions": ['
+
+
+def _pieces(fields: dict[str, Any]) -> Iterator[bytes]:
+    """Give an object as JSON with sorted keys. Bytes become base64, a little at a time."""
+    yield b"{"
+    for place, (name, value) in enumerate(sorted(fields.items())):
+        if place > 0:
+            yield b", "
+        yield f"{json.dumps(name)}: ".encode()
+        if isinstance(value, bytes):
+            yield b'"'
+            for start in range(0, len(value), _BYTES_AT_ONCE):
+                yield base64.urlsafe_b64encode(value[start : start + _BYTES_AT_ONCE])
+            yield b'"'
+        else:
+            yield json.dumps(value, sort_keys=True).encode()
+    yield b"}"
+
+
+@contextmanager
+def read_export(path: Path) -> Iterator[Export]:
+    """Check a file's digest, and then give its content, from a copy that no one can change meanwhile."""
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_HELD) as lines:
+        with _refusing_faults(path):
+            fields = _copy_versions(path, lines)
+            header = _header(path, fields, lines)
+        yield Export(header, _versions(path, fields["format"], lines))
+
+
+def _copy_versions(path: Path, lines: IO[bytes]) -> dict[str, Any]:
+    """Write each version of the file as a line of JSON with sorted keys, and give the file's other fields."""
+    fields = {}
+    for name, value in read_members(path, "versions"):
+        if name in fields:
+            raise ValueError(_CHANGED)
+        fields[name] = value
+        if isinstance(value, Iterator):
+            for version in value:
+                if not isinstance(version, dict):
+                    raise ValueError(_CHANGED)
+                for piece in _pieces(version):
+                    lines.write(piece)
+                lines.write(b"\n")
+    if "format" not in fields:
+        raise ValueError("it names no format")
+    if not isinstance(fields.pop("versions", None), Iterator):
+        raise ValueError("it has no list of versions")
+    return fields
+
+
+def _header(path: Path, fields: dict[str, Any], lines: IO[bytes]) -> Header:
+    if fields["format"] == "demur-calibrations-1":
+        first = _FirstHeader.model_validate(fields)
+        return first.upgraded(_versions(path, first.format, lines))
+    if fields.pop("digest", None) != _digest(fields, lines):
+        raise ValueError(_CHANGED)
+    if fields["format"] == "demur-calibrations-2":
+        return _SecondHeader.model_validate(fields).upgraded()
+    return Header.model_validate(fields)
+
+
+def _digest(header: dict[str, Any], lines: IO[bytes]) -> str:
+    digest = hashlib.sha256(_opening(header))
+    lines.seek(0)
+    for place, line in enumerate(lines):
+        if place > 0:
+            digest.update(b", ")
+        digest.update(memoryview(line)[:-1])
+    digest.update(b"]}")
+    return digest.hexdigest()
+
+
+def _versions(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[ExportedVersion]:
+    lines.seek(0)
+    for place, line in enumerate(lines):
+        with _refusing_faults(path, "versions", place):
+            if file_format == "demur-calibrations-1":
+                version = _FirstVersion.model_validate_json(line).upgraded().upgraded()
+            elif file_format == "demur-calibrations-2":
+                version = _SecondVersion.model_validate_json(line).upgraded()
+            else:
+                version = ExportedVersion.model_validate_json(line)
+        yield version
+
+
+@contextmanager
+def _refusing_faults(path: Path, *place: str | int) -> Iterator[None]:
     try:
-        return _parse(json.loads(path.read_bytes()))
+        yield
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
-        problem = f"{'/'.join(map(str, fault['loc']))} {fault['msg']}"
+        problem = f"{'/'.join(map(str, (*place, *fault['loc'])))} {fault['msg']}"
     except (ValueError, RecursionError) as error:
         problem = str(error)
+    else:
+        return
     raise FileError(
         f"{path} is not a whole export of calibrations that this release reads: {excerpt(problem, 200)}."
-    )
-
-
-def _parse(content: Any) -> Export:
-    if not isinstance(content, dict) or "format" not in content:
-        raise ValueError("it names no format")
-    if content["format"] == "demur-calibrations-1":
-        return _FirstExport.model_validate_json(json.dumps(content)).upgraded().upgraded()
-    if content.pop("digest", None) != _digest(content):
-        raise ValueError("it was changed after the export")
-    if content["format"] == "demur-calibrations-2":
-        return _SecondExport.model_validate_json(json.dumps(content)).upgraded()
-    return Export.model_validate_json(json.dumps(content))
-
-
-def _digest(content: dict[str, Any]) -> str:
-    """Of the content and not the text, so that other line endings or indentation change nothing."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    ) from None

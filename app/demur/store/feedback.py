@@ -1,18 +1,18 @@
 """Feedback, kept in the store so that every replica adds to one account."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select
 
 from demur.calibration.shift import LastCheck
-from demur.calibration.version import Refuted
 from demur.calibration.watch import Batch, Watch
 from demur.errors import MisfitError
-from demur.store.tables import checks, feedback_ids, feedback_subjects, of_version, versions, watches
-from demur.store.versions import note_change, refuted, unknown
+from demur.store.accounts import read_watch, write_watch
+from demur.store.refutations import refute
+from demur.store.tables import checks, feedback_ids, feedback_subjects, of_version, versions
+from demur.store.versions import unknown
 
 _DIGESTS_AT_ONCE = 5000
 
@@ -29,11 +29,11 @@ def counted_subjects(connection: Connection, name: str, number: int, digests: Se
 def with_batch(connection: Connection, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
     """Give the account with this batch counted, and whether the batch is new to it. Nothing is written.
 
-    Gives None if the batch bets on a subject that has been counted.
+    The account holds only the batch's segments. Gives None if the batch bets on a subject already counted.
     """
     if connection.scalar(select(versions.c.name).where(of_version(versions, name, number))) is None:
         raise unknown(f"{name}@{number}")
-    watch = read_watch(connection, name, number)
+    watch = read_watch(connection, name, number, batch.round.by_segment)
     same_id = of_version(feedback_ids, name, number) & (feedback_ids.c.digest == batch.id)
     if (earlier := connection.execute(select(feedback_ids.c.content).where(same_id)).first()) is not None:
         if earlier.content not in (None, batch.content):
@@ -54,7 +54,7 @@ def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> t
     watch, is_new = outcome
     if is_new:
         add_digests(connection, name, number, {batch.id: batch.content}, batch.subjects)
-        write_watch(connection, name, number, watch.model_dump_json())
+        write_watch(connection, name, number, watch)
     refute(connection, name, number, watch.refuted)
     return outcome
 
@@ -81,38 +81,6 @@ def read_digests(connection: Connection, name: str, number: int) -> tuple[dict[s
         row.digest: row.content for row in connection.execute(batches.order_by(feedback_ids.c.digest))
     }
     return contents, set(connection.scalars(subjects))
-
-
-def stored_watch(connection: Connection, name: str, number: int) -> str | None:
-    stored: str | None = connection.scalar(select(watches.c.watch).where(of_version(watches, name, number)))
-    return stored
-
-
-def read_watch(connection: Connection, name: str, number: int) -> Watch:
-    stored = stored_watch(connection, name, number)
-    try:
-        return Watch() if stored is None else Watch.model_validate_json(stored)
-    except ValidationError:
-        raise MisfitError(
-            f"This release cannot read the feedback on {name}@{number}. Calibrate again."
-        ) from None
-
-
-def write_watch(connection: Connection, name: str, number: int, watch: str) -> None:
-    connection.execute(delete(watches).where(of_version(watches, name, number)))
-    connection.execute(insert(watches).values(name=name, version=number, watch=watch))
-
-
-def refute(connection: Connection, name: str, number: int, more: Refuted) -> None:
-    """Nothing that is refuted ever stops being so."""
-    this = of_version(versions, name, number)
-    row = connection.execute(select(versions.c.violated, versions.c.violated_segments).where(this)).first()
-    if row is not None and (now := more.joined(refuted(*row))) != refuted(*row):
-        segments = json.dumps(sorted(now.segments))
-        connection.execute(
-            update(versions).where(this).values(violated=now.whole, violated_segments=segments)
-        )
-        note_change(connection, name)
 
 
 def read_check(connection: Connection, name: str, number: int) -> LastCheck | None:

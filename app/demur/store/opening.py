@@ -6,6 +6,7 @@ from sqlalchemy import insert, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from demur.errors import ConfigurationError, StoreUnavailableError
+from demur.forks import close_before_each_fork
 from demur.store import tables
 from demur.store.database import Database
 from demur.store.sqlite import Memory, SqliteFile
@@ -22,7 +23,7 @@ def open_database(url: str | None) -> Database:
             connection.execute(insert(tables.revisions).values(revision=0))
         return memory
     database = _database_at(url)
-    database.close_before_a_fork()
+    close_before_each_fork(database)
     try:
         if not _is_up_to_date(database):
             _migrate(database)

@@ -1,19 +1,18 @@
 """Reading for the pages: a query for many versions, and no step that keeps the GIL for long."""
 
-import json
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, case, func, select, tuple_
+from pydantic import ValidationError
+from sqlalchemy import ColumnElement, Connection, Table, case, func, select, tuple_
 
 from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Account, Period, Watch
-from demur.pacing import give_way, unhurried
+from demur.calibration.watch import Period, Watch
+from demur.pacing import unhurried
 from demur.store import tables
 from demur.store.versions import refuted
 
 _QUICK_BYTES = 50_000  # parsed in under a millisecond
-_ACCOUNT = frozenset(Account.model_fields)
 
 
 class Listed(NamedTuple):
@@ -37,38 +36,31 @@ def feedback_on(
     connection: Connection, keys: Collection[tuple[str, int]]
 ) -> dict[tuple[str, int], FeedbackSeen | None]:
     """None where this release cannot read it."""
-    table = tables.watches
-    query = select(table).where(
-        table.c.name.in_({name for name, _ in keys}), tuple_(table.c.name, table.c.version).in_(keys)
-    )
-    stored = {(name, number): _seen(text) for name, number, text in connection.execute(query).all()}
-    return dict.fromkeys(keys, _seen("{}")) | stored
+    stored = connection.execute(select(tables.watches).where(_is_among(tables.watches, keys))).all()
+    texts = {(name, number): text for name, number, text in stored}
+    segments: dict[tuple[str, int], dict[str, tuple[int, float]]] = {key: {} for key in keys}
+    strongest: dict[tuple[str, int], float] = {}
+    columns = tables.segment_accounts.c["name", "version", "segment", "n", "total_loss", "evidence"]
+    rows = connection.execute(select(*columns).where(_is_among(tables.segment_accounts, keys)))
+    for name, number, segment, n, loss, evidence in unhurried(rows):
+        strongest[name, number] = max(evidence, strongest.get((name, number), evidence))
+        if n:
+            segments[name, number][segment.decode()] = n, loss
+    return {key: _seen(texts.get(key, "{}"), segments[key], strongest.get(key)) for key in unhurried(keys)}
 
 
-def _seen(text: str) -> FeedbackSeen | None:
+def _is_among(table: Table, keys: Collection[tuple[str, int]]) -> ColumnElement[bool]:
+    return table.c.name.in_({name for name, _ in keys}) & tuple_(table.c.name, table.c.version).in_(keys)
+
+
+def _seen(text: str, segments: dict[str, tuple[int, float]], strongest: float | None) -> FeedbackSeen | None:
     try:
-        fields = json.loads(text, object_hook=_shortened)
-        accounts = fields.pop("segments", {})
-        watch = Watch.model_validate(fields)
-        segments = {name: (n, loss) for name, (n, loss, _) in unhurried(accounts.items()) if n}
-    except (ValueError, TypeError, AttributeError):
+        watch = Watch.model_validate_json(text)
+    except ValidationError:
         return None
-    return FeedbackSeen(
-        watch.n + sum(n for n, _ in segments.values()),
-        watch.observed_error,
-        max((evidence for _, _, evidence in accounts.values()), default=watch.evidence),
-        watch.history,
-        segments,
-    )
-
-
-def _shortened(fields: dict[str, Any]) -> Any:
-    """A segment's account, as soon as it has been parsed. Parsing all in one call would keep the GIL."""
-    give_way()
-    if fields.keys() == _ACCOUNT and isinstance(fields["violated"], bool):
-        account = Account.model_validate(fields)
-        return account.n_bet_on, account.total_loss, account.evidence
-    return fields
+    n = watch.n_bet_on + sum(n for n, _ in segments.values())
+    evidence = watch.evidence if strongest is None else strongest
+    return FeedbackSeen(n, watch.observed_error, evidence, watch.history, segments)
 
 
 def count_versions(connection: Connection, name: str) -> int:

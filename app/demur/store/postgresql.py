@@ -26,8 +26,11 @@ class Postgresql(Database):
 
     def __init__(self, url: str) -> None:
         parsed = _parse(url)
+        options = {**_DEFAULTS, **parsed.query}
+        if _names_several_hosts(parsed):  # else the first that answers is taken, even a standby
+            options.setdefault("target_session_attrs", "read-write")
         engine = create_engine(
-            parsed.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **parsed.query}),
+            parsed.set(drivername="postgresql+psycopg", query=options),
             connect_args={"prepare_threshold": None},
             pool_pre_ping=True,
             pool_timeout=1,
@@ -49,6 +52,11 @@ class Postgresql(Database):
             if time.monotonic() > due:
                 raise TimeoutError("another writer holds the store")
             time.sleep(0.005)
+
+
+def _names_several_hosts(url: URL) -> bool:
+    listed = (url.normalized_query.get(option, ()) for option in ("host", "hostaddr"))
+    return any("," in ",".join(hosts) for hosts in listed)
 
 
 def _parse(url: str) -> URL:

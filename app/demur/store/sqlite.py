@@ -73,6 +73,10 @@ class Memory(Database):
         engine = create_engine("sqlite://", poolclass=StaticPool, connect_args={"check_same_thread": False})
         super().__init__(engine, "memory")
         self._turn = threading.RLock()
+        self._written_at = time.monotonic()
+
+    def is_unchanged_since(self, moment: float) -> bool:
+        return self._written_at < moment
 
     def close(self) -> None:
         """Its calibrations would go with the connection, so that lasts as long as the engine does."""
@@ -86,3 +90,4 @@ class Memory(Database):
     def writing(self, patience: float | None = None) -> Iterator[Connection]:
         with self._turn, self.engine.begin() as connection:
             yield connection
+            self._written_at = time.monotonic()

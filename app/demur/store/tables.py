@@ -63,6 +63,16 @@ versions = _per_version(
     Column("violated_segments", Text, nullable=False, server_default="[]"),  # JSON
 )
 watches = _per_version("calibration_watches", Column("watch", Text, nullable=False))  # JSON
+# Each segment's part of a watch, so that feedback rewrites only the segments that it has items of.
+segment_accounts = _per_version(
+    "segment_accounts",
+    Column("segment", LargeBinary, primary_key=True),  # UTF-8, since PostgreSQL's text cannot hold a NUL
+    Column("n", BigInteger, nullable=False),  # these four repeat what replies need of the account
+    Column("total_loss", Double, nullable=False),
+    Column("evidence", Double, nullable=False),
+    Column("violated", Boolean, nullable=False),
+    Column("account", Text, nullable=False),  # JSON
+)
 checks = _per_version("last_checks", Column("result", Text, nullable=False))  # JSON
 feedback_ids = _per_version(
     "feedback_ids",
@@ -72,3 +82,10 @@ feedback_ids = _per_version(
 feedback_subjects = _per_version("feedback_subjects", Column("digest", String(64), primary_key=True))
 # So that an import can tell a restored version from another with its number.
 deleted = _per_version("deleted_versions", Column("digest", String(64), nullable=False))
+# Of versions that were deleted, here or in a store that was imported. They apply if the version comes back.
+kept_refutations = _per_version(
+    "kept_refutations",
+    Column("identity", String(64), primary_key=True),
+    Column("violated", Boolean, nullable=False),
+    Column("violated_segments", Text, nullable=False),  # JSON
+)

@@ -3,46 +3,52 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select
+from sqlalchemy import Connection, Table, delete, insert, select
 
 from demur.errors import FileError
-from demur.store import feedback
-from demur.store.export_file import Activation, Export, ExportedVersion
-from demur.store.tables import deleted, names, of_version, versions
+from demur.store import accounts, feedback, refutations
+from demur.store.export_file import Activation, Export, ExportedVersion, Header, KeptRefutation
+from demur.store.tables import deleted, kept_refutations, names, of_version, versions
 from demur.store.versions import note_change, refuted, set_active, unknown
 
 
 def export_calibrations(connection: Connection, chosen: Sequence[str]) -> Export:
-    """Every version of the chosen names, or of all."""
-    rows = connection.execute(
-        select(versions).where(versions.c.name.in_(chosen)) if chosen else select(versions)
-    ).all()
-    for name in sorted(set(chosen) - {row.name for row in rows}):
+    """Give every version of the chosen names, or of all. Each is read from the connection in turn."""
+
+    def of_chosen(table: Table, *columns: str) -> Sequence[Any]:
+        query = select(*table.c[columns]) if columns else select(table)
+        if chosen:
+            query = query.where(table.c.name.in_(chosen))
+        return sorted(connection.execute(query))
+
+    keys = of_chosen(versions, "name", "version")
+    for name in sorted(set(chosen) - {name for name, _ in keys}):
         raise unknown(name)
-    exported = [_exported(connection, row) for row in sorted(rows, key=lambda row: (row.name, row.version))]
-    named = [row for row in connection.execute(select(names)) if not chosen or row.name in chosen]
-    return Export(
+    named = of_chosen(names)
+    kept = of_chosen(kept_refutations)
+    header = Header(
         last_versions={row.name: row.last_version for row in named},
         active={row.name: Activation(version=row.active, at=row.activated_at) for row in named if row.active},
-        versions=exported,
+        refutations=[KeptRefutation(**row._asdict()) for row in kept],
     )
+    return Export(header, (_exported(connection, name, number) for name, number in keys))
 
 
-def _exported(connection: Connection, row: Row[Any]) -> ExportedVersion:
-    batches, subjects = feedback.read_digests(connection, row.name, row.version)
-    watch = feedback.stored_watch(connection, row.name, row.version)
+def _exported(connection: Connection, name: str, number: int) -> ExportedVersion:
+    row = connection.execute(select(versions).where(of_version(versions, name, number))).one()
+    batches, subjects = feedback.read_digests(connection, name, number)
+    watch = accounts.export_watch(connection, name, number)
     return ExportedVersion(**row._asdict(), watch=watch, batches=batches, subjects=sorted(subjects))
 
 
 def import_calibrations(connection: Connection, export: Export) -> int:
     """Gives the number of versions added. A refuted version stays so, whichever side knew."""
-    for name, last in (
-        *export.last_versions.items(),
-        *((each.name, each.version) for each in export.versions),
-    ):
+    for name, last in export.header.last_versions.items():
         note_change(connection, name, last)
     added = sum(_import_version(connection, each) for each in export.versions)
-    for name, given in export.active.items():
+    for kept in export.header.refutations:
+        _import_refutation(connection, kept)
+    for name, given in export.header.active.items():
         here = connection.execute(select(names).where(names.c.name == name)).one()
         # The later choice stands, so that an old backup undoes no promotion and no rollback.
         if here.active is None or (given.at, given.version) > (here.activated_at, here.active):
@@ -52,7 +58,8 @@ def import_calibrations(connection: Connection, export: Export) -> int:
 
 def _import_version(connection: Connection, given: ExportedVersion) -> bool:
     key = given.name, given.version
-    here = connection.scalar(select(versions.c.identity).where(of_version(versions, *key)))
+    note_change(connection, *key)
+    here = _identity_here(connection, *key)
     known = here or connection.scalar(select(deleted.c.digest).where(of_version(deleted, *key)))
     if known not in (None, given.identity):
         raise FileError(
@@ -61,12 +68,30 @@ def _import_version(connection: Connection, given: ExportedVersion) -> bool:
         )
     if here is None:
         connection.execute(delete(deleted).where(of_version(deleted, *key)))
-        connection.execute(insert(versions).values(given.model_dump(include=set(versions.c.keys()))))
+        connection.execute(
+            insert(versions), {column.name: getattr(given, column.name) for column in versions.c}
+        )
     # Two accounts cannot be added up, so the file's is taken only if it has counted all that this one has.
     batches, subjects = feedback.read_digests(connection, *key)
     if batches.items() < given.batches.items() and given.watch is not None:
-        feedback.write_watch(connection, *key, given.watch)
+        accounts.import_watch(connection, *key, given.watch)
         new_batches = dict(given.batches.items() - batches.items())
         feedback.add_digests(connection, *key, new_batches, set(given.subjects) - subjects)
-    feedback.refute(connection, *key, refuted(given.violated, given.violated_segments))
+    known_here = refutations.take(connection, *key, given.identity)
+    refutations.refute(connection, *key, known_here.joined(refuted(given.violated, given.violated_segments)))
     return here is None
+
+
+def _import_refutation(connection: Connection, given: KeptRefutation) -> None:
+    key, more = (given.name, given.version), refuted(given.violated, given.violated_segments)
+    if _identity_here(connection, *key) == given.identity:
+        refutations.refute(connection, *key, more)
+    else:
+        refutations.keep(connection, *key, given.identity, more)
+
+
+def _identity_here(connection: Connection, name: str, number: int) -> str | None:
+    identity: str | None = connection.scalar(
+        select(versions.c.identity).where(of_version(versions, name, number))
+    )
+    return identity

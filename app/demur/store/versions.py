@@ -3,15 +3,15 @@
 import hashlib
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, Select, delete, func, insert, select, update
 
-from demur.calibration.version import Refuted, Version
+from demur.calibration.version import Refuted, Version, digest_of
 from demur.errors import UnknownCalibrationError, excerpt
 from demur.store.tables import (
     checks,
@@ -21,6 +21,7 @@ from demur.store.tables import (
     names,
     of_version,
     revisions,
+    segment_accounts,
     versions,
     watches,
 )
@@ -28,12 +29,25 @@ from demur.wire.fields import REFERENCE_PATTERN
 from demur_core.errors import InputError
 
 _SEGMENTS = TypeAdapter(frozenset[str])
-_RECORDS = select(
-    *(column for column in versions.c if column.name not in ("arrays", "identity")), names.c.active
+_HEADS = select(
+    *versions.c["name", "version", "created_at", "violated", "violated_segments"], names.c.active
 ).join(names, names.c.name == versions.c.name)
+_RECORDS = _HEADS.add_columns(versions.c.definition, versions.c.fitted.is_not(None).label("has_fitted"))
 _OTHERS = versions.alias()
 _NEWEST = select(func.max(_OTHERS.c.version)).where(_OTHERS.c.name == names.c.name).correlate(names)
 _IS_CURRENT = versions.c.version == func.coalesce(names.c.active, _NEWEST.scalar_subquery())
+
+
+class Head(NamedTuple):
+    """Which version a reference means, and all about it that can change."""
+
+    name: str
+    number: int
+    refuted: Refuted
+    active: int | None
+
+    def applied_to(self, version: Version) -> Version:
+        return replace(version, refuted=self.refuted, is_active=self.active == self.number)
 
 
 def revision(connection: Connection) -> int:
@@ -57,12 +71,17 @@ def _last_version(connection: Connection, name: str) -> int:
 
 
 def add(
-    connection: Connection, name: str, definition: str, arrays: bytes, fitted: bytes | None, is_active: bool
+    connection: Connection,
+    new: Version,
+    definition: str,
+    arrays: bytes,
+    fitted: bytes | None,
+    is_active: bool,
 ) -> Version:
-    number, created_at = (
-        _last_version(connection, name) + 1,
-        datetime.now(UTC).replace(microsecond=0).isoformat(),
-    )
+    """Store a version that `Version.new` has read back, under the next number."""
+    name = new.name
+    number = _last_version(connection, name) + 1
+    created_at = datetime.now(UTC).replace(microsecond=0).isoformat()
     note_change(connection, name, number)
     row = {"created_at": created_at, "definition": definition, "arrays": arrays, "fitted": fitted}
     connection.execute(
@@ -70,37 +89,41 @@ def add(
     )
     if is_active:
         set_active(connection, name, number, time.time())
-    return replace(Version.read(name, number, created_at, Refuted(), definition, fitted), is_active=is_active)
+    return replace(new, number=number, created_at=created_at, is_active=is_active)
 
 
-def activate(connection: Connection, name: str, number: int) -> Version:
-    version = get(connection, f"{_whole_name(name)}@{number}")
+def activate(connection: Connection, name: str, number: int) -> Head:
+    chosen = head(connection, f"{whole_name(name)}@{number}")
     note_change(connection, name)
     set_active(connection, name, number, time.time())
-    return replace(version, is_active=True)
+    return chosen._replace(active=number)
 
 
 def set_active(connection: Connection, name: str, number: int | None, at: float) -> None:
     connection.execute(update(names).where(names.c.name == name).values(active=number, activated_at=at))
 
 
-def active_number(connection: Connection, name: str) -> int | None:
-    number: int | None = connection.scalar(select(names.c.active).where(names.c.name == name))
-    return number
-
-
 def identity(created_at: str, definition: str) -> str:
     return hashlib.sha256(f"{created_at} {definition}".encode()).hexdigest()
 
 
-def get(connection: Connection, reference: str) -> Version:
+def head(connection: Connection, reference: str) -> Head:
+    return _head(_row(connection, _HEADS, reference))
+
+
+def get(connection: Connection, reference: str, parsed: Mapping[str, Version]) -> Version:
+    """Read a version. One that is among `parsed`, by its reference, is not parsed again."""
+    return _version(connection, _row(connection, _RECORDS, reference), parsed)
+
+
+def _row(connection: Connection, query: Select[Any], reference: str) -> Any:
     """`name@3` is the third version, and `name` the active one or, if none is, the newest."""
     name, number = split(reference)
     chosen = _IS_CURRENT if number is None else versions.c.version == number
-    row = connection.execute(_RECORDS.where(versions.c.name == name, chosen)).first()
+    row = connection.execute(query.where(versions.c.name == name, chosen)).first()
     if row is None:
         raise unknown(reference)
-    return _version(row)
+    return row
 
 
 def arrays(connection: Connection, name: str, number: int) -> bytes:
@@ -112,11 +135,14 @@ def arrays(connection: Connection, name: str, number: int) -> bytes:
     return packed
 
 
-def current(connection: Connection, among: Collection[str] | None = None) -> list[Version]:
+def current(
+    connection: Connection, parsed: Mapping[str, Version], among: Collection[str] | None = None
+) -> list[Version]:
     """Of each name the active version or, if none is, the newest."""
     query = _RECORDS.where(_IS_CURRENT)
     rows = connection.execute(query if among is None else query.where(names.c.name.in_(among))).all()
-    return sorted(map(_version, rows), key=lambda each: each.name)  # databases differ in their order
+    found = [_version(connection, row, parsed) for row in rows]
+    return sorted(found, key=lambda each: each.name)  # databases differ in their order
 
 
 def standing(connection: Connection, among: Collection[str]) -> Iterator[tuple[str, Refuted]]:
@@ -133,15 +159,20 @@ def refuted(violated: bool, segments: str) -> Refuted:
         return Refuted(whole=True)
 
 
-def history(connection: Connection, name: str) -> list[Version]:
-    query = _RECORDS.where(versions.c.name == _whole_name(name)).order_by(versions.c.version)
-    if not (found := [_version(row) for row in connection.execute(query)]):
+def history(connection: Connection, name: str, parsed: Mapping[str, Version]) -> Iterator[Version]:
+    """Give each version, oldest first. Those that are not among `parsed` come as outlines, with no arrays."""
+    query = _RECORDS.where(versions.c.name == whole_name(name)).order_by(versions.c.version)
+    if not (rows := connection.execute(query).all()):
         raise unknown(name)
-    return found
+    for row in rows:
+        version = _already_parsed(row, parsed)
+        if version is None:
+            version = Version.outline(name, row.version, str(row.created_at), Refuted(), row.definition)
+        yield _head(row).applied_to(version)
 
 
 def remove(connection: Connection, name: str) -> None:
-    query = select(versions.c.version, versions.c.identity).where(versions.c.name == _whole_name(name))
+    query = select(versions.c.version, versions.c.identity).where(versions.c.name == whole_name(name))
     if not (
         gone := [
             {"name": name, "version": number, "digest": each} for number, each in connection.execute(query)
@@ -149,7 +180,7 @@ def remove(connection: Connection, name: str) -> None:
     ):
         raise unknown(name)
     connection.execute(insert(deleted), gone)
-    for table in (versions, watches, checks, feedback_ids, feedback_subjects):
+    for table in (versions, watches, segment_accounts, checks, feedback_ids, feedback_subjects):
         connection.execute(delete(table).where(table.c.name == name))
     set_active(connection, name, None, 0)
     note_change(connection, name)
@@ -162,7 +193,7 @@ def split(reference: str) -> tuple[str, int | None]:
     return name, int(number) if number else None
 
 
-def _whole_name(reference: str) -> str:
+def whole_name(reference: str) -> str:
     name, number = split(reference)
     if number is not None:
         raise InputError(("name",), "must have no @version here: this applies to all of a name's versions")
@@ -175,6 +206,22 @@ def unknown(reference: str) -> UnknownCalibrationError:
     )
 
 
-def _version(row: Any) -> Version:
-    known = row.name, row.version, str(row.created_at), refuted(row.violated, row.violated_segments)
-    return replace(Version.read(*known, row.definition, row.fitted), is_active=row.active == row.version)
+def _head(row: Any) -> Head:
+    return Head(row.name, row.version, refuted(row.violated, row.violated_segments), row.active)
+
+
+def _version(connection: Connection, row: Any, parsed: Mapping[str, Version]) -> Version:
+    version = _already_parsed(row, parsed)
+    if version is None:
+        query = select(versions.c.fitted).where(of_version(versions, row.name, row.version))
+        fitted = connection.scalar(query) if row.has_fitted else None
+        version = Version.read(row.name, row.version, str(row.created_at), Refuted(), row.definition, fitted)
+    return _head(row).applied_to(version)
+
+
+def _already_parsed(row: Any, parsed: Mapping[str, Version]) -> Version | None:
+    """Find the row's version. After a store has been replaced, the same number may be another's."""
+    version = parsed.get(f"{row.name}@{row.version}")
+    if version is None or version.created_at != str(row.created_at):
+        return None
+    return version if version.digest == digest_of(row.definition) else None

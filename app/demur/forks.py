@@ -1,0 +1,137 @@
+"""Makes a fork wait until no other thread is inside Demur.
+
+A child has only the thread that forked. Whatever another thread held stays held in it for ever: a lock of
+Demur's, SQLite's, SQLAlchemy's or numba's, or a module that was half imported. No list of those could be
+complete, so the fork takes place between calls, when none is held.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+from weakref import WeakSet
+
+from numba.core.compiler_lock import global_compiler_lock
+
+from demur.errors import UnavailableError
+
+LONGEST_WAIT_SECONDS = 60.0
+_FIRST_PAUSE_SECONDS = 0.05
+_FORKED_IN_A_CALL = (
+    "This process was forked while another thread was in a call to Demur, so Demur cannot be used in it. "
+    "Fork once that call has ended, or start the process with spawn."
+)
+
+# Importing logging first makes a fork take its lock only after the calls, which may log, have ended.
+_log = logging.getLogger(__name__)
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+class _Calls:
+    """The calls that are under way in this process."""
+
+    def __init__(self) -> None:
+        self.to_close: WeakSet[Closable] = WeakSet()
+        self._under_way: dict[int, object] = {}  # a token for each thread's outermost call
+        self._forking: set[int] = set()
+        self._pausing: set[int] = set()  # the forking threads for which new calls wait
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._is_unusable = False
+        self._releases: list[Callable[[], None]] = []
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        """Mark a call, which no fork will cut through. Calls may be nested."""
+        if self._is_unusable:
+            raise UnavailableError(_FORKED_IN_A_CALL)
+        thread = threading.get_ident()
+        if thread in self._under_way:
+            yield
+            return
+        try:
+            with self._lock:
+                while self._pausing:
+                    self._changed.wait()
+                self._under_way[thread] = object()
+            yield
+        finally:
+            with self._lock:
+                self._under_way.pop(thread, None)
+                if self._forking:
+                    self._changed.notify_all()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        self._forking.add(threading.get_ident())
+        if not self._wait_for_calls():
+            _log.error("A fork has stopped waiting for a call to Demur. The child cannot use Demur.")
+            return
+        for each in list(self.to_close):
+            each.close()
+        global_compiler_lock.acquire()  # the host may be compiling code of its own
+        self._releases.append(global_compiler_lock.release)
+
+    def _wait_for_calls(self) -> bool:
+        """Wait until no other thread is in a call, and say whether that came in time.
+
+        New calls are paused only briefly, so that a fork that waits for a calibration holds up no scoring.
+        The pause doubles with each try, so that calls which overlap cannot put the fork off for ever.
+        """
+        thread, pause = threading.get_ident(), _FIRST_PAUSE_SECONDS
+        due = time.monotonic() + LONGEST_WAIT_SECONDS
+        while time.monotonic() < due:
+            self._pausing.add(thread)
+            if self._wait_for(self._of_other_threads(), pause):
+                return not self._of_other_threads()
+            self._pausing.discard(thread)
+            self._changed.notify_all()
+            self._wait_for(self._of_other_threads(), due - time.monotonic())
+            pause *= 2
+        return False
+
+    def _wait_for(self, calls: set[object], seconds: float) -> bool:
+        return self._changed.wait_for(lambda: calls.isdisjoint(self._of_other_threads()), seconds)
+
+    def _of_other_threads(self) -> set[object]:
+        this_thread = threading.get_ident()
+        return {call for thread, call in self._under_way.items() if thread != this_thread}
+
+    def after_fork_in_parent(self) -> None:
+        while self._releases:
+            self._releases.pop()()
+        self._forking.discard(threading.get_ident())
+        self._pausing.discard(threading.get_ident())
+        self._changed.notify_all()
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        while self._releases:
+            self._releases.pop()()
+        if self._of_other_threads():  # the wait ran out, or was interrupted
+            self._is_unusable = True
+        self._forking, self._pausing = set(), set()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+
+
+_calls = _Calls()
+between_forks = _calls.call
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_calls.before_fork,
+        after_in_parent=_calls.after_fork_in_parent,
+        after_in_child=_calls.after_fork_in_child,
+    )
+
+
+def close_before_each_fork(database: Closable) -> None:
+    """Have its connections closed first. A child that used an inherited one could lose what it writes."""
+    _calls.to_close.add(database)
