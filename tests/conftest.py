@@ -2,12 +2,18 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 
 DATA = Path(os.environ.get("REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+try:
+    import torch
 
-@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+    DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+except ModuleNotFoundError:  # the check of the lowest versions leaves it out
+    DEVICES = []
+
+
+@pytest.fixture(params=DEVICES)
 def device(request):
     return torch.device(request.param)
 

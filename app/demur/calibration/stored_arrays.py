@@ -1,6 +1,7 @@
 """Named arrays as the bytes of an npz file, which hold numbers and never a pickle."""
 
 import io
+import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,11 @@ _MOST_TRIES = 20
 
 def pack(arrays: Arrays) -> bytes:
     packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **arrays)
+    # np.savez takes allow_pickle only from NumPy 2.2 on. Before that, it stores it as one more array.
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
     return packed.getvalue()
 
 
