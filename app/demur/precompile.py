@@ -1,0 +1,39 @@
+"""Compiles every loop ahead of time, for an image that will run on other machines.
+
+`python -m demur.precompile` writes the code beside the package, for each family that this CPU belongs to.
+"""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import llvmlite.binding
+
+from demur.engine import Engine
+from demur_core.compiled import cpu_families
+from demur_core.learned import loops
+
+
+def load_every_loop() -> None:
+    """Compile or load the loops that a server starts with, and those that only some calibrations need."""
+    with Engine() as engine:
+        engine.warm_up()
+    loops.load_for_items()
+    loops.load_for_episodes()
+    loops.load_for_novelty()
+
+
+def precompile() -> None:
+    """Compile for each family in a new process, since numba reads its target once."""
+    families = cpu_families(llvmlite.binding.get_host_cpu_features().flatten())
+    if not families:
+        print("This CPU is in no family that Demur compiles for, so each new container will compile.")
+    for family in families:
+        print(f"Compiling for {family}", flush=True)
+        os.environ.update(NUMBA_CPU_NAME=family, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR="")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(load_every_loop).result()
+
+
+if __name__ == "__main__":
+    precompile()
