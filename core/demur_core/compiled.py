@@ -9,11 +9,14 @@ import inspect
 import os
 import pickle
 import platform
+import re
 import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -29,6 +32,7 @@ _X86_V3 = _X86_V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movb
 _X86_V4 = _X86_V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 # LLVM's name for each family of CPUs, the fastest first, with the features that its members have.
 _FAMILIES = {"x86-64-v4": _X86_V4, "x86-64-v3": _X86_V3, "generic": {"neon"}}
+_FROM_IMPORT = re.compile(r"^from (\S+) import ", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -63,7 +67,8 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._path = Path(inspect.getfile(function)).absolute()
-        self.source = self._path.read_bytes()  # now, since the file may change while the process runs
+        # Read now, since the files may change while the process runs.
+        self._sources = _digest_of_sources(sys.modules[function.__module__])
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Give the kept code for this very CPU, or else for its family. None has numba compile it."""
@@ -102,16 +107,23 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
     def _checksum(self, path: Path, code: bytes) -> bytes:
         """Cover the code and what it was made from, so that an outdated file fails as a damaged one does."""
         versions = (numba.__version__, np.__version__, platform.python_version())
-        origin = repr((path.name, versions, _DEFAULTS)).encode()
-        return hashlib.sha256(b"".join([origin, *sorted(self._sources()), code])).digest()
+        origin = repr((path.name, versions)).encode()
+        return hashlib.sha256(origin + self._sources + code).digest()
 
-    def _sources(self) -> set[bytes]:
-        """Give its module's source, and that of each module whose loops it imports, which are built in."""
-        sources = {self.source}
-        for value in list(self._function.__globals__.values()):
-            if isinstance(value, numba.core.dispatcher.Dispatcher) and isinstance(value._cache, _DiskCache):
-                sources.add(value._cache.source)
-        return sources
+
+@cache
+def _digest_of_sources(module: ModuleType) -> bytes:
+    """Hash a module and all that it imports of this project, whose functions and constants are built in."""
+    packages = {module.__name__.partition(".")[0], __package__}
+    found, waiting = {}, [module]
+    while waiting:
+        each = waiting.pop()
+        is_own = each.__name__.partition(".")[0] in packages and not hasattr(each, "__path__")
+        if is_own and each.__name__ not in found:
+            source = found[each.__name__] = Path(inspect.getfile(each)).read_text("utf-8")
+            waiting += [sys.modules[name] for name in _FROM_IMPORT.findall(source) if name in sys.modules]
+            waiting += filter(inspect.ismodule, vars(each).values())
+    return hashlib.sha256(repr(sorted(found.items())).encode()).digest()
 
 
 def _write_whole(path: Path, content: bytes) -> None:

@@ -14,16 +14,18 @@ import pytest
 from demur_core import compiled
 
 HEAD = "from demur_core.compiled import compiled\n"
-INNER = HEAD + "@compiled()\ndef offset():\n    return 0x1122334455667788\n"
-OUTER = HEAD + "from inner_loop import offset\n@compiled()\ndef shifted(x):\n    return x + offset()\n"
+CONSTANT = "OFFSET = 0x1122334455667788\n"
+INNER = HEAD + "from sample.constant import OFFSET\n@compiled()\ndef offset():\n    return OFFSET\n"
+OUTER = HEAD + "from sample import inner\n@compiled()\ndef shifted(x):\n    return x + inner.offset()\n"
 RIGHT = 0x1122334455667789
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    """Write two modules of loops, and give the folder that NUMBA_CACHE_DIR names."""
-    (tmp_path / "inner_loop.py").write_text(INNER)
-    (tmp_path / "outer_loop.py").write_text(OUTER)
+    """Write a package of loops, and give the folder that NUMBA_CACHE_DIR names."""
+    (tmp_path / "sample").mkdir()
+    for name, source in {"constant": CONSTANT, "inner": INNER, "outer": OUTER}.items():
+        (tmp_path / "sample" / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
@@ -36,9 +38,9 @@ def cache(tmp_path, monkeypatch):
 
 def start():
     """Call the loop as a new process would, and give its result and whether it had to be compiled."""
-    for name in ("outer_loop", "inner_loop"):
+    for name in ("sample", "sample.constant", "sample.inner", "sample.outer"):
         sys.modules.pop(name, None)
-    loop = importlib.import_module("outer_loop").shifted
+    loop = importlib.import_module("sample.outer").shifted
     return loop(1), bool(loop.stats.cache_misses)
 
 
@@ -73,12 +75,12 @@ def test_a_disk_that_takes_no_more_costs_a_compilation_and_keeps_no_scraps(cache
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert outcome == (RIGHT, True)
-    assert sorted(path.name for path in files(cache.parent)) == ["inner_loop.py", "outer_loop.py"]
+    assert {path.suffix for path in files(cache.parent)} == {".py"}
 
 
-def test_a_change_to_an_imported_loop_is_noticed(cache):
+def test_a_change_to_what_a_loop_imports_is_noticed(cache):
     start()
-    (cache.parent / "inner_loop.py").write_text(INNER.replace("0x1122334455667788", "5"))
+    (cache.parent / "sample" / "constant.py").write_text("OFFSET = 5")
     assert start() == (6, True)
 
 
@@ -88,9 +90,9 @@ def test_code_that_was_built_elsewhere_for_the_family_of_this_cpu_is_used(cache)
         pytest.skip("This CPU is older than any family")
     builder = {"NUMBA_CPU_NAME": families[-1], "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": ""}
     builder["PYTHONPATH"] = os.pathsep.join(sys.path)
-    program = "import outer_loop; outer_loop.shifted(1)"
+    program = "from sample import outer; outer.shifted(1)"
     subprocess.run([sys.executable, "-c", program], env=os.environ | builder, check=True)
-    for source in cache.parent.glob("*.py"):
+    for source in cache.parent.rglob("*.py"):
         os.utime(source, (0, 0))  # an image's layers round the times of files
     assert start() == (RIGHT, False)
     assert not cache.exists()
