@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from demur import Engine
 from demur.cli import cli
 from demur.errors import FileError
-from demur.files.results.layout import RegressionLayout
+from demur.files.layout import RegressionLayout
 from demur.files.results.regression import read_regression
 
 MISREAD = Path(__file__).parent / "misread"

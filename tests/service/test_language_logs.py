@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from demur import Engine
 from demur.errors import FileError
 from demur.files.independence import Sampling
-from demur.files.logs.layout import LogLayout
+from demur.files.layout import LogLayout
 from demur.files.logs.log import read_log
 
 LINE = {"answer": "Oslo", "samples": ["Oslo", "Rome"], "label": "Oslo"}

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from demur.cli import cli
 from demur.errors import FileError
-from demur.files.results.layout import Layout
+from demur.files.layout import Layout
 from demur.files.results.predictions import read_predictions
 
 TOP_LABEL = ["--label", "truth", "--prediction", "guess", "--prob", "p"]

@@ -116,17 +116,16 @@ class Reading:
     scoring: Scoring
 
     def read(self, path: Path, begin: "Begin") -> "Recordings":
-        from demur.files.episodes.layout import STREAMS, EpisodeLayout
         from demur.files.episodes.reading import read_episodes
+        from demur.files.layout import STREAMS, EpisodeLayout
 
         options = given(self)
         layout = EpisodeLayout(
             keys=picked(options, *STREAMS, "task", "id", "success"),
             signals=tuple(self.signals or ()),
             options=given(self.scoring),
-            sampling=self.rows.sampling(),
-            **picked(options, "failed", "all_succeeded", "min_reward", "intervened"),
-            **picked(options, "stretch", "encoding", "skip_incomplete"),
+            **picked(options, "failed", "all_succeeded", "min_reward", "intervened", "stretch"),
+            **self.rows.layout_fields(),
         )
         return read_episodes(path, layout, begin("Reading"))
 

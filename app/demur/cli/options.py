@@ -8,14 +8,11 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from demur.errors import FileError
-
-if TYPE_CHECKING:
-    from demur.files.independence import Sampling
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -104,15 +101,20 @@ class Rows:
         _of_rows("Leave out, and count, rows or episodes that lack a needed value.", "--skip-incomplete"),
     ] = False
 
-    def sampling(self, may_assume: bool = False) -> "Sampling":
-        """Give the subject and the splits. With `may_assume`, the reader may find them itself."""
+    def layout_fields(self, may_assume: bool = False) -> dict[str, Any]:
+        """Give what every layout takes. With `may_assume`, a subject or a split need not be named."""
         from demur.files.independence import Sampling
 
         if self.split is not None and not self.only and not may_assume:
             raise FileError(
                 "--split and --only go together: give --only VALUE for rows that the model has not seen."
             )
-        return Sampling(self.subject, self.independent, self.split, tuple(self.only or ()))
+        return {
+            "sampling": Sampling(self.subject, self.independent, self.split, tuple(self.only or ())),
+            "may_assume": may_assume,
+            "encoding": self.encoding,
+            "skip_incomplete": self.skip_incomplete,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

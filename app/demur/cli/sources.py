@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from demur.cli.file_options import Reading
-from demur.cli.options import given, picked
+from demur.cli.options import Rows, given, picked
 from demur.errors import FileError, excerpt
 from demur.files.independence import Sampling
-from demur.files.logs.layout import LogLayout
+from demur.files.layout import CocoLayout, Layout, LogLayout, RegressionLayout
 from demur.files.logs.log import read_log
 from demur.files.places import flag_of
 from demur.files.results import classifier, coco, multi_label, regression
 from demur.files.results.classes import class_called
-from demur.files.results.layout import CocoLayout, Layout, RegressionLayout
 from demur.files.results.predictions import read_predictions
 from demur.files.source import Source, SourceKind
 
@@ -43,7 +42,7 @@ class _File:
 
     path: Path
     options: dict[str, Any]  # those that were given, by name
-    sampling: Sampling
+    rows: Rows
     purpose: Purpose
 
     @property
@@ -77,8 +76,7 @@ class _File:
 
     def layout_fields(self, *names: str) -> dict[str, Any]:
         """Give what every layout takes, and these further options."""
-        may_assume = self.purpose == "report"
-        return {"sampling": self.sampling, "may_assume": may_assume, **self.picked("encoding", *names)}
+        return self.rows.layout_fields(may_assume=self.purpose == "report") | self.picked(*names)
 
     def only_label(self) -> str:
         label, *others = self.options["label"]
@@ -89,7 +87,7 @@ class _File:
 
 def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[str, Any]) -> Source:
     """Read a file as the options say. `further` has the command's other options that were given."""
-    file = _File(path, given(reading) | further, reading.rows.sampling(purpose == "report"), purpose)
+    file = _File(path, given(reading) | further, reading.rows, purpose)
     if reading.logit and file.picked("prob", "prediction"):
         raise FileError("--logit goes with neither --prob nor --prediction.")
     reader = _READERS[file.kind]
@@ -194,7 +192,7 @@ def _classifier_layout(file: _File, positive: str | None) -> Layout:
         further_labels=further_labels,
         is_sigmoid=is_sigmoid,
         are_logits="logit" in options,
-        **file.layout_fields("classes", "join", "dates", "tab", "skip_incomplete", "prediction"),
+        **file.layout_fields("classes", "join", "dates", "tab", "prediction"),
     )
 
 
@@ -212,7 +210,7 @@ def _read_regression(file: _File) -> Source:
         outputs,
         optional=file.picked("id", "segment"),
         is_surely_regression=bool(file.picked("tolerance", "max_width")),
-        **file.layout_fields("tolerance", "tab", "skip_incomplete"),
+        **file.layout_fields("tolerance", "tab"),
     )
     return regression.read_regression(file.path, layout)
 
@@ -226,7 +224,7 @@ def _read_log(file: _File) -> Source:
     keys = file.picked(*_LOG_KEYS, "segment", "id")
     if "label" in file.options:
         keys["label"] = file.only_label()
-    layout = LogLayout(keys, file.picked(*_LOG_OPTIONS), **file.layout_fields("skip_incomplete"))
+    layout = LogLayout(keys, file.picked(*_LOG_OPTIONS), **file.layout_fields())
     return read_log(file.path, layout)
 
 

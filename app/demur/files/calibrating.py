@@ -64,13 +64,8 @@ def percent(rate: float | None) -> str | None:
 
 
 def _about_gate(made: Calibration, source: Source) -> Iterator[str]:
-    if made["version"] is None:
-        stored = "A dry run: nothing was stored."
-    elif made["is_active"]:
-        stored = f"Stored {made['name']}@{made['version']}."
-    else:
-        stored = f"Stored {made['name']}@{made['version']}, which is not active."
-    yield " ".join([stored, made["statement"] + source.caveat, *_at_most(made)])
+    stored = _what_was_stored(made, "", "which is not active")
+    yield " ".join([f"{stored}.", made["statement"] + source.caveat, *_at_most(made)])
 
     verb = "keeps" if source.kind == "detections" else "answers"
     share = f"It {verb} {made['answer_rate']:.1%} of these {source.size}"
@@ -97,12 +92,7 @@ def _about_segment(figures: dict[str, Any], verb: str) -> str:
 
 
 def _about_alarm(made: Calibration, source: Source) -> Iterator[str]:
-    if made["version"] is None:
-        stored = "A dry run: nothing was stored of this alarm"
-    elif made["is_active"]:
-        stored = f"Stored {made['name']}@{made['version']}"
-    else:
-        stored = f"Stored {made['name']}@{made['version']}, not yet active"
+    stored = _what_was_stored(made, " of this alarm", "not yet active")
     watched = made["score"]
     if isinstance(watched, list):
         watched = " and ".join(watched)
@@ -120,6 +110,13 @@ def _about_alarm(made: Calibration, source: Source) -> Iterator[str]:
     for task, figures in (made["segments"] or {}).items():
         if figures["threshold"] is None:
             yield f"Task {task}: it has no threshold, so a monitor stops every episode of it."
+
+
+def _what_was_stored(made: Calibration, if_dry_run: str, if_inactive: str) -> str:
+    if made["version"] is None:
+        return f"A dry run: nothing was stored{if_dry_run}"
+    stored = f"Stored {made['name']}@{made['version']}"
+    return stored if made["is_active"] else f"{stored}, {if_inactive}"
 
 
 def _at_most(made: Calibration) -> Iterator[str]:

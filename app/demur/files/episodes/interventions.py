@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from demur.errors import FileError, excerpt
-from demur.files.episodes.layout import EpisodeLayout
 from demur.files.episodes.recordings import Recording, Recordings, rows_before
+from demur.files.layout import EpisodeLayout
 from demur_core.arrays import Flags
 
 _MARK_KEY = re.compile(r"interven|take_?over", re.IGNORECASE)

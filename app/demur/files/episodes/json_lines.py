@@ -8,12 +8,12 @@ from typing import Any
 
 from demur.errors import FileError, excerpt
 from demur.files.episodes.interventions import is_mark_key, with_marks
-from demur.files.episodes.layout import STREAMS, EpisodeLayout
 from demur.files.episodes.outcomes import outcome_key, with_outcomes
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.files.episodes.sampling import in_chosen_split, with_subject
 from demur.files.independence import Sampling, columns_of, require_sound
-from demur.files.logs.lines import ABSENT, Record, read_records
+from demur.files.layout import STREAMS, EpisodeLayout
+from demur.files.records import ABSENT, Record, column_of, keys_in, listing_of, read_records, require_key
 from demur.formats.actions import read_actions
 from demur.wire.fields import as_identifier
 from demur.wire.tensors import decode_tensor
@@ -33,7 +33,7 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     notes: list[str] = []
     sampling = layout.sampling
     chosen = _chosen_lines(path.name, records, sampling, notes)
-    present = _keys_in([records[n] for n in chosen])
+    present = keys_in([records[n] for n in chosen])
     keys = _keys(path.name, [records[n] for n in chosen], present, layout)
     known = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
     kept = _complete_lines(records, chosen, known, keys, layout, notes)
@@ -59,26 +59,12 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     return Recordings(path.name, episodes, layout.options | stride, [*notes, note])
 
 
-def _keys_in(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(key for record in records for key in record.fields))
-
-
-def _no_such_key(name: str, key: str, present: Sequence[str]) -> FileError:
-    return FileError(f"{name} has no key {excerpt(key)!r}. {_listing(present)}")
-
-
-def _listing(present: Sequence[str]) -> str:
-    return f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
-
-
 def _chosen_lines(name: str, records: Sequence[Record], sampling: Sampling, notes: list[str]) -> list[int]:
     """Give the places of the lines that --only chooses, or of all."""
     if sampling.split is None:
         return list(range(len(records)))
-    splits = [record.get(sampling.split) for record in records]
-    if all(split is ABSENT for split in splits):
-        raise _no_such_key(name, sampling.split, _keys_in(records))
-    return in_chosen_split([None if split is ABSENT else split for split in splits], sampling, notes)
+    require_key(name, records, sampling.split)
+    return in_chosen_split(column_of(records, sampling.split), sampling, notes)
 
 
 def _unused_columns(
@@ -134,7 +120,7 @@ def _keys(
         keys["subject"] = layout.sampling.subject
     for key in keys.values():
         if all(_value(record, key) is ABSENT for record in records):
-            raise _no_such_key(name, key, present)
+            raise FileError(f"{name} has no key {excerpt(key)!r}. {listing_of(present)}")
     taken = {key for role, key in keys.items() if role != "subject"}  # a task or an id may be the subject too
     for role, usual in _USUAL_KEYS.items():
         found = [
@@ -149,7 +135,7 @@ def _keys(
     if not any(map(_is_stream, keys)):
         raise FileError(
             f"{name} has no {', '.join(STREAMS)} or signals. Name one, as with --actions KEY. "
-            f"{_listing(present)}"
+            f"{listing_of(present)}"
         )
     return keys
 

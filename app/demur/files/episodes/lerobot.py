@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from demur.errors import FileError, excerpt
 from demur.files.episodes.interventions import is_mark_key, with_marks
-from demur.files.episodes.layout import STREAMS, EpisodeLayout
 from demur.files.episodes.lerobot_meta import Meta, read_meta
 from demur.files.episodes.outcomes import outcome_candidates, outcome_key, with_outcomes
 from demur.files.episodes.parquet import column_names, plain_columns, read_arrays
 from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.files.episodes.sampling import in_chosen_split, with_subject
 from demur.files.independence import Sampling, require_sound
+from demur.files.layout import STREAMS, EpisodeLayout
 from demur.formats.actions import is_action_key
 
 Frames = dict[str, NDArray[Any]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from demur.errors import FileError, excerpt
 from demur.files.episodes.parquet import column_names, read_rows
-from demur.files.logs.lines import read_records
+from demur.files.records import read_records
 
 Row = dict[str, Any]
 

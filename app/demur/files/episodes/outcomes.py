@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from demur.errors import FileError, excerpt
-from demur.files.episodes.layout import EpisodeLayout
 from demur.files.episodes.recordings import Recording
-from demur.files.logs.lines import ABSENT
+from demur.files.layout import EpisodeLayout
+from demur.files.records import ABSENT
 
 _FLAGS = ("success", "next.success", "is_success", "succeeded", "correct")
 _REWARDS = ("next.reward", "reward", "rewards")

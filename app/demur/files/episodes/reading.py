@@ -10,10 +10,10 @@ import numpy as np
 from demur.errors import FileError, excerpt
 from demur.files.episodes.interventions import without_interventions
 from demur.files.episodes.json_lines import read_json_lines
-from demur.files.episodes.layout import EpisodeLayout
 from demur.files.episodes.lerobot import read_lerobot
 from demur.files.episodes.recordings import Recording, Recordings
 from demur.files.episodes.stretches import in_stretches
+from demur.files.layout import EpisodeLayout
 
 _OTHER_FORMATS = (".parquet", ".npz", ".npy", ".h5", ".hdf5", ".csv", ".pkl", ".pt", ".zip")
 

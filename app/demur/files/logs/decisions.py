@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from demur.errors import FileError, InvalidRequestError
 from demur.files.independence import has_gaps
-from demur.files.logs.lines import Record, read_records
 from demur.files.places import Places
+from demur.files.records import Record, read_records
 
 _FIELD_OF = {
     "decision": "decisions",

@@ -7,8 +7,8 @@ import numpy as np
 
 from demur.calibration import diagnosis
 from demur.errors import FileError
-from demur.files.logs.lines import ABSENT
 from demur.files.logs.log import Log
+from demur.files.records import ABSENT
 from demur.files.source import Source
 from demur.runtime import Runtime
 from demur_core.language import samples, tokens

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from demur.errors import FileError, excerpt
 from demur.files import independence, selection
-from demur.files.logs.layout import LogLayout
-from demur.files.logs.lines import ABSENT, Record, read_records
+from demur.files.layout import LogLayout
 from demur.files.places import Places
+from demur.files.records import ABSENT, Record, column_of, keys_in, listing_of, read_records, require_key
 from demur.files.source import Calibration, Source, groupings_of, what_to_send
 from demur.formats.completions.envelopes import is_envelope
 from demur.formats.completions.replies import is_reply
@@ -37,17 +38,17 @@ class Log:
     keys: dict[str, str]  # each role that is read, and its key
     records: list[Record]
 
-    def column(self, role: str) -> list[Any]:
-        return [record.get(self.keys[role]) for record in self.records]
-
     def inputs(self) -> dict[str, Any]:
-        columns = {role: self.column(role) for role in self.keys.keys() & {"segment", "subject"}}
+        columns = {
+            role: column_of(self.records, self.keys[role])
+            for role in self.keys.keys() & {"segment", "subject"}
+        }
         return {self.data_field: list(map(self._entry, self.records)), **groupings_of(columns)}
 
     def truth(self) -> dict[str, Any]:
         if "label" in self.keys:
-            return {"labels": self.column("label")}
-        flags = self.column("correct")
+            return {"labels": column_of(self.records, self.keys["label"])}
+        flags = column_of(self.records, self.keys["correct"])
         if self.data_field == "responses":
             flags = [each if isinstance(each, list) else [each] for each in flags]
         return {"correct": flags}
@@ -100,11 +101,10 @@ class Log:
 
 def read_log(path: Path, layout: LogLayout) -> Source:
     records = read_records(path, layout.encoding)
-    present = list(dict.fromkeys(key for record in records for key in record.fields))
-    listing = f"Its keys are: {excerpt(', '.join(present), 300) or 'none'}."
+    present = keys_in(records)
+    listing = listing_of(present)
     for key in (*layout.keys.values(), *layout.sampling.columns.values()):
-        if all(record.get(key) is ABSENT for record in records):
-            raise FileError(f"{path.name} has no key {key!r}. {listing}")
+        require_key(path.name, records, key)
     if len(set(layout.keys.values())) < len(layout.keys):
         raise FileError("A key is given twice. Each option needs its own.")
 
@@ -174,9 +174,7 @@ def _is_servers_reply(fields: dict[str, Any]) -> bool:
 
 
 def _select(name: str, records: list[Record], keys: dict[str, str], layout: LogLayout) -> selection.Selection:
-    def column(key: str) -> list[object]:
-        return [None if (value := record.get(key)) is ABSENT else value for record in records]
-
+    column = partial(column_of, records)
     used = set(keys.values())
     if _WHOLE_LINE in used:
         used.update(_SERVERS_KEYS)

@@ -12,7 +12,6 @@ from demur.analysis.evaluation.analyse import evaluate, outcomes_of
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, TopLabels, rows_of
 from demur.calibration.copies import find_copies
 from demur.calibration.pipeline import assess
-from demur.files.report.judged_items import plotted_blocks, segment_blocks
 from demur.files.report.pages import (
     NO_GUARANTEE,
     Begin,
@@ -24,7 +23,8 @@ from demur.files.report.pages import (
     markdown_table,
     markdown_text,
 )
-from demur.files.report.sections import BY_LABEL
+from demur.files.report.plots import plotted_blocks
+from demur.files.report.sections import BY_LABEL, BY_SEGMENT
 from demur.files.results.cells import in_commonest_case
 from demur.files.results.predictions import Predictions
 from demur.files.source import Source
@@ -110,7 +110,7 @@ def _report(name: str, outcomes: Outcomes, whole: Outcomes, bins: int, begin: Be
     tables["dataset_summary"] = groups.tables(replace(whole, columns=splits), bins)["dataset_summary"]
     begin("Drawing")
     blocks = plotted_blocks(tables, outcomes)
-    blocks[1:1] = segment_blocks(tables)
+    blocks[1:1] = blocks_of([BY_SEGMENT], tables, {})
     blocks.append(
         Block(
             "The most uncertain items",

@@ -14,8 +14,8 @@ from demur.calibration import diagnosis
 from demur.calibration.pipeline import Labelled
 from demur.errors import FileError
 from demur.files.report.figures import as_png, label_shares
-from demur.files.report.judged_items import plotted_blocks
 from demur.files.report.pages import NO_GUARANTEE, Begin, Report, ReportOptions, blocks_of, headlines_of
+from demur.files.report.plots import plotted_blocks
 from demur.files.report.sections import DETECTION_SECTIONS
 from demur.files.source import Source
 from demur.guarantees.base import CalibrationSet

@@ -1,6 +1,6 @@
-"""One plot per analysis."""
+"""The analyses that any judged items allow, as blocks of a report with a plot for each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from demur.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table
 from demur.errors import excerpt
 from demur.files.report.figures import COLOURS, as_png, label_shares
-from demur.files.report.sections import MOST_SUBJECTS, SECTIONS, Section
+from demur.files.report.pages import Block
+from demur.files.report.sections import MOST_SUBJECTS, SECTIONS
 
 SOURCES = {"uncertainty": "by confidence", OWN_UNCERTAINTY: "by the model's own uncertainty"}
 _MEASURES = {
@@ -20,6 +21,7 @@ _MEASURES = {
     OWN_UNCERTAINTY: "The model's own uncertainty",
 }
 _MOST_GROUPS = 12
+_SHOWN_TABLES = ("answer_rates", "rating_summary", "cohort_summary", "noise_sensitivity")
 
 
 def _label(value: object) -> str:
@@ -195,8 +197,11 @@ _DRAW_TABLE: dict[str, Callable[[Figure, pd.DataFrame, Outcomes], None]] = {
 }
 
 
-def draw_plots(tables: dict[str, Table], outcomes: Outcomes) -> Iterator[tuple[Section, bytes]]:
-    """Each plot that the tables allow, as a PNG."""
-    for section in SECTIONS:
-        if tables.get(section.table):
-            yield section, as_png(_DRAW_TABLE[section.table], pd.DataFrame(tables[section.table]), outcomes)
+def plotted_blocks(tables: dict[str, Table], outcomes: Outcomes, only: Collection[str] = ()) -> list[Block]:
+    """Draw each plot that the tables allow, or `only` those of some tables."""
+    blocks = []
+    for plot, name, title, reading in SECTIONS:
+        if tables.get(name) and (not only or name in only):
+            png = as_png(_DRAW_TABLE[name], pd.DataFrame(tables[name]), outcomes)
+            blocks.append(Block(title, reading, (plot, png), tables[name] if name in _SHOWN_TABLES else []))
+    return blocks

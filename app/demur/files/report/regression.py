@@ -12,8 +12,8 @@ from scipy import stats
 from demur.analysis.evaluation.analyse import evaluate, outcomes_of
 from demur.analysis.evaluation.outcomes import Table, rows_of
 from demur.files.report.figures import as_png, label_shares
-from demur.files.report.judged_items import plotted_blocks
 from demur.files.report.pages import NO_GUARANTEE, Begin, Report, ReportOptions, blocks_of, headlines_of
+from demur.files.report.plots import plotted_blocks
 from demur.files.report.sections import REGRESSION_SECTIONS
 from demur.files.source import Source
 from demur.guarantees.base import CalibrationSet

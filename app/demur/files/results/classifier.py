@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from demur.analysis.evaluation.outcomes import TopLabels
 from demur.errors import FileError
+from demur.files.layout import Layout
 from demur.files.results import misreading
 from demur.files.results.classes import names_class
-from demur.files.results.layout import Layout
 from demur.files.results.predictions import Predictions
 from demur.files.source import Source, groupings_of, what_to_send
 

@@ -11,11 +11,11 @@ import pandas as pd
 
 from demur.errors import FileError, excerpt
 from demur.files import independence, selection
-from demur.files.logs.lines import ABSENT, Record
+from demur.files.layout import CocoLayout
 from demur.files.places import Places
+from demur.files.records import ABSENT, Record, decoding
 from demur.files.results import cells
 from demur.files.results.categories import names_in_results, renumbering
-from demur.files.results.layout import CocoLayout
 from demur.files.source import Source, groupings_of, what_to_send
 from demur.formats.detections import Label, read_pass
 from demur.kinds.detections.request import DetectionsRequest
@@ -114,12 +114,9 @@ def _load(path: Path, encoding: str) -> Any:
             "Ultralytics writes its results so with save_json=True."
         )
     try:
-        data = path.read_bytes()
-        return json.loads(data if encoding == "utf-8" else data.decode(encoding))
-    except LookupError:
-        raise FileError(f"There is no encoding {encoding!r}.") from None
-    except UnicodeError:
-        raise FileError(f"{path.name} is not {encoding} text. Give --encoding, such as cp1252.") from None
+        with decoding(path, encoding, "Give --encoding, such as cp1252."):
+            data = path.read_bytes()
+            return json.loads(data if encoding == "utf-8" else data.decode(encoding))
     except (ValueError, RecursionError) as error:
         raise FileError(f"{path.name} is not one JSON document: {excerpt(error, 150)}.") from None
 

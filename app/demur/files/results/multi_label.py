@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from demur.errors import FileError, excerpt
+from demur.files.layout import Layout
 from demur.files.results import cells, rows
 from demur.files.results.classes import UnclearClassesError, class_of_each_column, names_class, stems_of
-from demur.files.results.layout import Layout
 from demur.files.results.predictions import read_optional, read_probabilities, requested_names
 from demur.files.results.sheets import Sheet
 from demur.files.source import Source, groupings_of, what_to_send

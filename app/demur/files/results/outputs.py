@@ -9,6 +9,7 @@ import pandas as pd
 
 from demur.analysis.evaluation.outcomes import TopLabels
 from demur.errors import FileError, excerpt
+from demur.files.layout import Layout
 from demur.files.results import cells, misreading
 from demur.files.results.classes import (
     UnclearClassesError,
@@ -17,7 +18,6 @@ from demur.files.results.classes import (
     predicted_classes,
     two_classes,
 )
-from demur.files.results.layout import Layout
 from demur.files.results.sheets import Sheet
 from demur_core.arrays import Floats, Integers
 from demur_core.checks import PROBABILITY_SUM_TOLERANCE

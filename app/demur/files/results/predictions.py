@@ -13,10 +13,10 @@ from demur.analysis.evaluation.outcomes import TopLabels
 from demur.analysis.evaluation.times import MONTH_AND_YEAR, DateOrder, read_dates
 from demur.errors import FileError, excerpt
 from demur.files.independence import Sampling
+from demur.files.layout import Layout
 from demur.files.places import Places
 from demur.files.results import cells, rows
 from demur.files.results.classes import IF_CONFIDENCE
-from demur.files.results.layout import Layout
 from demur.files.results.outputs import read_distributions, read_top_labels
 from demur.files.results.sheets import Sheet, read_sheet
 from demur_core.arrays import Flags, Floats, Integers

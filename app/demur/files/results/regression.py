@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from demur.errors import FileError
+from demur.files.layout import RegressionLayout
 from demur.files.results import cells, rows
-from demur.files.results.layout import RegressionLayout
 from demur.files.results.sheets import Sheet
 from demur.files.source import Source, groupings_of, what_to_send
 from demur_core.arrays import Floats

@@ -10,8 +10,8 @@ import pandas as pd
 from demur.errors import FileError
 from demur.files import selection
 from demur.files.independence import Sampling
+from demur.files.layout import TableLayout
 from demur.files.results import cells, totals
-from demur.files.results.layout import TableLayout
 from demur.files.results.sheets import Sheet, read_sheet
 from demur_core.arrays import Flags
 

@@ -16,6 +16,7 @@ import pandas as pd
 from demur.errors import FileError, excerpt
 from demur.files.independence import is_telling
 from demur.files.places import Places
+from demur.files.records import decoding
 
 _HEADER_WITHIN = 100  # rows; what stands above the header is a title
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
@@ -215,7 +216,7 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
             except csv.Error as error:
                 raise FileError(f"{path.name}, line {line}: its quotes do not pair up ({error}).") from None
 
-    try:
+    with decoding(path, encoding, "Save it as CSV UTF-8, or give --encoding, such as cp1252 or utf-16."):
         # The separator is the one that makes the wanted names appear as cells.
         headers = {delimiter: _best_header(records(delimiter, False), wanted) for delimiter in ",;\t|"}
         delimiter = max(headers, key=lambda each: headers[each][0])
@@ -227,13 +228,6 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
         if line and _has_row_names(records(delimiter, True), line, header, starts_as_in_r(line)):
             header = ["", *header]
         return _collect(path, records(delimiter, True), line, header, wanted)
-    except LookupError:
-        raise FileError(f"There is no encoding {encoding!r}.") from None
-    except UnicodeError:
-        raise FileError(
-            f"{path.name} is not {encoding} text. Save it as CSV UTF-8, "
-            "or give --encoding, such as cp1252 or utf-16."
-        ) from None
 
 
 @contextmanager

@@ -1,14 +1,15 @@
-"""The records of a JSON Lines file."""
+"""Reading text in its encoding, and the records of a JSON Lines file."""
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic_core
 
-from demur.errors import FileError
+from demur.errors import FileError, excerpt
 
 ABSENT: Any = object()
 
@@ -32,15 +33,39 @@ class Record(NamedTuple):
         return value
 
 
-def read_records(path: Path, encoding: str) -> list[Record]:
+@contextmanager
+def decoding(path: Path, encoding: str, advice: str) -> Iterator[None]:
+    """Name the cause if a file cannot be read in this encoding. `advice` says what to do then."""
     try:
-        records = list(_records(path, "utf-8-sig" if encoding == "utf-8" else encoding))
+        yield
     except LookupError:
         raise FileError(f"There is no encoding {encoding!r}.") from None
     except UnicodeError:
-        raise FileError(
-            f"{path.name} is not {encoding} text. Save it as UTF-8, or give --encoding, such as utf-16."
-        ) from None
+        raise FileError(f"{path.name} is not {encoding} text. {advice}") from None
+
+
+def column_of(records: Sequence[Record], key: str) -> list[Any]:
+    """Give each record's value under a key, or None where it has none."""
+    return [None if (value := record.get(key)) is ABSENT else value for record in records]
+
+
+def keys_in(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record.fields))
+
+
+def listing_of(keys: Iterable[str]) -> str:
+    return f"Its keys are: {excerpt(', '.join(keys), 300) or 'none'}."
+
+
+def require_key(name: str, records: Sequence[Record], key: str) -> None:
+    if all(record.get(key) is ABSENT for record in records):
+        raise FileError(f"{name} has no key {excerpt(key)!r}. {listing_of(keys_in(records))}")
+
+
+def read_records(path: Path, encoding: str) -> list[Record]:
+    try:
+        with decoding(path, encoding, "Save it as UTF-8, or give --encoding, such as utf-16."):
+            records = list(_records(path, "utf-8-sig" if encoding == "utf-8" else encoding))
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise FileError(f"{path.name} is not a whole gzip file.") from None
     if not records:

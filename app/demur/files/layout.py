@@ -1,27 +1,30 @@
-"""Which columns of a file hold what."""
+"""What the user says about a file: which of its columns or keys hold what, and which rows count."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 from demur.analysis.evaluation.times import DateOrder
 from demur.files.independence import Sampling
 
+STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
-    """What the user says about a file of any model's results."""
+    """What may be said of any file."""
 
-    optional: dict[str, str] = field(default_factory=dict)  # a role, such as segment, and its column
     sampling: Sampling = field(default_factory=Sampling)
     may_assume: bool = False  # a split or a subject that no option names, as a report may
     encoding: str = "utf-8"
+    skip_incomplete: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableLayout(FileLayout):
+    optional: dict[str, str] = field(default_factory=dict)  # a role, such as segment, and its column
     tab: str | None = None
-    skip_incomplete: bool = False
     join: Path | None = None  # a second table, with the ratings
 
     @property
@@ -64,3 +67,23 @@ class CocoLayout(FileLayout):
 
     annotations: Path
     match_iou: float | None = None
+    optional: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LogLayout(FileLayout):
+    # A role, such as answer, label or segment, and its key. A prompt's own fields need none.
+    keys: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # of the request, such as equivalence
+
+
+@dataclass(frozen=True)
+class EpisodeLayout(FileLayout):
+    keys: dict[str, str] = field(default_factory=dict)  # of a stream, `task`, `id` or `success`
+    signals: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)  # of the request
+    failed: str | None = None  # a list of ids, or a file of them
+    all_succeeded: bool = False
+    min_reward: float | None = None
+    intervened: Literal["skip", "failed", "keep"] | None = None
+    stretch: int | None = None
