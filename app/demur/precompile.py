@@ -35,9 +35,9 @@ def precompile() -> None:
     families = cpu_families(llvmlite.binding.get_host_cpu_features().flatten())
     if not families:
         print("This CPU is in no family that Demur compiles for, so each new container will compile.")
-    for family in families:
-        print(f"Compiling for {family}", flush=True)
-        os.environ.update(NUMBA_CPU_NAME=family, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR="")
+    for name, options in families:
+        print(f"Compiling for {name}", flush=True)
+        os.environ.update(NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=options, NUMBA_CACHE_DIR="")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             process.submit(load_every_loop).result()
 

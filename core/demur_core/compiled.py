@@ -30,8 +30,12 @@ _DEFAULTS = {"nogil": True, "error_model": "numpy"}
 _X86_V2 = {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
 _X86_V3 = _X86_V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
 _X86_V4 = _X86_V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
-# LLVM's name for each family of CPUs, the fastest first, with the features that its members have.
-_FAMILIES = {"x86-64-v4": _X86_V4, "x86-64-v3": _X86_V3, "generic": {"neon"}}
+# LLVM's name and options for each family of CPUs, the fastest first, and the features that its members have.
+_FAMILIES = {
+    ("x86-64-v4", "-prefer-256-bit"): _X86_V4,  # else LLVM leaves half of each register unused
+    ("x86-64-v3", ""): _X86_V3,
+    ("generic", ""): {"neon"},
+}
 _FROM_IMPORT = re.compile(r"^from (\S+) import ", re.MULTILINE)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -51,11 +55,11 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
     return compile_
 
 
-def cpu_families(features: str) -> list[str]:
+def cpu_families(features: str) -> list[tuple[str, str]]:
     """Name the families whose code a CPU can run, the fastest first, given its features as LLVM lists them.
 
     >>> cpu_families("+neon,-sve"), cpu_families("+sse3,+avx,-avx2")
-    (['generic'], [])
+    ([('generic', '')], [])
     """
     present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
     return [family for family, needed in _FAMILIES.items() if needed <= present]
@@ -74,7 +78,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         """Give the kept code for this very CPU, or else for its family. None has numba compile it."""
         context.refresh()
         system, cpu, features = context.codegen().magic_tuple()
-        families = [(system, family, "") for family in cpu_families(features)]
+        families = [(system, *family) for family in cpu_families(features)]
         for target in [(system, cpu, features), *families]:
             for path in self._paths(signature, target):
                 with suppress(Exception):

@@ -88,7 +88,8 @@ def test_code_that_was_built_elsewhere_for_the_family_of_this_cpu_is_used(cache)
     families = compiled.cpu_families(llvmlite.binding.get_host_cpu_features().flatten())
     if not families:
         pytest.skip("This CPU is older than any family")
-    builder = {"NUMBA_CPU_NAME": families[-1], "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": ""}
+    name, options = families[0]
+    builder = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": options, "NUMBA_CACHE_DIR": ""}
     builder["PYTHONPATH"] = os.pathsep.join(sys.path)
     program = "from sample import outer; outer.shifted(1)"
     subprocess.run([sys.executable, "-c", program], env=os.environ | builder, check=True)
@@ -101,5 +102,5 @@ def test_code_that_was_built_elsewhere_for_the_family_of_this_cpu_is_used(cache)
 def test_a_cpu_is_in_no_family_that_needs_a_feature_which_it_lacks():
     haswell = "+avx,+avx2,-avx512f,+bmi,+bmi2,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sahf,+sse3,+sse4.1,"
     haswell += "+sse4.2,+ssse3,+xsave"
-    assert compiled.cpu_families(haswell) == ["x86-64-v3"]
+    assert compiled.cpu_families(haswell) == [("x86-64-v3", "")]
     assert compiled.cpu_families(haswell.replace("+fma", "-fma")) == []
