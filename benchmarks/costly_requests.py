@@ -148,12 +148,12 @@ COSTLY = {
     "claims, long text": Costly(
         S, lambda n: {"responses": [{"text": words(n), "samples": [words(n)]}]}, 300, 300_000
     ),
-    "`/calibrate`": Costly("/calibrate", lambda n: labelled(n) | {"name": "costly"}, 1000, 10_000_000),
+    "`/calibrate`": Costly("/calibrate", lambda n: labelled(n) | {"name": "costly"}, 1000, 5_000_000),
     "feedback": Costly(
-        "/calibrations/costly/feedback", lambda n: labelled(n) | {"id": RNG.random().hex()}, 1000, 10_000_000
+        "/calibrations/costly/feedback", lambda n: labelled(n) | {"id": RNG.random().hex()}, 1000, 5_000_000
     ),
     "check": Costly(
-        "/calibrations/costly/check", lambda n: {"inputs": labelled(n)["inputs"]}, 1000, 10_000_000
+        "/calibrations/costly/check", lambda n: {"inputs": labelled(n)["inputs"]}, 1000, 5_000_000
     ),
     "feedback by decisions": Costly(
         "/calibrations/costly@1/feedback",

@@ -56,7 +56,7 @@ def with_subjects(rows: int) -> Document:
 
 
 def intervals(rows: int) -> Document:
-    return {"name": "intervals", "inputs": {"members": normal(2, rows)}, "labels": normal(rows)}
+    return {"name": "intervals", "inputs": {"members": int8(2, rows)}, "labels": int8(rows)}
 
 
 S, C = "/score", "/calibrate"
