@@ -15,7 +15,6 @@ from small_calls import episode, streamed_step
 from timing import JSON, Caller, interleaved
 
 from demur import Engine
-from demur.jobs.job import tally_of
 from demur.live.counts import LiveCounts
 from demur.live.in_use import is_active
 from demur_client import Client
@@ -92,11 +91,11 @@ def steps_while_drawing(port: int, step: Caller) -> None:
 
 def cost_of_counting(engine: Engine, port: int, folder: Path) -> None:
     """All that a worker does for the live figures, in the files that several workers would share."""
-    counts, result, calibrations = LiveCounts(folder), engine.score(ROW), engine.resources.calibrations
+    counts, result, calibrations = LiveCounts(folder), engine.score_arrays(ROW), engine.resources.calibrations
     row = Caller(port, "/score/logits", json.dumps(ROW).encode(), JSON)
 
     def count() -> None:
-        tally = tally_of(result)
+        tally = result.tally()
         counts.add(tally, not is_active(calibrations, tally.calibration, tally.version))
 
     times = interleaved({"row": row, "count": count}, rounds=2000, burst=1)

@@ -1,5 +1,6 @@
 """Demur: scores how unsure a model's output is, and decides to answer or abstain under a stated guarantee."""
 
+from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from demur.errors import (
 
 if TYPE_CHECKING:
     from demur.engine import Engine
+    from demur.replies.result import UQResult
 
 __all__ = [
     "DemurError",
@@ -21,6 +23,7 @@ __all__ = [
     "InvalidRequestError",
     "LimitError",
     "MisfitError",
+    "UQResult",
     "UnavailableError",
     "UnknownCalibrationError",
 ]
@@ -29,8 +32,6 @@ __version__ = version("demur")
 
 def __getattr__(name: str) -> Any:
     """The engine is imported on first use, so that `demur --help` and a health probe do not wait for it."""
-    if name != "Engine":
+    if name not in ("Engine", "UQResult"):
         raise AttributeError(f"module 'demur' has no attribute {name!r}")
-    from demur.engine import Engine
-
-    return Engine
+    return getattr(import_module("demur.engine"), name)

@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
-import orjson
 
 from demur import __version__
 from demur.errors import ConfigurationError
 from demur.forks import between_forks
 from demur.kinds.table import KINDS
 from demur.limits import LIMITS
-from demur.operations import OPERATIONS, as_json, refusing
+from demur.operations import OPERATIONS, refusing
+from demur.replies.encoding import as_plain
+from demur.replies.result import UQResult
 from demur.runtime import DEVICE_PATTERN, Runtime
 from demur.store.calibrations import Calibrations
 from demur.store.export_file import read_export, write_export
@@ -23,10 +24,13 @@ from demur.store.opening import open_database
 from demur.store.transfer import export_calibrations, import_calibrations
 from demur.tasks import Resources
 from demur.warm_up import warm_up
-from demur.wire.objects import as_document
+from demur.wire.objects import as_document, torch_device_in
 
 Body = Mapping[str, Any]
 Reply = dict[str, Any]
+Form = TypeVar("Form")
+
+_ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions"]
 
 
 class Engine:
@@ -71,12 +75,14 @@ class Engine:
         >>> Engine().perform("score", {"values": [0.5]}, "custom")["uncertainty"]
         [0.5]
         """
-        with np.errstate(divide="warn", over="warn", invalid="warn", under="ignore"):  # not the host's
-            reply = refusing(self._perform, operation, {} if body is None else body, subject)
-        return orjson.loads(reply) if reply else None  # so that it is the route's reply to the last digit
+        return self._run(as_plain, operation, {} if body is None else body, subject)
 
-    def _perform(self, operation: str, body: Body, subject: str | None) -> bytes:
-        return as_json(OPERATIONS[operation].read(self.resources, as_document(body), subject).run())
+    def _run(self, finish: Callable[[Any], Form], operation: str, body: Body, subject: str | None) -> Form:
+        def run() -> Form:
+            return finish(OPERATIONS[operation].read(self.resources, as_document(body), subject).run())
+
+        with np.errstate(divide="warn", over="warn", invalid="warn", under="ignore"):  # not the host's
+            return refusing(run)
 
     def _reply(self, operation: str, body: Body | None = None, subject: str | None = None) -> Reply:
         reply: Reply = self.perform(operation, body, subject)
@@ -90,6 +96,20 @@ class Engine:
         [1.0, 0.0]
         """
         return self._reply("score", body)
+
+    def score_arrays(self, body: Body) -> UQResult:
+        """Score as `score` does, and give the numbers as arrays, or as tensors on the input's device.
+
+        It fills `prediction`, `uncertainty`, `scores` and the decisions, unless the body has `fields`.
+
+        >>> Engine().score_arrays({"logits": np.array([[0.0, 2.0], [1.0, 0.0]])}).prediction
+        array([1, 0])
+        """
+        if isinstance(body, Mapping) and body.get("fields") is None:
+            body = {**body, "fields": _ARRAY_FIELDS}
+        result: UQResult = self._run(lambda scored: scored, "score", body, None)
+        result.torch_device = torch_device_in([body.get(field) for field in KINDS[result.kind].data_fields])
+        return result
 
     def calibrate(self, body: Body) -> Reply:
         """Store a new version of `name`, from `inputs` (a body for `score`) and `labels` or `correct`, `[B]`.

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import orjson
 from pydantic import BaseModel
 
 from demur import tasks
@@ -20,9 +19,9 @@ from demur.calibration.status import ActivateRequest, Status
 from demur.calibration.summary import CalibrationList, CalibrationSummary
 from demur.errors import FAULTS, OutOfMemoryError, as_refusal
 from demur.kinds.table import KINDS
-from demur.result import UQResult
+from demur.replies.schema import UQResult
 from demur.runtime import is_gpu_failure
-from demur.tasks import Resources, Result, Task
+from demur.tasks import Resources, Task
 from demur.wire.body import Document
 
 Value = TypeVar("Value")
@@ -189,15 +188,3 @@ def refusing(work: Callable[..., Value], *arguments: Any) -> Value:
     # Leaving the handler has let go of the tensors that its traceback held.
     sys.modules["torch"].cuda.empty_cache()
     raise OutOfMemoryError
-
-
-def as_json(result: Result) -> bytes:
-    """NaN becomes null."""
-    if isinstance(result, BaseModel):
-        return result.model_dump_json().encode()
-    return b"" if result is None else orjson.dumps(result, _contiguous, orjson.OPT_SERIALIZE_NUMPY)
-
-
-def _contiguous(array: Any) -> Any:
-    """orjson hands over an array that it cannot write as it lies."""
-    return array.tolist() if array.flags.c_contiguous else array.copy()

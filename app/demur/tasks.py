@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pydantic import BaseModel
-
 from demur.analysis import dependence, fusion, mutation
 from demur.analysis.evaluation.request import EvaluateRequest
 from demur.calibration import learning
@@ -31,15 +29,14 @@ from demur.cost import Cost
 from demur.kinds.base import ScoreRequest
 from demur.kinds.memberships import Membership
 from demur.kinds.table import parse_request
-from demur.result import uq_result
+from demur.replies.encoding import Result
+from demur.replies.result import UQResult
 from demur.runtime import Runtime
 from demur.wire.body import Document
 from demur_core.errors import InputError
 
 if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
     from demur.store.calibrations import Calibrations
-
-Result = BaseModel | dict[str, Any] | None
 
 _SECONDS_PER_SEGMENT, _SECONDS_PER_DECISION = 5e-3, 2e-5
 _SAME_ID = "A batch with this id was counted before, so this one was not. Give each batch its own id."
@@ -61,14 +58,13 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
     request, (runtime, calibrations) = parse_request(document, kind), resources
     reference = request.reference()
 
-    def run() -> dict[str, Any]:
+    def run() -> UQResult:
         version, is_current = (None, True) if reference is None else calibrations.serving(reference)
         matched, measured, scores = assess(request, runtime, version, replying=True)
         shown = matched.usable_score(measured, matched.score or scores[0])
         if not is_current:
             measured.warnings.append(_STALE)
-        decisions = None if version is None else version.decide(measured.items)
-        return uq_result(matched.kind_name, measured, shown, matched.unit, version, decisions)
+        return UQResult(matched.kind_name, measured, shown, matched.unit, matched.wanted_fields(), version)
 
     return Task(lambda: _cost_as_decided_by(resources, request, reference), run)
 

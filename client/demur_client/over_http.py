@@ -1,7 +1,6 @@
 """Carrying a call to a server."""
 
 import ipaddress
-import json
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from urllib.parse import quote, unquote
 import httpx
 
 from demur_client.calls import Call
+from demur_client.decoding import ACCEPT, unpack
 from demur_client.encoding import pack
 from demur_client.errors import DeadlineError, EncodingError, TransportError, refusal
 
@@ -111,7 +111,7 @@ def request_of(call: Call[Any], http: httpx.Client | httpx.AsyncClient) -> httpx
     timeout = http.timeout if call.timeout is None else call.timeout
     if call.body is None:
         return http.build_request(method, url, timeout=timeout)
-    headers = {"content-type": "application/msgpack"}
+    headers = {"content-type": "application/msgpack", "accept": ACCEPT}
     return http.build_request(method, url, content=pack(call.fields), headers=headers, timeout=timeout)
 
 
@@ -122,7 +122,7 @@ def result_of(call: Call[Result], response: httpx.Response) -> Result:
 
 def read_reply(call: Call[Result], status: int, media_type: str, content: bytes, host: str) -> Result:
     try:
-        reply = json.loads(content) if "json" in media_type and content else content.decode(errors="replace")
+        reply = unpack(content, media_type)
         if httpx.codes.is_success(status):
             return call.parse(reply)
         problem = reply if isinstance(reply, dict) else {}

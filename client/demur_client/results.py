@@ -9,6 +9,8 @@ from demur_client.errors import DemurError
 Json = dict[str, Any]
 Reply = TypeVar("Reply")
 
+_PLAIN_KEYS = ("action", "reason", "step", "by", "warming_up", "calibration")
+
 
 def from_json(kind: type[Reply], reply: Json) -> Reply:
     """Keys that a newer server adds are passed over."""
@@ -39,6 +41,22 @@ class Decision:
         return cls("abstain", "error", detail=repr(error))
 
 
+def _decisions(given: list[Json] | Json) -> list[Decision]:
+    """Items with the same decision share one object, which cannot be changed."""
+    if isinstance(given, dict):  # each one once, and which of them every item has
+        return list(map(_decisions(given["distinct"]).__getitem__, given["of_item"]))
+    decisions, known = [], dict[tuple[Any, ...], Decision]()
+    for each in given:
+        if each.get("set") is not None or each.get("interval") is not None or len(given) == 1:
+            decisions.append(from_json(Decision, each))
+        else:
+            key = tuple(map(each.get, _PLAIN_KEYS))
+            if key not in known:
+                known[key] = from_json(Decision, each)
+            decisions.append(known[key])
+    return decisions
+
+
 @dataclass(frozen=True)
 class UQResult:
     """Each list has one entry per item. What does not apply, or is undefined, is None."""
@@ -51,7 +69,7 @@ class UQResult:
     total_var: list[Any] | None
     probs: list[Any] | None
     probs_var: list[Any] | None
-    uncertainty: list[float | None]
+    uncertainty: list[float | None]  # None too, as any of these is, where `fields` left it out
     scores: dict[str, list[float | None]]
     details: Json | None
     decisions: list[Decision] | None
@@ -59,14 +77,13 @@ class UQResult:
 
     @classmethod
     def parse(cls, reply: Json) -> "UQResult":
-        decisions = reply["decisions"] and [from_json(Decision, each) for each in reply["decisions"]]
-        return from_json(cls, reply | {"decisions": decisions})
+        return from_json(cls, reply | {"decisions": reply["decisions"] and _decisions(reply["decisions"])})
 
     @property
     def decision(self) -> Decision:
         """That of the only item."""
         if self.decisions is None:
-            raise DemurError("There is no decision without a calibration.")
+            raise DemurError("There is no decision without a calibration, or where fields leaves it out.")
         if len(self.decisions) != 1:
             raise DemurError(f"There are {len(self.decisions)} items; read decisions.")
         return self.decisions[0]

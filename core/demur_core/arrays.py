@@ -95,6 +95,19 @@ def copy_back(*arrays: Array | None) -> list[Any]:
     return [restored(array) if is_tensor(array) else array for array in arrays]
 
 
+def as_lists(array: NDArray[Any]) -> Any:
+    """Give nested lists, with None for NaN and infinity, as JSON has them.
+
+    >>> as_lists(np.array([[1.0, np.nan]]))
+    [[1.0, None]]
+    """
+    if array.dtype.kind != "f" or (are_finite := np.isfinite(array)).all():
+        return array.tolist()
+    entries = array.astype(object)
+    entries[~are_finite] = None
+    return entries.tolist()
+
+
 def rows_by_value(values: Integers) -> dict[int, Integers]:
     """For each distinct value of `[N]`, in rising order, the rows that hold it.
 

@@ -16,11 +16,11 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(305)])
 
 
 def _start_of_decade(exponent: int) -> float:
-    """Find the least number whose logarithm reaches the exponent, which rounding puts just under its power."""
+    """Find the least number whose logarithm, once rounded, reaches the exponent."""
     power = 10.0**exponent
     step = math.ulp(power) / 2
     steps = range(-4096, 4096)
-    first = bisect.bisect_left(steps, exponent, key=lambda count: math.log10(power + count * step))
+    first = bisect.bisect_left(steps, float(exponent), key=lambda count: math.log10(power + count * step))
     return power + steps[first] * step
 
 

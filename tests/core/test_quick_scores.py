@@ -132,7 +132,7 @@ def test_rounding_keeps_twelve_digits_to_the_last_bit():
     sizes = [
         10 ** rng.uniform(-320, 308, 20_000),
         powers,
-        np.nextafter(powers, 0),
+        np.outer(powers, 1 - 1e-16 * np.geomspace(1, 2000, 30)).ravel(),
         2.0 ** np.arange(-999, 999),
     ]
     scores = np.concatenate([*sizes, -sizes[0], rng.random(20_001), [0, -0.0, math.inf, -math.inf, math.nan]])

@@ -13,8 +13,8 @@ from populations import POPULATIONS
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.items.decisions import REASONS
-from demur.jobs.job import Tally
 from demur.live.counts import LiveCounts
+from demur.replies.result import Tally
 
 RULES = Path(__file__).parents[2] / "deploy" / "alerts.yaml"
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from demur.kinds.table import KINDS
-from demur.result import UQResult
+from demur.replies.schema import UQResult
 
 
 @pytest.mark.parametrize("kind", KINDS)

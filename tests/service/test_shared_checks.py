@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
+import msgpack
 import numpy as np
 import pytest
 from oracle import Oracle
@@ -98,6 +99,52 @@ def test_the_engine_and_http_agree(pair, api):
     assert api.score(**new) == engine.score(new)
 
 
+def as_plain(value):
+    """Arrays, tensors and MessagePack's tensors of bytes as the lists that JSON has."""
+    if isinstance(value, dict) and isinstance(value.get("data"), bytes):
+        layout = {"FP64": "<f8", "INT64": "<i8", "BOOL": "?"}[value["datatype"]]
+        value = np.frombuffer(value["data"], layout).reshape(value["shape"])
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: as_plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(as_plain, value))
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
+    engine, new = (
+        calibrated(*pair)[0],
+        POPULATIONS[pair[0]].sample(count, seed=1)[0] | {"calibration": "gate"},
+    )
+    api.call("/calibrate", body_for(*pair), 201)
+    reply = api.score(**new)
+    packed = api.post("/score", json=new, headers={"accept": "application/msgpack"})
+    assert (packed.headers["content-type"], as_plain(msgpack.unpackb(packed.content))) == (
+        "application/msgpack",
+        reply,
+    )
+
+    whole, usual = engine.score_arrays(new | {"fields": list(reply)}), engine.score_arrays(new)
+    assert {key: as_plain(getattr(whole, key)) for key in reply} == reply
+    filled = ("kind", "metadata", "prediction", "uncertainty", "scores", "decisions")
+    assert {key: as_plain(getattr(usual, key)) for key in reply} == {
+        key: reply[key] if key in filled else None for key in reply
+    }
+    assert isinstance(usual.uncertainty, np.ndarray)
+    assert usual.answered.tolist() == [each["action"] == "answer" for each in reply["decisions"]]
+
+
+def test_a_field_is_the_same_whichever_others_are_asked_for(pair):
+    engine, new = calibrated(*pair)[0], new_inputs(pair[0]) | {"calibration": "gate"}
+    reply = engine.score(new)
+    for field in reply:
+        kept = {key: reply[key] for key in ("kind", "metadata", field)}
+        assert engine.score(new | {"fields": [field]}) == dict.fromkeys(reply) | kept
+
+
 def test_a_gate_survives_saving_and_loading(pair, tmp_path):
     (engine, made), other, new = calibrated(*pair), Engine(), new_inputs(pair[0]) | {"calibration": "gate"}
     engine.save(tmp_path / "gate.json")
@@ -159,7 +206,9 @@ def test_the_promise_holds_in_simulation(pair, by_subject):
             chosen.subjects = Groups(range(N), np.repeat(np.arange(N), [len(subjects[n]) for n in drawn]))
         with suppress(NotEnoughEvidenceError):
             gate = guarantee.fit(CalibrationSet(chosen, truth.take(items.rows_of(bundles), bundles), scores))
-            rates.append(oracle.rate(pair[1], gate.decide(items).rows(items.class_view, ""), population))
+            rates.append(
+                oracle.rate(pair[1], gate.decide(items).rows(items.class_view, "").each(), population)
+            )
     assert len(rates) > 0.75 * runs, len(rates)
     assert np.mean(rates) > ALPHA / 4  # it is not kept by answering only what is certain
     if hasattr(guarantee, "delta"):

@@ -1,6 +1,6 @@
 """POST /fuse."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field, PlainValidator
@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator
 from demur.cost import Cost
 from demur.items.scored import Items
 from demur.kinds.measured import Measured
-from demur.result import uq_result
+from demur.replies.result import UQResult
 from demur.wire.fields import JsonNumpyTensor, OpenInferenceTensor, Schema, Share, at_path
 from demur.wire.tensors import decode_tensor
 from demur_core import checks, fusion
@@ -118,13 +118,13 @@ class FuseRequest(Schema):
         )
 
 
-def fuse(request: FuseRequest) -> dict[str, Any]:
+def fuse(request: FuseRequest) -> UQResult:
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             measured = _fused(request)
     except (FloatingPointError, np.linalg.LinAlgError):
         raise InputError((), "holds numbers too far apart in size to fuse in float64; rescale them") from None
-    return uq_result("fusion", measured, "total_std", request.unit)
+    return UQResult("fusion", measured, "total_std", request.unit)
 
 
 def _fused(request: FuseRequest) -> Measured:

@@ -82,9 +82,9 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
             causes.append(f"(Of all {draws.size}, {aside} were set aside to learn from.)")
         raise NotEnoughEvidenceError(Message.of_sentences(causes)) from None
 
-    learned = taught.learned.for_scores(gate.reads()) if taught else None
+    learned = taught.learned.for_scores(gate.description.scores) if taught else None
     judged, figures, by_segment = _how_it_does(asked, guarantee, gate, rows, taught)
-    scores = list(gate.reads() or labelled.scores)
+    scores = list(gate.description.scores or labelled.scores)
     if taught is not None:
         remarks += taught.remarks
     elif request.features is not None:
@@ -95,7 +95,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         kind=request.kind_name,
         scoring_revision=request.scoring_revision,
         options=request.model_dump(mode="json", include=set(request.kept_options)),
-        traits=to_keep(traits_for(gate.reads(), learned)),
+        traits=to_keep(traits_for(gate.description.scores, learned)),
         context=request.context,
         tolerance=asked.tolerance,
         guarantee=cast(AnyGuarantee, guarantee),
@@ -214,7 +214,9 @@ def _kept_arrays(rows: CalibrationSet, gate: Gate, scores: Sequence[str]) -> byt
         bundles = np.sort(generator_for(items, rows.truth).choice(items.n_bundles, n_kept, replace=False))
         items, correct = items.take(bundles), correct[items.rows_of(bundles)]
     arrays = {
-        "scores": np.stack([items.final_scores(score, gate.warm_up(score)) for score in scores]),
+        "scores": np.stack(
+            [items.final_scores(score, gate.description.warm_ups.get(score)) for score in scores]
+        ),
         "correct": correct,
     }
     if items.bundles is not None:

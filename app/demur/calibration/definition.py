@@ -97,7 +97,7 @@ class Definition(Stored):
     @property
     def unlucky(self) -> float:
         """The chance allowed that one of its promises is over the rate that feedback bets against."""
-        return UNLUCKY / max(self.gate.n_segments(), 1)
+        return UNLUCKY / max(len(self.gate.description.segments), 1)
 
     def at_most(self, gate: Gate) -> float | None:
         """Give the rate of its gate or of a segment's, at 90% confidence, where alpha is just an average."""

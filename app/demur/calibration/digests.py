@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def of_subjects(items: Items, version: Version) -> Groups | None:
     if items.subjects is None:
         return None
     segments: list[Any] = [None] * items.n_bundles
-    if version.usable_definition().gate.n_segments():
+    if version.usable_definition().gate.description.segments:
         segments = _name_of_each(items.segments)
     pairs = Groups.named(zip(segments, _name_of_each(items.subjects), strict=True))
     return pairs._replace(names=[_digest(json.dumps([version.reference, *pair])) for pair in pairs.names])
@@ -45,6 +46,8 @@ def _name_of_each(groups: Groups | None) -> list[Any]:
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, Sequence):
+        return list(value)
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 

@@ -133,7 +133,7 @@ def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definit
 
 
 def _round(served: Judged | None, definition: Definition) -> Round:
-    gate, n_segments = definition.gate, definition.gate.n_segments()
+    gate, n_segments = definition.gate, len(definition.gate.description.segments)
     if served is None:
         return Round(now(), None, {}, n_segments)
     if not n_segments:

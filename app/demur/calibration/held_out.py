@@ -79,7 +79,9 @@ def in_the_whole_mix(
         known = by_segment.get(name, SegmentFigures(n=0, answer_rate=None, observed_error=None))
         segments[name] = known.model_copy(
             update={
-                "n": known.n if gate.n_segments() and gate.for_segment(name) else own.items.draws.size,
+                "n": known.n
+                if gate.description.segments and gate.for_segment(name)
+                else own.items.draws.size,
                 "answer_rate": _answer_rate(parts[name], own) if name in parts else None,
             }
         )

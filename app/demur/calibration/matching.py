@@ -33,7 +33,7 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
     if version.is_outdated:  # it abstains on anything, and says why
         return matched
 
-    if request.segments is None and definition.gate.n_segments():
+    if request.segments is None and definition.gate.description.segments:
         raise MisfitError(
             f"Calibration {version.reference} has a threshold for each segment. Send segments too."
         )

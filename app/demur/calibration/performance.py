@@ -46,7 +46,7 @@ def figures(guarantee: Guarantee, judged: Judged) -> Figures:
 def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict[str, SegmentFigures]:
     found = {}
     for name, part in judged.by_segment():
-        own = gate.for_segment(name) if gate.n_segments() else None
+        own = gate.for_segment(name) if gate.description.segments else None
         found[name] = SegmentFigures(
             n=part.items.draws.size if own is None else own.n,
             answer_rate=mean_of(part.decisions.answered.astype(np.float64)),
@@ -60,7 +60,7 @@ def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged) -> Iterato
     if (served := judged.in_service()) is None:
         return
     groupings = list(guarantee.subgroups(*served))
-    if served.items.segments and not gate.n_segments():
+    if served.items.segments and not gate.description.segments:
         losses = {name: losses_of(guarantee, part) for name, part in served.by_segment()}
         segments = Groups(list(losses), np.repeat(np.arange(len(losses)), list(map(len, losses.values()))))
         values = np.concatenate(list(losses.values()))

@@ -18,7 +18,7 @@ from demur.items.truth import Truth
 from demur.kinds.base import ScoreRequest
 from demur.kinds.features import check_features
 from demur.kinds.labels import read_correct
-from demur.kinds.measured import Measured
+from demur.kinds.measured import GateNeeds, Measured
 from demur.kinds.table import parse_request
 from demur.runtime import Runtime
 from demur.wire.body import Document
@@ -58,8 +58,11 @@ def assess(
     if version is not None and scores:
         traits = request.traits(version.reads, runtime)
         of_single_items = refuse_if_unlike(traits, version)
+    needs = version.needs if version is not None and scores else GateNeeds()
+    if request.fields is not None and (needs.probs or needs.exact_scores or not replying):
+        request.model_copy(update={"fields": None}).check_size(replying)  # all of it is then worked out
     request.check_size(replying)
-    measured = request.measure(runtime)
+    measured = request.measure_for_reply(runtime, needs) if replying else request.measure(runtime)
     if request.segments is not None:
         measured.items.segments = request.segments.of(measured.items, "segments")
     if request.subjects is not None:

@@ -50,11 +50,12 @@ def _judge(asked: FeedbackRequest, version: Version) -> Judged:
     items = Items({"": np.zeros(len(rows))}, bundles=bundles)
     if asked.segments is not None:
         items.segments = asked.segments.of(items, "segments")
-    elif definition.gate.n_segments():
+    elif definition.gate.description.segments:
         raise InputError(("segments",), "is required: this calibration has a promise for each segment")
     if asked.subjects is not None:
         items.subjects = asked.subjects.of(items, "subjects")
-    decisions = Decisions(np.array([_code(row, number) for number, row in enumerate(rows)], np.int8))
+    decisions = Decisions.answering(len(rows))
+    decisions.codes[:] = [_code(row, number) for number, row in enumerate(rows)]
     _refuse_other_versions(rows, version)
     _close_the_undecided(items, decisions, version)
     predictions = None if asked.predictions is None else _flat(asked.predictions, bundles, "predictions")
@@ -238,7 +239,8 @@ def _predicted_classes(
             names.append(name if name is None or isinstance(name, bool) else as_identifier(name))
         segment = "" if segments is None or of_item is None else segments.names[of_item[number]]
         if answered[number] and not (
-            (gate := definition.gate.for_segment(segment)) and gate.certified_classes().get(names[-1])
+            (gate := definition.gate.for_segment(segment))
+            and gate.description.certified_classes.get(names[-1])
         ):
             raise InputError(
                 ("predictions", number), f"is {excerpt(repr(name))}, which this version never answers"

@@ -51,7 +51,9 @@ def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime:
     request, measured, scores = assess_again(request, runtime, version)
     items, p_values = measured.items, []
     for score, before in zip(scores, kept["scores"], strict=True):
-        now = items.final_scores(request.usable_score(measured, score), definition.gate.warm_up(score))
+        now = items.final_scores(
+            request.usable_score(measured, score), definition.gate.description.warm_ups.get(score)
+        )
         if items.bundles is not None:
             before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.bundles.sizes))
         if "subjects" in kept:

@@ -10,7 +10,7 @@ from demur.items.scored import Items
 def statement_of(guarantee: Guarantee, gate: Gate, items: Items, asked: CalibrateRequest) -> str:
     """Put the guarantee's own sentence together with what segments and novelty change in it."""
     promise = guarantee.statement(items, asked.tolerance)
-    if gate.n_segments() and guarantee.promises:
+    if gate.description.segments and guarantee.promises:
         # This comes first: read as a claim on all the answers, the promise would be false more often.
         promise = f"For each segment by itself, {promise[0].lower()}{promise[1:]}"
     sentences = [promise]
@@ -22,8 +22,8 @@ def statement_of(guarantee: Guarantee, gate: Gate, items: Items, asked: Calibrat
         sentences.append(
             f"This is for the items that are not novel; about {percent(asked.novelty)} of usual ones are."
         )
-    if gate.n_segments() and not guarantee.promises:
+    if gate.description.segments and not guarantee.promises:
         sentences.append("Each segment is calibrated by itself in this way.")
-    elif items.segments is not None and not gate.n_segments():
+    elif items.segments is not None and not gate.description.segments:
         sentences.append("This is for the whole mix of segments, and not for each.")
     return " ".join(sentences)

@@ -73,7 +73,7 @@ def status_of(standing: Standing) -> Status:
 
 def feedback_so_far(version: Version, totals: Totals) -> dict[str, Any]:
     """Give the fields of `FeedbackSoFar`."""
-    n_segments = version.definition.gate.n_segments() if version.definition else 0
+    n_segments = len(version.definition.gate.description.segments) if version.definition else 0
     tested_rates, refuted = version.rates.tested, version.refuted.segments
     segments: dict[str, SegmentFeedback] = {
         name: {

@@ -103,7 +103,11 @@ def summarise(version: Version) -> CalibrationSummary:
         return CalibrationSummary(**known, warnings=fault)
     gate, guarantee = definition.gate, definition.guarantee
     gates = gate.own_gates()
-    warm_ups = [steps for score in gate.reads() if (steps := gate.warm_up(score)) is not None]
+    warm_ups = [
+        steps
+        for score in gate.description.scores
+        if (steps := gate.description.warm_ups.get(score)) is not None
+    ]
     return CalibrationSummary(
         **known,
         **dict(definition.figures),
@@ -117,17 +121,19 @@ def summarise(version: Version) -> CalibrationSummary:
         at_most=max(version.rates.at_most.values(), default=None),
         by_subject=definition.by_subject,
         score=definition.shown_score,
-        threshold=gate.shown_threshold(),
-        threshold_classes=next((list(found) for each in gates if (found := each.certified_classes())), None),
+        threshold=gate.description.shown_threshold,
+        threshold_classes=next(
+            (list(found) for each in gates if (found := each.description.certified_classes)), None
+        ),
         positive=getattr(guarantee, "positive", None),
         segments=definition.segments
         and {name: _segment(version, definition, name) for name in definition.segments},
-        per_segment=None if definition.segments is None else gate.n_segments() > 0,
+        per_segment=None if definition.segments is None else len(gate.description.segments) > 0,
         n=gate.n,
         longest_episode=_control_steps(definition.longest, version.options.get("stride", 1)),
         novelty=(definition.learned and definition.learned.novelty and definition.learned.novelty.share)
         or None,
-        novelty_threshold=gate.novelty_threshold(),
+        novelty_threshold=gate.description.novelty_threshold,
         warm_up=warm_ups[0] if len(warm_ups) == 1 else warm_ups or None,
         two_valued_columns=[each.column for each in version.options.get("two_valued", ())] or None,
         warnings=definition.warnings + definition.remarks + (fault or version.refutation()),
@@ -154,10 +160,10 @@ def _segment(version: Version, definition: Definition, name: str) -> SegmentSumm
     }
     if gate is None:
         return summary
-    scores = gate.reads() or definition.scores
+    scores = gate.description.scores or definition.scores
     is_refuted = version.refuted.whole or name in version.refuted.segments
     summary["score"] = scores[0] if len(scores) == 1 else scores
-    summary["threshold"] = gate.shown_threshold()
+    summary["threshold"] = gate.description.shown_threshold
     summary["at_most"] = version.rates.at_most.get(None if gate is definition.gate else name)
     summary["state"] = "violated" if is_refuted else "holding"
     return summary

@@ -21,6 +21,7 @@ from demur.items.decisions import Decisions, Reason
 from demur.items.scored import LEARNED, Items
 from demur.items.traits import Reads
 from demur.kinds.base import ScoreRequest
+from demur.kinds.measured import GateNeeds
 from demur.kinds.table import KINDS
 from demur.learned.fitted import Learned
 from demur_core.caching import computed_once
@@ -72,7 +73,7 @@ class GateRates:
     ) -> dict[str | None, float]:
         whole = definition.gate
         gates: dict[str | None, Gate | None] = {None: whole}
-        if whole.n_segments():
+        if whole.description.segments:
             gates = {name: whole.for_segment(name) for name in definition.segments or ()}
         rates: dict[str | None, float] = {}
         by_footing: dict[object, float | None] = {}
@@ -80,7 +81,12 @@ class GateRates:
             if gate is None:
                 continue
             # A rate depends on the draws and on how alpha is shared out, and never on the thresholds.
-            footing = gate.n, tuple(gate.sizes_by_class() or ()), tuple(gate.reads()), gate.novelty()
+            footing = (
+                gate.n,
+                tuple(gate.description.class_sizes or ()),
+                tuple(gate.description.scores),
+                gate.description.novelty,
+            )
             if footing not in by_footing:
                 by_footing[footing] = rate_of(gate)
             if (rate := by_footing[footing]) is not None:
@@ -230,7 +236,7 @@ class Version:
         if refuted := self.refuted.segments.intersection(names):
             warnings.append(f"Feedback has refuted the promise for {_listed(refuted)}. Calibrate again.")
         if unknown := [name for name in names if name not in self.definition.segments]:
-            served = "" if self.definition.gate.n_segments() else " Its promise is for the whole mix."
+            served = "" if self.definition.gate.description.segments else " Its promise is for the whole mix."
             warnings.append(f"This calibration has no segment {_listed(unknown)}.{served}")
         return warnings
 
@@ -242,7 +248,13 @@ class Version:
     @computed_once
     def reads(self) -> Reads:
         definition = self.usable_definition()
-        return reads_of(definition.gate.reads(), definition.guarantee, self.learned)
+        return reads_of(definition.gate.description.scores, definition.guarantee, self.learned)
+
+    @computed_once
+    def needs(self) -> GateNeeds:
+        gate = self.usable_definition().gate.description
+        thresholds = {score: np.unique(values) for score, values in gate.thresholds.items()}
+        return GateNeeds(thresholds, gate.reads_probs, exact_scores=LEARNED in thresholds)
 
     def usable_definition(self) -> Definition:
         if self.definition is None or self.is_outdated:
@@ -307,7 +319,7 @@ def _listed(segments: Iterable[str]) -> str:
 
 def _read_learned(definition: Definition, fitted: bytes | None) -> Learned | None:
     parts, gate = definition.learned, definition.gate
-    wanted = LEARNED in gate.reads(), any(each.novelty() for each in gate.own_gates())
+    wanted = LEARNED in gate.description.scores, any(each.description.novelty for each in gate.own_gates())
     if wanted != (bool(parts and (parts.items or parts.episodes)), bool(parts and parts.novelty)):
         raise ValueError("its gate and what it has learned do not fit")
     if parts is None and fitted is not None:

@@ -1,12 +1,12 @@
-from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from demur.gates.base import Gate
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
+from demur_core.caching import computed_once
 
 
 class ClassGate(Gate):
@@ -23,26 +23,23 @@ class ClassGate(Gate):
             raise ValueError("the thresholds are of other classes")
         return self
 
-    @cached_property
+    @computed_once
     def _by_class(self) -> dict[object, float | None]:
         return dict(zip(self.classes, self.thresholds, strict=True))
 
     def decide(self, items: Items) -> Decisions:
         predicted, scores = items.predicted_classes, items.scores[self.score]
         assert predicted is not None
-        names = [predicted.names[place] for place in predicted.of.tolist()]
-        limits = np.array([self._by_class.get(name) for name in names], np.float64)
+        places, place_of = np.unique(predicted.of, return_inverse=True)
+        names = [predicted.names[place] for place in places.tolist()]
+        limits = np.array(list(map(self._by_class.get, names)), np.float64)[place_of]
         decisions = Decisions.answering(len(items))
         decisions.abstain(scores > limits, "above_threshold", self.score)
         decisions.abstain(np.isnan(limits), "uncalibrated")
         decisions.abstain(np.isnan(scores), "unscorable", self.score)
         return decisions
 
-    def shown_threshold(self) -> list[float | None]:
-        return self.thresholds
-
-    def reads(self) -> list[str]:
-        return [self.score]
-
-    def certified_classes(self) -> dict[object, bool]:
-        return {name: limit is not None for name, limit in self._by_class.items()}
+    def describe(self) -> Description:
+        certified = [threshold for threshold in self.thresholds if threshold is not None]
+        by_class = {name: threshold is not None for name, threshold in self._by_class.items()}
+        return Description(self.thresholds, {self.score: certified}, certified_classes=by_class)

@@ -2,7 +2,7 @@ from typing import Literal
 
 import numpy as np
 
-from demur.gates.base import Gate
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
 from demur_core.rounding import rounded
@@ -28,5 +28,5 @@ class QuantileGate(Gate):
         decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
 
-    def shown_threshold(self) -> float:
-        return self.threshold
+    def describe(self) -> Description:
+        return Description(self.threshold)

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeInt
 
-from demur.gates.base import Gate
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
 from demur_core.arrays import Floats
@@ -29,8 +29,8 @@ class FlagGate(Gate):
         decisions.abstain(np.isnan(view.probs[:, 0]), "unscorable")
         return decisions
 
-    def shown_threshold(self) -> float:
-        return self.threshold
+    def describe(self) -> Description:
+        return Description(self.threshold, reads_probs=True)
 
 
 def improbability(items: Items) -> Floats:
@@ -53,8 +53,5 @@ class KeepGate(Gate):
         decisions.abstain(items.scores[self.score] > self.threshold, "above_threshold", self.score)
         return decisions
 
-    def shown_threshold(self) -> float:
-        return self.threshold
-
-    def reads(self) -> list[str]:
-        return [self.score]
+    def describe(self) -> Description:
+        return Description(self.threshold, {self.score: [self.threshold]})

@@ -1,9 +1,10 @@
 """One wrapper around any gate: a gate of its own for each segment."""
 
-from functools import cached_property
 from typing import Generic, Literal, TypeVar
 
-from demur.gates.base import Gate
+from pydantic import Field
+
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
 
@@ -12,7 +13,7 @@ Inner = TypeVar("Inner", bound=Gate)
 
 class SegmentGate(Gate, Generic[Inner]):
     rule: Literal["segments"] = "segments"
-    gates: dict[str, Inner]  # a segment that certified nothing has none
+    gates: dict[str, Inner] = Field(min_length=1)  # a segment that certified nothing has none
 
     def decide(self, items: Items) -> Decisions:
         assert items.segments is not None
@@ -27,30 +28,15 @@ class SegmentGate(Gate, Generic[Inner]):
                 decisions.put(items.rows_of(bundles), gate.decide(items.take(bundles)))
         return decisions
 
-    def shown_threshold(self) -> None:
-        return None
-
-    def reads(self) -> list[str]:
-        return list(self._warm_ups)
-
-    def warm_up(self, score: str) -> int | None:
-        return self._warm_ups.get(score)
-
-    @cached_property
-    def _warm_ups(self) -> dict[str, int | None]:
-        """Each score that some segment reads, with its longest warm-up."""
-        found: dict[str, int | None] = {}
-        for gate in self.gates.values():
-            for score in gate.reads():
-                steps = gate.warm_up(score)
-                found[score] = None if steps is None else max(steps, found.get(score) or 0)
-        return found
-
-    def for_segment(self, name: str) -> Gate | None:
-        return self.gates.get(name)
-
-    def n_segments(self) -> int:
-        return len(self.gates)
-
-    def own_gates(self) -> list[Gate]:
-        return list(self.gates.values())
+    def describe(self) -> Description:
+        """Each score that some segment reads has its longest warm-up."""
+        thresholds: dict[str, list[float]] = {}
+        warm_ups: dict[str, int] = {}
+        parts = [gate.description for gate in self.gates.values()]
+        for part in parts:
+            for score, own in part.thresholds.items():
+                thresholds.setdefault(score, []).extend(own)
+            for score, steps in part.warm_ups.items():
+                warm_ups[score] = max(steps, warm_ups.get(score, 0))
+        reads_probs = any(part.reads_probs for part in parts)
+        return Description(None, thresholds, reads_probs, warm_ups, segments=self.gates)

@@ -2,7 +2,7 @@ from typing import Literal
 
 import numpy as np
 
-from demur.gates.base import Gate
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
 from demur_core.calibration import sets
@@ -27,8 +27,5 @@ class SetGate(Gate):
         decisions.abstain(np.isnan(probs[:, 0]), "unscorable")
         return decisions
 
-    def shown_threshold(self) -> float | list[float | None]:
-        return self.threshold
-
-    def sizes_by_class(self) -> list[int] | None:
-        return self.class_sizes
+    def describe(self) -> Description:
+        return Description(self.threshold, reads_probs=True, class_sizes=self.class_sizes)

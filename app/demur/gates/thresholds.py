@@ -2,7 +2,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from demur.gates.base import Gate
+from demur.gates.base import Description, Gate
 from demur.items.decisions import Decisions
 from demur.items.scored import NOVELTY, Items
 
@@ -28,12 +28,7 @@ class ThresholdGate(Gate):
         """In an episode, whichever comes first gives the reason."""
         return items.compare(self.thresholds | {NOVELTY: threshold}, self.warm_ups, self.reason)
 
-    def shown_threshold(self) -> float | list[float | None]:
+    def describe(self) -> Description:
         first, *others = self.thresholds.values()
-        return [first, *others] if others else first
-
-    def reads(self) -> list[str]:
-        return list(self.thresholds)
-
-    def warm_up(self, score: str) -> int | None:
-        return self.warm_ups.get(score)
+        by_score = {score: [threshold] for score, threshold in self.thresholds.items()}
+        return Description([first, *others] if others else first, by_score, warm_ups=self.warm_ups)

@@ -120,7 +120,7 @@ class Coverage(CoverageOptions, Conformal):
 
     def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
         """With `per_class`, it is that of the class which may fare worst."""
-        sizes = gate.sizes_by_class() or [gate.n]
+        sizes = gate.description.class_sizes or [gate.n]
         promised = {size for size in sizes if size >= items_needed(self.alpha)}
         return max(conformal_miss_bound(size, self.alpha, chance, in_shares) for size in promised)
 
@@ -128,7 +128,7 @@ class Coverage(CoverageOptions, Conformal):
         return self.own_rate(gate, chance / max(self.n_promises(gate), 1), in_shares)
 
     def loss_bounds(self, gate: Gate, losses: Losses, chance: float, in_shares: bool) -> Floats:
-        sizes = gate.sizes_by_class()
+        sizes = gate.description.class_sizes
         if sizes is None or losses.classes is None:
             return super().loss_bounds(gate, losses, chance, in_shares)
         bounds, chance_of_each = np.full(len(sizes), np.nan), chance / self.n_promises(gate)
@@ -138,11 +138,11 @@ class Coverage(CoverageOptions, Conformal):
         return bounds[losses.classes]
 
     def n_promises(self, gate: Gate) -> int:
-        return sum(size >= items_needed(self.alpha) for size in gate.sizes_by_class() or ())
+        return sum(size >= items_needed(self.alpha) for size in gate.description.class_sizes or ())
 
     def warnings(self, gate: Gate, items: Items) -> list[str]:
         needed = items_needed(self.alpha)
-        rare = np.flatnonzero(np.array(gate.sizes_by_class() or ()) < needed)
+        rare = np.flatnonzero(np.array(gate.description.class_sizes or ()) < needed)
         if items.classes is None or len(rare) == 0:
             return []
         return [

@@ -79,7 +79,7 @@ class Error(ErrorOptions, Selective):
         return Losses.by_class(items.draws, np.flatnonzero(given), predicted, truth.wrong)
 
     def n_promises(self, gate: Gate) -> int:
-        return sum(gate.certified_classes().values())
+        return sum(gate.description.certified_classes.values())
 
     def subgroups(self, items: Items, decisions: Decisions, truth: Truth) -> Iterator[Subgroups]:
         given = np.flatnonzero(decisions.answered & truth.counted)
@@ -101,7 +101,9 @@ class Error(ErrorOptions, Selective):
             yield Subgroups(classes, missed, "The gate misses true objects of the class", _RECALL)
 
     def warnings(self, gate: Gate, items: Items) -> list[str]:
-        if not (lacking := [repr(name) for name, holds in gate.certified_classes().items() if not holds]):
+        if not (
+            lacking := [repr(name) for name, holds in gate.description.certified_classes.items() if not holds]
+        ):
             return []
         names = excerpt(", ".join(lacking), 200)
         return [f"These classes certified no threshold, so a prediction of them abstains: {names}."]

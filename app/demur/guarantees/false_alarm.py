@@ -42,7 +42,7 @@ class FalseAlarm(Conformal):
 
     def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
         """Each score, and novelty, has its part of alpha and of the chance."""
-        n_scores, novelty = len(gate.reads()), gate.novelty()
+        n_scores, novelty = len(gate.description.scores), gate.description.novelty
         levels = [as_written(self.less(novelty).alpha) / n_scores] * n_scores
         if novelty:
             levels.append(as_written(novelty))

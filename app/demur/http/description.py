@@ -50,7 +50,9 @@ def _describe_route(route: Route) -> dict[str, Any]:
         "schema": {"type": "string"},
         "examples": NAME_EXAMPLES,
     }
-    success: dict[str, Any] = {"description": "Success"}
+    success: dict[str, Any] = {
+        "description": "Success. With `Accept: application/msgpack` it comes in that form."
+    }
     if operation.reply is not None:
         success["content"] = {"application/json": {"schema": _reference(operation.reply)}}
     dry_run: dict[int | str, Any] = {"200": success | {"description": "A dry run"}}

@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 
 from demur.calibration.version import Version
 from demur.items.decisions import REASONS
-from demur.jobs.job import Tally
 from demur.live.counts import LiveCounts, Snapshot
 from demur.live.in_use import is_active, pinned_versions
+from demur.replies.result import Tally
 from demur.store.calibrations import Calibrations
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

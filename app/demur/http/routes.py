@@ -16,6 +16,7 @@ from demur.http.upload import HAS_ARRIVED, Exchange
 from demur.jobs.job import Job, Reply
 from demur.kinds.table import KINDS
 from demur.operations import OPERATIONS, Operation
+from demur.replies.encoding import media_type_for
 
 TALLY = "demur.tally"
 SENT_TO = "demur.sent_to"  # in the scope: the calibration to which the path sends a body
@@ -89,14 +90,21 @@ class _Endpoint:
             raise InvalidRequestError(
                 "This route reads no query string. Options go in the body, a version as name@3."
             )
-        job = Job(route.name, named or route.kind, headers.get(b"content-type", b"").decode("latin-1"))
+        reply_type = media_type_for(headers.get(b"accept", b"").decode("latin-1"))
+        job = Job(
+            route.name, named or route.kind, headers.get(b"content-type", b"").decode("latin-1"), reply_type
+        )
         with Exchange(state.intake, int(headers.get(b"content-length", 0))) as exchange:
             body = await exchange.read(receive, HAS_ARRIVED in scope) if operation.bodies else None
             reply = state.dispatcher.start(job, body)
             if not isinstance(reply, Reply):
                 reply = await _while_the_caller_waits(reply, receive)
             await exchange.reply(
-                send, reply.status or operation.status, reply.blocks, not operation.changes_something
+                send,
+                reply.status or operation.status,
+                reply.blocks,
+                reply_type,
+                not operation.changes_something,
             )
             scope[TALLY] = reply.tally
 

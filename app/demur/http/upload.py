@@ -59,13 +59,15 @@ class Exchange:
         self._intake.requests -= 1
         self._intake.bytes -= self._size
 
-    async def reply(self, send: Send, status: int, blocks: list[Body | mmap], may_be_dropped: bool) -> None:
+    async def reply(
+        self, send: Send, status: int, blocks: list[Body | mmap], media_type: str, may_be_dropped: bool
+    ) -> None:
         intake, left = self._intake, sum(map(len, blocks))
         more, has_company = left - self._size, intake.bytes > self._size
         if may_be_dropped and left > _PIECE_BYTES and has_company and intake.bytes + more > intake.most_bytes:
             raise BusyError("Too many large replies are under way. Try again shortly.")
         intake.bytes, self._size = intake.bytes + more, left
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % left)] if left else []
+        headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % left)] if left else []
         await send({"type": "http.response.start", "status": status, "headers": headers})
         while blocks:
             block = blocks.pop(0)

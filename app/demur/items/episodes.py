@@ -156,10 +156,10 @@ class Episodes(Items):
         """The mean share of a failure's control steps that come after its alarm."""
         steps, shares = decisions.steps or [None] * len(self), []
         for number in np.flatnonzero(truth.wrong).tolist():
-            if (step := steps[number]) is None or decisions.by is None:
+            if (step := steps[number]) is None:
                 shares.append(0.0)
             else:
-                length = self._length_for(number, decisions.by[number])
+                length = self._length_for(number, decisions.stopper_of(number) or "clock")
                 shares.append(max(length - step - 1, 0) / length)
         return float(np.mean(shares))
 

@@ -123,7 +123,9 @@ class Items:
     @property
     def predicted_classes(self) -> Groups | None:
         view = self.classes
-        return self.object_classes if view is None else Groups(view.all_names, view.predicted)
+        if view is None:
+            return self.object_classes
+        return Groups(view.names or range(view.probs.shape[1]), view.predicted)
 
     def final_scores(self, score: str, warm_up: int | None) -> Floats:
         return self.scores[score]
@@ -136,12 +138,9 @@ class Items:
     ) -> Decisions:
         """Abstain, for the reason `over`, on the items where any score is over its threshold."""
         decisions = Decisions.answering(len(self))
-        if all(np.count_nonzero(self.scores[name] <= most) == len(self) for name, most in thresholds.items()):
-            return decisions
-        for score in thresholds:
-            decisions.abstain(np.isnan(self.scores[score]), "unscorable", score)
         for score, threshold in thresholds.items():
-            decisions.abstain(self.scores[score] > threshold, "novel" if score == NOVELTY else over, score)
+            values = np.ascontiguousarray(self.scores[score], np.float64)
+            decisions.abstain_over(values, threshold, "novel" if score == NOVELTY else over, score)
         return decisions
 
     def alarm_figures(self, decisions: Decisions, truth: Truth, alpha: float) -> dict[str, float]:

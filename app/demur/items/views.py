@@ -3,13 +3,16 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur_core.arrays import Flags, Floats, Integers, rows_by_value
+from demur_core.caching import computed_once
 
+_NULL = np.float64(np.nan).tobytes()
 SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur chose its classes' order
 
 
@@ -25,7 +28,30 @@ class ClassView(NamedTuple):
         numbers: list[int] = columns.tolist()
         return numbers if self.names is None else [self.names[number] for number in numbers]
 
+    @classmethod
+    def without_probs(
+        cls, predicted: NDArray[Any], n_classes: int, names: Sequence[str | int] | None
+    ) -> "ClassView":
+        """Make a view whose probabilities have their shape, take no room, and are all unknown."""
+        return cls(
+            np.ndarray((len(predicted), n_classes), np.float64, _NULL, strides=(0, 0)), predicted, names
+        )
+
+    @property
+    def predictions(self) -> Sequence[Any] | NDArray[Any]:
+        """Each item's class, or a multi-label item's list of them, by name where there are names."""
+        if self.predicted.ndim == 2:
+            return _LabelLists(self)
+        if self.names is None:
+            return self.predicted
+        if len(self.predicted) <= len(self.names):
+            return self.named(self.predicted)
+        names = np.array(self.names, np.int64 if set(map(type, self.names)) == {int} else object)
+        return list(names[self.predicted].tolist()) if names.dtype == object else names[self.predicted]
+
     def take(self, rows: Integers) -> "ClassView":
+        if self.probs.strides == (0, 0):
+            return self.without_probs(self.predicted[rows], self.probs.shape[1], self.names)
         return self._replace(probs=self.probs[rows], predicted=self.predicted[rows])
 
     @property
@@ -46,6 +72,25 @@ class ClassView(NamedTuple):
         if sorted(words) == ["false", "true"]:
             flags = {False: words.index("false"), True: words.index("true")}
         return [flags.get(name) if isinstance(name, bool) else columns.get(name) for name in names]
+
+
+class _LabelLists(Sequence[list[Any]]):
+    """The classes that each multi-label item is predicted to have. They are listed only when read."""
+
+    def __init__(self, view: ClassView) -> None:
+        self._view = view
+
+    @computed_once
+    def _lists(self) -> list[list[Any]]:
+        flags = self._view.predicted
+        names = self._view.named(flags.nonzero()[1])
+        return [names[start:end] for start, end in pairwise([0, *flags.sum(axis=1).cumsum().tolist()])]
+
+    def __len__(self) -> int:
+        return len(self._view.predicted)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._lists[place]
 
 
 class TargetView(NamedTuple):

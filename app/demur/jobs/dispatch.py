@@ -54,7 +54,7 @@ class Dispatcher:
             cost = refusing(task.cost)
         except NotLoadedError:
             return task
-        return finish(task) if place(cost) in ("spot", where) else task._replace(cost=lambda: cost)
+        return finish(job, task) if place(cost) in ("spot", where) else task._replace(cost=lambda: cost)
 
     def _read(self, job: Job, body: Body, document: Document | None = None) -> Task:
         return read(
@@ -108,5 +108,5 @@ class Dispatcher:
                     raise
                 where = "models"
         if task is not None and where == "spot":
-            return finish(task)
-        return await self._lanes[where].run(lambda: finish(task or self._read(job, body)))
+            return finish(job, task)
+        return await self._lanes[where].run(lambda: finish(job, task or self._read(job, body)))

@@ -86,7 +86,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
 
 def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -> None:
     try:
-        reply = finish(read(resources, job, _take_document(job, body)))
+        reply = finish(job, read(resources, job, _take_document(job, body)))
     except DemurError as refusal:
         send(pipe, refusal)
     except Exception as error:

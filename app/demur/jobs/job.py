@@ -6,8 +6,9 @@ from mmap import mmap
 from typing import Any, NamedTuple, TypeVar
 
 from demur.errors import DemurError, excerpt
-from demur.items.decisions import Reason
-from demur.operations import OPERATIONS, as_json, refusing
+from demur.operations import OPERATIONS, refusing
+from demur.replies.encoding import JSON, encode
+from demur.replies.result import Tally, UQResult
 from demur.tasks import Resources, Task
 from demur.wire.body import Body, Document
 
@@ -22,12 +23,7 @@ class Job(NamedTuple):
     operation: str
     subject: str | None  # the kind, or the calibration, that the path names
     content_type: str
-
-
-class Tally(NamedTuple):
-    calibration: str
-    version: int
-    by_reason: dict[Reason | None, int]  # None counts the answers
+    reply_type: str = JSON
 
 
 class Reply(NamedTuple):
@@ -53,26 +49,11 @@ def naming(calibration: object, work: Callable[..., Value], *arguments: Any) -> 
         raise
 
 
-def finish(task: Task) -> Reply:
-    return refusing(_finish, task)
+def finish(job: Job, task: Task) -> Reply:
+    return refusing(_finish, job, task)
 
 
-def _finish(task: Task) -> Reply:
+def _finish(job: Job, task: Task) -> Reply:
     result = task.run()
-    return Reply([as_json(result)], tally_of(result) if isinstance(result, dict) else None, task.status)
-
-
-def tally_of(result: dict[str, Any]) -> Tally | None:
-    if (decisions := result.get("decisions")) is None:
-        return None
-    used = result["metadata"]["calibration"]
-    counts: dict[Reason | None, int] = {}
-    for decision in decisions:
-        reason = decision["reason"]
-        counts[reason] = counts.get(reason, 0) + 1
-    # A recall gate that is out of service keeps every object, and only their image says that it abstains.
-    for image in result["details"]["images"] if result["kind"] == "detections" else ():
-        if (reason := image["decision"]["reason"]) and (kept := image["n_answered"]):
-            counts[None] -= kept
-            counts[reason] = counts.get(reason, 0) + kept
-    return Tally(used["name"], used["version"], counts)
+    tally = result.tally() if isinstance(result, UQResult) else None
+    return Reply([encode(result, job.reply_type)], tally, task.status)

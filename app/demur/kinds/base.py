@@ -14,7 +14,7 @@ from demur.items.traits import Kept, Reads, Traits
 from demur.items.truth import Truth
 from demur.kinds import columns
 from demur.kinds.features import Features
-from demur.kinds.measured import Measured
+from demur.kinds.measured import ALL_FIELDS, FieldName, GateNeeds, Measured
 from demur.kinds.memberships import SegmentsField, SubjectsField
 from demur.runtime import Runtime
 from demur.wire.columns import column_names, reordered
@@ -83,9 +83,25 @@ class ScoreRequest(Schema):
         description="`[B,F]`, for a learned score or novelty: an embedding, hidden states or signals.",
     )
 
+    fields: list[FieldName] | None = Field(
+        default=None,
+        fail_fast=True,
+        description="The keys of the reply to fill. The others are null, and cost nothing.",
+    )
+
+    def wanted_fields(self) -> frozenset[str]:
+        return ALL_FIELDS if self.fields is None else frozenset(self.fields)
+
     @abstractmethod
     def measure(self, runtime: Runtime) -> Measured:
-        """Score every item."""
+        """Score every item, and keep all that labels or a reply could need."""
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        """Score every item, and spare the work that neither the wanted fields nor the gate need.
+
+        The decisions must be those that `measure` leads to.
+        """
+        return self.measure(runtime)
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Whether each item's prediction is right, and its true value where the labels give one."""

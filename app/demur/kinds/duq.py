@@ -91,21 +91,16 @@ class DuqRequest(ScoreRequest):
         check_class_count(self.classes, view.probs.shape[1])
         scores = rounded_scores(result.scores, result.scores.table)
         no_class = np.isnan(view.probs[:, 0])
-
-        def null_without_class(values: Any) -> Any:
-            if not no_class.any():
-                return values
-            return [None if missing else value for value, missing in zip(values, no_class, strict=True)]
-
         return Measured(
             Items(scores | {"duq": np.where(no_class, np.nan, scores["duq"])}, classes=view),
             "duq",
-            prediction=null_without_class(view.named(view.predicted)),
-            moments=dict.fromkeys(("probs", "mean"), null_without_class(view.probs)),
+            prediction=view.predictions,
+            moments=dict.fromkeys(("probs", "mean"), view.probs),
             details=lambda _: {"kernels": result.kernels},
             counts={"n_classes": view.probs.shape[1]},
             device=device,
             shown_scores=scores,
+            unknown=no_class if no_class.any() else None,
         )
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:

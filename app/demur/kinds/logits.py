@@ -1,6 +1,5 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from demur.kinds import columns, probabilities
 from demur.kinds.base import ScoreRequest
 from demur.kinds.copies import row_fingerprints
 from demur.kinds.labels import ClassNames, check_class_count, judge_classes, judge_label_sets, name_numbers
-from demur.kinds.measured import Measured, rounded_scores
+from demur.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
 from demur.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.runtime import Runtime, device_of
 from demur.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
@@ -25,7 +24,10 @@ from demur_core import classification, sigmoid
 from demur_core.arrays import Array, Floats, copy_back
 from demur_core.caching import computed_once
 from demur_core.errors import InputError
+from demur_core.quick_kernels import NARROW
+from demur_core.quick_scores import score_quickly
 
+_MOMENTS = frozenset(MOMENTS)
 _SEND_AS_PROBS = "calibrate with them as probs"
 
 
@@ -152,7 +154,39 @@ class LogitsRequest(ScoreRequest):
         return Cost((4e-8 if self.activation == "softmax" else 2e-7) * passes * rows * (width + 3))
 
     def measure(self, runtime: Runtime) -> Measured:
-        name, given, (passes, _, width) = self._field, self._outputs, self._shape()
+        outputs = self._checked_outputs(runtime)
+        result = self._score_exactly(outputs)
+        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
+        scores = rounded_scores(result.scores.names, table)
+        view = ClassView(probs, predicted, self.classes)
+        if predicted.ndim == 2:
+            view = ClassView(probs, predicted.astype(np.bool_), self.classes, self._order_is_guessed)
+        return self._measured(outputs, scores, view, _moments(probs, variance))
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        """The scores are the same whichever fields are wanted, since the quick loops give them all."""
+        has_probs = needs.probs or self._shows_probs()
+        is_as_quick = has_probs and self._shape()[2] <= NARROW  # and there the two agree to the last digit
+        if self.activation == "sigmoid" or needs.exact_scores or is_as_quick:
+            return self.measure(runtime)
+        outputs = self._checked_outputs(runtime)
+        if not isinstance(outputs, np.ndarray):
+            return self.measure(runtime)
+        quick = score_quickly(outputs, self._field == "probs", self.unit)
+        for score, thresholds in needs.thresholds.items():
+            quick.settle_near(score, thresholds)
+        if not has_probs:
+            view = ClassView.without_probs(quick.prediction, outputs.shape[-1], self.classes)
+            return self._measured(outputs, quick.scores, view, {})
+        _, probs, variance, _ = self._score_exactly(outputs)
+        view = ClassView(probs, quick.prediction, self.classes)
+        return self._measured(outputs, quick.scores, view, _moments(probs, variance))
+
+    def _shows_probs(self) -> bool:
+        return self.fields is None or not _MOMENTS.isdisjoint(self.fields)
+
+    def _checked_outputs(self, runtime: Runtime) -> Array:
+        width = self._shape()[2]
         if width == 1 and self.classes is not None and len(self.classes) != 2:
             raise InputError(
                 ("classes",),
@@ -161,59 +195,46 @@ class LogitsRequest(ScoreRequest):
             )
         if width == 1 and self.classes and isinstance(self.probs, PipelineRows):
             self.probs.require_label(self.classes[1])
-        check_class_count(self.classes, n_classes := max(width, 2))
-        outputs = runtime.place(given)
-        result = self._score(outputs, name)
-        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
+        check_class_count(self.classes, max(width, 2))
+        return runtime.place(self._outputs)
+
+    def _score_exactly(self, outputs: Array) -> classification.Classification:
+        if self.activation == "sigmoid":
+            return sigmoid.score_sigmoids(outputs, self._field == "probs", self.unit)
+        score = classification.score_logits if self._field == "logits" else classification.score_probs
+        return score(outputs, self.unit)
+
+    def _measured(
+        self, outputs: Array, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
+    ) -> Measured:
+        passes, rows, width = shape = self._shape()
         identical = identical_passes(outputs) if passes > 1 else None
-        warnings = identical_passes_warnings(identical)
-        if (name, width, len(probs)) == ("probs", 1, 2) and math.isclose(probs[:, 1].sum(), 1, abs_tol=1e-6):
+        warnings, likeness = identical_passes_warnings(identical), None
+        if self._field == "logits" and self.activation == "sigmoid":
+            likeness = probabilities.of_sigmoid_logits(outputs)
+        elif self._field == "logits":
+            likeness = probabilities.of_softmax_logits(outputs, shape, scores["energy"], scores["max_prob"])
+        elif (rows, width) == (2, 1) and math.isclose(float(outputs.sum()), passes, abs_tol=1e-6):
             warnings.append(
                 "These were read as two items. If they are one item's two classes, send the second."
             )
-        items = Items(rounded_scores(result.scores.names, table))
-        of_logits = self._as_probabilities(outputs, items.scores["max_prob"]) if name == "logits" else None
-        if of_logits is not None and of_logits.are_all:
+        if likeness is not None and likeness.are_all:
             warnings.append("These logits look like probabilities. If they are, send them as probs.")
-        if predicted.ndim == 1:
-            items.classes = ClassView(probs, predicted, self.classes)
-            prediction = items.classes.named(predicted)
-        else:
-            items.multi_label = ClassView(
-                probs, predicted.astype(np.bool_), self.classes, self._order_is_guessed
-            )
-            prediction = _present_labels(items.multi_label)
+
+        def traits(reads: Reads) -> Traits:
+            return passes_traits(identical, reads) | probabilities.traits_of(likeness, _SEND_AS_PROBS)
+
+        items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
         return Measured(
             items,
             "max_prob_inv",
-            prediction=prediction,
-            moments={
-                "probs": probs,
-                "mean": probs,
-                "probs_var": variance,
-                "epistemic_var": variance,
-                "total_var": variance,
-            },
-            counts={"n_passes": passes, "n_classes": n_classes},
+            prediction=view.predictions,
+            moments=moments,
+            counts={"n_passes": passes, "n_classes": max(width, 2)},
             warnings=warnings,
             device=device_of(outputs),
-            traits=lambda reads: (
-                passes_traits(identical, reads) | probabilities.traits_of(of_logits, _SEND_AS_PROBS)
-            ),
+            traits=traits,
         )
-
-    def _score(self, outputs: Array, name: str) -> classification.Classification:
-        if self.activation == "sigmoid":
-            return sigmoid.score_sigmoids(outputs, name == "probs", self.unit)
-        score = classification.score_logits if name == "logits" else classification.score_probs
-        return score(outputs, self.unit)
-
-    def _as_probabilities(self, logits: Array, top_probability: Floats) -> probabilities.Likeness:
-        if self.activation == "sigmoid":
-            return probabilities.of_sigmoid_logits(logits)
-        shape = self._shape()
-        suspects = top_probability <= probabilities.most_after_softmax(shape[2])
-        return probabilities.of_softmax_logits(logits.reshape(shape), suspects)
 
     def auto_score(self, measured: Measured) -> str:
         return "margin_inv"
@@ -226,6 +247,11 @@ class LogitsRequest(ScoreRequest):
         return row_fingerprints(self._outputs.reshape(self._shape())[0])
 
 
-def _present_labels(view: ClassView) -> list[list[Any]]:
-    names = view.named(view.predicted.nonzero()[1])
-    return [names[a:b] for a, b in pairwise([0, *view.predicted.sum(axis=1).cumsum().tolist()])]
+def _moments(probs: Array, variance: Array | None) -> dict[str, Array]:
+    return {
+        "probs": probs,
+        "mean": probs,
+        "probs_var": variance,
+        "epistemic_var": variance,
+        "total_var": variance,
+    }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,36 @@ from numpy.typing import NDArray
 from demur.items.decisions import Decisions
 from demur.items.scored import Items
 from demur.items.traits import Reads, Traits
-from demur_core.arrays import Floats
+from demur_core.arrays import Array, Flags, Floats
 from demur_core.rounding import round_in_place
+
+MOMENTS = ("mean", "epistemic_var", "aleatoric_var", "total_var", "probs", "probs_var")
+# The keys of a reply. The first two always come.
+FieldName = Literal[
+    "kind",
+    "metadata",
+    "prediction",
+    "mean",
+    "epistemic_var",
+    "aleatoric_var",
+    "total_var",
+    "probs",
+    "probs_var",
+    "uncertainty",
+    "scores",
+    "details",
+    "decisions",
+]
+ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName))
+
+
+class GateNeeds(NamedTuple):
+    """What a gate needs of a kind that can score in a quicker way than the one that it was calibrated on."""
+
+    # Sorted, by score. An item that lies near one must have the very score that the slower way gives it.
+    thresholds: Mapping[str, Floats] = {}
+    probs: bool = False  # of every class
+    exact_scores: bool = False  # of every item, as a learned score does
 
 
 class Decided(NamedTuple):
@@ -34,6 +62,10 @@ class Measured:
     warnings: list[str] = field(default_factory=list)
     device: str = "cpu"
     shown_scores: Mapping[str, Floats] | None = None  # where they differ from those that a gate reads
+    unknown: Flags | None = None  # the items with no prediction and no probabilities, if there are any
+    on_device: Mapping[str, Array] = field(
+        default_factory=dict
+    )  # a GPU's own copy of the prediction, or of a score
     boxes: Floats | None = None  # of detected objects
     traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
 

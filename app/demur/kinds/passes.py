@@ -10,7 +10,16 @@ _DIFFER, _IDENTICAL = "passes that differ", "identical passes"
 
 def identical_passes(outputs: Array) -> Flags:
     """For each item of `[S, B, ...]`."""
+    if isinstance(outputs, np.ndarray):  # passes mostly differ in their first number already
+        firsts = outputs if outputs.ndim == 2 else outputs[:, :, 0]
+        identical: Flags = (firsts[1:] == firsts[0]).all(0)
+        if identical.any():
+            identical[identical] = _are_identical(outputs if identical.all() else outputs[:, identical])
+        return identical
+    return _are_identical(outputs)
 
+
+def _are_identical(outputs: Array) -> Flags:
     def same(block: Array) -> list[Array]:
         return [(block[1:] == block[0]).all(0).reshape(block.shape[1], -1).all(1)]
 

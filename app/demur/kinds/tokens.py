@@ -73,7 +73,7 @@ class TokensRequest(ScoreRequest):
         first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
         are_flat = token_scores["entropy_norm"][:, first] > 0.8
         first_rows = logits[..., first, :].reshape(1, -1, vocabulary)
-        likeness = probabilities.of_softmax_logits(first_rows, are_flat)
+        likeness = probabilities.of_rows(first_rows, are_flat.nonzero()[0])
         return Measured(
             Items(rounded_scores(scores, scores.table)),
             "mean_entropy",

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.items.decisions import REASONS
-from demur.jobs.job import Tally
+from demur.replies.result import Tally
 from demur_core.arrays import Integers
 
 SLOT_SECONDS, SLOTS = 300, 12

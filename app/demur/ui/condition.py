@@ -24,7 +24,7 @@ def trouble_of(version: Version) -> Condition | None:
         return Condition(label, "bad", f"It abstains on every call. {version.fault}")
     if not version.violated:
         return None
-    n_segments = definition.gate.n_segments()
+    n_segments = len(definition.gate.description.segments)
     is_whole = refuted.whole or len(refuted.segments) >= n_segments
     names = excerpt(", ".join(sorted(refuted.segments)), 80)
     part = (
@@ -55,6 +55,6 @@ def condition_of(version: Version, watch: FeedbackSeen | None) -> Condition:
     meaning = f"Feedback on {count(watch.n)} item{'s' * (watch.n > 1)} has not refuted its promise."
     if (seen := watch.observed_error) is not None and seen > definition.guarantee.alpha:
         meaning += f" So far it shows {share(seen)}, over the promised {share(definition.guarantee.alpha)}."
-    if (unchecked := definition.gate.n_segments() - len(watch.segments)) > 0:
+    if (unchecked := len(definition.gate.description.segments) - len(watch.segments)) > 0:
         meaning += f" Not yet checked: {count(unchecked)} of its segments."
     return Condition("holding", "good", meaning)

@@ -88,7 +88,7 @@ def detail(
     return shown | {
         "figures": unavailable if stored.arrays is None else score_figures(definition, stored.arrays),
         "feedback": watch and feedback_plot(definition, watch),
-        "refutes_at": refutes_at(definition.gate.n_segments()),
+        "refutes_at": refutes_at(len(definition.gate.description.segments)),
         "segments": [
             _segment(version, definition, watch, name) for name in names[paging.start : paging.stop]
         ],
@@ -157,7 +157,7 @@ def _segment(version: Version, definition: Definition, watch: FeedbackSeen | Non
         state = version.out_of_service or "suspended", "bad"
     elif version.refuted.whole or name in version.refuted.segments:
         state = "refuted, still answering", "bad"
-    elif not (definition.gate.n_segments() and definition.guarantee.promises):
+    elif not (len(definition.gate.description.segments) and definition.guarantee.promises):
         state = "no promise of its own", "plain"
     elif watch is None:
         state = "feedback unknown", "plain"

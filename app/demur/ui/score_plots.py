@@ -47,10 +47,10 @@ class _Scores(NamedTuple):
 def _thresholds_on(definition: Definition, score: str) -> Floats:
     """A set's or an interval's threshold is on something else, and such a gate reads no score."""
     whole, found = definition.gate, []
-    gates = map(whole.for_segment, definition.segments or ()) if whole.n_segments() else [whole]
+    gates = map(whole.for_segment, definition.segments or ()) if whole.description.segments else [whole]
     for gate in unhurried(gates):
-        if gate is not None and score in (reads := gate.reads()):
-            shown = gate.shown_threshold()
+        if gate is not None and score in (reads := gate.description.scores):
+            shown = gate.description.shown_threshold
             limits = shown if isinstance(shown, list) else [shown]
             found += limits if len(reads) == 1 else [limits[reads.index(score)]]
     return np.unique([limit for limit in found if limit is not None and math.isfinite(limit)])
@@ -136,10 +136,12 @@ def _histogram(definition: Definition, scores: _Scores) -> Figure:
 
 def _how_it_decides(definition: Definition, scores: _Scores) -> str:
     gate, guarantee = definition.gate, definition.guarantee
-    if scores.name not in gate.reads():
+    if scores.name not in gate.description.scores:
         result = "an interval" if definition.kind == "regression" else "a set of classes"
         return f"The gate decides by {result}, so its threshold is not on this score."
-    owners = ["segment"] * bool(gate.n_segments()) + ["class"] * getattr(guarantee, "per_class", False)
+    owners = ["segment"] * bool(len(gate.description.segments)) + ["class"] * getattr(
+        guarantee, "per_class", False
+    )
     limit = f"its own {' and '.join(owners)}'s threshold" if owners else "the threshold"
     return f"Higher is less sure. An item over {limit} is not answered."
 

@@ -178,4 +178,6 @@ def one_of(schema: BaseModel, *names: str) -> str:
 class Stored(BaseModel):
     """A part of the store's format. A field that this release does not know might change a decision."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, ignored_types=(computed_once,)
+    )

@@ -1,6 +1,6 @@
 """Python objects as a document: what the client would have sent, without the copy."""
 
-from collections.abc import AsyncIterable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -25,6 +25,28 @@ def as_document(body: object) -> Document:
         _refuse_steps(inputs, ("inputs",))
     document: Document = _plain(body, 0)
     return document
+
+
+def torch_device_in(values: Iterable[Any]) -> Any:
+    """Find the device of the first tensor among the values, or inside them. Give None if there is none.
+
+    Of a list only the first entry is looked at, since the others are like it.
+    """
+    for value in values:
+        if value is None or type(value) is np.ndarray:
+            continue
+        if is_tensor(value):
+            return value.device
+        inside = (
+            value.values()
+            if isinstance(value, Mapping)
+            else value[:1]
+            if isinstance(value, list | tuple)
+            else ()
+        )
+        if (device := torch_device_in(inside)) is not None:
+            return device
+    return None
 
 
 def _refuse_steps(fields: Mapping[Any, Any], path: tuple[str, ...]) -> None:

@@ -99,7 +99,7 @@ def _calibrated(rows: CalibrationSet, alpha: float) -> tuple[float | None, Float
     coverage = Coverage(alpha=alpha)
     with suppress(NotEnoughEvidenceError):
         gate = coverage.fit(rows)
-        decisions, threshold = gate.decide(rows.items), gate.shown_threshold()
+        decisions, threshold = gate.decide(rows.items), gate.description.shown_threshold
         assert decisions.intervals is not None
         assert isinstance(threshold, float)
         widths = np.diff(decisions.intervals).ravel().clip(0)

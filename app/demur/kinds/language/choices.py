@@ -157,14 +157,14 @@ def measure_choices(
         predicted[number] = served[number]
 
     view = ClassView(probs, predicted, choices)
-    rows = [row if is_known else None for row, is_known in zip(probs, known, strict=True)]
     return Measured(
         Items(rounded_scores(SCORES, table), classes=view),
         "max_prob_inv",
         prediction=[
             name if is_known else None for name, is_known in zip(view.named(predicted), known, strict=True)
         ],
-        moments={"probs": rows, "mean": rows},
+        moments={"probs": probs, "mean": probs},
+        unknown=None if known.all() else ~known,
         counts={"n_samples": max(len(prompt.sampled) for prompt in prompts), "n_classes": len(options)},
         warnings=as_warnings(faults, "prompts"),
     )

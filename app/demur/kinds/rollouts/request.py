@@ -78,6 +78,11 @@ class RolloutsRequest(RolloutsBody):
         "stream": True,
     }
 
+    def wanted_fields(self) -> frozenset[str]:
+        """A stream cannot go on without the `state` in its details."""
+        fields = super().wanted_fields()
+        return fields | {"details"} if self.stream and self.fields is not None else fields
+
     def reference(self) -> str | None:
         """An episode under way stays with the version that it began on."""
         pinned = {episode.state.calibration: n for n, episode in enumerate(self.episodes) if episode.state}
@@ -240,9 +245,9 @@ class RolloutsRequest(RolloutsBody):
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
         episode, alarm = self.episodes[number], items.alarms[number]
-        steps, by = (decided.decisions.steps, decided.decisions.by) if decided else (None, None)
-        if alarm is None and steps and by is not None and (step := steps[number]) is not None:
-            alarm = Alarm(step, by[number] or None)
+        steps = decided and decided.decisions.steps
+        if alarm is None and decided and steps and (step := steps[number]) is not None:
+            alarm = Alarm(step, decided.decisions.stopper_of(number))
         return encode_state(
             StreamState(
                 checksum,

@@ -1,0 +1,1 @@
+"""What scoring gives, and the forms in which any operation replies."""
