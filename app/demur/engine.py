@@ -14,7 +14,8 @@ from demur.errors import ConfigurationError
 from demur.forks import between_forks
 from demur.kinds.table import KINDS
 from demur.limits import LIMITS
-from demur.operations import OPERATIONS, refusing
+from demur.operations.base import Resources, refusing
+from demur.operations.table import OPERATIONS
 from demur.replies.encoding import as_plain
 from demur.replies.result import UQResult
 from demur.runtime import DEVICE_PATTERN, Runtime
@@ -22,7 +23,6 @@ from demur.store.calibrations import Calibrations
 from demur.store.export_file import read_export, write_export
 from demur.store.opening import open_database
 from demur.store.transfer import export_calibrations, import_calibrations
-from demur.tasks import Resources
 from demur.warm_up import warm_up
 from demur.wire.objects import as_document, torch_device_in
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from demur import tasks
 from demur.kinds.table import KINDS
-from demur.tasks import Resources
+from demur.operations import scoring
+from demur.operations.base import Resources
 from demur.wire import json_tensors
 from demur.wire.objects import as_document
 from demur_core.row_scores import WIDE
@@ -32,4 +32,4 @@ def warm_up(resources: Resources) -> None:
             {"logits": wide},
         ]
     for body in bodies:
-        tasks.score(resources, as_document(body), None).run()
+        scoring.score.read(resources, as_document(body), None).run()

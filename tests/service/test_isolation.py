@@ -23,7 +23,7 @@ from demur.formats.completions.logprobs import Top
 from demur.jobs.job import Job, read
 from demur.jobs.lanes import Lane
 from demur.jobs.placement import place
-from demur.operations import OPERATIONS
+from demur.operations.table import OPERATIONS
 from demur.wire.body import parse_body
 from demur.wire.fields import JsonNumpyTensor, OpenInferenceTensor
 from demur.wire.reading_cost import glance

@@ -13,7 +13,7 @@ from pydantic import PlainValidator
 
 from demur.errors import DemurError
 from demur.kinds.table import KINDS
-from demur.operations import OPERATIONS
+from demur.operations.table import OPERATIONS
 from demur.wire import body as bodies
 from demur.wire.json_tensors import FIELDS
 from demur.wire.number_lists import as_text, count_marks, read_lists

@@ -13,7 +13,7 @@ from demur import Engine
 from demur.jobs.placement import place
 from demur.kinds.base import MAX_REPLY_NUMBERS
 from demur.kinds.table import parse_request
-from demur.operations import as_json
+from demur.operations.base import as_json
 from demur.settings import Settings
 from demur.wire.body import parse_body
 from demur.wire.reading_cost import glance

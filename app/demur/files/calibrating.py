@@ -8,7 +8,8 @@ from demur.calibration.summary import CalibrationSummary
 from demur.engine import Engine
 from demur.errors import excerpt
 from demur.files.source import Calibration, Source
-from demur.operations import OPERATIONS, refusing
+from demur.operations.base import refusing
+from demur.operations.table import OPERATIONS
 from demur.wire.objects import as_document
 
 

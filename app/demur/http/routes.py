@@ -15,7 +15,8 @@ from demur.http.guard import require_right_to_change, route_path
 from demur.http.upload import HAS_ARRIVED, Exchange
 from demur.jobs.job import Job, Reply
 from demur.kinds.table import KINDS
-from demur.operations import OPERATIONS, Operation
+from demur.operations.base import Operation
+from demur.operations.table import OPERATIONS
 from demur.replies.encoding import media_type_for
 
 TALLY = "demur.tally"

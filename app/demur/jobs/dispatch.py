@@ -10,9 +10,8 @@ from demur.jobs.job import Job, Reply, finish, naming, read
 from demur.jobs.lanes import Lane
 from demur.jobs.placement import Place, place
 from demur.jobs.process import give_memory_back
-from demur.operations import refusing
+from demur.operations.base import NotLoadedError, Resources, Task, refusing
 from demur.settings import Settings
-from demur.tasks import NotLoadedError, Resources, Task
 from demur.wire.body import Body, Document, parse_body
 from demur.wire.reading_cost import glance
 

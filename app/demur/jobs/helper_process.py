@@ -13,9 +13,8 @@ from demur.errors import DemurError
 from demur.jobs.job import Job, finish, read
 from demur.jobs.process import configure_torch, end_with_the_parent, yield_to_small_calls
 from demur.logs import LOG_CONFIG, frames_of
-from demur.operations import refusing
+from demur.operations.base import Resources, refusing
 from demur.runtime import Runtime
-from demur.tasks import Resources
 from demur.wire.body import Body, Document, parse_body
 
 # Pickling a whole body would copy it while holding the GIL, and a pipe reads a long message slowly.

@@ -6,10 +6,10 @@ from mmap import mmap
 from typing import Any, NamedTuple, TypeVar
 
 from demur.errors import DemurError, excerpt
-from demur.operations import OPERATIONS, refusing
+from demur.operations.base import Resources, Task, refusing
+from demur.operations.table import OPERATIONS
 from demur.replies.encoding import JSON, encode
 from demur.replies.result import Tally, UQResult
-from demur.tasks import Resources, Task
 from demur.wire.body import Body, Document
 
 Value = TypeVar("Value")
