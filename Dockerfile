@@ -16,7 +16,7 @@ COPY pyproject.toml README.md ./
 COPY app app
 COPY core core
 RUN /opt/demur/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]'
-RUN /opt/demur/bin/python -m demur.precompile
+RUN /opt/demur/bin/python -m demur.engine.precompile
 
 FROM ${BASE}
 

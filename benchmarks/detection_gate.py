@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from demur.kinds.table import parse_request
-from demur.runtime import Runtime
+from demur.scoring.kinds.table import parse_request
+from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration import selective
 from demur_core.calibration.cuts import cuts_by_draw

@@ -10,7 +10,7 @@ import numpy as np
 from local_server import local_server
 from timing import JSON, Caller, memory_mb
 
-from demur.http.routes import ROUTES
+from demur.server.http.routes import ROUTES
 from demur_client import Client
 from demur_client.encoding import pack
 

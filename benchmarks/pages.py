@@ -15,8 +15,8 @@ from small_calls import episode, streamed_step
 from timing import JSON, Caller, interleaved
 
 from demur import Engine
-from demur.live.counts import LiveCounts
-from demur.live.in_use import is_active
+from demur.server.live.counts import LiveCounts
+from demur.server.live.in_use import is_active
 from demur_client import Client
 
 RNG = np.random.default_rng(0)

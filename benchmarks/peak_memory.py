@@ -17,10 +17,10 @@ from large_jobs import calibration
 from local_server import local_server
 from timing import JSON, Caller, memory_mb
 
-from demur.kinds.base import MAX_REPLY_NUMBERS as REPLY
-from demur.kinds.memberships import MAX_SUBJECTS
-from demur.wire.body import MAX_CONTAINERS, MAX_VALUES
-from demur.wire.tensors import MAX_ELEMENTS
+from demur.reading.wire.body import MAX_CONTAINERS, MAX_VALUES
+from demur.reading.wire.tensors import MAX_ELEMENTS
+from demur.scoring.kinds.base import MAX_REPLY_NUMBERS as REPLY
+from demur.scoring.kinds.memberships import MAX_SUBJECTS
 from demur_client.encoding import pack
 
 RNG = np.random.default_rng(0)

@@ -14,8 +14,8 @@ from demur.errors import (
 )
 
 if TYPE_CHECKING:
-    from demur.engine import Engine
-    from demur.replies.result import UQResult
+    from demur.engine.in_process import Engine
+    from demur.engine.replies.result import UQResult
 
 __all__ = [
     "DemurError",
@@ -34,4 +34,4 @@ def __getattr__(name: str) -> Any:
     """The engine is imported on first use, so that `demur --help` and a health probe do not wait for it."""
     if name not in ("Engine", "UQResult"):
         raise AttributeError(f"module 'demur' has no attribute {name!r}")
-    return getattr(import_module("demur.engine"), name)
+    return getattr(import_module("demur.engine.in_process"), name)

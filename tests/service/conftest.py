@@ -16,9 +16,9 @@ from fastapi.testclient import TestClient
 from local_server import free_port
 from processes import process_family, signal_all
 
-from demur.http.app import create_app
-from demur.logs import RequestLog
-from demur.settings import Settings
+from demur.server.http.app import create_app
+from demur.server.logs import RequestLog
+from demur.server.settings import Settings
 
 
 class Api(TestClient):

@@ -5,8 +5,8 @@ import pytest
 from starlette.middleware.cors import CORSMiddleware
 
 from demur.errors import ConfigurationError
-from demur.http.routes import ROUTES
-from demur.settings import load_settings
+from demur.server.http.routes import ROUTES
+from demur.server.settings import load_settings
 
 CALIBRATE = {"name": "gate", "inputs": {"values": list(range(9))}, "guarantee": "false_alarm"}
 

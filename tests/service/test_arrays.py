@@ -7,7 +7,7 @@ import torch
 
 import demur
 from demur import Engine
-from demur.replies.encoding import DISTINCT_DECISIONS, JSON, MSGPACK, media_type_for
+from demur.engine.replies.encoding import DISTINCT_DECISIONS, JSON, MSGPACK, media_type_for
 from demur_client import Client
 from demur_client.decoding import ACCEPT, unpack
 from demur_client.results import UQResult as ClientResult

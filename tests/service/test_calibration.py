@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from demur.kinds.table import KINDS
+from demur.scoring.kinds.table import KINDS
 
 PROBS = [[0.9, 0.05, 0.05]] * 30
 MEMBERS = {"members": [[0] * 30, [2] * 30], "variances": [[3] * 30] * 2}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from local_server import local_server
 
-from demur.kinds.table import KINDS
+from demur.scoring.kinds.table import KINDS
 
 DESCRIPTION = Path(__file__).parents[2] / "openapi" / "openapi.json"
 

@@ -11,14 +11,14 @@ from commands import table
 from test_episode_files import quietly, read, run, write_dataset, write_lines
 
 from demur import Engine
+from demur.cli.files.calibrating import calibrate
+from demur.cli.files.episodes.draws import Alarm, source_for
+from demur.cli.files.episodes.folds import in_folds
+from demur.cli.files.episodes.held_out import try_scores
+from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
+from demur.cli.files.episodes.stretches import in_stretches
+from demur.cli.files.independence import Sampling
 from demur.errors import FileError
-from demur.files.calibrating import calibrate
-from demur.files.episodes.draws import Alarm, source_for
-from demur.files.episodes.folds import in_folds
-from demur.files.episodes.held_out import try_scores
-from demur.files.episodes.recordings import SIGNAL, Recording, Recordings
-from demur.files.episodes.stretches import in_stretches
-from demur.files.independence import Sampling
 
 
 def loads(count, steps=6, seed=0, **keys):

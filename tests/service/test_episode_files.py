@@ -11,13 +11,13 @@ import pytest
 from commands import invoke, table
 
 from demur import Engine
+from demur.cli.files.episodes.held_out import try_scores
+from demur.cli.files.episodes.reading import read_episodes
+from demur.cli.files.episodes.recordings import Recording
+from demur.cli.files.episodes.stretches import cut
+from demur.cli.files.episodes.tables import figures
+from demur.cli.files.layout import EpisodeLayout
 from demur.errors import FileError
-from demur.files.episodes.held_out import try_scores
-from demur.files.episodes.reading import read_episodes
-from demur.files.episodes.recordings import Recording
-from demur.files.episodes.stretches import cut
-from demur.files.episodes.tables import figures
-from demur.files.layout import EpisodeLayout
 from demur_client import Client
 
 TASKS = ["pour, then stop", "=<b>lift</b>"]

@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from demur.kinds.table import KINDS
+from demur.scoring.kinds.table import KINDS
 
 
 def check_against_sklearn(api, probs, labels):

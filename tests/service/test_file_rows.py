@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from demur import Engine
 from demur.cli import cli
+from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.results.regression import read_regression
 from demur.errors import FileError
-from demur.files.layout import RegressionLayout
-from demur.files.results.regression import read_regression
 
 MISREAD = Path(__file__).parent / "misread"
 CLASSES, AMOUNTS = "--label label --prob prob", "--label actual --prediction forecast"
@@ -25,7 +25,7 @@ def demur(tmp_path, monkeypatch, database_url):
     shutil.copytree(MISREAD, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     for module in ("plots", "regression", "detections", "language"):  # drawing is most of the time taken
-        monkeypatch.setattr(f"demur.files.report.{module}.as_png", lambda *_: b"")
+        monkeypatch.setattr(f"demur.cli.files.report.{module}.as_png", lambda *_: b"")
 
     def run(command, status=0):
         result = CliRunner().invoke(cli, shlex.split(command), env={"DEMUR_DATABASE_URL": database_url})

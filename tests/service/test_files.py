@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from demur.cli import cli
+from demur.cli.files.layout import Layout
+from demur.cli.files.results.predictions import read_predictions
 from demur.errors import FileError
-from demur.files.layout import Layout
-from demur.files.results.predictions import read_predictions
 
 CLEAN = "label,prob,patient,visit\n1,0.9,a,2024-03-25\n0,0.25,a,2024-01-02\n0,0.625,b,2024-02-01\n"
 LAYOUT = {"label": "label", "probs": ["prob"], "optional": {"subject": "patient", "time": "visit"}}

@@ -11,8 +11,10 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 from sqlalchemy import event
 
-from demur import Engine, UnavailableError, forks, text_models
+from demur import Engine, UnavailableError
+from demur.scoring import text_models
 from demur.store import calibrations as calibrations_module
+from demur.store import forks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 

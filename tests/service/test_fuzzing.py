@@ -14,7 +14,7 @@ import pytest
 from local_server import local_server
 from timing import memory_mb
 
-from demur.http.routes import ROUTES
+from demur.server.http.routes import ROUTES
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 120))
 TOKENS = [{"token": "Oslo", "logprob": -0.5, "bytes": [79, 115, 108, 111]}]

@@ -2,8 +2,8 @@
 
 import pytest
 
+from demur.cli.files.independence import Sampling, columns_of, require_sound
 from demur.errors import FileError
-from demur.files.independence import Sampling, columns_of, require_sound
 
 REPEATING = ["a", "b", "a", "c"]
 

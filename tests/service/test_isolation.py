@@ -18,15 +18,15 @@ from pydantic import BaseModel
 from timing import memory_mb
 
 from demur import Engine
-from demur.formats.completions.generation import Generation
-from demur.formats.completions.logprobs import Top
-from demur.jobs.job import Job, read
-from demur.jobs.lanes import Lane
-from demur.jobs.placement import place
-from demur.operations.table import OPERATIONS
-from demur.wire.body import parse_body
-from demur.wire.fields import JsonNumpyTensor, OpenInferenceTensor
-from demur.wire.reading_cost import glance
+from demur.engine.operations.table import OPERATIONS
+from demur.reading.formats.completions.generation import Generation
+from demur.reading.formats.completions.logprobs import Top
+from demur.reading.wire.body import parse_body
+from demur.reading.wire.fields import JsonNumpyTensor, OpenInferenceTensor
+from demur.reading.wire.reading_cost import glance
+from demur.server.jobs.job import Job, read
+from demur.server.jobs.lanes import Lane
+from demur.server.jobs.placement import place
 from demur_client.encoding import pack
 
 MSGPACK = "application/msgpack"

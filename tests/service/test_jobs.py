@@ -13,13 +13,13 @@ import torch
 from processes import eventually
 
 import demur
-from demur import runtime
 from demur.errors import UnavailableError
-from demur.jobs import placement
-from demur.jobs.helpers import Helpers
-from demur.jobs.job import Job
-from demur.runtime import Runtime
-from demur.settings import Settings
+from demur.scoring import runtime
+from demur.scoring.runtime import Runtime
+from demur.server.jobs import placement
+from demur.server.jobs.helpers import Helpers
+from demur.server.jobs.job import Job
+from demur.server.settings import Settings
 from demur_client.encoding import pack
 from demur_core import classification
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from pydantic import PlainValidator
 
+from demur.engine.operations.table import OPERATIONS
 from demur.errors import DemurError
-from demur.kinds.table import KINDS
-from demur.operations.table import OPERATIONS
-from demur.wire import body as bodies
-from demur.wire.json_tensors import FIELDS
-from demur.wire.number_lists import as_text, count_marks, read_lists
-from demur.wire.tensors import decode_tensor
+from demur.reading.wire import body as bodies
+from demur.reading.wire.json_tensors import FIELDS
+from demur.reading.wire.number_lists import as_text, count_marks, read_lists
+from demur.reading.wire.tensors import decode_tensor
+from demur.scoring.kinds.table import KINDS
 from demur_core.errors import InputError
 
 ROWS = np.random.default_rng(0).normal(0, 4, (3, 500)).astype(np.float32).tolist()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from demur.kinds.language.claims import ClaimsRequest
-from demur.kinds.language.samples import SamplesRequest
+from demur.scoring.kinds.language.claims import ClaimsRequest
+from demur.scoring.kinds.language.samples import SamplesRequest
 
 HALF = math.log(0.5)
 TOKENS = [

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from demur import Engine, InvalidRequestError
-from demur.formats.completions.replies import read_completions
-from demur.formats.completions.samples import read_answer
-from demur.kinds.language.samples import SamplesRequest
-from demur.kinds.table import parse_request
-from demur.runtime import Runtime
+from demur.reading.formats.completions.replies import read_completions
+from demur.reading.formats.completions.samples import read_answer
+from demur.scoring.kinds.language.samples import SamplesRequest
+from demur.scoring.kinds.table import parse_request
+from demur.scoring.runtime import Runtime
 
 ENGINE = Engine()
 # Dumped by langchain-core 1.9 and langchain-openai 1.8, from a mock server that names the model m-1.

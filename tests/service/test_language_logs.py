@@ -9,10 +9,10 @@ from commands import invoke, table
 from sklearn.metrics import roc_auc_score
 
 from demur import Engine
+from demur.cli.files.independence import Sampling
+from demur.cli.files.layout import LogLayout
+from demur.cli.files.logs.log import read_log
 from demur.errors import FileError
-from demur.files.independence import Sampling
-from demur.files.layout import LogLayout
-from demur.files.logs.log import read_log
 
 LINE = {"answer": "Oslo", "samples": ["Oslo", "Rome"], "label": "Oslo"}
 HOSTILE = "=<img src=x onerror=alert(1)> *b* | \u202e"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from demur import Engine, InvalidRequestError, MisfitError
-from demur.kinds.language.samples import SamplesRequest
-from demur.kinds.table import parse_request
-from demur.runtime import Runtime
+from demur.scoring.kinds.language.samples import SamplesRequest
+from demur.scoring.kinds.table import parse_request
+from demur.scoring.runtime import Runtime
 
 ENGINE = Engine()
 

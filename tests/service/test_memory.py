@@ -10,14 +10,14 @@ import pytest
 from costly_requests import int8, passes
 
 from demur import Engine
-from demur.jobs.placement import place
-from demur.kinds.base import MAX_REPLY_NUMBERS
-from demur.kinds.table import parse_request
-from demur.operations.base import as_json
-from demur.settings import Settings
-from demur.wire.body import parse_body
-from demur.wire.reading_cost import glance
-from demur.wire.tensors import in_memory
+from demur.engine.operations.base import as_json
+from demur.reading.wire.body import parse_body
+from demur.reading.wire.reading_cost import glance
+from demur.reading.wire.tensors import in_memory
+from demur.scoring.kinds.base import MAX_REPLY_NUMBERS
+from demur.scoring.kinds.table import parse_request
+from demur.server.jobs.placement import place
+from demur.server.settings import Settings
 from demur_client.encoding import pack
 from demur_core.errors import TooLargeError
 

@@ -12,9 +12,9 @@ from gallery import calibrate, every_state, refute
 from populations import POPULATIONS
 from prometheus_client.parser import text_string_to_metric_families
 
-from demur.items.decisions import REASONS
-from demur.live.counts import LiveCounts
-from demur.replies.result import Tally
+from demur.engine.replies.result import Tally
+from demur.scoring.items.decisions import REASONS
+from demur.server.live.counts import LiveCounts
 
 RULES = Path(__file__).parents[2] / "deploy" / "alerts.yaml"
 
@@ -95,7 +95,7 @@ def test_refusals_count_for_the_calibration_that_they_name_and_made_up_names_mak
 def test_a_refusal_in_a_helper_counts_for_its_calibration(start_api, monkeypatch):
     with start_api(job_processes=1) as api:
         calibrate(api.app.state.engine, "gate")
-        monkeypatch.setattr("demur.jobs.dispatch.place", lambda _: "helper")
+        monkeypatch.setattr("demur.server.jobs.dispatch.place", lambda _: "helper")
         api.score(409, logits=[0, 1], calibration="gate")
         counts = series(api, "demur_calibration_requests_total", "calibration", "route", "status")
         assert counts == {("gate", "/score", "409"): 1}

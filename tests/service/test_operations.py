@@ -12,8 +12,8 @@ from local_server import local_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.errors import BusyError
-from demur.jobs.lanes import Lane
-from demur.wire import body
+from demur.reading.wire import body
+from demur.server.jobs.lanes import Lane
 from demur_core import classification
 
 KEY = {"authorization": "Bearer the-secret-key"}

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from demur import Engine
 from demur.cli import cli
+from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.results.regression import read_regression
 from demur.errors import FileError
-from demur.files.layout import RegressionLayout
-from demur.files.results.regression import read_regression
 
 
 @pytest.fixture

@@ -17,12 +17,12 @@ from populations import POPULATIONS
 from sqlalchemy import event
 
 from demur import Engine
-from demur.calibration.stored_arrays import pack
+from demur.deciding.calibration.stored_arrays import pack
+from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError
-from demur.guarantees.table import GUARANTEES
-from demur.http.routes import ROUTES
-from demur.ui.plot import Plot
-from demur.ui.score_plots import score_figures
+from demur.server.http.routes import ROUTES
+from demur.server.ui.plot import Plot
+from demur.server.ui.score_plots import score_figures
 
 
 def page(api, path="/ui", status=200):
@@ -290,5 +290,5 @@ def test_under_a_root_path_every_link_has_the_prefix(start_api, sent_as):
 
 
 def test_a_server_loads_no_templates_until_a_page_is_asked_for():
-    code = "import sys, demur.http.app as app; app.create_app(); sys.exit('jinja2' in sys.modules)"
+    code = "import sys, demur.server.http.app as app; app.create_app(); sys.exit('jinja2' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

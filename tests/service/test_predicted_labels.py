@@ -11,9 +11,9 @@ from sklearn.calibration import calibration_curve
 from typer.testing import CliRunner
 
 from demur.cli import cli
+from demur.cli.files.layout import Layout
+from demur.cli.files.results.predictions import read_predictions
 from demur.errors import FileError
-from demur.files.layout import Layout
-from demur.files.results.predictions import read_predictions
 
 TOP_LABEL = ["--label", "truth", "--prediction", "guess", "--prob", "p"]
 

@@ -12,8 +12,8 @@ from scipy import special, stats
 
 from demur import Engine
 from demur.errors import DemurError
-from demur.kinds.table import parse_request
-from demur.runtime import Runtime
+from demur.scoring.kinds.table import parse_request
+from demur.scoring.runtime import Runtime
 from demur_core.calibration.risk import recall_threshold
 
 

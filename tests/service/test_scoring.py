@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from demur.kinds.table import KINDS
-from demur.replies.schema import UQResult
+from demur.engine.replies.schema import UQResult
+from demur.scoring.kinds.table import KINDS
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -16,15 +16,15 @@ from populations import POPULATIONS
 from scipy import sparse, stats
 
 from demur import Engine
-from demur.calibration.pipeline import assess, label
-from demur.calibration.request import CalibrateRequest
+from demur.deciding.calibration.pipeline import assess, label
+from demur.deciding.calibration.request import CalibrateRequest
+from demur.deciding.guarantees.base import CalibrationSet
+from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import DemurError
-from demur.guarantees.base import CalibrationSet
-from demur.guarantees.table import GUARANTEES
-from demur.items.views import Groups
-from demur.kinds.table import KINDS, parse_request
-from demur.runtime import Runtime
-from demur.wire.objects import as_document
+from demur.reading.wire.objects import as_document
+from demur.scoring.items.views import Groups
+from demur.scoring.kinds.table import KINDS, parse_request
+from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
 ALPHA, N = 0.2, 100

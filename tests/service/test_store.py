@@ -16,9 +16,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 from typer.testing import CliRunner
 
-from demur.calibration.stored_arrays import pack, unpack
-from demur.calibration.watch import Watch
 from demur.cli import cli
+from demur.deciding.calibration.stored_arrays import pack, unpack
+from demur.deciding.calibration.watch import Watch
 from demur.errors import ConfigurationError
 from demur.store import accounts, tables
 from demur.store.opening import _database_at, open_database

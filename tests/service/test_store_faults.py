@@ -20,8 +20,8 @@ from processes import eventually
 from sqlalchemy import event, make_url
 
 from demur import DemurError, Engine, UnavailableError
-from demur.calibration import version as version_module
-from demur.calibration.version import Version
+from demur.deciding.calibration import version as version_module
+from demur.deciding.calibration.version import Version
 from demur.store import cache as cache_module
 from demur.store import database as database_module
 from demur.store import sqlite as sqlite_module

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from demur import DemurError, Engine
-from demur.calibration import version as version_module
-from demur.calibration.definition import Definition
-from demur.calibration.version import Version
-from demur.calibration.watch import Account
+from demur.deciding.calibration import version as version_module
+from demur.deciding.calibration.definition import Definition
+from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.watch import Account
 from demur.store import cache, export_file, json_members
 
 FEATURES = np.random.default_rng(0).random((400, 512))

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from demur import Engine
 from demur.errors import InvalidRequestError, MisfitError
-from demur.wire.body import parse_body
+from demur.reading.wire.body import parse_body
 from demur_client import Client
 from demur_client.encoding import pack
 

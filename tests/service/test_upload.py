@@ -5,8 +5,8 @@ import asyncio
 import numpy as np
 import pytest
 
-from demur.http.upload import Exchange, Intake
-from demur.settings import Settings
+from demur.server.http.upload import Exchange, Intake
+from demur.server.settings import Settings
 
 SENT = np.random.default_rng(0).bytes(5_000_000)
 

@@ -7,8 +7,8 @@ import pytest
 from commands import invoke
 
 from demur import Engine
+from demur.cli.files.places import Places
 from demur.errors import FileError, First, InvalidRequestError, Message, Option, Send
-from demur.files.places import Places
 from demur_core.errors import InputError
 
 CUT_OFF = {"choices": [{"message": {"content": "Paris"}, "finish_reason": "length"}]}

@@ -2,7 +2,7 @@
 
 import typer
 
-from demur.cli import calibrations, episodes, files, mutation, serve
+from demur.cli import calibrations, episodes, file_commands, mutation, serve
 
 cli = typer.Typer(
     help="Score how unsure a model's output is, and answer or abstain under a stated guarantee.",
@@ -10,7 +10,13 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (serve.serve, files.report, files.calibrate, mutation.mutation, serve.openapi):
+for _command in (
+    serve.serve,
+    file_commands.report,
+    file_commands.calibrate,
+    mutation.mutation,
+    serve.openapi,
+):
     cli.command()(_command)
 cli.add_typer(calibrations.calibrations, name="calibrations")
 cli.add_typer(episodes.episodes, name="episodes")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from demur.cli.console import opened_engine, print_lines, print_table, printable
-from demur.cli.files import back_test
+from demur.cli.file_commands import back_test
 from demur.cli.options import Encoding
 from demur.errors import FileError
 
@@ -77,8 +77,8 @@ def feedback(
     ] = False,
 ) -> None:
     """Report a random sample of decisions with their outcomes. The same records count once."""
-    from demur.files.calibrating import percent
-    from demur.files.logs.decisions import read_decisions
+    from demur.cli.files.calibrating import percent
+    from demur.cli.files.logs.decisions import read_decisions
 
     with opened_engine() as engine:
         log = read_decisions(file, encoding)

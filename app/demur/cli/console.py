@@ -14,8 +14,8 @@ from rich.text import Text
 from demur.errors import FAULTS, DemurError, as_refusal
 
 if TYPE_CHECKING:
-    from demur.engine import Engine
-    from demur.files.report.pages import Begin, Report
+    from demur.cli.files.report.pages import Begin, Report
+    from demur.engine.in_process import Engine
 
 
 def printable(text: object) -> str:
@@ -42,7 +42,7 @@ def short_errors() -> Iterator[None]:
 @contextmanager
 def opened_engine() -> Iterator["Engine"]:
     """On the store that DEMUR_DATABASE_URL names."""
-    from demur.settings import load_settings
+    from demur.server.settings import load_settings
 
     with short_errors(), load_settings().engine() as engine:
         yield engine

@@ -12,8 +12,8 @@ from demur.cli.options import Context, Name, Out, Rows, Storing, given, option, 
 from demur.errors import FileError
 
 if TYPE_CHECKING:
-    from demur.files.episodes.recordings import Recordings
-    from demur.files.report.pages import Begin
+    from demur.cli.files.episodes.recordings import Recordings
+    from demur.cli.files.report.pages import Begin
 
 episodes = typer.Typer(
     help="Report on a robot's recorded episodes, and calibrate its alarm.", no_args_is_help=True
@@ -116,8 +116,8 @@ class Reading:
     scoring: Scoring
 
     def read(self, path: Path, begin: "Begin") -> "Recordings":
-        from demur.files.episodes.reading import read_episodes
-        from demur.files.layout import STREAMS, EpisodeLayout
+        from demur.cli.files.episodes.reading import read_episodes
+        from demur.cli.files.layout import STREAMS, EpisodeLayout
 
         options = given(self)
         layout = EpisodeLayout(
@@ -134,8 +134,8 @@ class Reading:
 @with_groups
 def report(source: Recorded, out: Out, watching: Watching, reading: Reading) -> None:
     """Set each score beside a bare time limit, on held-out episodes: tables, plots and a page."""
-    from demur.files.report.pages import ReportOptions
-    from demur.files.report.write import write_report
+    from demur.cli.files.report.pages import ReportOptions
+    from demur.cli.files.report.write import write_report
 
     options = ReportOptions(scores=watching.score or (), alpha=watching.alpha, per_task=watching.per_task)
     with short_errors(), stages() as begin:
@@ -159,8 +159,8 @@ def calibrate(
     context: Context = None,
 ) -> None:
     """Store an alarm that stops at most alpha of the successful episodes."""
-    from demur.files.calibrating import calibrate_and_tell
-    from demur.files.episodes.draws import AUTO, Alarm, source_for
+    from demur.cli.files.calibrating import calibrate_and_tell
+    from demur.cli.files.episodes.draws import AUTO, Alarm, source_for
 
     alarm = Alarm(watching.score or [AUTO], watching.alpha, watching.per_task, novelty)
     with opened_engine() as engine, stages() as begin:

@@ -14,8 +14,8 @@ def mutation(
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Detections under it are left out.")] = 0.01,
 ) -> None:
     """Find which mutants of a detector the test images kill, from DeepLUQ's folder layout."""
-    from demur.files.deepluq_layout import find_experiments
-    from demur.files.mutation_study import run_study
+    from demur.cli.files.deepluq_layout import find_experiments
+    from demur.cli.files.mutation_study import run_study
 
     with short_errors():
         experiments = find_experiments(root)

@@ -103,7 +103,7 @@ class Rows:
 
     def layout_fields(self, may_assume: bool = False) -> dict[str, Any]:
         """Give what every layout takes. With `may_assume`, a subject or a split need not be named."""
-        from demur.files.independence import Sampling
+        from demur.cli.files.independence import Sampling
 
         if self.split is not None and not self.only and not may_assume:
             raise FileError(

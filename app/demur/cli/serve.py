@@ -31,12 +31,12 @@ def serve(
 ) -> None:
     """Run the service."""
     from demur.cli.workers import run_workers
-    from demur.engine import Engine
-    from demur.http.connections import TimedProtocol
-    from demur.http.hosts import is_loopback
-    from demur.logs import LOG_CONFIG
-    from demur.runtime import Runtime
-    from demur.settings import load_settings
+    from demur.engine.in_process import Engine
+    from demur.scoring.runtime import Runtime
+    from demur.server.http.connections import TimedProtocol
+    from demur.server.http.hosts import is_loopback
+    from demur.server.logs import LOG_CONFIG
+    from demur.server.settings import load_settings
 
     if uds is not None:
         host = "127.0.0.1"  # as local as loopback, and guarded alike: a proxy may bring web pages to it
@@ -77,7 +77,7 @@ def serve(
 
 def openapi() -> None:
     """Print the OpenAPI description."""
-    from demur.http.app import create_app
+    from demur.server.http.app import create_app
 
     with short_errors():
         typer.echo(json.dumps(create_app().openapi(), indent=2))

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from demur.cli.file_options import Reading
+from demur.cli.files.independence import Sampling
+from demur.cli.files.layout import CocoLayout, Layout, LogLayout, RegressionLayout
+from demur.cli.files.logs.log import read_log
+from demur.cli.files.places import flag_of
+from demur.cli.files.results import classifier, coco, multi_label, regression
+from demur.cli.files.results.classes import class_called
+from demur.cli.files.results.predictions import read_predictions
+from demur.cli.files.source import Source, SourceKind
 from demur.cli.options import Rows, given, picked
 from demur.errors import FileError, excerpt
-from demur.files.independence import Sampling
-from demur.files.layout import CocoLayout, Layout, LogLayout, RegressionLayout
-from demur.files.logs.log import read_log
-from demur.files.places import flag_of
-from demur.files.results import classifier, coco, multi_label, regression
-from demur.files.results.classes import class_called
-from demur.files.results.predictions import read_predictions
-from demur.files.source import Source, SourceKind
 
 Purpose = Literal["report", "calibrate", "back-test"]
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import uvicorn
 
-_APP = "demur.http.app:create_app"
+_APP = "demur.server.http.app:create_app"
 _COULD_NOT_START = 3  # the exit status, as uvicorn's own is with one worker
 _REPORT_SECONDS = 1.0
 _FROZEN_SECONDS = 120.0  # a worker that is importing or parsing reports late

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from demur.calibration.watch import Account, Totals, Watch
+from demur.deciding.calibration.watch import Account, Totals, Watch
 from demur.errors import MisfitError
 from demur.store.tables import of_version, segment_accounts, watches
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from demur.calibration.version import Refuted, Version
+from demur.deciding.calibration.version import Refuted, Version
 from demur.errors import UnknownCalibrationError
 from demur.store import versions
 from demur.store.database import Database

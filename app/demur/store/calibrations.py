@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, suppress
 
 from sqlalchemy import Connection, update
 
-from demur.calibration.shift import LastCheck
-from demur.calibration.status import Standing
-from demur.calibration.summary import CalibrationSummary, summarise
-from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Batch, Totals, Watch
+from demur.deciding.calibration.shift import LastCheck
+from demur.deciding.calibration.status import Standing
+from demur.deciding.calibration.summary import CalibrationSummary, summarise
+from demur.deciding.calibration.version import Refuted, Version
+from demur.deciding.calibration.watch import Batch, Totals, Watch
 from demur.errors import DemurError, MisfitError, StoreUnavailableError
-from demur.forks import between_forks
 from demur.store import accounts, feedback, refutations, versions
 from demur.store.cache import VersionCache
 from demur.store.database import Database
+from demur.store.forks import between_forks
 from demur.store.tables import revisions
 
 POLL_SECONDS = 0.2

@@ -16,13 +16,13 @@ from typing import IO, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from demur.calibration.stored_arrays import unpack
-from demur.calibration.watch import Watch
+from demur.deciding.calibration.stored_arrays import unpack
+from demur.deciding.calibration.watch import Watch
 from demur.errors import FileError, excerpt
+from demur.reading.wire.fields import NAME_PATTERN
 from demur.store.json_members import read_members
 from demur.store.released_format import in_format_2, in_format_3
 from demur.store.versions import identity
-from demur.wire.fields import NAME_PATTERN
 from demur_core.calibration.monitoring import REFUTES
 
 _BYTES_AT_ONCE = 3 * 2**16  # a multiple of three, so that the pieces' base64 can be joined

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select
 
-from demur.calibration.shift import LastCheck
-from demur.calibration.watch import Batch, Watch
+from demur.deciding.calibration.shift import LastCheck
+from demur.deciding.calibration.watch import Batch, Watch
 from demur.errors import MisfitError
 from demur.store.accounts import read_watch, write_watch
 from demur.store.refutations import refute

@@ -6,9 +6,9 @@ from sqlalchemy import insert, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from demur.errors import ConfigurationError, StoreUnavailableError
-from demur.forks import close_before_each_fork
 from demur.store import tables
 from demur.store.database import Database
+from demur.store.forks import close_before_each_fork
 from demur.store.sqlite import Memory, SqliteFile
 
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global

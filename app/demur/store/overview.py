@@ -6,10 +6,10 @@ from typing import NamedTuple
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, Table, case, func, select, tuple_
 
-from demur.calibration.version import Refuted, Version
-from demur.calibration.watch import Period, Watch
-from demur.pacing import unhurried
+from demur.deciding.calibration.version import Refuted, Version
+from demur.deciding.calibration.watch import Period, Watch
 from demur.store import tables
+from demur.store.pacing import unhurried
 from demur.store.versions import refuted
 
 _QUICK_BYTES = 50_000  # parsed in under a millisecond

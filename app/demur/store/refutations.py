@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from demur.calibration.version import Refuted
+from demur.deciding.calibration.version import Refuted
 from demur.store.tables import deleted, kept_refutations, of_version, versions
 from demur.store.versions import note_change, refuted
 

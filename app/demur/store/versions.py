@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection, Select, delete, func, insert, select, update
 
-from demur.calibration.version import Refuted, Version, digest_of
+from demur.deciding.calibration.version import Refuted, Version, digest_of
 from demur.errors import UnknownCalibrationError, excerpt
+from demur.reading.wire.fields import REFERENCE_PATTERN
 from demur.store.tables import (
     checks,
     deleted,
@@ -25,7 +26,6 @@ from demur.store.tables import (
     versions,
     watches,
 )
-from demur.wire.fields import REFERENCE_PATTERN
 from demur_core.errors import InputError
 
 _SEGMENTS = TypeAdapter(frozenset[str])

@@ -1,0 +1,60 @@
+"""The commands that read a table, COCO results or a log: to report, to calibrate, or to try a calibration."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from demur.cli.console import opened_engine, print_lines, print_report, print_table, short_errors, stages
+from demur.cli.file_options import Analyses, File, Promise, Reading
+from demur.cli.options import Context, Name, Out, Storing, given, option, with_groups
+from demur.errors import FileError
+
+
+@with_groups
+def report(file: File, out: Out, reading: Reading, analyses: Analyses) -> None:
+    """Judge a model's uncertainty from a file of its predictions, or a log: tables, plots and a page."""
+    with short_errors(), stages() as begin:
+        if analyses.time is not None and reading.rows.subject is None:
+            raise FileError("--time needs --subject.")
+        if analyses.join and not (analyses.rating and analyses.id):
+            raise FileError("--join needs --rating and --id.")
+        begin("Reading")
+        from demur.cli.files.report.pages import ReportOptions
+        from demur.cli.files.report.write import write_report
+        from demur.cli.sources import calibrate_command, read_source
+
+        source = read_source(file, reading, "report", given(analyses))
+        read = [file, analyses.join, reading.annotations]
+        made = write_report(source, ReportOptions(bins=analyses.bins), out, read, begin)
+    print_report(made, out, f"Next, on other data: {calibrate_command(file, reading, source.sampling)}")
+
+
+@with_groups
+def calibrate(
+    file: File, name: Name, reading: Reading, promise: Promise, storing: Storing, context: Context = None
+) -> None:
+    """Calibrate from a file of predictions, or a log. With --uncertainty, the gate is on that column."""
+    from demur.cli.files.calibrating import calibrate_and_tell
+    from demur.cli.sources import read_source
+
+    settings = {"name": name, **promise.settings(reading.tolerance is not None), **asdict(storing)}
+    with opened_engine() as engine:
+        if reading.segment is None and not promise.per_segment:
+            raise FileError("--no-per-segment goes with --segment.")
+        source = read_source(file, reading, "calibrate", given(promise))
+        print_lines(calibrate_and_tell(engine, source, settings, context))
+
+
+@with_groups
+def back_test(
+    file: File, name: Annotated[str, option("name, or name@3")], reading: Reading, context: Context = None
+) -> None:
+    """See how a stored calibration would have done on a file. It counts as no feedback."""
+    from demur.cli.files import calibrating
+    from demur.cli.sources import read_source
+
+    with opened_engine() as engine:
+        made = engine.calibration(name)
+        source = read_source(file, reading, "back-test", {"guarantee": made["guarantee"]})
+        lines, table = calibrating.back_test(engine, source, made, context)
+    print_lines(lines)
+    print_table(table)

@@ -1,0 +1,126 @@
+"""Calibrating on any source, or trying a stored calibration on it, and saying what came of that."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from demur.cli.files.source import Calibration, Source
+from demur.deciding.calibration.summary import CalibrationSummary
+from demur.engine.in_process import Engine
+from demur.engine.operations.base import refusing
+from demur.engine.operations.table import OPERATIONS
+from demur.errors import excerpt
+from demur.reading.wire.objects import as_document
+
+
+def calibrate(
+    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None
+) -> Calibration:
+    """Calibrate with these further fields of a /calibrate body. Warnings come in the file's terms."""
+    body = settings | source.settings | source.fields(context=context)
+    with source.places.in_errors():
+        # Engine.calibrate would give the warnings as plain text, without their parts.
+        task = OPERATIONS["calibrate"].read(engine.resources, as_document(body), None)
+        summary = refusing(task.run)
+    assert isinstance(summary, CalibrationSummary)
+    made: Calibration = json.loads(summary.model_dump_json())
+    return made | {"warnings": list(map(source.places.worded, summary.warnings))}
+
+
+def calibrate_and_tell(
+    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None
+) -> list[str]:
+    """Calibrate, and give the lines that say what was stored, how it does and how to call it."""
+    made = calibrate(engine, source, settings, context)
+    lines = [*source.notes, *made["warnings"]]
+    if source.kind == "episodes":
+        lines += _about_alarm(made, source)
+    else:
+        lines += _about_gate(made, source)
+    if made["is_active"]:
+        lines.append(source.how_to_call(made))
+    return lines
+
+
+def back_test(
+    engine: Engine, source: Source, made: Calibration, context: str | None = None
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """Try a stored calibration. Give lines to show, and a table of its rates then and on this source."""
+    reference = f"{made['name']}@{made['version']}"
+    with source.places.in_errors():
+        tried = engine.evaluate(source.fields(calibration=reference, context=context))["gate"]
+
+    def row(on: str, segment: str, n: int | None, figures: dict[str, Any]) -> dict[str, Any]:
+        rates = {name: percent(figures[name]) for name in ("answer_rate", "observed_error")}
+        return {"on": on, "segment": segment, "n": n, **rates, "error_of": figures.get("n_counted")}
+
+    table = [row("calibration", "", None, made), row("this file", "", tried["n"], tried)]
+    for segment, figures in (tried["segments"] or {}).items():
+        table.append(row("this file", segment, figures["n"], figures))
+    return [*source.notes, f"{reference}: {made['statement']}"], table
+
+
+def percent(rate: float | None) -> str | None:
+    return None if rate is None else f"{rate:.1%}"
+
+
+def _about_gate(made: Calibration, source: Source) -> Iterator[str]:
+    stored = _what_was_stored(made, "", "which is not active")
+    yield " ".join([f"{stored}.", made["statement"] + source.caveat, *_at_most(made)])
+
+    verb = "keeps" if source.kind == "detections" else "answers"
+    share = f"It {verb} {made['answer_rate']:.1%} of these {source.size}"
+    if source.kind == "log" and made["guarantee"] != "coverage":
+        share += f", by the score {made['score']}"
+    if made["recall"] is not None:
+        share += f". Those find {made['recall']:.1%} of the true objects"
+    yield f"{share}."
+    for name, figures in (made["segments"] or {}).items():
+        yield f"Segment {name}: {_about_segment(figures, verb)}."
+
+
+def _about_segment(figures: dict[str, Any], verb: str) -> str:
+    thresholds = figures["threshold"]
+    if thresholds is None:
+        return f"its {figures['n']} items certify no threshold, so it abstains"
+    if not isinstance(thresholds, list):
+        thresholds = [thresholds]
+    shown = excerpt(", ".join("none" if each is None else f"{each:.6g}" for each in thresholds), 200)
+    evidence = f"n {figures['n']}"
+    if figures["observed_error"] is not None:
+        evidence += f", observed error {figures['observed_error']:.1%}"
+    return f"it {verb} {figures['answer_rate'] or 0:.1%}, at the threshold {shown} ({evidence})"
+
+
+def _about_alarm(made: Calibration, source: Source) -> Iterator[str]:
+    stored = _what_was_stored(made, " of this alarm", "not yet active")
+    watched = made["score"]
+    if isinstance(watched, list):
+        watched = " and ".join(watched)
+    yield f"{stored}, which watches {watched}. {made['statement']}{source.caveat}"
+    yield from _at_most(made)
+
+    sentences = {
+        "caught": f"It stops {{:.1%}} of the failed {source.details.noun}; a bare time limit, {{:.1%}}.",
+        "steps_spared": "It spares {:.1%} of their steps; a bare time limit, {:.1%}.",
+    }
+    for name, sentence in sentences.items():
+        own, by_clock = made.get(name), made.get(f"{name}_by_clock")
+        if own is not None and by_clock is not None:
+            yield sentence.format(own, by_clock)
+    for task, figures in (made["segments"] or {}).items():
+        if figures["threshold"] is None:
+            yield f"Task {task}: it has no threshold, so a monitor stops every episode of it."
+
+
+def _what_was_stored(made: Calibration, if_dry_run: str, if_inactive: str) -> str:
+    if made["version"] is None:
+        return f"A dry run: nothing was stored{if_dry_run}"
+    stored = f"Stored {made['name']}@{made['version']}"
+    return stored if made["is_active"] else f"{stored}, {if_inactive}"
+
+
+def _at_most(made: Calibration) -> Iterator[str]:
+    """Give the figure that a statement refers to, if it has one."""
+    if made["at_most"] is not None:
+        yield f"Its at_most is {made['at_most']:.1%}, at 90% confidence."

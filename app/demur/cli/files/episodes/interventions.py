@@ -1,0 +1,103 @@
+"""Episodes in which a person took over from the policy.
+
+LeRobot marks a person's frames in a column `intervention`, or `complementary_info.is_intervention`. An alarm
+that took them for the policy's would be calibrated on the person, and on runs that the person saved.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from demur.cli.files.episodes.recordings import Recording, Recordings, rows_before
+from demur.cli.files.layout import EpisodeLayout
+from demur.errors import FileError, excerpt
+from demur_core.arrays import Flags
+
+_MARK_KEY = re.compile(r"interven|take_?over", re.IGNORECASE)
+_WORDS_FOR_NO = {"", "false", "no", "none", "null", "0", "0.0"}
+
+
+def is_mark_key(key: str) -> bool:
+    """Tell whether a key or a column is named like a mark of a person's steps."""
+    return _MARK_KEY.search(key) is not None
+
+
+def with_marks(
+    episodes: Sequence[Recording], fields: Sequence[Mapping[str, Any]], layout: EpisodeLayout
+) -> list[Recording]:
+    """Give each episode the marks among its fields. If any has one, the user must have said what to do."""
+    if layout.intervened == "keep":
+        return list(episodes)
+    marks = [{key: flags for key, flags in _marks_in(own) if flags.any()} for own in fields]
+    marked = [number for number, own in enumerate(marks) if own]
+    if marked and layout.intervened is None:
+        place, key = episodes[marked[0]].place, next(iter(marks[marked[0]]))
+        raise FileError(
+            f"{place}: {excerpt(key)} marks an intervention, as in {len(marked):,} of the {len(episodes):,} "
+            "episodes. A person's steps are not the policy's. Give --intervened skip to leave those episodes "
+            "out, or --intervened failed to count each as a failure that ends where the person took over. "
+            "If the mark means something else, give --intervened keep."
+        )
+    return [replace(each, marks=tuple(own.values())) for each, own in zip(episodes, marks, strict=True)]
+
+
+def _marks_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Flags]]:
+    """Find the marks at any depth, also where there is a record for each step."""
+    for key, value in fields.items():
+        if is_mark_key(key):
+            steps = value if isinstance(value, list | np.ndarray) else [value]
+            yield prefix + key, np.array([_is_set(step) for step in steps], bool)
+        elif isinstance(value, dict):
+            yield from _marks_in(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and any(isinstance(step, dict) for step in value):
+            records = [step if isinstance(step, dict) else {} for step in value]
+            names = dict.fromkeys(name for record in records for name in record)
+            columns = {name: [record.get(name) for record in records] for name in names}
+            yield from _marks_in(columns, f"{prefix}{key}.")
+
+
+def _is_set(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_is_set, value.values()))
+    if isinstance(value, list | np.ndarray):
+        return any(map(_is_set, value))
+    if isinstance(value, str):
+        return value.strip().lower() not in _WORDS_FOR_NO
+    is_nan = value != value
+    return bool(value) and not is_nan
+
+
+def without_interventions(recordings: Recordings, layout: EpisodeLayout) -> Recordings:
+    """Leave out the marked episodes, or under `--intervened failed` keep the policy's part of each."""
+    kept, n_cut = [], 0
+    for episode in recordings.episodes:
+        if not episode.marks:
+            kept.append(episode)
+        elif layout.intervened == "failed" and (ticks := _ticks_before_takeover(episode, recordings.stride)):
+            kept.append(replace(episode, streams=episode.between(0, ticks, recordings.stride)))
+            n_cut += 1
+    if not kept:
+        raise FileError(f"A person took over in every episode of {recordings.name}. Record the policy alone.")
+    notes = []
+    if n_cut:
+        notes.append(f"{n_cut:,} episodes count as failed, and end where a person took over.")
+    if n_left_out := len(recordings.episodes) - len(kept):
+        why = ", since no step of them is known to be the policy's" if layout.intervened == "failed" else ""
+        notes.append(f"{n_left_out:,} episodes with an intervention were left out{why}.")
+    return replace(recordings, episodes=kept, notes=recordings.notes + notes)
+
+
+def _ticks_before_takeover(episode: Recording, stride: int | None) -> int:
+    """Count the ticks that end before the first marked step. With no mark for each step, there are none."""
+    lengths = {len(rows) for rows in episode.streams.values()}
+    found = []
+    for flags in episode.marks:
+        is_per_step = len(flags) in lengths or math.ceil(len(flags) / (stride or 1)) == episode.ticks
+        if is_per_step:
+            ends = [rows_before(tick + 1, len(flags), episode.ticks, stride) for tick in range(episode.ticks)]
+            found.append(int(np.searchsorted(ends, flags.argmax(), side="right")))
+    return min(found, default=0)

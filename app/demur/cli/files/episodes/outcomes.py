@@ -1,0 +1,146 @@
+"""Which episodes succeeded. Recorders have no standard flag for it, so each way says what it assumed."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.cli.files.episodes.recordings import Recording
+from demur.cli.files.layout import EpisodeLayout
+from demur.cli.files.records import ABSENT
+from demur.errors import FileError, excerpt
+
+_FLAGS = ("success", "next.success", "is_success", "succeeded", "correct")
+_REWARDS = ("next.reward", "reward", "rewards")
+_MAY_TELL = re.compile(r"succ|fail|outcome|reward|correct|result|label|status|passed|^ok$", re.IGNORECASE)
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "1", "success", "succeeded"), 1.0),
+    **dict.fromkeys(("false", "no", "0", "failure", "failed", "fail"), 0.0),
+}
+_RANGE = re.compile(r"(\d{1,9})-(\d{1,9})")
+_WAYS = "Give --success KEY, --failed with their ids, or --all-succeeded."
+
+
+def outcome_candidates(layout: EpisodeLayout) -> tuple[str, ...]:
+    """List the keys that `outcome_key` may choose."""
+    if "success" in layout.keys:
+        return (layout.keys["success"],)
+    if layout.failed is not None or layout.all_succeeded:
+        return ()
+    return _FLAGS + _REWARDS
+
+
+def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str | None:
+    """Find the key that holds the outcomes. It is None where the options give them instead."""
+    by_key = "success" in layout.keys or layout.min_reward is not None
+    if by_key + (layout.failed is not None) + layout.all_succeeded > 1:
+        raise FileError("Give only one of --success (or --min-reward), --failed and --all-succeeded.")
+    if "success" in layout.keys or layout.failed is not None or layout.all_succeeded:
+        return layout.keys.get("success")
+    flags = [] if by_key else [key for key in _FLAGS if key in present]
+    if len(found := flags or [key for key in _REWARDS if key in present]) == 1:
+        return found[0]
+    if by_key:
+        raise FileError(f"--min-reward needs the reward's key in {name}. Name it with --success.")
+    if likely := found or [key for key in present if _MAY_TELL.search(key)]:
+        raise FileError(f"{name} may tell its outcomes in {excerpt(' or '.join(likely), 200)}. {_WAYS}")
+    raise FileError(f"Nothing in {name} says which episodes failed. {_WAYS}")
+
+
+def with_outcomes(
+    episodes: Sequence[Recording],
+    known: Sequence[Recording],
+    key: str | None,
+    values: Sequence[Any],
+    layout: EpisodeLayout,
+) -> tuple[list[Recording], str]:
+    """Say of each episode whether it succeeded, and give a note on how that was decided.
+
+    `values` has each episode's value under `key`: one, or one for each step. `known` has all the file's
+    episodes, since --failed may name one that is left out. One in which a person took over is no success.
+    """
+    if key is not None:
+        succeeded, note = _from_values(episodes, key, values, layout)
+    elif layout.failed is not None:
+        failed = _failed_ids(layout.failed, known)
+        succeeded, note = [each.id not in failed for each in episodes], "All succeeded but those of --failed."
+    else:
+        succeeded, note = [True] * len(episodes), "All are taken to have succeeded."
+    pairs = zip(episodes, succeeded, strict=True)
+    return [replace(each, succeeded=flag and not each.marks) for each, flag in pairs], note
+
+
+def _from_values(
+    episodes: Sequence[Recording], key: str, values: Sequence[Any], layout: EpisodeLayout
+) -> tuple[list[bool], str]:
+    least = 1 if layout.min_reward is None else layout.min_reward
+    succeeded = []
+    for episode, value in zip(episodes, values, strict=True):
+        peak = -math.inf if episode.marks else _peak(value, episode, key, layout)
+        # A float32 0.95 lies a little under the 0.95 that was typed.
+        succeeded.append(peak >= least or math.isclose(peak, least, rel_tol=1e-7))
+    rule = f"{key} was ever {'true, or 1' if layout.min_reward is None else f'{least:g} or more'}"
+    if not any(succeeded) and not any(each.marks for each in episodes):
+        raise FileError(f"In no episode {rule}. Give --min-reward, another --success, or --failed.")
+    return succeeded, f"An episode is taken to have succeeded if its {rule}."
+
+
+def _peak(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> float:
+    given = np.ravel(value).tolist() if isinstance(value, np.ndarray) else value
+    values = [
+        _WORDS.get(each.strip().lower(), each) if isinstance(each, str) else each
+        for each in (given if isinstance(given, list) else [given])
+    ]
+    for each in values or [None]:
+        # Such episodes are never just left out: if an alarm ended them, they are those that scored highest.
+        if each is ABSENT or each in (None, "") or each != each:
+            raise FileError(
+                f"{episode.place}, key {excerpt(key)!r}: has no value, so the outcome is unknown. Fill it "
+                "in, or give another --success KEY, --failed with the failures' ids, or --all-succeeded."
+            )
+        is_number = isinstance(each, int | float) and abs(each) < 1e300
+        if not is_number or (layout.min_reward is None and each not in (0, 1)):
+            advice = " Give --min-reward for the least that is a success." if is_number else ""
+            raise FileError(
+                f"{episode.place}, {key}: {excerpt(repr(each), 40)} is not true or false.{advice}"
+            )
+    return float(max(values))
+
+
+def _failed_ids(given: str, episodes: Sequence[Recording]) -> set[str]:
+    uses = Counter(each.id for each in episodes)
+    listed: list[str] = []
+    for word in _words(given, uses):
+        span = None if word in uses else _RANGE.fullmatch(word)
+        if span and 0 <= int(span[2]) - int(span[1]) < len(episodes):
+            listed += map(str, range(int(span[1]), int(span[2]) + 1))
+        else:
+            listed.append(word if word in uses or not word.isdecimal() else word.lstrip("0") or "0")
+    for name, times in Counter(listed).items():
+        shown = excerpt(repr(name))
+        if name not in uses:
+            known = excerpt(", ".join(uses), 60)
+            raise FileError(f"--failed: {shown} is no episode's id, and no file. The ids are {known}")
+        if times > 1:  # as a table of ids and flags would
+            raise FileError(f"--failed lists {shown} twice. Give each failed episode's id, and nothing else.")
+        if uses[name] > 1:
+            raise FileError(f"--failed: {uses[name]} episodes have the id {shown}. Choose another --id.")
+    if len(listed) == len(episodes):
+        raise FileError("--failed lists every episode. An alarm is calibrated on successful ones.")
+    return set(listed)
+
+
+def _words(given: str, ids: Counter[str]) -> list[str]:
+    if os.path.isfile(given):  # noqa: PTH113 (Path raises on a list too long for a name)
+        try:
+            given = Path(given).read_text("utf-8-sig")
+        except UnicodeError:
+            raise FileError("--failed: the file is not UTF-8 text.") from None
+    parts = (part.strip(" \t\r\"'") for part in re.split(r"[,;\n\[\]]", given))
+    return [word for part in parts for word in ([part] if part in ids else part.split())]

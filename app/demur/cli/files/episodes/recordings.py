@@ -1,0 +1,137 @@
+"""Recorded episodes, and the source that any of them make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from demur.cli.files.places import Places
+from demur.cli.files.source import Calibration, Source, quoted
+from demur.errors import excerpt
+from demur_core.arrays import Flags
+
+SIGNAL = "signals/"
+_FLAGS = {"segments": "task", "per_segment": "per_task"}
+_ONE_STEP = {"actions": "action", "chunks": "chunk"}
+
+
+def rows_before(tick: int, rows: int, ticks: int, stride: int | None) -> int:
+    """Count the rows that come before a tick, of a stream that has `rows` in an episode of `ticks`."""
+    if stride and -(-rows // stride) == ticks:  # the last chunk may be executed in part
+        return min(tick * stride, rows)
+    return tick * rows // ticks
+
+
+@dataclass(frozen=True)
+class Recording:
+    """An episode, or a stretch of one."""
+
+    id: str
+    place: str  # where a reader finds it
+    task: str | None
+    streams: dict[str, Any]  # each has a row per step; a signal's name begins with `SIGNAL`
+    succeeded: bool = True
+    number: int = 0  # of its episode, among those that were read
+    start: int = 0  # its first control step, in that episode
+    marks: tuple[Flags, ...] = ()  # of a person's steps, from each key that marks any
+    subject: str | None = None  # as --subject names it
+    is_partial: bool = False  # a run's last stretch, where it is shorter than the others
+
+    @property
+    def draw(self) -> str | int:
+        """Name what this is not independent of: its subject, or else the run that it is cut from."""
+        return self.number if self.subject is None else self.subject
+
+    @property
+    def ticks(self) -> int:
+        """Count the steps of the slowest stream."""
+        return min(map(len, self.streams.values()))
+
+    def between(self, first: int, end: int, stride: int | None) -> dict[str, Any]:
+        """Give each stream's rows from one tick up to another."""
+        streams = {}
+        for name, rows in self.streams.items():
+            start, stop = (rows_before(tick, len(rows), self.ticks, stride) for tick in (first, end))
+            streams[name] = rows[start:stop]
+        return streams
+
+    def steps(self, stride: int | None) -> int:
+        """In control steps. The last chunk counts in full, unless a faster stream tells otherwise."""
+        longest = max(map(len, self.streams.values()))
+        return longest * (stride or 1) if len(self.streams.get("chunks", ())) == longest else longest
+
+    def document(self, only: str | None = None) -> dict[str, Any]:
+        episode: dict[str, Any] = {"signals": {}}
+        for name, rows in self.streams.items():
+            if only in (None, name):
+                (episode["signals"] if name.startswith(SIGNAL) else episode)[name.removeprefix(SIGNAL)] = rows
+        return episode | ({"partial": True} if self.is_partial else {})
+
+
+@dataclass(frozen=True)
+class Recordings:
+    name: str
+    episodes: Sequence[Recording]
+    options: dict[str, Any]
+    notes: list[str]
+    stretch: int | None = None
+
+    @property
+    def noun(self) -> str:
+        return "stretches" if self.stretch else "episodes"
+
+    @property
+    def stride(self) -> int | None:
+        return self.options.get("stride")
+
+    @cached_property
+    def has_tasks(self) -> bool:
+        return len({each.task for each in self.episodes}) > 1
+
+    @property
+    def has_subjects(self) -> bool:
+        return self.episodes[0].subject is not None
+
+    def source(self, chosen: Sequence[Recording] | None = None, only: str | None = None) -> Source:
+        """Make a source of the `chosen` episodes, or of all. With `only`, it holds just that stream."""
+        episodes = self.episodes if chosen is None else chosen
+        inputs = {"episodes": [each.document(only) for each in episodes], **self.options}
+        if self.has_tasks:
+            inputs["segments"] = [each.task for each in episodes]
+
+        def place(field: str, number: int, within: Sequence[str]) -> str:
+            part = "its task" if field == "segments" else excerpt("/".join(within))
+            return ", ".join(filter(None, [episodes[number].place, part]))
+
+        return Source(
+            kind="episodes",
+            inputs=inputs,
+            truth={"correct": [each.succeeded for each in episodes]},
+            places=Places(self.name, ("episodes", "segments"), place, renamed=_FLAGS),
+            size=f"{len(episodes)} {self.noun}",
+            notes=self.notes,
+            how_to_call=self._how_to_watch,
+            details=self,
+        )
+
+    def _how_to_watch(self, made: Calibration) -> str:
+        first = self.episodes[0]
+        opening = [quoted(made["name"])]
+        task = first.task if self.has_tasks else None
+        for name, value in {"segments": task, "stretch": self.stretch, "context": made["context"]}.items():
+            if value is not None:
+                opening.append(f"{name}={quoted(value)}")
+
+        streams = [name for name in first.streams if not name.startswith(SIGNAL)]
+        signals = [name.removeprefix(SIGNAL) for name in first.streams if name.startswith(SIGNAL)]
+        # Streams of different rates go together, once for each step of the slowest.
+        method = "extend"
+        if len(set(map(len, first.streams.values()))) == 1:
+            method, streams = "step", [_ONE_STEP.get(name, name) for name in streams]
+        arguments = [f"{name}=..." for name in streams]
+        if signals:
+            arguments.append("signals={" + ", ".join(f"{quoted(name)}: ..." for name in signals) + "}")
+        return (
+            f"Watch with monitor = Client().monitor({', '.join(opening)}) and "
+            f"monitor.{method}({', '.join(arguments)}), in the recording's units, rate and column order."
+        )

@@ -1,0 +1,53 @@
+"""Cutting a long recording where a monitor with the same `stretch` would."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from demur.cli.files.episodes.recordings import Recording, Recordings, rows_before
+from demur.errors import FileError
+
+
+def cut(recording: Recording, length: int, stride: int | None) -> list[Recording]:
+    """A boundary is the first step of the slowest stream by which some stream has covered `length` steps."""
+    ticks = recording.ticks
+
+    def covered(first: int, end: int) -> int:
+        steps = []
+        for name, rows in recording.streams.items():
+            count = rows_before(end, len(rows), ticks, stride) - rows_before(first, len(rows), ticks, stride)
+            steps.append(count * (stride or 1) if name == "chunks" else count)
+        return max(steps)
+
+    bounds = [0]
+    for tick in range(1, ticks):
+        if covered(bounds[-1], tick) >= length:
+            bounds.append(tick)
+    return [
+        replace(
+            recording,
+            place=f"{recording.place}, from step {covered(0, first)}",
+            streams=recording.between(first, end, stride),
+            start=covered(0, first),
+        )
+        for first, end in pairwise([*bounds, ticks])
+    ]
+
+
+def in_stretches(recordings: Recordings, length: int) -> Recordings:
+    """Cut every episode, and mark the short ends.
+
+    An end may score lower than a full stretch, being shorter, or higher, since work ends differently from
+    how it goes on. The mark lets a calibration allow for both.
+    """
+    stride = recordings.stride
+    pieces = [piece for each in recordings.episodes for piece in cut(each, length, stride)]
+    pieces = [replace(each, is_partial=each.steps(stride) < length) for each in pieces]
+    if all(each.is_partial for each in pieces if each.succeeded):
+        longest = max(each.steps(stride) for each in recordings.episodes if each.succeeded)
+        raise FileError(f"--stretch {length} is over the longest successful episode, of {longest} steps.")
+    n_partial = sum(each.is_partial for each in pieces)
+    ends = f", of which {n_partial:,} are a run's shorter end" if n_partial else ""
+    notes = [f"The episodes were cut into {len(pieces):,} stretches of {length} steps{ends}."]
+    if not all(each.succeeded for each in pieces):
+        notes.append("Every stretch of a failed episode counts as failed.")
+    return replace(recordings, episodes=pieces, notes=recordings.notes + notes, stretch=length)

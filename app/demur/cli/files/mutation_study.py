@@ -1,0 +1,94 @@
+"""demur mutation: every mutant under a root, as DeepLUQ's CSV columns and a summary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from demur.cli.files.csv_output import write_csv
+from demur.cli.files.deepluq_layout import Experiment, Folders, read_image, repetitions
+from demur.engine.analysis.mutation import compare_images
+from demur.errors import FileError
+from demur_core.detections import mutation
+from demur_core.errors import InputError
+
+_THEIR_NAME = {"miss": "miss", "ghost": "ghost", "either": "miss_ghost"}
+
+
+@dataclass
+class Study:
+    summary: list[dict[str, Any]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def run_study(
+    experiments: list[Experiment], out: Path, min_score: float, advance: Callable[[], None]
+) -> Study:
+    """A mutant with a missing or broken file is left unscored: fewer images would change its verdict."""
+    study = Study()
+    out.mkdir(parents=True, exist_ok=True)
+    for experiment in experiments:
+        study.problems += [
+            f"{path} is not named {experiment.operator}_TAG_IMAGE." for path in experiment.strays
+        ]
+        if not experiment.mutants:
+            study.problems.append(f"{experiment.dataset} holds no mutant's folders.")
+        for tag, folders in experiment.mutants.items():
+            table = out / experiment.model / experiment.operator / f"mutant_{tag}.csv"
+            images, problems = _compare(experiment, tag, folders, min_score, advance)
+            verdict: dict[str, bool | None] = dict.fromkeys(mutation.FAULTS)
+            if problems:
+                study.problems += problems
+                table.unlink(missing_ok=True)  # an earlier run's table would pass for this one's
+            else:
+                verdict |= mutation.killed(list(images.values()))
+                write_csv(table, [_row(name, image) for name, image in images.items()])
+            about = {
+                "model": experiment.model,
+                "operator": experiment.operator,
+                "mutant": tag,
+                "images": len(folders),
+            }
+            study.summary.append(about | {f"killed_{fault}": killed for fault, killed in verdict.items()})
+    write_csv(out / "summary.csv", study.summary)
+    study.problems = list(dict.fromkeys(study.problems))
+    return study
+
+
+def _compare(
+    experiment: Experiment, tag: str, folders: Folders, min_score: float, advance: Callable[[], None]
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    original, images = experiment.original, {}
+    problems = [
+        f"{original[name]} has no counterpart for the mutant {tag}."
+        for name in sorted(original.keys() - folders)
+    ]
+    before, after = repetitions(original), repetitions(folders)
+    for name, folder in sorted(folders.items()):
+        try:
+            if name not in original:
+                raise FileError(f"{folder} has no counterpart for the original model.")
+            images[name] = compare_images(
+                read_image(original[name], before), read_image(folder, after), "xyxy", min_score
+            )
+        except FileError as error:
+            problems.append(str(error))
+        except InputError as error:
+            problems.append(f"{folder}: {' '.join(map(str, (*error.path, error.problem)))}.")
+        advance()
+    return images, problems
+
+
+def _row(name: str, image: dict[str, Any]) -> dict[str, Any]:
+    row = {"test_suite": name}
+    for fault, theirs in _THEIR_NAME.items():
+        for figure in ("p_value", "cohens_h", "power", "count"):
+            row[f"[img_level] iskill_{theirs}_{figure}"] = image["kill"][fault][figure]
+    for fault, theirs in _THEIR_NAME.items():
+        for figure in ("mean", "std"):
+            row[f"[obj_level] kill_rate_{theirs}_{figure}"] = image["object_score"][fault][figure]
+    row["[match] iou_mean"] = image["match"]["iou"]
+    for group in ("match", "miss", "ghost"):
+        row[f"[{group}] {group}_rate"] = image[group]["rate"]
+        row |= {f"[{group}] {measure}_diff": image[group][measure] for measure in mutation.MEASURES}
+    return row

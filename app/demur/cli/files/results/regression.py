@@ -1,0 +1,84 @@
+"""A table of a regressor's predictions, with their variance or their quantiles."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.results import cells, rows
+from demur.cli.files.results.sheets import Sheet
+from demur.cli.files.source import Source, groupings_of, what_to_send
+from demur.errors import FileError
+from demur_core.arrays import Floats
+
+_FIELDS = {"prediction": "predictions", "variance": "variances", "std": "variances"}
+_MOST_CLASSES = 20
+_IF_CLASSES = "If these are classes, give their confidence with --prob"
+
+
+def read_regression(path: Path, layout: RegressionLayout) -> Source:
+    numeric = {"label": layout.label, **layout.outputs}
+    if len(set(numeric.values())) < len(numeric):
+        raise FileError("A column is given twice. The label and each output need their own.")
+    sheet, optional, sampling, _ = rows.read_chosen(path, layout, [layout.label], [*layout.outputs.values()])
+    rows.require_complete(sheet, numeric.values(), (), optional, layout.skip_incomplete)
+    commas = cells.infer_decimal_commas(sheet, list(numeric.values()))
+    values = {role: _numbers(sheet, column, commas) for role, column in numeric.items()}
+    _check(sheet, layout, values)
+
+    targets = values.pop("label")
+    inputs = {_FIELDS.get(role, role): each**2 if role == "std" else each for role, each in values.items()}
+    columns = {role: cells.names(sheet, name, fold_case=role == "split") for role, name in optional.items()}
+    described = (
+        f"{_FIELDS.get(role, role)} as {'the square of' if role == 'std' else 'in'} the column {column!r}"
+        for role, column in layout.outputs.items()
+    )
+    data = ", ".join(f'"{field}": [...]' for field in inputs)
+    return Source(
+        kind="regression",
+        inputs=inputs | groupings_of(columns),
+        truth={"labels": targets, "tolerance": layout.tolerance},
+        places=sheet.places(),
+        size=f"{len(targets)} rows",
+        notes=sheet.notes,
+        how_to_call=partial(what_to_send, data, f"with {' and '.join(described)}"),
+        sampling=sampling,
+        columns={sheet.row_word: pd.Series(sheet.lines)} | columns,
+    )
+
+
+def _numbers(sheet: Sheet, column: str, commas: bool) -> Floats:
+    if not isinstance(sheet.columns[column], pd.Series):
+        raise sheet.fault(column, None, "must have one number to a row; give one output at a time")
+    found: Any = cells.numbers(sheet, column, commas, or_none=True)
+    if found is None:
+        raise sheet.fault(column, None, f"holds no numbers. {_IF_CLASSES}")
+    return np.asarray(found, np.float64)
+
+
+def _check(sheet: Sheet, layout: RegressionLayout, values: dict[str, Floats]) -> None:
+    for role in values.keys() & {"variance", "std"}:
+        if (negative := values[role] < 0).any():
+            problem = f"is negative; --{role} takes no logarithm"
+            raise sheet.fault(layout.outputs[role], int(negative.argmax()), problem)
+    if "lower" in values and np.mean(values["lower"] > values["upper"]) > 0.5:
+        raise sheet.fault(layout.outputs["lower"], None, "is above --upper in most rows; swap the two")
+    if list(layout.outputs) == ["prediction"] and not layout.is_surely_regression:
+        distinct = np.unique([values["label"], values["prediction"]])
+        if len(distinct) <= _MOST_CLASSES and (distinct % 1 == 0).all():
+            raise sheet.fault(
+                layout.outputs["prediction"],
+                None,
+                f"it and the label hold only {len(distinct)} whole numbers. {_IF_CLASSES}; "
+                "if they are amounts, give --tolerance or --max-width",
+            )
+        if np.array_equal(np.unique(values["label"]), (0, 1)) and np.ptp([*distinct[[0, -1]], 0, 1]) <= 1:
+            raise sheet.fault(
+                layout.outputs["prediction"],
+                None,
+                "it looks like the probability of the label 1. Name it with --prob; "
+                "or if it is an amount, give --tolerance or --max-width",
+            )

@@ -1,0 +1,102 @@
+"""Which of a table's rows are used."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from demur.cli.files import selection
+from demur.cli.files.independence import Sampling
+from demur.cli.files.layout import TableLayout
+from demur.cli.files.results import cells, totals
+from demur.cli.files.results.sheets import Sheet, read_sheet
+from demur.errors import FileError
+from demur_core.arrays import Flags
+
+
+class Chosen(NamedTuple):
+    """A table, cut to the rows that count."""
+
+    sheet: Sheet
+    optional: dict[str, str]  # each role and its column, with any subject and split
+    sampling: Sampling
+    left_out: pd.DataFrame  # the label and the split of each row that is not held out
+
+
+def read_chosen(path: Path, layout: TableLayout, labels: Sequence[str], outputs: Sequence[str]) -> Chosen:
+    """Read the rows that count. It stops on training rows, on shared subjects and on a total."""
+    optional = layout.own_columns | layout.sampling.columns
+    wanted = list(dict.fromkeys([*labels, *outputs, *optional.values()]))
+    sheet = read_sheet(path, wanted, layout.encoding, layout.tab)
+    _require_no_total(sheet, layout, labels[0], outputs[0])
+
+    def column(name: str) -> list[object]:
+        return (cells.names(sheet, name) if name in sheet.columns else sheet.unused[name]).tolist()
+
+    unused = {name: values.to_numpy() for name, values in sheet.unused.items()}
+    rows = selection.Rows(path.name, len(sheet.lines), unused, column)
+    chosen = selection.select(rows, layout.sampling, layout.may_assume, optional.get("id"))
+    kept = np.array(chosen.kept)
+    optional |= chosen.sampling.columns
+    sheet.columns |= {name: sheet.unused[name] for name in optional.values() if name not in sheet.columns}
+    left_out = pd.DataFrame(columns=["label", "split"])
+    if not layout.sampling.only and not kept.all() and isinstance(sheet.columns[labels[0]], pd.Series):
+        named = {"label": cells.names(sheet, labels[0]), "split": cells.names(sheet, optional["split"])}
+        left_out = pd.DataFrame(named)[~kept]
+    sheet.notes += chosen.notes
+    keep(sheet, kept)
+    return Chosen(sheet, optional, chosen.sampling, left_out)
+
+
+def _require_no_total(sheet: Sheet, layout: TableLayout, label: str, output: str) -> None:
+    """Stop on a row that sums up others, unless the options leave it out anyway."""
+    is_summary, sampling = totals.summary_rows(sheet, label, output), layout.sampling
+    if layout.skip_incomplete:
+        is_summary &= ~cells.is_missing(sheet, label, words=True) & ~cells.is_missing(
+            sheet, output, words=True
+        )
+    if is_summary.any() and sampling.split is not None and sampling.only:
+        is_summary &= sampling.chosen(cells.names(sheet, sampling.split))
+    if is_summary.any():
+        line = sheet.lines[int(is_summary.argmax())]
+        raise FileError(
+            f"{sheet.path.name}, {sheet.row_word} {line}: it looks like a total or an average of other rows, "
+            "and not a prediction. Remove it, and any others like it."
+        )
+
+
+def require_complete(
+    sheet: Sheet, values: Iterable[str], names: Iterable[str], optional: Mapping[str, str], skip: bool
+) -> None:
+    """In `values` a word such as NA is a gap. In `names` only an empty cell is."""
+    named = [*names, *(optional[role] for role in ("segment",) if role in optional)]
+    needed = [*values, *named, *(optional[role] for role in ("subject", "time") if role in optional)]
+    gaps = {name: cells.is_missing(sheet, name, words=name not in named) for name in needed}
+    incomplete = np.any(list(gaps.values()), axis=0)
+    if not incomplete.any():
+        return
+    first, count = int(incomplete.argmax()), int(incomplete.sum())
+    if not skip or incomplete.all():
+        column = next(name for name, gap in gaps.items() if gap[first])
+        raise sheet.fault(
+            column,
+            first,
+            f"has no value. Fill it in, or give --skip-incomplete to leave out such rows ({count})",
+        )
+    sheet.notes.append(
+        f"{count} incomplete rows were left out, the first on {sheet.row_word} {sheet.lines[first]}."
+    )
+    keep(sheet, ~incomplete)
+
+
+def keep(sheet: Sheet, rows: Flags) -> None:
+    """Cut the wanted columns to these rows. The others have served by now."""
+    sheet.unused = {}
+    if rows.all():
+        return
+    for name, column in sheet.columns.items():
+        kept = column[rows]
+        sheet.columns[name] = kept.reset_index(drop=True) if isinstance(kept, pd.Series) else kept
+    sheet.lines = np.asarray(sheet.lines)[rows].tolist()

@@ -1,0 +1,1 @@
+"""What is decided: the guarantees, the gates that keep them, and the calibrations that hold those."""

@@ -1,0 +1,108 @@
+"""The stored format: everything that is fixed when a version is made."""
+
+from typing import Literal, Self
+
+from pydantic import Field, InstanceOf, JsonValue, model_validator
+
+from demur.deciding.gates.base import Gate
+from demur.deciding.gates.table import AnyGate
+from demur.deciding.guarantees.table import AnyGuarantee
+from demur.deciding.learned.stored import Parts
+from demur.reading.wire.fields import Stored
+from demur.scoring.items.traits import is_readable
+from demur.scoring.kinds.table import KINDS
+from demur_core.calibration.monitoring import UNLUCKY
+
+_Warning = InstanceOf[str]  # validated as a plain str, a Message would lose its parts
+
+
+class Figures(Stored):
+    """How the gate did on the calibration items."""
+
+    answer_rate: float = Field(description="The share of the calibration items that would be answered.")
+    observed_error: float = Field(description="Their own rate of what alpha bounds.")
+    pooled_error: float | None = Field(
+        default=None, description="That rate over all rows, objects, claims or labels, and not on average."
+    )
+    caught: float | None = Field(default=None, description="`false_alarm`: the share of failures stopped.")
+    caught_by_clock: float | None = Field(
+        default=None, description="For rollouts: the share that a bare time limit at this alpha would stop."
+    )
+    steps_spared: float | None = Field(
+        default=None,
+        description="For rollouts: the mean share of a failure's steps that come after its alarm.",
+    )
+    steps_spared_by_clock: float | None = Field(default=None, description="Likewise under a bare time limit.")
+    recall: float | None = Field(default=None, description="Detections: the true boxes that get an answer.")
+    mean_iou: float | None = Field(default=None, description="Of the right answers with their true boxes.")
+
+
+class SegmentFigures(Stored):
+    n: int
+    answer_rate: float | None
+    observed_error: float | None
+
+
+class Classes(Stored):
+    """So that sets and labels can be read with no inputs beside them."""
+
+    count: int
+    names: list[bool | int | str] | None
+    is_multi_label: bool
+
+
+class Definition(Stored):
+    """Read strictly. A field may be added with a default; any other change takes a new `format`."""
+
+    format: Literal[3]
+    kind: str
+    scoring_revision: int
+    options: dict[str, JsonValue]
+    traits: dict[str, JsonValue]  # what its inputs were like
+    context: str | None
+    tolerance: float | None
+    guarantee: AnyGuarantee
+    scores: list[str] = Field(min_length=1)
+    gate: AnyGate
+    figures: Figures
+    statement: str
+    warnings: list[_Warning]
+    on_violation: Literal["suspend", "report"]
+    by_subject: bool = False  # its draws were subjects
+    segments: dict[str, SegmentFigures] | None = None
+    classes: Classes | None = None
+    true_classes: list[bool | int | str] | None = None  # for detections: those of its true boxes
+    remarks: list[_Warning] = Field(default_factory=list)  # warnings for the calibration's own reply alone
+    learned: Parts | None = None
+    longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
+
+    @model_validator(mode="after")
+    def _is_scored_as_this_release_would(self) -> Self:
+        if self.kind not in KINDS or self.scoring_revision > KINDS[self.kind].scoring_revision:
+            raise ValueError("its kind, or the way that it is scored, is unknown")
+        if not all(map(is_readable, self.traits.values())):
+            raise ValueError("it holds requests to a trait of a form that is unknown")
+        return self
+
+    @property
+    def shown_score(self) -> str | list[str]:
+        return self.scores[0] if len(self.scores) == 1 else self.scores
+
+    @property
+    def loses_shares(self) -> bool:
+        """Whether a draw's loss may lie between 0 and 1."""
+        has_one_label = self.classes is not None and not self.classes.is_multi_label
+        return self.by_subject or (self.guarantee.loses_shares_of_labels and not has_one_label)
+
+    @property
+    def unlucky(self) -> float:
+        """The chance allowed that one of its promises is over the rate that feedback bets against."""
+        return UNLUCKY / max(len(self.gate.description.segments), 1)
+
+    def at_most(self, gate: Gate) -> float | None:
+        """Give the rate of its gate or of a segment's, at 90% confidence, where alpha is just an average."""
+        return self.guarantee.own_rate(gate, 0.1, self.loses_shares)
+
+    def tested_rate(self, gate: Gate) -> float:
+        """Give the rate that feedback on its gate, or on a segment's, bets against."""
+        return self.guarantee.tested_rate(gate, self.unlucky, self.loses_shares)

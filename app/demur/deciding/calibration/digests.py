@@ -1,0 +1,55 @@
+"""What the store keeps to recognise feedback that it has seen. It keeps digests, and never users' text."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from demur.deciding.calibration.version import Version
+from demur.scoring.items.judged import Judged
+from demur.scoring.items.scored import Items
+from demur.scoring.items.views import Groups
+from demur_core.calibration.seeding import seed_from
+
+
+def of_id(batch_id: str | int) -> str:
+    return _digest(str(batch_id))
+
+
+def of_content(judged: Judged, outputs: object) -> str:
+    """Digest a batch's scores, labels and groups, with the predictions or decisions in `outputs`.
+
+    It is the same however the batch was encoded.
+    """
+    items, _, truth = judged
+    arrays = [*items.scores.values(), truth.correct, truth.classes, truth.targets, truth.flags]
+    numbers = seed_from(*(each for each in arrays if each is not None))
+    names = [_name_of_each(items.segments), _name_of_each(items.subjects), truth.true_labels]
+    return _digest(json.dumps([numbers, names, outputs], default=_listed))
+
+
+def of_subjects(items: Items, version: Version) -> Groups | None:
+    """Give each bundle the digest of its subject. One in several segments' promises has one in each."""
+    if items.subjects is None:
+        return None
+    segments: list[Any] = [None] * items.n_bundles
+    if version.usable_definition().gate.description.segments:
+        segments = _name_of_each(items.segments)
+    pairs = Groups.named(zip(segments, _name_of_each(items.subjects), strict=True))
+    return pairs._replace(names=[_digest(json.dumps([version.reference, *pair])) for pair in pairs.names])
+
+
+def _name_of_each(groups: Groups | None) -> list[Any]:
+    return [] if groups is None else [groups.names[place] for place in groups.of.tolist()]
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, Sequence):
+        return list(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

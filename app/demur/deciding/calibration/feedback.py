@@ -1,0 +1,165 @@
+"""Feedback: later outcomes, which bet against a calibration's promise."""
+
+import json
+from collections.abc import Set
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from demur.deciding.calibration import digests, vetting
+from demur.deciding.calibration.clock import now
+from demur.deciding.calibration.definition import Definition
+from demur.deciding.calibration.pipeline import assess_again, judge
+from demur.deciding.calibration.request import LabelledInputs
+from demur.deciding.calibration.status import FeedbackSoFar
+from demur.deciding.calibration.version import State, Version
+from demur.deciding.calibration.watch import Batch, Bets, Round
+from demur.deciding.gates.base import Gate
+from demur.deciding.guarantees.base import Needs
+from demur.errors import InvalidRequestError
+from demur.reading.wire.fields import AlsoAsLongTensor, Identifier, one_of
+from demur.scoring.items.judged import Judged
+from demur.scoring.items.views import Groups
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
+from demur.scoring.runtime import Runtime
+from demur_core.arrays import rows_by_value
+from demur_core.calibration.monitoring import Outcome
+from demur_core.errors import InputError
+
+
+class FeedbackRequest(LabelledInputs):
+    """A random sample of later items with their outcomes. Failures alone would refute any promise."""
+
+    example: ClassVar = {"id": "batch-1", "inputs": {"probs": [[0.97, 0.03], [0.05, 0.95]]}, "labels": [0, 1]}
+
+    id: Identifier = Field(description="The same batch under it counts once, so a call may be sent again.")
+    inputs: dict[str, Any] | None = Field(  # type: ignore[assignment]
+        default=None, fail_fast=True, description="The body that `/score/<kind>` takes."
+    )
+    decisions: list[Any] | None = Field(
+        default=None, description="Or the decisions as they were returned; a list per image or response."
+    )
+    predictions: Annotated[list[Any], AlsoAsLongTensor] | None = Field(
+        default=None, description="With `decisions`, laid out alike: for `labels` to judge, or `per_class`."
+    )
+    segments: SegmentsField | None = Field(default=None, description="With `decisions`.")
+    subjects: SubjectsField | None = Field(default=None, description="With `decisions`.")
+    random: bool = Field(
+        default=False, description="Vouches that a batch of nothing but abstentions was drawn at random."
+    )
+
+    @model_validator(mode="after")
+    def _is_of_one_form(self) -> Self:
+        if self.id == "":
+            raise InputError(("id",), "must not be empty; give each batch its own")
+        if one_of(self, "inputs", "decisions") == "inputs":
+            for name in ("predictions", "segments", "subjects"):
+                if getattr(self, name) is not None:
+                    raise InputError((name,), "belongs inside inputs")
+        return self
+
+
+class FeedbackReply(FeedbackSoFar):
+    state: State
+    counted: bool = Field(description="False if the batch was seen before, and this call changed nothing.")
+    version: int
+    warnings: list[str]
+
+
+def promised_by(version: Version) -> Definition:
+    definition = version.usable_definition()
+    if not definition.guarantee.promises:
+        raise InvalidRequestError(
+            f"An {definition.guarantee.name} calibration promises nothing, so it takes no feedback."
+        )
+    return definition
+
+
+class Feedback(NamedTuple):
+    """A batch that has been read and vetted, and has yet to be counted."""
+
+    id: str  # a digest, as the content is
+    content: str
+    served: Judged | None  # the part that a gate decided, if any
+    subjects: Groups | None  # of that part's bundles, by their digests
+    warnings: list[str]
+
+
+def judge_inputs(
+    asked: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime
+) -> tuple[Judged, str]:
+    """Decide the inputs again and judge them. Also give the digest of their content."""
+    definition, assessed = version.usable_definition(), assess_again(request, runtime, version)
+    # Later items, unlike those of a calibration, cannot be taken to be all good.
+    needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
+    items = assessed.measured.items
+    truth = judge(asked, assessed, needs, definition.tolerance, runtime, version)
+    judged = Judged(items, version.decide_by_gate(items), truth)
+    return judged, digests.of_content(judged, assessed.measured.prediction)
+
+
+def vet(asked: FeedbackRequest, judged: Judged, content: str, version: Version) -> Feedback:
+    """Refuse a batch that must not count, and leave out the part of which nothing was promised."""
+    definition, warnings = promised_by(version), []
+    if definition.by_subject and judged.items.subjects is None:
+        path = ("subjects",) if asked.inputs is None else ("inputs", "subjects")
+        raise InputError(path, f"is required: the promise of {version.reference} is for the average subject")
+    version.close_suspended(judged.items, judged.decisions)  # so that their decisions would count the same
+    served, subjects = judged.in_service(), None
+    if left_out := judged.items.n_bundles - (served.items.n_bundles if served else 0):
+        warnings.append(
+            f"{left_out} of these are in segments that are uncalibrated or suspended, and do not count."
+        )
+    if served is not None:
+        vetting.refuse_another_naming(served, version)
+        if not asked.random:
+            vetting.refuse_a_review_queue(served, definition)
+        warnings += vetting.doubts_on_sampling(served, definition)
+        warnings += vetting.doubts_on_outcomes(served, version)
+        subjects = digests.of_subjects(served.items, version)
+    return Feedback(digests.of_id(asked.id), content, served, subjects, warnings)
+
+
+def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definition) -> Batch:
+    """Place the bets, on all but the subjects that earlier batches have counted."""
+    served, subjects, new_subjects = feedback.served, feedback.subjects, []
+    if served is not None and subjects is not None:
+        new_subjects = [name for name in subjects.names if name not in counted_subjects]
+        is_new = np.array([name not in counted_subjects for name in subjects.names])
+        served = served.take(np.flatnonzero(is_new[subjects.of])) if new_subjects else None
+    return Batch(feedback.id, feedback.content, new_subjects, _round(served, definition))
+
+
+def _round(served: Judged | None, definition: Definition) -> Round:
+    gate, n_segments = definition.gate, len(definition.gate.description.segments)
+    if served is None:
+        return Round(now(), None, {}, n_segments)
+    if not n_segments:
+        return Round(now(), _bets(definition, gate, served), {}, 0)
+    by_segment = {
+        name: _bets(definition, own, part)
+        for name, part in served.by_segment()
+        if (own := gate.for_segment(name)) is not None
+    }
+    return Round(now(), None, by_segment, n_segments)
+
+
+def _bets(definition: Definition, gate: Gate, judged: Judged) -> Bets:
+    guarantee = definition.guarantee
+    losses = guarantee.losses(*judged)
+    bounds = guarantee.loss_bounds(gate, losses, definition.unlucky, definition.loses_shares)
+    bearing = np.flatnonzero(~np.isnan(bounds))
+    by_class = {} if losses.classes is None else rows_by_value(losses.classes[bearing])
+    values, bounds = losses.values[bearing], bounds[bearing]
+    outcomes = {
+        json.dumps(number if losses.names is None else losses.names[number]): Outcome.of(
+            values[rows], bounds[rows]
+        )
+        for number, rows in by_class.items()
+    }
+    overall = Outcome.of(values, bounds)
+    if not losses.are_independent:  # so nothing may be staked on them together
+        overall = overall._replace(log_gains=(0.0,) * len(overall.log_gains))
+    return Bets(overall, outcomes, guarantee.n_promises(gate))

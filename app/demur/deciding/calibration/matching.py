@@ -1,0 +1,87 @@
+"""Holding a request to what its calibration was made on: its options, and the traits of its inputs."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from demur.deciding.calibration.version import Version
+from demur.errors import MisfitError
+from demur.scoring.items.traits import Difference, Traits, difference_of, differences, lacking
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.measured import Measured
+
+Request = TypeVar("Request", bound=ScoreRequest)
+
+
+def with_calibrations_options(request: Request, version: Version) -> Request:
+    """Give the request the calibration's options and column order. Refuse it if it asks for others."""
+    definition = version.definition
+    if definition is None:
+        return version.with_options(request)
+
+    def require(what: str, given: object, kept: object) -> None:
+        if given != kept:
+            raise _misfit(difference_of(what, kept, given), version)
+
+    require("kind", request.kind_name, definition.kind)
+    require("context", request.context, definition.context)
+    if request.score is not None and request.score not in definition.scores:
+        require("score", request.score, definition.shown_score)
+
+    request = request.in_order_of(version.options, definition.traits)
+    matched = version.with_options(request)
+    if version.is_outdated:  # it abstains on anything, and says why
+        return matched
+
+    if request.segments is None and definition.gate.description.segments:
+        raise MisfitError(
+            f"Calibration {version.reference} has a threshold for each segment. Send segments too."
+        )
+    if request.segments is None and version.learned is not None and version.learned.reads_segments:
+        raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
+    for option in request.model_fields_set.intersection(request.kept_options):
+        if (given := getattr(request, option)) is not None:
+            require(option, given, version.options.get(option, type(request).model_fields[option].default))
+    return matched
+
+
+def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
+    """Refuse a request that is unlike the calibration's as a whole. Give the differences of single items."""
+    found = list(differences(traits, version.usable_definition().traits))
+    for difference in found:
+        if difference.items is None:
+            raise _misfit(difference, version)
+    return found
+
+
+def stop_unlike_items(measured: Measured, known: Traits, found: list[Difference], version: Version) -> None:
+    """Compare the traits that scoring has shown, and mark all the items that differ.
+
+    `known` are the traits that the request had before it was scored, and `found` their differences.
+    """
+    definition, items = version.usable_definition(), measured.items
+    traits = measured.traits(version.reads) if measured.traits else {}
+    traits |= lacking(definition.traits, known, traits)
+    for difference in found + refuse_if_unlike(traits, version):
+        items.mark_unlike(difference)
+        measured.warnings.append(_warning(difference, version))
+    if items.unlike is not None and items.unlike.all():  # so a score that none of them has is no fault
+        nulls = {score: np.full(len(items), np.nan) for score in definition.scores}
+        items.scores = {**items.scores, **nulls, **items.scores}
+
+
+def _misfit(difference: Difference, version: Version) -> MisfitError:
+    return MisfitError(
+        f"Calibration {version.reference} was made {difference.was}, and this request has "
+        f"{difference.now}. Send the same, or {difference.remedy}."
+    )
+
+
+def _warning(difference: Difference, version: Version) -> str:
+    assert difference.items is not None
+    count, first = np.count_nonzero(difference.items), difference.items.argmax()
+    return (
+        f"{count} of the items, the first being {first}, are {difference.reason}: {version.reference} was "
+        f"made {difference.was}, and that one has {difference.now}. "
+        f"Send the same, or {difference.remedy}."
+    )

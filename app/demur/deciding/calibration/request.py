@@ -1,0 +1,121 @@
+"""The bodies that bring labelled items."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, PlainValidator, field_validator, model_validator
+
+from demur.deciding.guarantees.base import Level
+from demur.deciding.guarantees.table import GuaranteeName, GuaranteeOptions
+from demur.reading.wire.fields import (
+    NAME_PATTERN,
+    JsonNumpyTensor,
+    OpenInferenceTensor,
+    Schema,
+    at_path,
+    one_message,
+)
+from demur.scoring.kinds.base import ScoreName, ScoreRequest
+from demur.scoring.kinds.table import KINDS, parse_request
+from demur_core.errors import InputError
+
+MAX_SCORES = 32
+
+# The kind reads these, once it knows how many items there are.
+_Encoded = OpenInferenceTensor | JsonNumpyTensor
+_Labels = Annotated[
+    Any, PlainValidator(lambda value: value, json_schema_input_type=list[Any] | _Encoded | None)
+]
+_Flags = Annotated[
+    Any,
+    PlainValidator(
+        lambda value: value, json_schema_input_type=list[bool] | list[list[bool]] | _Encoded | None
+    ),
+]
+
+
+class LabelledInputs(Schema):
+    inputs: dict[str, Any] = Field(fail_fast=True, description="The body that `/score/<kind>` takes.")
+    labels: _Labels = Field(default=None, description="The truth for each item.")
+    correct: _Flags = Field(default=None, description="Or, for any kind: whether each item was right.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _options_belong_in_inputs(cls, document: Any) -> Any:
+        if "match_iou" in document and isinstance(document.get("inputs"), dict):  # it is about the labels too
+            document = dict(document)
+            moved = document.pop("match_iou")
+            document["inputs"] = {"match_iou": moved} | document["inputs"]
+            if document["inputs"]["match_iou"] != moved:
+                raise InputError(("match_iou",), "differs from that in inputs; give only that one")
+        options = {name for kind in KINDS.values() for name in kind.model_fields} - cls.model_fields.keys()
+        for name in sorted(options.intersection(document) - {"calibration"}):
+            raise InputError((name,), "belongs inside inputs")
+        return document
+
+    def seconds(self) -> float:
+        """What reading the labels takes, where they may be far more than the items."""
+        lists = self.labels if isinstance(self.labels, list) else ()
+        return 2e-3 + 2e-5 * sum(len(each) for each in lists if isinstance(each, list | dict))
+
+    def parse_inputs(self, kind: str | None, takes_calibration: bool = False) -> ScoreRequest:
+        with at_path("inputs"):
+            request = parse_request(self.inputs, kind)
+        if request.calibration is not None and not takes_calibration:
+            raise InputError(("inputs", "calibration"), "has no meaning here; leave it out")
+        return request
+
+
+class KindAndLabels(LabelledInputs):
+    kind: str | None = Field(
+        default=None, description="By default, that of the data.", json_schema_extra={"examples": list(KINDS)}
+    )
+    tolerance: float | None = Field(
+        default=None, ge=0, description="How far from its label a regression is still right."
+    )
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, kind: str | None) -> str | None:
+        if kind is not None and kind not in KINDS:
+            raise InputError((), f"must be one of {', '.join(KINDS)}")
+        return kind
+
+
+class CalibrateRequest(GuaranteeOptions, KindAndLabels):
+    """Labelled model outputs that the model was not trained on, and the promise to make from them."""
+
+    example: ClassVar = {
+        "name": "example",
+        "kind": "logits",
+        "inputs": {"probs": [[0.97, 0.03], [0.05, 0.95]] * 20 + [[0.55, 0.45], [0.4, 0.6]] * 3},
+        "labels": [0, 1] * 20 + [1, 0] * 3,
+        "alpha": 0.1,
+    }
+
+    name: str = Field(pattern=NAME_PATTERN, description="Using a name again adds a version.")
+    guarantee: GuaranteeName | None = Field(default=None, description="The default depends on the kind.")
+    alpha: Level = Field(default=0.1, description="The rate that the promise bounds.")
+    score: (
+        ScoreName
+        | Annotated[list[ScoreName], Field(min_length=1, max_length=MAX_SCORES, fail_fast=True)]
+        | None
+    ) = Field(
+        default=None,
+        description="A name, `learned`, or `auto` for the one that does best on such inputs. `error` keeps "
+        "the best of a list; under `false_alarm` any of them alarms.",
+    )
+    per_segment: bool = Field(
+        default=True, description="With `segments`: a promise for each, or if false one for their mix."
+    )
+    novelty: Level | None = Field(
+        default=None,
+        description="Also abstain on `features` further from the calibration's than all but this share of "
+        "usual items. Under `false_alarm` it is taken out of `alpha`.",
+    )
+    dry_run: bool = Field(default=False, description="Reply as usual, with no version, and store nothing.")
+    activate: bool = Field(default=True, description="If false, the version is served only as `name@n`.")
+    on_violation: Literal["suspend", "report"] = Field(
+        default="suspend", description="Once feedback refutes the promise: abstain, or only warn."
+    )
+
+    _check_score = one_message("score", f"must be a score's name, or a list of 1 to {MAX_SCORES} names")

@@ -1,0 +1,78 @@
+"""The check for a shift between a calibration's scores and recent ones."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from demur.deciding.calibration.pipeline import assess_again
+from demur.deciding.calibration.request import CalibrateRequest
+from demur.deciding.calibration.stored_arrays import unpack
+from demur.deciding.calibration.version import Version
+from demur.errors import InvalidRequestError, MisfitError
+from demur.reading.wire.fields import Schema
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.runtime import Runtime
+from demur_core.arrays import Floats, Integers
+from demur_core.calibration.monitoring import shift_p_value
+from demur_core.calibration.seeding import seed_from
+
+_SHIFTED_UNDER = 0.01
+
+
+class CheckRequest(Schema):
+    """Recent items, with no labels."""
+
+    example: ClassVar = {"inputs": CalibrateRequest.example["inputs"]}
+
+    inputs: dict[str, Any] = Field(fail_fast=True, description="The body that `/score/<kind>` takes.")
+
+
+class CheckReply(BaseModel):
+    shifted: bool = Field(description="Whether the p-value is under 0.01.")
+    p_value: float
+    version: int
+
+
+class LastCheck(BaseModel):
+    shifted: bool
+    p_value: float
+    at: str
+
+
+def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime: Runtime) -> CheckReply:
+    definition = version.usable_definition()
+    try:
+        kept = unpack(packed)
+    except ValueError:
+        raise MisfitError(f"The stored scores of {version.reference} are damaged. Calibrate again.") from None
+    if np.isnan(kept["scores"]).all():
+        raise InvalidRequestError("This calibration's items had no score to compare with, only predictions.")
+    request, measured, scores = assess_again(request, runtime, version)
+    items, p_values = measured.items, []
+    for score, before in zip(scores, kept["scores"], strict=True):
+        now = items.final_scores(
+            request.usable_score(measured, score), definition.gate.description.warm_ups.get(score)
+        )
+        if items.bundles is not None:
+            before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.bundles.sizes))
+        if "subjects" in kept:
+            before = _one_of_each_subject(before, kept["subjects"])
+        if items.subjects is not None:
+            now = _one_of_each_subject(now, items.subjects.of)
+        p_values.append(shift_p_value(before, now))
+    p_value = min(1.0, len(p_values) * min(p_values))
+    return CheckReply(shifted=p_value < _SHIFTED_UNDER, p_value=p_value, version=version.number)
+
+
+def _medians(scores: Floats, sizes: Integers) -> Floats:
+    """Give one value for each bundle. One with no item ranks lowest."""
+    parts = np.split(scores, sizes.cumsum()[:-1])
+    return np.array([np.sort(part)[len(part) // 2] if len(part) else -np.inf for part in parts])
+
+
+def _one_of_each_subject(scores: Floats, subject_of: Integers) -> Floats:
+    """Pick a random score of each. Medians would scatter less where subjects have more rows."""
+    order = np.random.default_rng(seed_from(scores)).permutation(len(scores))
+    firsts = np.unique(subject_of[order], return_index=True)[1]
+    return scores[order[firsts]]

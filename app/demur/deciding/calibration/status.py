@@ -1,0 +1,96 @@
+"""How a version stands: whether it serves, and how far anyone has checked its promise."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
+
+from demur.deciding.calibration.shift import LastCheck
+from demur.deciding.calibration.version import State, Version
+from demur.deciding.calibration.watch import Totals, refutes_at
+from demur.reading.wire.fields import Schema
+
+
+class ActivateRequest(Schema):
+    """The version that the bare name is to mean."""
+
+    example: ClassVar = {"version": 1}
+
+    version: int = Field(ge=1, lt=10**9)
+
+
+class Standing(NamedTuple):
+    version: Version
+    active: int | None
+    watch: Totals | None  # None if this release cannot read it
+    last_check: LastCheck | None
+
+
+class SegmentFeedback(TypedDict):  # a model would take several times as long, for thousands of them
+    state: State
+    n: int
+    observed_error: float | None
+    tested_rate: float | None
+    evidence: float
+
+
+class FeedbackSoFar(BaseModel):
+    n: int = Field(description="The draws that bear on the promise.")
+    observed_error: float | None = Field(description="Their rate of what alpha bounds.")
+    tested_rate: float | None = Field(
+        description="The rate that feedback bets against. Of several segments or classes, the highest."
+    )
+    evidence: float = Field(description="Against the promise, from 1. With segments, the most against any.")
+    refutes_at: float = Field(description="The evidence that refutes: 1000, times the number of segments.")
+    last_at: str | None
+    segments: dict[str, SegmentFeedback] | None = Field(description="Those that have had feedback.")
+
+
+class Status(BaseModel):
+    name: str
+    version: int = Field(description="The one that this is about.")
+    state: State
+    active: int | None = Field(description="The version that the bare name means.")
+    watched: bool = Field(description="Whether any feedback has counted. If not, `holding` says little.")
+    violated_segments: list[str]
+    feedback: FeedbackSoFar | None = Field(description="Null if this release cannot read it.")
+    last_check: LastCheck | None = Field(description="The last check for a shift.")
+
+
+def status_of(standing: Standing) -> Status:
+    version, active, watch, last_check = standing
+    return Status(
+        name=version.name,
+        version=version.number,
+        state=version.state,
+        active=active,
+        watched=watch is not None and watch.n > 0,
+        violated_segments=sorted(version.refuted.segments),
+        feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
+        last_check=last_check,
+    )
+
+
+def feedback_so_far(version: Version, totals: Totals) -> dict[str, Any]:
+    """Give the fields of `FeedbackSoFar`."""
+    n_segments = len(version.definition.gate.description.segments) if version.definition else 0
+    tested_rates, refuted = version.rates.tested, version.refuted.segments
+    segments: dict[str, SegmentFeedback] = {
+        name: {
+            "state": "violated" if violated or name in refuted else "holding",
+            "n": n,
+            "observed_error": total_loss / n if n else None,
+            "tested_rate": tested_rates.get(name),
+            "evidence": evidence,
+        }
+        for name, (n, total_loss, evidence, violated) in totals.segments.items()
+    }
+    return {
+        "n": totals.n,
+        "observed_error": totals.whole.observed_error,
+        "tested_rate": max(tested_rates.values(), default=None),
+        "evidence": totals.strongest_evidence,
+        "refutes_at": refutes_at(n_segments),
+        "last_at": totals.history[-1].until if totals.history else None,
+        "segments": segments if n_segments else None,
+    }

@@ -1,0 +1,61 @@
+"""What every gate does: decide, and describe itself."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from demur.reading.wire.fields import Stored
+from demur.scoring.items.decisions import Decisions
+from demur.scoring.items.scored import NOVELTY, Items
+from demur_core.caching import computed_once
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """All that the rest of Demur needs to know of a gate."""
+
+    shown_threshold: float | list[float | None] | None
+    # The named scores that the decision depends on, each with every threshold that it is compared with.
+    thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    reads_probs: bool = False  # those of every class
+    warm_ups: Mapping[str, int] = field(default_factory=dict)  # for episodes
+    novelty: float = 0.0  # the share of usual items that it stops as novel
+    novelty_threshold: float | None = None
+    # Where each predicted class has a threshold of its own: whether it certified one.
+    certified_classes: Mapping[object, bool] = field(default_factory=dict)
+    class_sizes: Sequence[int] | None = None  # where each true class has one: the draws that it rests on
+    segments: "Mapping[str, Gate]" = field(default_factory=dict)  # those that have a gate of their own
+
+    @property
+    def scores(self) -> list[str]:
+        return list(self.thresholds)
+
+
+class Gate(Stored):
+    n: int  # the draws that it rests on
+
+    @abstractmethod
+    def decide(self, items: Items) -> Decisions:
+        """Decide on each item, by that item alone."""
+
+    @abstractmethod
+    def describe(self) -> Description:
+        """Work out its description."""
+
+    @computed_once
+    def description(self) -> Description:
+        return self.describe()
+
+    def decide_unless_novel(self, items: Items, threshold: float) -> Decisions:
+        decisions = self.decide(items)
+        decisions.abstain(items.scores[NOVELTY] > threshold, "novel", NOVELTY)
+        return decisions
+
+    def for_segment(self, name: str) -> "Gate | None":
+        """Give the gate that decides for a segment, or None if it certified none."""
+        segments = self.description.segments
+        return segments.get(name) if segments else self
+
+    def own_gates(self) -> "list[Gate]":
+        """Give the gate of each segment that has one, or else this gate."""
+        return list(self.description.segments.values()) or [self]

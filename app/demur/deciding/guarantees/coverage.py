@@ -1,0 +1,180 @@
+"""A set of classes, or an interval, holds the truth with probability 1 - alpha or more."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from demur.deciding.gates.base import Gate
+from demur.deciding.gates.intervals import IntervalGate
+from demur.deciding.gates.quantiles import QuantileGate
+from demur.deciding.gates.sets import SetGate
+from demur.deciding.guarantees.base import (
+    LIKE_THESE,
+    CalibrationSet,
+    Losses,
+    PerClassOption,
+    Subgroups,
+    for_the_average_subject,
+    percent,
+)
+from demur.deciding.guarantees.conformal import Conformal, Threshold, threshold_of
+from demur.errors import Option, excerpt
+from demur.scoring.items.decisions import Decisions
+from demur.scoring.items.draws import mean_of_each
+from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import ClassView, Groups, TargetView
+from demur_core.arrays import Flags, Floats, Integers, rows_by_value
+from demur_core.calibration import intervals, sets
+from demur_core.calibration.conformal import items_needed
+from demur_core.calibration.monitoring import conformal_miss_bound
+from demur_core.errors import InputError
+
+
+class CoverageOptions(PerClassOption):
+    method: sets.SetMethod | None = Field(
+        default=None, description="`coverage` of classes; `lac` by default."
+    )
+    max_width: float | None = Field(default=None, ge=0, description="`coverage`: wider intervals abstain.")
+
+
+class Coverage(CoverageOptions, Conformal):
+    name: Literal["coverage"] = "coverage"
+    needs = "values"
+
+    def check(self, items: Items, scores: Sequence[str]) -> None:
+        if items.multi_label is not None:
+            raise InputError(("guarantee",), "coverage needs one true class to an item; use recall or error")
+        if items.classes is None and items.targets is None:
+            raise InputError(("guarantee",), "coverage needs class probabilities or a regression; use error")
+        if len(scores) > 1:
+            raise InputError(("score",), "must be one name: sets and intervals do not choose between scores")
+        for option, given, view, where in (
+            ("method", self.method is not None, items.classes, "classes"),
+            ("per_class", self.per_class, items.classes, "classes"),
+            ("max_width", self.max_width is not None, items.targets, "intervals"),
+        ):
+            if given and view is None:
+                raise InputError((option,), f"applies only to {where}; leave it out")
+
+    def fit(self, labelled: CalibrationSet) -> Gate:
+        items, truth = labelled.items, labelled.truth
+        if not truth.counted.all():
+            return self.fit(labelled.take(np.flatnonzero(truth.counted)))
+        if items.classes is not None and truth.classes is not None:
+            return self._fit_sets(items, items.classes, truth.classes)
+        assert items.targets is not None
+        assert truth.targets is not None
+        return self._fit_intervals(items, items.targets, truth.targets)
+
+    def _threshold(self, items: Items, scores: Floats) -> Threshold:
+        return threshold_of(items, np.arange(len(items)), scores, self.alpha, "rows")
+
+    def _fit_sets(self, items: Items, view: ClassView, true: Integers) -> SetGate:
+        method = self.method or "lac"
+        scores = sets.nonconformity(view.probs, method)[np.arange(len(true)), true]
+        if not self.per_class:
+            threshold, n = self._threshold(items, scores)
+            return SetGate(n=n, method=method, threshold=threshold, class_sizes=None)
+        limits = np.full(view.probs.shape[1], -np.inf)
+        for draws in items.countings:
+            own = sets.per_class_thresholds(
+                scores, true, view.all_names, self.alpha, draws.of_item, draws.called("rows")
+            )
+            limits = np.maximum(limits, own)
+        class_sizes = [0] * len(limits)
+        for number, rows in rows_by_value(true).items():
+            class_sizes[number] = draws.count_among(rows)
+        return SetGate(
+            n=draws.size,
+            method=method,
+            threshold=[None if np.isinf(limit) else limit for limit in limits.tolist()],
+            class_sizes=class_sizes,
+        )
+
+    def _fit_intervals(self, items: Items, view: TargetView, targets: Floats) -> IntervalGate | QuantileGate:
+        if view.quantiles is not None:
+            threshold, n = self._threshold(items, intervals.quantile_scores(targets, view.quantiles))
+            return QuantileGate(n=n, threshold=threshold, max_width=self.max_width)
+        lower, upper = intervals.scale_floors(view.std, targets.shape[1])
+        scores = intervals.residual_scores(targets, view.outputs, intervals.interval_scale(view.std, lower))
+        threshold, n = self._threshold(items, scores)
+        return IntervalGate(
+            n=n,
+            threshold=threshold,
+            scale_floor=upper.tolist(),
+            unseen_scale=intervals.UNSEEN_VARIANCE_SCALE,
+            max_width=self.max_width,
+        )
+
+    def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
+        usual, missed = np.flatnonzero(~decisions.novel), _missed(decisions, truth)
+        if not self.per_class:
+            return Losses(mean_of_each(items.draws.of_item[usual], missed[usual]))
+        assert items.classes is not None
+        assert truth.classes is not None
+        columns = Groups(range(items.classes.probs.shape[1]), truth.classes)
+        return Losses.by_class(items.draws, usual, columns, missed)
+
+    def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        """With `per_class`, it is that of the class which may fare worst."""
+        sizes = gate.description.class_sizes or [gate.n]
+        promised = {size for size in sizes if size >= items_needed(self.alpha)}
+        return max(conformal_miss_bound(size, self.alpha, chance, in_shares) for size in promised)
+
+    def tested_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        return self.own_rate(gate, chance / max(self.n_promises(gate), 1), in_shares)
+
+    def loss_bounds(self, gate: Gate, losses: Losses, chance: float, in_shares: bool) -> Floats:
+        sizes = gate.description.class_sizes
+        if sizes is None or losses.classes is None:
+            return super().loss_bounds(gate, losses, chance, in_shares)
+        bounds, chance_of_each = np.full(len(sizes), np.nan), chance / self.n_promises(gate)
+        for number in np.unique(losses.classes).tolist():
+            if sizes[number] >= items_needed(self.alpha):
+                bounds[number] = conformal_miss_bound(sizes[number], self.alpha, chance_of_each, in_shares)
+        return bounds[losses.classes]
+
+    def n_promises(self, gate: Gate) -> int:
+        return sum(size >= items_needed(self.alpha) for size in gate.description.class_sizes or ())
+
+    def warnings(self, gate: Gate, items: Items) -> list[str]:
+        needed = items_needed(self.alpha)
+        rare = np.flatnonzero(np.array(gate.description.class_sizes or ()) < needed)
+        if items.classes is None or len(rare) == 0:
+            return []
+        return [
+            f"These classes have fewer than {needed} {items.countings[-1].called('rows')}, so they are in "
+            f"every set and no other class is answered: "
+            f"{excerpt(', '.join(map(str, items.classes.named(rare))), 200)}."
+        ]
+
+    def subgroups(self, items: Items, decisions: Decisions, truth: Truth) -> Iterator[Subgroups]:
+        if items.classes is not None and truth.classes is not None and not self.per_class:
+            yield Subgroups(
+                Groups(items.classes.all_names, truth.classes[~decisions.novel]),
+                _missed(decisions, truth)[~decisions.novel].astype(np.float64),
+                "The set misses the true class",
+                Option("per_class", True),
+            )
+
+    def statement(self, items: Items, tolerance: float | None) -> str:
+        within = ", within every true class" if self.per_class else ""
+        return (
+            f"The {'interval' if items.classes is None else 'set'} holds the truth with probability at least "
+            f"{percent(self.alpha, complement=True)}{within}, {LIKE_THESE}; this does not bound the error "
+            f"among answers.{for_the_average_subject(items)}"
+        )
+
+
+def _missed(decisions: Decisions, truth: Truth) -> Flags:
+    """Flag the rows whose set or interval lacks the truth."""
+    if decisions.members is not None and truth.classes is not None:
+        return ~decisions.members[np.arange(len(truth.classes)), truth.classes]
+    assert decisions.intervals is not None
+    assert truth.targets is not None
+    low, high = np.moveaxis(decisions.intervals.reshape(*truth.targets.shape, 2), -1, 0)
+    is_inside = (low <= truth.targets) & (truth.targets <= high)
+    return np.asarray(~is_inside.all(axis=1))

@@ -1,0 +1,95 @@
+"""A good item raises an alarm with probability alpha at most."""
+
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from demur.deciding.gates.base import Gate
+from demur.deciding.gates.thresholds import ThresholdGate
+from demur.deciding.guarantees.base import (
+    LIKE_THESE,
+    CalibrationSet,
+    Losses,
+    for_the_average_subject,
+    percent,
+)
+from demur.deciding.guarantees.conformal import Conformal, Threshold, threshold_of
+from demur.scoring.items.decisions import Decisions
+from demur.scoring.items.draws import mean_of_each
+from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
+from demur_core.arrays import Flags, Floats
+from demur_core.calibration.conformal import as_written
+from demur_core.calibration.monitoring import conformal_miss_bound
+
+
+class FalseAlarm(Conformal):
+    name: Literal["false_alarm"] = "false_alarm"
+    needs = "nothing"
+    ranks_good_items = True
+
+    def fit(self, labelled: CalibrationSet) -> ThresholdGate:
+        items, truth, scores, decisive = labelled
+        level, thresholds, warm_ups = as_written(self.alpha) / len(scores), {}, {}
+        for score in scores:
+            values, warm_up, late = items.rank(score, truth, level)
+            would_be_stopped = late | (decisive & ~np.isnan(values))
+            ranked = np.where(would_be_stopped, np.inf, values)
+            thresholds[score], n = alarm_threshold(items, ranked, truth.correct, level)
+            if warm_up is not None:
+                warm_ups[score] = warm_up
+        return ThresholdGate(n=n, thresholds=thresholds, warm_ups=warm_ups, reason="alarm")
+
+    def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
+        stopped = (~decisions.answered).astype(np.float64)
+        bundles, alarms = items.worst_of_each_bundle(stopped, truth.correct)
+        return Losses(mean_of_each(items.draws.of_bundle[bundles], alarms))
+
+    def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        """Each score, and novelty, has its part of alpha and of the chance."""
+        n_scores, novelty = len(gate.description.scores), gate.description.novelty
+        levels = [as_written(self.less(novelty).alpha) / n_scores] * n_scores
+        if novelty:
+            levels.append(as_written(novelty))
+        rates = (conformal_miss_bound(gate.n, level, chance / len(levels), in_shares) for level in levels)
+        return min(sum(rates), 1.0)
+
+    def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
+        stopped, figures = ~decisions.answered, {}
+        if items.bundles and truth.correct.any():
+            figures["pooled_error"] = float(stopped[truth.correct].mean())
+        if truth.wrong.any():
+            figures |= {"caught": float(stopped[truth.wrong].mean())} | items.alarm_figures(
+                decisions, truth, self.alpha
+            )
+        return figures
+
+    def statement(self, items: Items, tolerance: float | None) -> str:
+        event = f"A {_bundle(items)} raises an alarm"
+        if items.bundles:
+            event = (
+                f"Each {items.bundles.name} has an alarm on one or more of its correct {items.bundles.items}"
+            )
+        return (
+            f"{event} with probability at most {percent(self.alpha)}, {LIKE_THESE}; "
+            f"this does not bound the failures that are missed.{for_the_average_subject(items)}"
+        )
+
+
+def alarm_threshold(items: Items, scores: Floats, good: Flags, level: float | Fraction) -> Threshold:
+    """Find the threshold that good bundles pass at that level, both with and without runs' short ends.
+
+    An end may score low because it is short, or high because the work ends there.
+    """
+    bundles, highest = items.worst_of_each_bundle(scores, good)
+    with_ends = threshold_of(items, bundles, highest, level, f"{_bundle(items)}s")
+    if items.partial is None:
+        return with_ends
+    is_whole = ~items.partial[bundles]
+    without = threshold_of(items, bundles[is_whole], highest[is_whole], level, f"whole {_bundle(items)}s")
+    return Threshold(max(with_ends.value, without.value), with_ends.n)
+
+
+def _bundle(items: Items) -> str:
+    return items.bundles.name if items.bundles else items.good_item

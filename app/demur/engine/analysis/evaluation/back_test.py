@@ -1,0 +1,65 @@
+"""How a stored calibration would have done on other labelled items. It counts as no feedback."""
+
+from typing import Any
+
+import numpy as np
+
+from demur.deciding.calibration import performance
+from demur.deciding.calibration.pipeline import Assessed, Labelled, judge
+from demur.deciding.calibration.version import Version
+from demur.deciding.guarantees.base import Guarantee, Needs
+from demur.engine.analysis.evaluation.request import EvaluateRequest
+from demur.scoring.items.judged import Judged
+from demur.scoring.runtime import Runtime
+from demur_core.errors import InputError
+
+
+def as_calibrated(asked: EvaluateRequest, version: Version) -> EvaluateRequest:
+    """With the calibration's tolerance, by which its promise counts errors."""
+    kept = version.usable_definition().tolerance
+    if kept is None:
+        return asked
+    if asked.tolerance not in (None, kept):
+        raise InputError(("tolerance",), f"is {kept} in {version.reference}; leave it out")
+    return asked.model_copy(update={"tolerance": kept})
+
+
+def back_test(
+    asked: EvaluateRequest, assessed: Assessed, version: Version, runtime: Runtime
+) -> tuple[Labelled, dict[str, Any]]:
+    """The gate decides as it did before any suspension."""
+    guarantee, items = version.usable_definition().guarantee, assessed.measured.items
+    needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
+    truth = judge(asked, assessed, needs, asked.tolerance, runtime, version)
+    if version.usable_definition().by_subject and items.subjects is None:
+        assessed.measured.warnings.append(
+            f"The promise of {version.reference} is for the average subject, and with no subjects given, the "
+            "gate's figures here are over rows."
+        )
+    judged = Judged(items, version.decide_by_gate(items), truth)
+    gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
+    gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)
+    gate["segments"] = {name: _rates(guarantee, part) for name, part in judged.by_segment()} or None
+    if asked.tolerance is None and assessed.request.takes_tolerance and needs == "values":
+        truth.correct = _inside_their_intervals(guarantee, judged)
+        assessed.measured.warnings.append(
+            "With no tolerance, an item counts as right if its interval holds it."
+        )
+    return Labelled(*assessed, truth, np.zeros_like(truth.correct)), gate
+
+
+def _inside_their_intervals(guarantee: Guarantee, judged: Judged) -> Any:
+    closed, inside = judged.decisions.closed, np.zeros(len(judged.items), np.bool_)
+    promised = ~judged.decisions.novel & (True if closed is None else closed == 0)
+    inside[promised] = performance.losses_of(guarantee, judged.without_subjects()) == 0
+    return inside
+
+
+def _rates(guarantee: Guarantee, judged: Judged) -> dict[str, Any]:
+    losses = performance.losses_of(guarantee, judged)
+    return {
+        "n": len(judged.items),
+        "n_counted": len(losses),  # the answers, positives, good items or images that the error is of
+        "answer_rate": performance.mean_of(judged.decisions.answered.astype(np.float64)),
+        "observed_error": performance.mean_of(losses),
+    }

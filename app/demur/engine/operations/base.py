@@ -1,0 +1,69 @@
+"""What an operation is: it reads its document, and gives a task that can say its cost before it runs."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel
+
+from demur.engine.replies.encoding import Result
+from demur.errors import FAULTS, OutOfMemoryError, as_refusal
+from demur.reading.cost import Cost
+from demur.reading.wire.body import Document
+from demur.scoring.runtime import Runtime, is_gpu_failure
+
+if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
+    from demur.store.calibrations import Calibrations
+
+Value = TypeVar("Value")
+
+
+class Resources(NamedTuple):
+    runtime: Runtime
+    calibrations: "Calibrations"
+
+
+class Task(NamedTuple):
+    cost: Callable[[], Cost]
+    run: Callable[[], Result]
+    status: int | None = None
+
+
+Read = Callable[[Resources, Document, Any], Task]
+
+
+class Operation(NamedTuple):
+    # Its last argument is the subject: the calibration that the path names or, for scoring, the kind.
+    read: Read
+    name: str
+    method: str
+    path: str
+    tag: str
+    summary: str
+    reply: type[BaseModel] | None
+    bodies: tuple[Any, ...] = ()  # schemas, each with an example
+    status: int = 200
+    changes_something: bool = False
+
+
+def operation(name: str, method: str, path: str, **description: Any) -> Callable[[Read], Operation]:
+    """Make an `Operation` of the function that reads its document."""
+    return lambda read: Operation(read, name, method, path, **description)
+
+
+class NotLoadedError(Exception):
+    """A cost cannot be told until this calibration has been fetched from the store."""
+
+
+def refusing(work: Callable[..., Value], *arguments: Any) -> Value:
+    """Do some part of an operation, and raise what is wrong with the request as a `DemurError`."""
+    try:
+        return work(*arguments)
+    except FAULTS as error:
+        raise as_refusal(error) from None
+    except RuntimeError as error:
+        if not is_gpu_failure(error):
+            raise
+    # Leaving the handler has let go of the tensors that its traceback held.
+    sys.modules["torch"].cuda.empty_cache()
+    raise OutOfMemoryError

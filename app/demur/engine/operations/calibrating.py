@@ -1,0 +1,158 @@
+"""The operations that make a calibration, and test its promise."""
+
+from typing import TYPE_CHECKING
+
+from demur.deciding.calibration import learning
+from demur.deciding.calibration.calibrate import calibrate
+from demur.deciding.calibration.clock import now
+from demur.deciding.calibration.feedback import (
+    Feedback,
+    FeedbackReply,
+    FeedbackRequest,
+    batch_of,
+    judge_inputs,
+    promised_by,
+    vet,
+)
+from demur.deciding.calibration.pipeline import read_inputs
+from demur.deciding.calibration.request import CalibrateRequest
+from demur.deciding.calibration.returned import judge_decisions
+from demur.deciding.calibration.shift import CheckReply, CheckRequest, LastCheck, check_shift
+from demur.deciding.calibration.status import feedback_so_far
+from demur.deciding.calibration.summary import CalibrationSummary, summarise
+from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.watch import Totals
+from demur.engine.operations.base import Resources, Task, operation
+from demur.engine.operations.scoring import cost_as_decided_by
+from demur.reading.cost import Cost
+from demur.reading.wire.body import Document
+from demur.scoring.kinds.memberships import Membership
+from demur_core.errors import InputError
+
+if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
+    from demur.store.calibrations import Calibrations
+
+_SECONDS_PER_SEGMENT, _SECONDS_PER_DECISION = 5e-3, 2e-5
+_SAME_ID = "A batch with this id was counted before, so this one was not. Give each batch its own id."
+
+
+def cost_with_labels(cost: Cost, labels_seconds: float, segments: Membership | None) -> Cost:
+    """Judging and fitting take about as long as replying would have."""
+    by_segment = _SECONDS_PER_SEGMENT * len(segments.groups.names) if segments else 0
+    return cost._replace(seconds=cost.seconds + labels_seconds + by_segment, uses_store=True)
+
+
+@operation(
+    "calibrate",
+    "POST",
+    "/calibrate",
+    tag="Calibrations",
+    summary="Find a threshold that keeps a promise, and store it as a new version",
+    bodies=(CalibrateRequest,),
+    reply=CalibrationSummary,
+    status=201,
+    changes_something=True,
+)
+def make_calibration(resources: Resources, document: Document, _: object) -> Task:
+    asked = CalibrateRequest.parse(document)
+    request = asked.parse_inputs(asked.kind)
+
+    def run() -> CalibrationSummary:
+        definition, arrays, fitted = calibrate(asked, request, resources.runtime)
+        text = definition.model_dump_json()
+        if asked.dry_run:
+            version = Version.new(asked.name, text, arrays, fitted)
+        else:
+            version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
+        summary = summarise(version)
+        # The store has only the warnings' text. These still have their parts, for a command to word.
+        summary.warnings = definition.warnings + definition.remarks
+        return summary
+
+    status = 200 if asked.dry_run else None
+    return Task(
+        lambda: cost_with_labels(
+            request.cost(), asked.seconds() + learning.seconds(asked, request), request.segments
+        ),
+        run,
+        status,
+    )
+
+
+@operation(
+    "feedback",
+    "POST",
+    "/calibrations/{name}/feedback",
+    tag="Calibrations",
+    summary="Report later outcomes, which may refute the promise",
+    bodies=(FeedbackRequest,),
+    reply=FeedbackReply,
+    changes_something=True,
+)
+def take_feedback(resources: Resources, document: Document, reference: str) -> Task:
+    asked, calibrations = FeedbackRequest.parse(document), resources.calibrations
+    request = None if asked.inputs is None else read_inputs(asked.inputs)
+    if request is None and "@" not in reference:
+        raise InputError(("decisions",), "need the version that made them: put name@n in the path")
+
+    def run() -> FeedbackReply:
+        version = calibrations.latest(reference)
+        promised_by(version)
+        if request is None:
+            judged, content = judge_decisions(asked, version)
+        else:
+            judged, content = judge_inputs(asked, request, version, resources.runtime)
+        totals, counted, warnings = _count(vet(asked, judged, content, version), version, calibrations)
+        return FeedbackReply(
+            **feedback_so_far(version, totals),
+            state="violated" if totals.violated or version.violated else "holding",
+            counted=counted,
+            version=version.number,
+            warnings=warnings if counted else [_SAME_ID],
+        )
+
+    def cost() -> Cost:
+        if request is not None:
+            return cost_with_labels(
+                cost_as_decided_by(resources, request, reference), asked.seconds(), request.segments
+            )
+        count = sum(len(each) if isinstance(each, list) else 1 for each in asked.decisions or ())
+        count += len(asked.subjects.groups.names) if asked.subjects else 0
+        return cost_with_labels(Cost(_SECONDS_PER_DECISION * count), asked.seconds(), asked.segments)
+
+    return Task(cost, run)
+
+
+def _count(
+    feedback: Feedback, version: Version, calibrations: "Calibrations"
+) -> tuple[Totals, bool, list[str]]:
+    """Add a batch to its version's account. Give that, whether the batch was new, and warnings."""
+    key, outcome, seen = (version.name, version.number), None, set[str]()
+    while outcome is None:  # another batch has counted one of its subjects in the meantime
+        if feedback.subjects is not None:
+            seen = calibrations.counted_subjects(*key, feedback.subjects.names)
+        outcome = calibrations.add_feedback(*key, batch_of(feedback, seen, version.usable_definition()))
+    repeated = f"{len(seen)} of these subjects were counted in an earlier batch, and do not count again."
+    return *outcome, feedback.warnings + [repeated] * bool(seen)
+
+
+@operation(
+    "check",
+    "POST",
+    "/calibrations/{name}/check",
+    tag="Calibrations",
+    summary="Test whether recent scores differ from the calibration's",
+    bodies=(CheckRequest,),
+    reply=CheckReply,
+)
+def check(resources: Resources, document: Document, reference: str) -> Task:
+    request, calibrations = read_inputs(CheckRequest.parse(document).inputs), resources.calibrations
+
+    def run() -> CheckReply:
+        version = calibrations.stored(reference)
+        key = version.name, version.number
+        reply = check_shift(request, version, calibrations.arrays(*key), resources.runtime)
+        calibrations.note_check(*key, LastCheck(shifted=reply.shifted, p_value=reply.p_value, at=now()))
+        return reply
+
+    return Task(lambda: cost_as_decided_by(resources, request, reference)._replace(is_bulky=True), run)

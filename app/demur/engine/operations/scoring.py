@@ -1,0 +1,46 @@
+"""The operation that scores a model's output, and decides on it."""
+
+from demur.deciding.calibration.pipeline import assess
+from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
+from demur.engine.replies import schema
+from demur.engine.replies.result import UQResult
+from demur.reading.cost import Cost
+from demur.reading.wire.body import Document
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.table import KINDS, parse_request
+
+_STALE = "The store is unavailable, so this calibration may since have been replaced or suspended."
+
+
+@operation(
+    "score",
+    "POST",
+    "/score",
+    tag="Scoring",
+    summary="Score any kind, told by `kind` or by the field with the data",
+    bodies=(*KINDS.values(),),
+    reply=schema.UQResult,
+)
+def score(resources: Resources, document: Document, kind: str | None) -> Task:
+    request, (runtime, calibrations) = parse_request(document, kind), resources
+    reference = request.reference()
+
+    def run() -> UQResult:
+        version, is_current = (None, True) if reference is None else calibrations.serving(reference)
+        matched, measured, scores = assess(request, runtime, version, replying=True)
+        shown = matched.usable_score(measured, matched.score or scores[0])
+        if not is_current:
+            measured.warnings.append(_STALE)
+        return UQResult(matched.kind_name, measured, shown, matched.unit, matched.wanted_fields(), version)
+
+    return Task(lambda: cost_as_decided_by(resources, request, reference), run)
+
+
+def cost_as_decided_by(resources: Resources, request: ScoreRequest, reference: str | None) -> Cost:
+    """A calibration's options, such as its `equivalence`, decide much of it."""
+    if reference is None:
+        return request.cost()
+    if (version := resources.calibrations.cache.peek(reference)) is None:
+        raise NotLoadedError(reference)
+    cost = (version.with_options(request) if request.options_change_cost else request).cost()
+    return cost._replace(seconds=cost.seconds + version.learned.seconds(request)) if version.learned else cost

@@ -1,0 +1,94 @@
+"""The operations that list, read, activate and delete stored versions."""
+
+from collections.abc import Callable
+
+from demur.deciding.calibration.status import ActivateRequest, Status, status_of
+from demur.deciding.calibration.summary import CalibrationList, CalibrationSummary, summarise
+from demur.engine.operations.base import Resources, Task, operation
+from demur.engine.replies.encoding import Result
+from demur.reading.cost import Cost
+from demur.reading.wire.body import Document
+
+
+def _in_the_store(run: Callable[[], Result]) -> Task:
+    return Task(lambda: Cost(0, uses_store=True), run)
+
+
+@operation(
+    "list_calibrations",
+    "GET",
+    "/calibrations",
+    tag="Calibrations",
+    summary="The active version of each",
+    reply=CalibrationList,
+)
+def list_calibrations(resources: Resources, _: Document, __: object) -> Task:
+    return _in_the_store(
+        lambda: CalibrationList(calibrations=list(map(summarise, resources.calibrations.current())))
+    )
+
+
+@operation(
+    "read_calibration",
+    "GET",
+    "/calibrations/{name}",
+    tag="Calibrations",
+    summary="The active version, or with `name@3` the third",
+    reply=CalibrationSummary,
+)
+def read_calibration(resources: Resources, _: Document, reference: str) -> Task:
+    return _in_the_store(lambda: summarise(resources.calibrations.stored(reference)))
+
+
+@operation(
+    "list_versions",
+    "GET",
+    "/calibrations/{name}/versions",
+    tag="Calibrations",
+    summary="Every version, oldest first",
+    reply=CalibrationList,
+)
+def list_versions(resources: Resources, _: Document, name: str) -> Task:
+    history = resources.calibrations.history
+    return _in_the_store(lambda: CalibrationList(calibrations=history(name)))
+
+
+@operation(
+    "activate",
+    "PUT",
+    "/calibrations/{name}/active",
+    tag="Calibrations",
+    summary="Promote a version, or roll back to one",
+    bodies=(ActivateRequest,),
+    reply=CalibrationSummary,
+    changes_something=True,
+)
+def activate(resources: Resources, document: Document, name: str) -> Task:
+    number = ActivateRequest.parse(document).version
+    return _in_the_store(lambda: summarise(resources.calibrations.activate(name, number)))
+
+
+@operation(
+    "read_status",
+    "GET",
+    "/calibrations/{name}/status",
+    tag="Calibrations",
+    summary="Its state, and how much feedback has checked its promise",
+    reply=Status,
+)
+def read_status(resources: Resources, _: Document, reference: str) -> Task:
+    return _in_the_store(lambda: status_of(resources.calibrations.standing(reference)))
+
+
+@operation(
+    "delete_calibration",
+    "DELETE",
+    "/calibrations/{name}",
+    tag="Calibrations",
+    summary="Delete every version. Their numbers are not used again",
+    reply=None,
+    status=204,
+    changes_something=True,
+)
+def delete_calibration(resources: Resources, _: Document, name: str) -> Task:
+    return _in_the_store(lambda: resources.calibrations.delete(name))

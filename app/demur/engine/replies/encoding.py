@@ -1,0 +1,132 @@
+"""The three forms of a reply: JSON, MessagePack, and plain Python values. They hold the same numbers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+import orjson
+from pydantic import BaseModel
+
+from demur.engine.replies.result import UQResult, without
+from demur.scoring.items.decisions import DecisionRows
+from demur.scoring.kinds.measured import MOMENTS
+from demur_core.arrays import Array, as_lists, host, is_tensor
+
+Result = UQResult | BaseModel | dict[str, Any] | None
+
+JSON, MSGPACK = "application/json", "application/msgpack"
+# With each decision once, and a tensor that says which one every item has.
+DISTINCT_DECISIONS = f"{MSGPACK}; decisions=distinct"
+
+_FEW_NUMBERS = 256  # for which a trip through JSON is the quickest way to plain values
+_ARRAYS = ("prediction", *MOMENTS, "uncertainty")
+_DATATYPES = {"f": ("FP64", "<f8"), "i": ("INT64", "<i8"), "u": ("INT64", "<i8"), "b": ("BOOL", "?")}
+
+
+def media_type_for(accept: str) -> str:
+    """Choose a reply's form by an Accept header: JSON, unless it ranks MessagePack higher."""
+    if "msgpack" not in accept.lower():
+        return JSON
+    offers = []
+    for offer in accept.lower().replace(" ", "").split(","):
+        name, *settings = offer.split(";")
+        quality = next((each[2:] for each in settings if each.startswith("q=")), "1").rstrip("0").rstrip(".")
+        if name in (MSGPACK, "application/x-msgpack", "application/vnd.msgpack") and quality not in ("", "0"):
+            offers.append((quality, DISTINCT_DECISIONS if "decisions=distinct" in settings else MSGPACK))
+        elif name == JSON:
+            offers.append((quality, JSON))
+    return max(offers, key=lambda offer: offer[0], default=("", JSON))[1]  # such decimals sort as text does
+
+
+def encode(result: Result, media_type: str) -> bytes:
+    """Write a reply's body."""
+    if result is None:
+        return b""
+    if media_type == JSON:
+        return as_json(result)
+    if not isinstance(result, UQResult):
+        return msgpack.packb(as_plain(result))
+    reply = _reply(result, _as_tensor)
+    if (rows := result.decision_rows()) is not None and media_type == DISTINCT_DECISIONS:
+        reply["decisions"] = {"distinct": rows.distinct, "of_item": _as_tensor(rows.places())}
+    elif rows is not None:
+        reply["decisions"] = rows.spread(rows.distinct)
+    reply["details"] = _through_json(reply["details"])
+    return msgpack.packb(reply, default=_listed)
+
+
+def as_json(result: Result) -> bytes:
+    """Write strict JSON, in which NaN and infinity are null."""
+    if isinstance(result, BaseModel):
+        return result.model_dump_json().encode()
+    if isinstance(result, UQResult):
+        rows = result.decision_rows()
+        result = _reply(result) | {"decisions": rows and _rows_for_json(rows)}
+    return orjson.dumps(result, _listed, orjson.OPT_SERIALIZE_NUMPY)
+
+
+def as_plain(result: Result) -> Any:
+    """Give what parsing the JSON would, without writing large arrays as text."""
+    if result is None:
+        return None
+    if not isinstance(result, UQResult) or _n_numbers(result) <= _FEW_NUMBERS:
+        return orjson.loads(as_json(result))
+    reply = _reply(result, as_lists)
+    reply["decisions"] = result.decisions
+    return reply | {name: _through_json(reply[name]) for name in ("details", "metadata")}
+
+
+def _reply(result: UQResult, convert: Callable[[Array], Any] | None = None) -> dict[str, Any]:
+    """Lay out a result's keys, but for its decisions, with each array converted."""
+    reply = {"kind": result.kind, **result.parts, "decisions": None, "metadata": result.metadata}
+    if (unknown := result.unknown) is not None:  # a null then stands for a whole row
+        for name in ("prediction", "mean", "probs"):
+            if reply[name] is not None:
+                reply[name] = without(_through_json(reply[name]), unknown)
+    if convert is None:
+        return reply
+    for name in _ARRAYS:
+        if isinstance(reply[name], np.ndarray) or is_tensor(reply[name]):
+            reply[name] = convert(host(reply[name]))
+        elif reply[name] is not None:
+            reply[name] = _through_json(reply[name])
+    if reply["scores"] is not None:
+        reply["scores"] = {name: convert(values) for name, values in reply["scores"].items()}
+    return reply
+
+
+def _n_numbers(result: UQResult) -> int:
+    """Estimate how large the arrays are."""
+    mean = result.parts["mean"] if result.parts["probs"] is None else result.parts["probs"]
+    width = 0 if mean is None or mean.ndim < 2 else mean.shape[1]
+    return int(result.metadata["n_items"] * (width + 8))
+
+
+def _rows_for_json(rows: DecisionRows) -> Any:
+    if rows.of_item is None:
+        return rows.distinct
+    written = list(map(orjson.dumps, rows.distinct))
+    return orjson.Fragment(b"[%b]" % b",".join(rows.spread(written)))
+
+
+def _as_tensor(array: Array) -> dict[str, Any] | list[Any]:
+    """Give an Open Inference tensor of bytes."""
+    if array.size == 0:
+        return list(array.tolist())
+    datatype, layout = _DATATYPES[array.dtype.kind]
+    return {"shape": array.shape, "datatype": datatype, "data": np.ascontiguousarray(array, layout).data}
+
+
+def _through_json(value: Any) -> Any:
+    return None if value is None else orjson.loads(orjson.dumps(value, _listed, orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _listed(value: Any) -> Any:
+    """Turn what an encoder cannot write as it lies into something that it can."""
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, Sequence):
+        return list(value)
+    array = host(value)
+    return array.tolist() if array is value and array.flags.c_contiguous else np.ascontiguousarray(array)

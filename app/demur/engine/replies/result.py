@@ -1,0 +1,179 @@
+"""The result of scoring, which holds arrays until a reply needs them in some other form."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.deciding.calibration.version import Version
+from demur.scoring.items.decisions import REASONS, DecisionRows, Reason
+from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
+from demur_core.arrays import Array, host, is_tensor, to_device
+from demur_core.caching import computed_once
+from demur_core.row_scores import Unit
+
+_FEW = 16
+
+
+class Tally(NamedTuple):
+    """A reply's decisions, counted."""
+
+    calibration: str
+    version: int
+    by_reason: dict[Reason | None, int]  # None counts the answers
+
+
+def _moment(name: str) -> computed_once[Array | None]:
+    def read(result: "UQResult") -> Array | None:
+        return result._numbers(result.parts[name])
+
+    read.__name__ = name
+    return computed_once(read)
+
+
+class UQResult:
+    """A scoring reply with its keys as attributes, as `Engine.score_arrays` gives it.
+
+    Numbers are NumPy arrays or, where the input was a tensor, tensors on its device. NaN stands for null. An
+    attribute that `fields` did not name, or that does not apply, is None.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        measured: Measured,
+        score: str,
+        unit: Unit,
+        fields: frozenset[str] = ALL_FIELDS,
+        version: Version | None = None,
+    ) -> None:
+        items, warnings, self._decided = measured.items, measured.warnings, None
+        if version is not None:
+            self._decided = Decided(version.reference, version.decide(items))
+            warnings = warnings + version.warnings_on(items)
+        scores = measured.shown_scores or items.scores
+        self.kind, self._measured, self._score = kind, measured, score
+        self._has_decisions = version is not None and "decisions" in fields
+        self.torch_device: Any = None  # that of the input, if it was a tensor
+        self.metadata: dict[str, Any] = {
+            "score": score,
+            "unit": unit,
+            "device": measured.device,
+            "warnings": warnings,
+            "calibration": None if version is None else dict(version.as_used),
+            "n_items": len(items),
+            **measured.counts,
+        }
+        # As they were measured, for a reply to be made from.
+        self.parts: dict[str, Any] = _NO_PARTS.copy()
+        for name in fields.intersection(measured.moments):
+            self.parts[name] = measured.moments[name]
+        if "prediction" in fields:
+            self.parts["prediction"] = measured.prediction
+        if "uncertainty" in fields:
+            self.parts["uncertainty"] = scores[score]
+        if "scores" in fields:
+            self.parts["scores"] = scores
+        if "details" in fields and measured.details is not None:
+            self.parts["details"] = measured.details(self._decided)
+
+    mean, epistemic_var, aleatoric_var, total_var, probs, probs_var = map(_moment, MOMENTS)
+
+    @computed_once
+    def prediction(self) -> Any:
+        """The class, value or answer of each item. Text, and entries of several lengths, are in a list."""
+        predicted, unknown = self.parts["prediction"], self.unknown
+        if isinstance(predicted, Sequence) and set(map(type, predicted)) == {int}:
+            predicted = np.array(predicted)
+        if isinstance(predicted, Sequence):
+            entries = [self._numbers(each) if isinstance(each, np.ndarray) else each for each in predicted]
+            return entries if unknown is None else without(entries, unknown)
+        if predicted is not None and unknown is not None:
+            predicted = np.where(unknown, np.nan, predicted)
+        return self._numbers(predicted, "prediction")
+
+    @computed_once
+    def uncertainty(self) -> Array | None:
+        """The chosen score, `[B]`; higher is less sure."""
+        return self._numbers(self.parts["uncertainty"], self._score)
+
+    @computed_once
+    def scores(self) -> Mapping[str, Array] | None:
+        """Each score by its name, `[B]`."""
+        if (scores := self.parts["scores"]) is None:
+            return None
+        return {name: self._numbers(values, name) for name, values in scores.items()}
+
+    @computed_once
+    def details(self) -> dict[str, Any] | None:
+        """What is particular to the kind."""
+        details: dict[str, Any] | None = self._with_numbers(self.parts["details"])
+        return details
+
+    @computed_once
+    def answered(self) -> Array | None:
+        """`[B]` flags: true where the gate answers."""
+        if self._decided is None or not self._has_decisions:
+            return None
+        return self._numbers(self._decided.decisions.answered)
+
+    @computed_once
+    def decisions(self) -> list[dict[str, Any]] | None:
+        """The decision on each item, as `Engine.score` gives it."""
+        rows = self.decision_rows()
+        return None if rows is None else rows.each()
+
+    @property
+    def unknown(self) -> Array | None:
+        """Flags for the items that have no prediction and no probabilities, if there are any."""
+        return self._measured.unknown
+
+    def decision_rows(self) -> DecisionRows | None:
+        """Give the decisions for a reply, if it has any."""
+        if self._decided is None or not self._has_decisions:
+            return None
+        calibration, decisions = self._decided
+        return decisions.rows(self._measured.items.class_view, calibration)
+
+    def tally(self) -> Tally | None:
+        """Count the decisions, whether or not the reply shows them."""
+        if self._decided is None:
+            return None
+        decisions, used = self._decided.decisions, self.metadata["calibration"]
+        codes = decisions.codes
+        if decisions.closed is not None:  # a recall gate that is out of service keeps every object
+            codes = np.where(codes == 0, decisions.closed[self._measured.items.bundle_of_item], codes)
+        if len(codes) == 1:
+            return Tally(used["name"], used["version"], {REASONS[codes.item()]: 1})
+        counts = (
+            Counter(codes.tolist()) if len(codes) <= _FEW else dict(enumerate(np.bincount(codes).tolist()))
+        )
+        by_reason = {REASONS[code]: count for code, count in counts.items() if count}
+        return Tally(used["name"], used["version"], by_reason)
+
+    def _numbers(self, values: Array | None, name: str = "") -> Array | None:
+        """Give an array in the input's form. One that a GPU still holds is not sent there again."""
+        if values is None or self.torch_device is None:
+            return host(values) if is_tensor(values) else values
+        return to_device(self._measured.on_device.get(name, values), self.torch_device)
+
+    def _with_numbers(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._with_numbers(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self._with_numbers, value))
+        return self._numbers(value) if isinstance(value, np.ndarray) else value
+
+    def __repr__(self) -> str:
+        filled = [name for name, part in self.parts.items() if part is not None]
+        filled += ["decisions"] * self._has_decisions
+        return f"<UQResult of {self.metadata['n_items']} {self.kind} items, with {', '.join(filled)}>"
+
+
+_NO_PARTS = dict.fromkeys(("prediction", *MOMENTS, "uncertainty", "scores", "details"))
+
+
+def without(entries: Sequence[Any], unknown: Array) -> list[Any]:
+    """Put None in the place of each flagged entry."""
+    return [None if is_unknown else each for each, is_unknown in zip(entries, unknown.tolist(), strict=True)]

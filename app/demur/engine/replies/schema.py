@@ -1,0 +1,67 @@
+"""A scoring reply as the API description has it. No reply is built from these models, for speed."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from demur.scoring.items.decisions import Reason
+from demur_core.row_scores import Unit
+
+_Moment = list[float | list[float | None] | None] | None
+
+
+class Decision(BaseModel):
+    action: Literal["answer", "abstain"]
+    reason: Reason | None = Field(description="Null for an answer.")
+    set: list[str | int | bool] | None = Field(
+        description="`coverage` and `recall`: the classes, most probable first."
+    )
+    interval: list[float | None] | list[list[float | None]] | None = Field(
+        description="`coverage`: `[lo, hi]`, or one such pair per output."
+    )
+    step: int | None = Field(description="In an episode, the step that first raised the alarm.")
+    by: str | None = Field(description="The score that stopped the item; null for an answer.")
+    warming_up: bool = Field(description="True where an episode goes on because nothing has been scored yet.")
+    calibration: str = Field(description="The version that decided, as `name@n`.")
+
+
+class CalibrationUsed(BaseModel):
+    name: str
+    version: int
+    statement: str
+
+
+class Metadata(BaseModel):
+    """Also holds the kind's counts, such as `n_passes`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    score: str
+    unit: Unit
+    device: str
+    warnings: list[str]
+    calibration: CalibrationUsed | None
+    n_items: int
+
+
+class UQResult(BaseModel):
+    """Every key is always present, and null where it does not apply or `fields` left it out.
+
+    Arrays have one entry per item.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    kind: str
+    prediction: list[Any] | None
+    mean: _Moment
+    epistemic_var: _Moment
+    aleatoric_var: _Moment
+    total_var: _Moment
+    probs: _Moment
+    probs_var: _Moment
+    uncertainty: list[float | None] | None = Field(description="The chosen score; higher is less sure.")
+    scores: dict[str, list[float | None]] | None
+    details: dict[str, Any] | None = Field(description="What is particular to the kind.")
+    decisions: list[Decision] | None = Field(description="Null without a calibration.")
+    metadata: Metadata

@@ -1,0 +1,35 @@
+"""Compiling and loading what no request should have to wait for."""
+
+import numpy as np
+
+from demur.engine.operations import scoring
+from demur.engine.operations.base import Resources
+from demur.reading.wire import json_tensors
+from demur.reading.wire.objects import as_document
+from demur.scoring.kinds.table import KINDS
+from demur_core.row_scores import WIDE
+
+_CAT = {"box": [0, 0, 9, 9], "label": 0, "score": 1}
+# Those that reach a compiled loop or a library that the kinds' own examples do not.
+_BODIES = (
+    {"token_logits": np.zeros((1, WIDE))},
+    {"embeddings": [[0]], "centroids": [[1]]},
+    {"images": [{"passes": [[_CAT, _CAT]] * 2}]},
+)
+
+
+def warm_up(resources: Resources) -> None:
+    runtime, bodies = resources.runtime, [*_BODIES, *(kind.example for kind in KINDS.values())]
+    runtime.load_models()
+    json_tensors.load()
+    for kind in KINDS.values():
+        kind.load_loops()
+    if runtime.device != "cpu" and runtime.kernel:  # the first use of each CUDA operation loads its code
+        wide = np.zeros((2, 1, WIDE), np.float32)
+        bodies += [
+            {"token_logits": wide, "token_ids": [0]},
+            {"token_logits": wide.astype(float)},
+            {"logits": wide},
+        ]
+    for body in bodies:
+        scoring.score.read(resources, as_document(body), None).run()

@@ -1,0 +1,1 @@
+"""What is read: request bodies, tensors, and the shapes that other software writes."""

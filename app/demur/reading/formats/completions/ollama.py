@@ -1,0 +1,26 @@
+"""Ollama's `/api/chat` and `/api/generate`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from demur.reading.formats.completions.endings import stated_failure
+from demur.reading.formats.completions.generation import Part
+from demur.reading.formats.completions.logprobs import read_tokens
+from demur.reading.formats.completions.tool_calls import read_calls
+
+
+def recognises(reply: Any) -> bool:
+    return "message" in reply or "response" in reply
+
+
+def read(reply: Any, listed: bool) -> Iterator[Part]:
+    message = reply["message"] if "message" in reply else {"content": reply["response"]}
+    yield Part(
+        "chunk" if reply.get("done") is False else "last",
+        message.get("content"),
+        read_tokens(reply.get("logprobs")),
+        read_calls(message),  # even a stream sends each call whole
+        reply.get("done_reason"),
+        failure=stated_failure(reply),
+        n_generated=reply.get("eval_count"),
+    )

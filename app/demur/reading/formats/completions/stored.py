@@ -1,0 +1,117 @@
+"""Telling a server's reply that was stored as a JSON string from a model's own answer in JSON.
+
+A model may well answer `{"response": "Oslo"}` or `{"choices": ["A", "B"]}`. So a text is a reply only if it
+has the bookkeeping that a server adds.
+"""
+
+import json
+import re
+from typing import Any
+
+from demur.reading.formats.completions import langchain
+from demur_core.errors import InputError
+
+# Every reply has one of these keys, and they are far quicker to look for than JSON is to parse.
+_SIGN = re.compile(
+    r'"(?:choices|object|stop_reason|candidates|prompt_?[fF]eedback|done|content|generated_text|custom_id|error'
+    r'|output|generations|generation_info|lc)"'
+)
+_OPENING = re.compile(r"[\s\ufeff]*+(?=[{\[])")
+_OPENAIS_OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion", "response")
+_GEMINIS_KEYS = {"usageMetadata", "promptFeedback", "prompt_feedback", "modelVersion"}
+_LLAMA_CPPS_KEYS = {"stop_type", "stopped_limit", "tokens_predicted", "completion_probabilities"}
+_TGIS_KEYS = {"generated_text", "details", "token", "top_tokens", "index"}
+
+
+def parsed_if_reply(value: object) -> object:
+    """The reply or stream that a text spells in JSON. Any other value is returned as it is."""
+    if not isinstance(value, str) or not (opening := _OPENING.match(value)) or not _SIGN.search(value):
+        return value
+    try:
+        parsed = json.loads(value[opening.end() :])
+        if not _is_a_servers(parsed):
+            return value
+        json.dumps(parsed, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise InputError((), "is a stored reply that holds half of a surrogate pair") from None
+    except (RecursionError, ValueError):
+        return value
+    return parsed
+
+
+def _is_a_servers(value: Any) -> bool:
+    """Whether it is a reply, or a list that holds a reply or a chunk."""
+    if isinstance(value, list):
+        return any(map(_is_a_servers, value))
+    if not isinstance(value, dict):
+        return False
+    checks = (_is_openais, _is_anthropics, _is_geminis, _is_a_local_servers, _is_envelope, _is_error)
+    return langchain.recognises(value) or any(check(value) for check in checks)
+
+
+def _is_openais(reply: dict[str, Any]) -> bool:
+    if reply.get("object") in _OPENAIS_OBJECTS:
+        return "choices" in reply or "output" in reply
+    has_output = any(item.get("type") in ("message", "function_call") for item in _records(reply, "output"))
+    is_lone_choice = "finish_reason" in reply and _has_message(reply)
+    has_choice = any(
+        _has_message(choice) or {"text", "finish_reason"} <= choice.keys()
+        for choice in _records(reply, "choices")
+    )
+    return has_choice or is_lone_choice or (has_output and "status" in reply)
+
+
+def _has_message(choice: dict[str, Any]) -> bool:
+    message = _record(choice, "message") or _record(choice, "delta")
+    return "content" in message or "tool_calls" in message
+
+
+def _is_anthropics(reply: dict[str, Any]) -> bool:
+    message = _record(reply, "message") if reply.get("type") == "message_start" else reply
+    return isinstance(message.get("content"), list) and "stop_reason" in message
+
+
+def _is_geminis(reply: dict[str, Any]) -> bool:
+    if "candidates" not in reply:
+        return not {"promptFeedback", "prompt_feedback"}.isdisjoint(reply)
+    return not _GEMINIS_KEYS.isdisjoint(reply) or any(
+        "parts" in _record(candidate, "content") or "finishReason" in candidate
+        for candidate in _records(reply, "candidates")
+    )
+
+
+def _is_a_local_servers(reply: dict[str, Any]) -> bool:
+    """Whether it is from Ollama, llama.cpp or TGI."""
+    is_ollamas = "done" in reply and not {"model", "done_reason", "eval_count"}.isdisjoint(reply)
+    return (
+        (is_ollamas and ("message" in reply or "response" in reply))
+        or ("content" in reply and not _LLAMA_CPPS_KEYS.isdisjoint(reply))
+        or ("generated_text" in reply and reply.keys() <= _TGIS_KEYS)
+    )
+
+
+def _is_envelope(entry: dict[str, Any]) -> bool:
+    """Whether it is a line of a batch's results, or an event of a stream, around a reply."""
+    response = _record(entry, "response")
+    if "custom_id" in entry:
+        has_failed = "response" in entry and bool(entry.get("error"))
+        return has_failed or "body" in response or "type" in _record(entry, "result") or _is_geminis(response)
+    if entry.get("type") == "chunk":
+        return _is_openais(_record(entry, "chunk"))
+    return _is_geminis(response) or (str(entry.get("type")).startswith("response.") and _is_openais(response))
+
+
+def _is_error(reply: dict[str, Any]) -> bool:
+    error = _record(reply, "error")
+    n_details = len(error.keys() & {"type", "param", "code", "status"})
+    return "message" in error and (n_details > 1 or reply.get("type") == "error")
+
+
+def _record(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    value = holder.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _records(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    values = holder.get(key)
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []

@@ -1,0 +1,96 @@
+"""What parsing and validating a body will take, told at a glance."""
+
+from collections import Counter
+
+from demur.reading.cost import Cost
+from demur.reading.wire.body import SMALL_BODY_BYTES, Body, Document, is_msgpack, unpack_if_brief
+from demur.reading.wire.number_lists import as_text, count_marks
+
+_PER_BYTE, _PER_VALUE, _PER_TEXT, _PER_LIST, _PER_RECORD = 6e-9, 1e-7, 2e-6, 4e-6, 2e-5
+# A parser holds the GIL from start to end, so its seconds weigh more than validation's.
+_PARSING = 4
+_GLANCE_BYTES, _COPYING_PER_BYTE = 2**21, 4e-9
+_LARGEST_JSON, _LARGEST_PACKED, _MOST_STEPS = 2**23, 2**26, 2000
+
+# Reading these fields turns each number of their tensors into an object, of up to 70 times its size.
+_LISTED_FIELDS = (b"segments", b"subjects", b"images", b"prompts", b"responses")
+_LONGEST_FIELD = 32
+
+# MessagePack's type codes: the bytes of a binary's or a text's length, and of a number.
+_BINARY_CODES = (0xC4, 0xC5, 0xC6)
+_LENGTH_WIDTHS = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xD9: 1, 0xDA: 2, 0xDB: 4}
+_FIXED_WIDTHS = {0xCA: 4, 0xCB: 8} | {0xCC + n: 1 << n % 4 for n in range(8)}
+# Of a list or a map: the bytes of its count, and the values in each entry.
+_CONTAINERS = {0xDC: (2, 1), 0xDD: (4, 1), 0xDE: (2, 2), 0xDF: (4, 2)}
+
+
+def glance(body: Body, content_type: str, is_scoring: bool) -> tuple[Cost, Document | None]:
+    """Also gives the document, where finding the cost has parsed it."""
+    size, is_packed = len(body), is_msgpack(content_type)
+    if size > (_LARGEST_PACKED if is_packed else _LARGEST_JSON):
+        return Cost(_PER_VALUE * size), None
+    # Scoring leaves most tensors as they are. Other operations may turn each of their bytes into an object.
+    listing = 0 if is_scoring else _PER_VALUE * size
+    if is_packed and size <= _GLANCE_BYTES and (document := unpack_if_brief(body)) is not None:
+        if size > SMALL_BODY_BYTES and any(field.decode() in document for field in _LISTED_FIELDS):
+            listing = listing or _listing_seconds(_binary_bytes(body))
+        return Cost(listing), document
+    if is_packed:
+        # Tensors are only copied. What is left is structure, each byte of which may be a value.
+        binary = _binary_bytes(body)
+        seconds = _COPYING_PER_BYTE * size + _PARSING * _PER_VALUE * (size - binary.total())
+        listing = listing or _listing_seconds(binary)
+    else:
+        seconds = _at_json(body)
+    is_step = size <= _GLANCE_BYTES and (b"\xa6stream\xc3" if is_packed else b'"stream"') in body
+    return Cost(listing + seconds, is_urgent=is_step), None
+
+
+def _listing_seconds(binary: Counter[bytes]) -> float:
+    return _PER_VALUE * sum(binary[field] for field in _LISTED_FIELDS)
+
+
+def _at_json(body: Body) -> float:
+    if len(body) < 2**14:
+        values, quotes, lists, records = map(body.count, b',"[{')
+    else:
+        values, quotes, lists, records = count_marks(as_text(body))
+    # As if by the general parser: only reading the lists tells whether the compiled one will take them.
+    parsing = _PER_BYTE * len(body) + _PER_VALUE * values
+    return _PARSING * parsing + _PER_TEXT * quotes / 2 + _PER_LIST * lists + _PER_RECORD * records
+
+
+def _binary_bytes(body: Body) -> Counter[bytes]:
+    """Count the binary bytes under each of a body's fields, among its first few thousand values."""
+    sizes: Counter[bytes] = Counter()
+    position, field, unread = _header(body, 0)[0], b"", 0
+    for _ in range(_MOST_STEPS):
+        if position >= len(body):
+            break
+        start, length, inner = _header(body, position)
+        if unread == 0:  # this is a field's name, and its value follows
+            field, unread = bytes(body[start : start + min(length, _LONGEST_FIELD)]), 1
+        else:
+            unread += inner - 1
+        if body[position] in _BINARY_CODES:
+            sizes[field] += min(length, len(body) - start)
+        position = start + length
+    return sizes
+
+
+def _header(body: Body, position: int) -> tuple[int, int, int]:
+    """Read a value's header: where the header ends, the bytes that follow it, and the values inside it."""
+    code, start = int.from_bytes(body[position : position + 1]), position + 1
+    if 0x80 <= code < 0x90:
+        return start, 0, 2 * (code - 0x80)
+    if 0x90 <= code < 0xA0:
+        return start, 0, code - 0x90
+    if 0xA0 <= code < 0xC0:
+        return start, code - 0xA0, 0
+    if code in _LENGTH_WIDTHS:
+        end = start + _LENGTH_WIDTHS[code]
+        return end, int.from_bytes(body[start:end]), 0
+    if code in _CONTAINERS:
+        width, values_per_entry = _CONTAINERS[code]
+        return start + width, 0, values_per_entry * int.from_bytes(body[start : start + width])
+    return start, _FIXED_WIDTHS.get(code, 0), 0

@@ -1,0 +1,210 @@
+"""Decisions, kept as columns until a reply needs them one by one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur.scoring.items.views import ClassView
+from demur_core.arrays import Flags, Floats, Integers, as_lists
+from demur_core.compiled import compiled
+
+Reason = Literal[
+    "above_threshold",
+    "empty_set",
+    "ambiguous_set",
+    "too_wide",
+    "alarm",
+    "unscorable",
+    "novel",
+    "uncalibrated",
+    "suspended",
+    "outdated",
+    "unreadable",
+]
+REASONS: tuple[Reason | None, ...] = (None, *get_args(Reason))
+_CODES = {reason: code for code, reason in enumerate(REASONS)}
+_UNDECIDED = _CODES["uncalibrated"]  # this and the later reasons come from no gate
+_UNSCORABLE = _CODES["unscorable"]
+_NOVEL = _CODES["novel"]  # nothing is promised of its set or interval
+
+
+_FEW = 8
+_BY_ITEM = ("members", "intervals", "steps", "warming_up")
+
+Codes = NDArray[np.int8]
+Form = TypeVar("Form")
+
+
+class DecisionRows(NamedTuple):
+    """Decisions as a reply has them. Where many items get the same one, it is here once."""
+
+    distinct: list[dict[str, Any]]
+    of_item: Integers | None = None  # places in `distinct`; None where that has a row for each item
+
+    def places(self) -> Integers:
+        return np.arange(len(self.distinct)) if self.of_item is None else self.of_item
+
+    def spread(self, forms: list[Form]) -> list[Form]:
+        """Give each item its entry of `forms`, which has one for each distinct decision."""
+        if self.of_item is None:
+            return forms
+        table = np.empty(len(forms), object)
+        table[:] = forms
+        return list(table[self.of_item].tolist())
+
+    def each(self) -> list[dict[str, Any]]:
+        """Give each item a dict of its own."""
+        return self.distinct if self.of_item is None else list(map(dict.copy, self.spread(self.distinct)))
+
+
+@dataclass(slots=True)
+class Decisions:
+    codes: Codes  # places in REASONS, so 0 is an answer
+    by: Codes  # the score that stopped each item, as its place in `stoppers`
+    stoppers: list[str | None] = field(default_factory=lambda: [None])
+    members: Flags | None = None  # [B, C]: the prediction sets
+    intervals: Floats | None = None  # the mean's shape, by 2
+    steps: list[int | None] | None = None
+    warming_up: Flags | None = None
+    closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
+
+    @classmethod
+    def answering(cls, count: int) -> "Decisions":
+        return cls(np.zeros(count, np.int8), np.zeros(count, np.int8))
+
+    def stopper_of(self, item: int) -> str | None:
+        """Name the score that stopped an item, if one did."""
+        return self.stoppers[int(self.by[item])]
+
+    def _place_of(self, stopper: str | None) -> int:
+        if stopper not in self.stoppers:
+            self.stoppers.append(stopper)
+        return self.stoppers.index(stopper)
+
+    def take(self, rows: Integers, bundles: Integers) -> "Decisions":
+        taken = Decisions(self.codes[rows], self.by[rows], list(self.stoppers))
+        taken.closed = None if self.closed is None else self.closed[bundles]
+        for name in _BY_ITEM:
+            if isinstance(values := getattr(self, name), list):
+                setattr(taken, name, [values[row] for row in rows.tolist()])
+            elif values is not None:
+                setattr(taken, name, values[rows])
+        return taken
+
+    def put(self, rows: Integers, part: "Decisions") -> None:
+        """Take in the decisions on those rows."""
+        self.codes[rows], count = part.codes, len(self.codes)
+        self.by[rows] = np.array(list(map(self._place_of, part.stoppers)))[part.by]
+        for name in _BY_ITEM:
+            values, own = getattr(part, name), getattr(self, name)
+            if isinstance(values, list):
+                own = own or [None] * count
+                for row, value in zip(rows.tolist(), values, strict=True):
+                    own[row] = value
+            elif values is not None:
+                own = np.zeros((count, *values.shape[1:]), values.dtype) if own is None else own
+                own[rows] = values
+            setattr(self, name, own)
+
+    def close(self, bundles: Integers, n_bundles: int, reason: Reason) -> None:
+        if self.closed is None:
+            self.closed = np.zeros(n_bundles, np.int8)
+        self.closed[bundles] = _CODES[reason]
+
+    def on_bundles(self, n_bundles: int, calibration: str) -> list[dict[str, Any]]:
+        """Whether the gate was in service for each, which an image with no objects cannot show otherwise."""
+        codes = [0] * n_bundles if self.closed is None else self.closed.tolist()
+        return [
+            {"action": "abstain" if code else "answer", "reason": REASONS[code], "calibration": calibration}
+            for code in codes
+        ]
+
+    def abstain(self, items: Flags | Integers | int, reason: Reason, by: str | None = None) -> None:
+        """It replaces any reason that those items had."""
+        if isinstance(items, np.ndarray) and items.dtype == np.bool_:
+            _mark(np.ascontiguousarray(items), _CODES[reason], self._place_of(by), self.codes, self.by)
+        else:
+            self.codes[items], self.by[items] = _CODES[reason], self._place_of(by)
+
+    def abstain_over(self, scores: Floats, threshold: float, reason: Reason, by: str) -> None:
+        """Abstain where a score is over the threshold or, unless there is a reason already, null."""
+        _mark_over(scores, threshold, _CODES[reason], self._place_of(by), self.codes, self.by)
+
+    def withhold(self, items: Flags) -> None:
+        """Abstain on items that are unlike the calibration's, and give no set for them."""
+        self.abstain(items, "unscorable")
+        if self.members is not None:
+            self.members[items] = False
+
+    @property
+    def novel(self) -> Flags:
+        novel: Flags = self.codes == _NOVEL
+        return novel
+
+    @property
+    def answered(self) -> Flags:
+        answered: Flags = self.codes == 0
+        return answered
+
+    def rows(self, classes: ClassView | None, calibration: str) -> DecisionRows:
+        """Lay the decisions out for a reply."""
+        are_plain = self.members is None and self.intervals is None and self.steps is None
+        if not are_plain or len(self.codes) <= _FEW:
+            return DecisionRows(self._row_of_each(classes, calibration))
+        pairs = self.by.astype(np.int64) * len(REASONS) + self.codes
+        is_present = np.bincount(pairs) > 0
+        by, codes = np.divmod(np.flatnonzero(is_present), len(REASONS))
+        distinct = Decisions(codes.astype(np.int8), by.astype(np.int8), self.stoppers)
+        return DecisionRows(distinct._row_of_each(None, calibration), (is_present.cumsum() - 1)[pairs])
+
+    def _row_of_each(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
+        nothing: Sequence[Any] = [None] * len(self.codes)
+        sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
+        intervals = nothing if self.intervals is None else as_lists(self.intervals)
+        warming = nothing if self.warming_up is None else self.warming_up.tolist()
+        columns = self.codes.tolist(), sets, intervals, self.steps or nothing, self.by.tolist(), warming
+        return [
+            {
+                "action": "abstain" if code else "answer",
+                "reason": REASONS[code],
+                "set": members if code < _UNSCORABLE else None,
+                "interval": interval if code < _NOVEL else None,
+                "step": step if code < _UNDECIDED else None,
+                "by": self.stoppers[by] if code else None,
+                "warming_up": not code and bool(is_warming),
+                "calibration": calibration,
+            }
+            for code, members, interval, step, by, is_warming in zip(*columns, strict=True)
+        ]
+
+
+@compiled(nogil=False)
+def _mark(flags: Flags, code: int, stopper: int, codes: Codes, by: Codes) -> None:
+    """NumPy's masked assignment branches on each flag, which takes twenty times as long."""
+    for item in range(len(flags)):
+        codes[item] = code if flags[item] else codes[item]
+        by[item] = stopper if flags[item] else by[item]
+
+
+@compiled(nogil=False)
+def _mark_over(scores: Floats, threshold: float, code: int, stopper: int, codes: Codes, by: Codes) -> None:
+    for item in range(len(scores)):
+        is_over = scores[item] > threshold
+        is_null = np.isnan(scores[item]) & ((codes[item] == 0) | (codes[item] == _UNSCORABLE))
+        codes[item] = code if is_over else _UNSCORABLE if is_null else codes[item]
+        by[item] = stopper if is_over | is_null else by[item]
+
+
+def _listed(members: Flags, classes: ClassView) -> list[list[Any] | None]:
+    """Each set by name, most probable first; None for a row that has no probabilities."""
+    rows, columns = members.nonzero()
+    names = classes.named(columns[np.lexsort((-classes.probs[rows, columns], rows))])
+    spans = pairwise([0, *members.sum(axis=1).cumsum().tolist()])
+    return [
+        None if null else names[a:b]
+        for null, (a, b) in zip(np.isnan(classes.probs[:, 0]), spans, strict=True)
+    ]

@@ -1,0 +1,162 @@
+"""Scored items, as a gate sees them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from demur.scoring.items.decisions import Decisions, Reason
+from demur.scoring.items.draws import Draws
+from demur.scoring.items.traits import Difference
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import Bundles, ClassView, Groups, TargetView
+from demur_core.arrays import Flags, Floats, Integers
+
+# The scores that a calibration adds to a kind's own.
+LEARNED, NOVELTY = "learned", "novelty"
+
+
+class Ranking(NamedTuple):
+    """Labelled items' values of one score, as a threshold on it would read them."""
+
+    scores: Floats  # NaN is never answered, and minus infinity always
+    warm_up: int | None = None  # for episodes
+    late: Flags | bool = False  # the episodes that the others' warm-up would stop, and that are not dead
+
+
+@dataclass(slots=True)
+class Items:
+    """A kind whose scores need more than a comparison, as episodes' do, overrides these methods."""
+
+    scores: Mapping[str, Floats]  # NaN is never answered
+    classes: ClassView | None = None
+    targets: TargetView | None = None
+    bundles: Bundles | None = None
+    unlike: Flags | None = None  # the items whose traits differ from their calibration's
+    multi_label: ClassView | None = None  # in place of `classes`, where an item may have several or none
+    segments: Groups | None = None  # of the bundles
+    subjects: Groups | None = None  # likewise
+    copies: Integers | None = None  # in a calibration that has many: each bundle's set of exact copies
+    partial: Flags | None = None  # the bundles that are the short end of a run
+    object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
+
+    good_item: ClassVar[str] = "good item"
+
+    def __len__(self) -> int:
+        return len(next(iter(self.scores.values())))
+
+    @property
+    def n_bundles(self) -> int:
+        return len(self) if self.bundles is None else len(self.bundles.sizes)
+
+    @property
+    def bundle_of_item(self) -> Integers:
+        return np.arange(len(self)) if self.bundles is None else self.bundles.of_item
+
+    @property
+    def draws(self) -> Draws:
+        """What counts as independent: the subjects if there are any, and else the bundles."""
+        if self.subjects is not None:
+            return self._joined("subject", self.subjects.of)
+        name = None if self.bundles is None else self.bundles.name
+        return Draws(name, np.arange(self.n_bundles), self.bundle_of_item)
+
+    @property
+    def countings(self) -> list[Draws]:
+        """The ways to count draws that a calibration must pass: as sent, then with any copies as one."""
+        if self.copies is None:
+            return [self.draws]
+        return [self.draws, self._joined("distinct input", self.copies)]
+
+    def _joined(self, name: str, group_of_bundle: Integers) -> Draws:
+        # In the order in which they first come, so that the other rows of a request change nothing.
+        _, firsts, group_of = np.unique(group_of_bundle, return_index=True, return_inverse=True)
+        of_bundle = np.argsort(np.argsort(firsts))[group_of]
+        return Draws(name, of_bundle, of_bundle[self.bundle_of_item], joins_bundles=True)
+
+    def rows_of(self, bundles: Integers) -> Integers:
+        return bundles if self.bundles is None else self.bundles.rows_of(bundles)
+
+    def take(self, bundles: Integers) -> Self:
+        """Whole bundles, by their numbers."""
+        rows = self.rows_of(bundles)
+        return replace(
+            self,
+            scores={name: values[rows] for name, values in self.scores.items()},
+            classes=self.classes and self.classes.take(rows),
+            targets=self.targets and self.targets.take(rows),
+            bundles=self.bundles and self.bundles.take(bundles),
+            multi_label=self.multi_label and self.multi_label.take(rows),
+            segments=self.segments and self.segments.take(bundles),
+            subjects=self.subjects and self.subjects.take(bundles),
+            copies=None if self.copies is None else self.copies[bundles],
+            partial=None if self.partial is None else self.partial[bundles],
+            object_classes=self.object_classes and self.object_classes.take(rows),
+            unlike=None if self.unlike is None else self.unlike[rows],
+        )
+
+    def mark_unlike(self, difference: Difference) -> None:
+        """Have the items that differ from their calibration abstained on."""
+        assert difference.items is not None
+        self.unlike = difference.items if self.unlike is None else self.unlike | difference.items
+
+    def without_scores_of(self, unlike: Flags) -> Self:
+        """Give the same items, of which the flagged ones cannot be scored."""
+
+        def blank(view: ClassView | None) -> ClassView | None:
+            return view and view._replace(probs=np.where(unlike[:, None], np.nan, view.probs))
+
+        scores = {name: np.where(unlike, np.nan, values) for name, values in self.scores.items()}
+        return replace(self, scores=scores, classes=blank(self.classes), multi_label=blank(self.multi_label))
+
+    def close(self, decisions: Decisions, bundles: Integers, reason: Reason) -> None:
+        """Abstain on whole bundles, for which no gate is in service."""
+        decisions.abstain(self.rows_of(bundles), reason)
+        decisions.close(bundles, self.n_bundles, reason)
+
+    @property
+    def class_view(self) -> ClassView | None:
+        return self.classes or self.multi_label
+
+    @property
+    def predicted_classes(self) -> Groups | None:
+        view = self.classes
+        if view is None:
+            return self.object_classes
+        return Groups(view.names or range(view.probs.shape[1]), view.predicted)
+
+    def final_scores(self, score: str, warm_up: int | None) -> Floats:
+        return self.scores[score]
+
+    def rank(self, score: str, truth: Truth, alpha: Fraction) -> Ranking:
+        return Ranking(np.where(truth.counted, self.scores[score], np.nan))
+
+    def compare(
+        self, thresholds: Mapping[str, float], warm_ups: Mapping[str, int], over: Reason
+    ) -> Decisions:
+        """Abstain, for the reason `over`, on the items where any score is over its threshold."""
+        decisions = Decisions.answering(len(self))
+        for score, threshold in thresholds.items():
+            values = np.ascontiguousarray(self.scores[score], np.float64)
+            decisions.abstain_over(values, threshold, "novel" if score == NOVELTY else over, score)
+        return decisions
+
+    def alarm_figures(self, decisions: Decisions, truth: Truth, alpha: float) -> dict[str, float]:
+        """What to set beside the share of failures that an alarm catches."""
+        return {}
+
+    def longest(self) -> dict[str, int] | None:
+        """Where items have a length: the most steps that each of their inputs had."""
+        return None
+
+    def warnings_on_length(self, longest: Mapping[str, int]) -> list[str]:
+        return []
+
+    def worst_of_each_bundle(self, values: Floats, chosen: Flags) -> tuple[Integers, Floats]:
+        """Give the bundles that have a chosen item, and the highest value among those; NaN is highest."""
+        if self.bundles is None:
+            return np.flatnonzero(chosen), values[chosen]
+        bundles, starts = np.unique(self.bundles.of_item[chosen], return_index=True)
+        return bundles, np.maximum.reduceat(values[chosen], starts)

@@ -1,0 +1,266 @@
+"""What every kind of request has in common."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, JsonValue, create_model
+
+from demur.errors import excerpt
+from demur.reading.cost import Cost
+from demur.reading.wire.columns import column_names, reordered
+from demur.reading.wire.fields import REFERENCE_PATTERN, Schema, at_path
+from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.traits import Kept, Reads, Traits
+from demur.scoring.items.truth import Truth
+from demur.scoring.kinds import columns
+from demur.scoring.kinds.features import Features
+from demur.scoring.kinds.measured import ALL_FIELDS, FieldName, GateNeeds, Measured
+from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
+from demur.scoring.runtime import Runtime
+from demur_core.arrays import Flags
+from demur_core.caching import computed_once
+from demur_core.errors import InputError, TooLargeError
+from demur_core.row_scores import Unit
+
+MAX_REPLY_NUMBERS = 40_000_000
+_NUMBERS_PER_DECISION = 12  # it takes as much memory as these
+
+_SECONDS_PER_REPLY_NUMBER = 2e-7  # writing one takes less, but holds the GIL
+
+ScoreName = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class ScoreRequest(Schema):
+    """A subclass is one kind: its fields are the request body, its methods score and judge it."""
+
+    kind_name: ClassVar[str]
+    # The fields that hold the data, by which /score recognises the kind.
+    data_fields: ClassVar[tuple[str, ...]]
+    # The options that a calibration keeps, and that scoring with it then uses.
+    kept_options: ClassVar[tuple[str, ...]] = ("unit",)
+    options_change_cost: ClassVar[bool] = True
+    # Scores where higher is surer. They cannot be the uncertainty.
+    confidences: ClassVar[frozenset[str]] = frozenset()
+    default_guarantee: ClassVar[str] = "error"
+    takes_tolerance: ClassVar[bool] = False
+    # Where items come in bundles: what to call a bundle, and its items.
+    bundles_of_items: ClassVar[tuple[str, str] | None] = None
+    # What to send when a score is null for every item.
+    scores_need: ClassVar[str] = "more inputs"
+    # The fields that may come as a table, whose named columns must be the calibration's.
+    table_fields: ClassVar[tuple[str, ...]] = ()
+    # Stored with each calibration, and raised when a fault forces a change in what a score means.
+    scoring_revision: ClassVar[int] = 1
+    example: ClassVar[dict[str, Any]]
+
+    kind: str | None = Field(default=None, description="The kind of the body; needed by no route.")
+    calibration: str | None = Field(
+        default=None,
+        pattern=REFERENCE_PATTERN,
+        description="`name` for its active version, or `name@3`. Without it there are no decisions.",
+    )
+    score: ScoreName | None = Field(default=None, description="Which of `scores` becomes `uncertainty`.")
+    unit: Unit = Field(default="bits", description="Of every entropy.")
+    context: str | None = Field(
+        default=None,
+        max_length=4096,
+        description="Free text, such as the model's version. It must equal the calibration's.",
+    )
+    segments: SegmentsField | None = Field(
+        default=None,
+        description="The customer, task or source of each item (image, response, episode), or one for all.",
+    )
+    subjects: SubjectsField | None = Field(
+        default=None,
+        description="The patient, clip, conversation or question that each item (image, response, episode) "
+        "comes from. A subject's items count as one draw. Serving does not need it.",
+    )
+    features: Features | None = Field(
+        default=None,
+        description="`[B,F]`, for a learned score or novelty: an embedding, hidden states or signals.",
+    )
+
+    fields: list[FieldName] | None = Field(
+        default=None,
+        fail_fast=True,
+        description="The keys of the reply to fill. The others are null, and cost nothing.",
+    )
+
+    def wanted_fields(self) -> frozenset[str]:
+        return ALL_FIELDS if self.fields is None else frozenset(self.fields)
+
+    @abstractmethod
+    def measure(self, runtime: Runtime) -> Measured:
+        """Score every item, and keep all that labels or a reply could need."""
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        """Score every item, and spare the work that neither the wanted fields nor the gate need.
+
+        The decisions must be those that `measure` leads to.
+        """
+        return self.measure(runtime)
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        """Whether each item's prediction is right, and its true value where the labels give one."""
+        raise InputError(
+            ("labels",),
+            f"cannot judge {self.kind_name} items; send correct: for each, whether the model was right",
+        )
+
+    @abstractmethod
+    def measuring_cost(self) -> Cost:
+        """From the shapes alone, and quickly."""
+
+    def cost(self) -> Cost:
+        cost, more = self.measuring_cost(), _SECONDS_PER_REPLY_NUMBER * self.reply_numbers()
+        more += self.segments.seconds() if self.segments else 0
+        more += 5e-6 * len(self.subjects.groups.of) if self.subjects else 0
+        more += 0 if self.features is None else 2e-9 * self.features.size
+        return Cost(cost.seconds + more, *cost[1:])
+
+    def n_features(self) -> int:
+        return 0 if self.features is None else self.features.shape[1]
+
+    def extent(self) -> tuple[int, int]:
+        """About how many bundles it has, and how many rows a learned score would be applied to."""
+        rows = self.reply_numbers() // 10 if self.features is None else len(self.features)
+        return rows, rows
+
+    def reply_numbers(self) -> int:
+        """About how many numbers the reply will hold, where that can be far more than the request does."""
+        return 0
+
+    def decision_numbers(self, classes: int = 0) -> int:
+        """Count what one item's decision adds to `reply_numbers`. Its set may list every class."""
+        return 0 if self.calibration is None else _NUMBERS_PER_DECISION + classes
+
+    def check_size(self, replying: bool) -> None:
+        """A few bytes of one narrow type can ask for many times their size in float64 and in JSON."""
+        most = MAX_REPLY_NUMBERS * (1 if replying else 7)
+        if self.reply_numbers() > most:
+            raise TooLargeError((), f"would make over {most} numbers; send fewer items at a time")
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report what its fields show of this request, as far as it bears on a gate that reads those things.
+
+        What only scoring shows is reported by `Measured.traits`.
+        """
+        traits: Traits = {}
+        for field in (*self.table_fields, "features") if reads.features else self.table_fields:
+            traits[columns.trait_name(field)] = columns.trait_of(self.column_names.get(field))
+        if reads.features:
+            return {"features of width": self.n_features() or None} | traits
+        return traits
+
+    @classmethod
+    def parse(cls, document: Any) -> Self:
+        request = super().parse(document)
+        if names := cls._column_names_in(document):
+            request.__dict__["column_names"] = names
+        return request
+
+    @computed_once
+    def column_names(self) -> Mapping[Any, list[str]]:
+        """Of the fields that came as tables. Validation leaves only their numbers, so `parse` notes these."""
+        return {}
+
+    @classmethod
+    def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
+        found: dict[Any, list[str]] = {}
+        for field in (*cls.table_fields, "features"):
+            if field in document:
+                with at_path(field):
+                    names = column_names(document[field], may_be_a_row=field in ("logits", "probs"))
+                found |= {field: names} if names else {}
+        return found
+
+    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+        """Put named columns in the order of a calibration with those options and traits, or of `classes`."""
+        if not self.column_names:
+            return self
+        classes = getattr(self, "classes", None) or options.get("classes")
+        tensors, orders = {}, {}
+        for field, names in self.column_names.items():
+            order = columns.wanted_order(names, field, kept, classes if field != "features" else None)
+            if order is not None:
+                tensors[field], orders[field] = reordered(getattr(self, field), names, order), order
+        ordered = self.model_copy(update=tensors)
+        ordered.__dict__["column_names"] = orders
+        return ordered
+
+    def output_orders(self, kept: Kept) -> list[Sequence[object] | None]:
+        """List the names that its outputs' columns go by, for labels that come as a table."""
+        own = map(self.column_names.get, self.table_fields)
+        return [getattr(self, "classes", None), *own, *columns.calibrated_orders(self.table_fields, kept)]
+
+    def reference(self) -> str | None:
+        """The calibration that this request is to be decided by."""
+        return self.calibration
+
+    @classmethod
+    def read_options(cls, stored: Mapping[str, JsonValue]) -> dict[str, Any]:
+        """A calibration's options that differ from the defaults.
+
+        One that is unknown or invalid is refused.
+        """
+        options = _options_schema(cls).parse(stored)
+        return {name: value for name, value in options if value != cls.model_fields[name].default}
+
+    @classmethod
+    def load_loops(cls) -> None:
+        """Called as a calibration is read, for a kind whose first call has a deadline."""
+
+    @classmethod
+    def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
+        """Whether a calibration made under an earlier `scoring_revision` has lost its promise."""
+        return False
+
+    def fitted_to(self, typical: Flags, scores: Sequence[str]) -> tuple[Self, Flags]:
+        """With the options that a calibration reads off its typical items, and the decisive items."""
+        return self, np.zeros_like(typical)
+
+    def fingerprints(self) -> Sequence[Hashable] | None:
+        """For each bundle, something that its exact copies share. None where copies are natural."""
+        return None
+
+    def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
+        """What to look at when hardly any prediction matches its label."""
+        item, listed = int(truth.wrong.argmax()), decode_tensor(labels) if is_encoded(labels) else labels
+        if measured.prediction is None or len(listed) != len(measured.items):
+            return "Check that the labels are in the inputs' order, and name things as the predictions do."
+        predicted, label = (excerpt(repr(_listed(side[item]))) for side in (measured.prediction, listed))
+        return f"Item {item} predicts {predicted}, and its label is {label}."
+
+    def auto_score(self, measured: Measured) -> str | None:
+        """The score that does best on inputs like these. It sees no labels, so choosing it costs nothing."""
+        return measured.default_score
+
+    def usable_score(self, measured: Measured, name: str | None) -> str:
+        """`name`, or the default, refused unless it can be the uncertainty."""
+        name, scores = name or measured.default_score, measured.items.scores
+        if name is not None and name in scores and name not in self.confidences:
+            return name
+        why = (
+            "is a confidence (higher is surer)"
+            if name in self.confidences
+            else f"is no score of this input, or needs {self.scores_need}"
+        )
+        usable = excerpt(", ".join(score for score in scores if score not in self.confidences), 600)
+        raise InputError(("score",), f"{why if name else 'is required here'}; use one of {usable}")
+
+
+@cache
+def _options_schema(kind: type[ScoreRequest]) -> type[Schema]:
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for name, field in kind.model_fields.items()
+        if name in kind.kept_options
+    }
+    return create_model(f"{kind.__name__}Options", __base__=Schema, **fields)
+
+
+def _listed(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

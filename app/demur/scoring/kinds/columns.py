@@ -1,0 +1,39 @@
+"""Named columns as a trait: a table is put in its calibration's order, or is refused."""
+
+from collections.abc import Sequence
+
+from demur.reading.wire.columns import are_numbered, matching_order, refuse_misplaced
+from demur.reading.wire.fields import at_path
+from demur.scoring.items.traits import Choice, Kept, first_seen
+
+
+def trait_name(field: str) -> str:
+    return f"the columns of {field}"
+
+
+def trait_of(names: Sequence[str] | None) -> Choice:
+    """Make the trait of a tensor that has these column names, or none."""
+    return Choice([None if names is None else [*names]], "calibrate again on these columns")
+
+
+def wanted_order(
+    names: Sequence[str], field: str, kept: Kept, by_option: Sequence[object] | None
+) -> list[str] | None:
+    """Find the order for these columns: the calibration's, or else that of an option such as `classes`.
+
+    Gives their own order where there is no other, and None where they turn out to have no names.
+    """
+    calibrated = first_seen(kept, trait_name(field))
+    if are_numbered(names):
+        return [*names] if calibrated is None else matching_order(names, [calibrated])
+    if (order := matching_order(names, [calibrated, by_option])) is not None:
+        return order
+    if calibrated is None:  # else the trait refuses them
+        with at_path(field):
+            refuse_misplaced(names, [by_option])
+    return [*names]
+
+
+def calibrated_orders(fields: Sequence[str], kept: Kept) -> list[Sequence[str] | None]:
+    """Give the column names that a calibration kept of each of those fields."""
+    return [first_seen(kept, trait_name(field)) for field in fields]

@@ -1,0 +1,38 @@
+from collections.abc import Hashable, Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from demur.reading.cost import Cost
+from demur.reading.wire.fields import Tensor
+from demur.scoring.items.scored import Items
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.copies import row_fingerprints
+from demur.scoring.kinds.measured import Measured
+from demur.scoring.runtime import Runtime
+from demur_core import checks
+from demur_core.errors import InputError
+
+
+class CustomRequest(ScoreRequest):
+    """Your own uncertainty, so that any signal can be calibrated. An item is a value."""
+
+    kind_name = "custom"
+    data_fields = ("values",)
+    example: ClassVar = {"values": [0.12, 0.87]}
+
+    values: Tensor = Field(description="`[B]`; higher is less sure.")
+
+    def reply_numbers(self) -> int:
+        return (10 + self.decision_numbers()) * self.values.size
+
+    def measuring_cost(self) -> Cost:
+        return Cost(1e-8 * self.values.size)
+
+    def measure(self, runtime: Runtime) -> Measured:
+        if self.values.ndim != 1 or len(self.values) == 0:
+            raise InputError(("values",), f"must be a non-empty [B], not shape {list(self.values.shape)}")
+        return Measured(Items({"value": checks.finite(self.values, "values")}), "value")
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        return row_fingerprints(self.values[:, None])

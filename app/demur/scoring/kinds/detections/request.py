@@ -1,0 +1,236 @@
+import math
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from demur.reading.cost import Cost
+from demur.reading.formats.detections import BoxFormat, Pass
+from demur.reading.wire.fields import at_path
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Choice, Reads, Traits, any_of
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import Bundles, Groups
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.detections.images import Image, MinScore, number_labels
+from demur.scoring.kinds.detections.truth import match_labels
+from demur.scoring.kinds.measured import Decided, Measured
+from demur.scoring.kinds.passes import passes_traits
+from demur.scoring.runtime import Runtime
+from demur_core.arrays import Integers
+from demur_core.detections import grouping, objects
+from demur_core.detections.image import Detections
+from demur_core.errors import InputError
+from demur_core.rounding import rounded
+from demur_core.row_scores import NATS_PER
+
+_IN_BOX_UNITS = frozenset({"box_variance", "center_variance", "surface", "surface_perimeter"})
+_MOST_NORMALISED = 2  # a box may reach past the image's edge
+
+EXAMPLE_PASSES = [
+    [{"box": [10, 10, 50, 60], "label": "cat", "score": 0.9}],
+    [
+        {"box": [11, 9, 52, 60], "label": "cat", "score": 0.8},
+        {"box": [70, 20, 90, 40], "label": "cup", "score": 0.3},
+    ],
+]
+
+
+class DetectionsRequest(ScoreRequest):
+    """A detector's passes over each image. An item is an object; they come by image, surest first."""
+
+    kind_name = "detections"
+    data_fields = ("images",)
+    kept_options = ("unit", "box_format", "grouping", "iou", "min_score", "eps", "match_iou")
+    bundles_of_items = ("image", "objects")
+    confidences = frozenset({"detection_rate", "mean_score"})
+    scores_need = "several passes, and class vectors for an entropy"
+    example: ClassVar = {"images": [{"passes": EXAMPLE_PASSES}]}
+
+    images: list[Image] = Field(min_length=1, fail_fast=True)
+    box_format: BoxFormat = Field(default="xyxy", description="Of the request; replies use xyxy.")
+    grouping: Literal["match", "wbf", "dbscan", "hdbscan"] = "match"
+    iou: float = Field(default=0.5, ge=1e-6, le=1, description="For `match` and `wbf`.")
+    min_score: MinScore = 0.01
+    eps: float | None = Field(
+        default=None, gt=0, description="For `dbscan`; by default from the boxes' size."
+    )
+    match_iou: float = Field(
+        default=0.5, ge=1e-6, le=1, description="The least IoU of a right object with its true box."
+    )
+
+    def measuring_cost(self) -> Cost:
+        seconds = 0.0
+        for image in self.images:
+            sizes = [len(each.labels) for each in image.passes]
+            boxes, widths = (
+                sum(sizes),
+                sum(each.probs.size for each in image.passes if each.probs is not None),
+            )
+            pairs = boxes * max(sizes) if self.grouping == "match" else boxes * boxes
+            per_box = {"wbf": 1e-4, "hdbscan": 1e-4}.get(self.grouping, 1e-5)
+            seconds += 4e-4 + 1e-4 * len(sizes) + per_box * boxes + 3e-8 * pairs + 2e-7 * widths
+        # The others' first call imports a library.
+        return Cost(seconds if self.grouping == "match" else seconds + 0.03 + 3e-3 * len(self.images))
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        scores = set(reads.all_scores)
+        traits: Traits = {"n_passes": any_of(len(image.passes) for image in self.images)}
+        if scores.intersection(objects.ENTROPIES):
+            traits["n_classes"] = any_of(width for image in self.images for width in image.vector_widths)
+        passes = [each for image in self.images for each in image.passes if each.labels]
+        if reads.names_classes:
+            traits |= _class_traits({label for each in passes for label in each.labels}, reads)
+        if self.eps is not None or scores & _IN_BOX_UNITS:
+            traits["boxes"] = _scale(passes)
+        return traits | super().traits(reads, runtime)
+
+    def measure(self, runtime: Runtime) -> Measured:
+        if self.eps is not None and self.grouping != "dbscan":
+            raise InputError(("eps",), "applies only to grouping dbscan")
+        frames = []
+        for number, image in enumerate(self.images):
+            numbers = number_labels(image.labels)
+            with at_path("images", number):
+                found = image.detections(numbers, self.box_format, self.min_score)
+                object_of, about_grouping = self._group(found)
+            fused = objects.summarize(found, object_of)
+            order = np.argsort(fused.scores["doubt"], kind="stable")
+            names = list(numbers)
+            labels = [names[label] for label in fused.labels[order].tolist()]
+            frames.append(_Frame(found, object_of, fused, order, labels, about_grouping))
+
+        scores = {
+            name: np.concatenate([each.fused.scores[name][each.order] for each in frames])
+            for name in objects.SCORES
+        }
+        scores |= {name: rounded(scores[name] / NATS_PER[self.unit]) for name in objects.ENTROPIES}
+        bundles = Bundles(*self.bundles_of_items, [len(each.order) for each in frames])
+        n_passes = np.array([each.found.n_passes for each in frames])
+        undisturbed = np.array([_passes_are_identical(each.found) for each in frames]) & (n_passes > 1)
+        predicted = [label for each in frames for label in each.labels]
+        numbers = number_labels(predicted)
+        classes = Groups(list(numbers), np.array([numbers[label] for label in predicted], np.int64))
+        return Measured(
+            Items(
+                scores,
+                bundles=bundles,
+                object_classes=classes,
+            ),
+            "doubt",
+            prediction=predicted,
+            details=partial(_details, frames, bundles),
+            counts={"n_images": len(frames), "n_passes": int(n_passes.max())},
+            warnings=[
+                f"{undisturbed.sum()} of the images, the first being {undisturbed.argmax()}, have identical "
+                "passes: dropout was probably off."
+            ]
+            if undisturbed.any()
+            else [],
+            boxes=np.concatenate([each.fused.boxes[each.order] for each in frames]),
+            traits=lambda reads: passes_traits(np.repeat(undisturbed, bundles.sizes), reads),
+        )
+
+    def _group(self, found: Detections) -> tuple[Integers, dict[str, Any]]:
+        if self.grouping == "dbscan":
+            object_of, eps, distances = grouping.by_dbscan(found, self.eps)
+            return object_of, {"eps": eps, "knn_distances": distances}
+        if self.grouping == "hdbscan":
+            return grouping.by_hdbscan(found), {}
+        group = grouping.by_matching if self.grouping == "match" else grouping.by_weighted_fusion
+        return group(found, self.iou), {}
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        firsts = (image.passes[0] for image in self.images)
+        return [(each.boxes.tobytes(), each.scores.tobytes()) if each.labels else None for each in firsts]
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        return match_labels(self.images, measured, labels, self.box_format, self.match_iou, heed_labels=True)
+
+    def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
+        by_box = match_labels(
+            self.images, measured, labels, self.box_format, self.match_iou, heed_labels=False
+        )
+        if by_box.correct.sum() > 2 * truth.correct.sum():
+            return (
+                "No detection matches a true box of its label, or hardly any, though boxes do overlap. "
+                "Check that both number their classes alike, and that both list the images in one order."
+            )
+        return (
+            "No detection matches any true box, or hardly any. Check that the true boxes are "
+            f"{self.box_format} too, in the same scale, and in the images' order."
+        )
+
+
+def _class_traits(labels: set[Any], reads: Reads) -> Traits:
+    """A promise for some class goes by its label, so classes must be named and numbered as they were."""
+    remedy = "calibrate again with the classes as this detector gives them"
+    namings = {"class names" if isinstance(label, str) else "class numbers" for label in labels}
+    numbers = {label for label in labels if not isinstance(label, str)}
+    lowest_seen = min((each for each in (*numbers, *reads.true_classes) if isinstance(each, int)), default=0)
+    numbering = "from 0" if 0 in numbers else "from 1"
+    return {
+        "labels": Choice([*namings] if len(namings) == 1 else [], remedy, are_phrases=True),
+        "classes counted": Choice([numbering], remedy, binds=lowest_seen == 1),
+    }
+
+
+def _scale(passes: Sequence[Pass]) -> Choice:
+    remedy = "calibrate again on boxes in this scale"
+    if not passes:
+        return Choice([], remedy)
+    is_normalised = all(np.abs(each.boxes).max() <= _MOST_NORMALISED for each in passes)
+    return Choice(["normalised boxes" if is_normalised else "boxes in pixels"], remedy, are_phrases=True)
+
+
+class _Frame(NamedTuple):
+    found: Detections
+    object_of: Integers
+    fused: objects.Objects
+    order: Integers  # of the objects, surest first
+    labels: list[Any]  # in that order
+    about_grouping: dict[str, Any]
+
+
+def _details(frames: Sequence[_Frame], bundles: Bundles, decided: Decided | None) -> dict[str, Any]:
+    answered: list[Any] = [None] * len(frames)
+    decisions = answered
+    if decided is not None:
+        decisions = decided.decisions.on_bundles(len(frames), decided.calibration)
+        answered = np.bincount(bundles.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
+    return {
+        "objects": [found for image, frame in enumerate(frames) for found in _describe(image, frame)],
+        "images": [
+            {"n_objects": len(frame.order), "n_answered": count, "decision": decision, **frame.about_grouping}
+            for frame, count, decision in zip(frames, answered, decisions, strict=True)
+        ],
+    }
+
+
+def _describe(image: int, frame: _Frame) -> list[dict[str, Any]]:
+    found, members = frame.found, [list[tuple[int, int]]() for _ in frame.order]
+    for number, in_pass, place in zip(
+        frame.object_of.tolist(), found.passes.tolist(), found.places.tolist(), strict=True
+    ):
+        members[number].append((in_pass, place))
+    boxes, probs = frame.fused.boxes.tolist(), frame.fused.probs
+    return [
+        {
+            "image": image,
+            "box": boxes[number],
+            "label": label,
+            "probs": None if probs is None or math.isnan(probs[number, 0]) else probs[number],
+            "members": sorted(members[number]),
+        }
+        for number, label in zip(frame.order.tolist(), frame.labels, strict=True)
+    ]
+
+
+def _passes_are_identical(found: Detections) -> bool:
+    first, *others = found.pass_rows()
+    columns = found.boxes, found.labels, found.scores
+    return not others or (
+        len(found.boxes) > 0 and all(np.array_equal(c[first], c[rows]) for rows in others for c in columns)
+    )

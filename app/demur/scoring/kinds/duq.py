@@ -1,0 +1,115 @@
+import hashlib
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from demur.reading.cost import Cost
+from demur.reading.wire.fields import DeviceTensor, Tensor, one_of
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import ClassView
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.copies import row_fingerprints
+from demur.scoring.kinds.labels import ClassNames, check_class_count, judge_classes, name_numbers
+from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.runtime import Runtime, device_of
+from demur_core import duq
+from demur_core.arrays import Array
+from demur_core.errors import InputError
+
+
+class DuqRequest(ScoreRequest):
+    """A DUQ model's RBF kernels, or the embeddings and centroids they come from. An item is a row."""
+
+    kind_name = "duq"
+    data_fields = ("kernels", "embeddings")
+    table_fields = data_fields
+    kept_options = ("unit", "classes", "sigma")
+    example: ClassVar = {"kernels": [[0.95, 0.02, 0.01], [0.03, 0.02, 0.02]]}
+
+    kernels: Tensor | None = Field(default=None, description="`[B,C]`, each in [0, 1].")
+    embeddings: DeviceTensor | None = Field(default=None, description="`[B,C,n]` or `[B,n]`.")
+    centroids: Tensor | None = Field(default=None, description="`[C,n]`; goes with `embeddings`.")
+    sigma: float = Field(default=0.1, ge=1e-30, le=1e30, description="The kernel's length scale.")
+    classes: ClassNames = None
+
+    def _embedded(self) -> tuple[Array, Array] | None:
+        """The embeddings and centroids, or None where kernels are given."""
+        one_of(self, *self.data_fields)
+        if (self.embeddings is None) != (self.centroids is None):
+            raise InputError(("centroids",), "must be sent with embeddings, and only with them")
+        return (
+            None if self.embeddings is None or self.centroids is None else (self.embeddings, self.centroids)
+        )
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        return self._shapes() | super().traits(reads, runtime)
+
+    def _shapes(self) -> Traits:
+        if (embedded := self._embedded()) is None:
+            assert self.kernels is not None
+            return {"input": "kernels", "n_classes": duq.kernel_classes(self.kernels)}
+        embeddings, centroids = embedded
+        # As float32, the same centroids hash alike whether they come as decimals or as bytes.
+        digest = hashlib.sha256(_as_singles(centroids).tobytes()).hexdigest()
+        return {
+            "input": "embeddings",
+            "n_classes": duq.centroid_classes(embeddings, centroids),
+            "embedding_shape": list(embeddings.shape[1:]),
+            "centroids_digest": digest[:16],
+        }
+
+    def reply_numbers(self) -> int:
+        if (embedded := self._embedded()) is None:
+            assert self.kernels is not None
+            classes, rows = duq.kernel_classes(self.kernels), len(self.kernels)
+        else:
+            classes, rows = duq.centroid_classes(*embedded), len(embedded[0])
+        names = name_numbers(self.classes, rows, self.calibration is not None)
+        return rows * (3 * classes + 8 + self.decision_numbers(classes)) + names
+
+    def measuring_cost(self) -> Cost:
+        if (embedded := self._embedded()) is None:
+            return Cost(0)
+        embeddings, centroids = embedded
+        duq.centroid_classes(embeddings, centroids)
+        return Cost(
+            (1e-8 if embeddings.ndim == 3 else 1e-9) * len(embeddings) * centroids.size
+            + 2e-8 * centroids.size
+        )
+
+    def measure(self, runtime: Runtime) -> Measured:
+        if (embedded := self._embedded()) is None:
+            result, device = duq.score_kernels(self.kernels), "cpu"
+        else:
+            embeddings = runtime.place(embedded[0])
+            result, device = duq.score_embeddings(embeddings, embedded[1], self.sigma), device_of(embeddings)
+        view = ClassView(result.probs, result.prediction, self.classes)
+        check_class_count(self.classes, view.probs.shape[1])
+        scores = rounded_scores(result.scores, result.scores.table)
+        no_class = np.isnan(view.probs[:, 0])
+        return Measured(
+            Items(scores | {"duq": np.where(no_class, np.nan, scores["duq"])}, classes=view),
+            "duq",
+            prediction=view.predictions,
+            moments=dict.fromkeys(("probs", "mean"), view.probs),
+            details=lambda _: {"kernels": result.kernels},
+            counts={"n_classes": view.probs.shape[1]},
+            device=device,
+            shown_scores=scores,
+            unknown=no_class if no_class.any() else None,
+        )
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        return judge_classes(measured.items, labels)
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        return row_fingerprints(getattr(self, one_of(self, *self.data_fields)))
+
+
+def _as_singles(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32) + np.float32(0)  # adding 0 turns -0.0 into 0.0

@@ -1,0 +1,198 @@
+"""Reading the truth that calibration items come with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field, PlainValidator
+
+from demur.errors import excerpt
+from demur.reading.wire.fields import AlsoAsTensor, as_identifier, at_path
+from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import ClassView, TargetView
+from demur_core import checks
+from demur_core.arrays import Flags, Floats, Integers
+from demur_core.errors import InputError
+
+_BYTES_PER_NUMBER = 24  # in JSON
+
+
+def _distinct(names: list[str | int]) -> list[str | int]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise InputError((), f"names {excerpt(repeated[0])!r} more than once; give each column its own name")
+    return names
+
+
+def _as_class_name(value: object) -> str | int:
+    return value if isinstance(value, bool) else as_identifier(value)
+
+
+_ClassName = Annotated[
+    bool | str | int, PlainValidator(_as_class_name, json_schema_input_type=str | int | bool)
+]
+ClassNames = Annotated[
+    Annotated[list[_ClassName], Field(fail_fast=True), AlsoAsTensor, AfterValidator(_distinct)] | None,
+    Field(description="A name per column. Predictions, sets and labels then use the names."),
+]
+
+
+def name_numbers(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
+    """Count, as so many numbers of a reply, the names in predictions and in lists of every class."""
+    if not names or rows == 1:  # one row repeats nothing, and its call has no time to spare
+        return 0
+    sizes = [len(str(name).encode()) for name in names]
+    return rows * (max(sizes) + lists_classes * sum(sizes)) // _BYTES_PER_NUMBER
+
+
+def check_class_count(names: Sequence[str | int] | None, n_classes: int) -> None:
+    if names is not None and len(names) != n_classes:
+        raise InputError(("classes",), f"has {len(names)} names for {n_classes} columns; give one per column")
+
+
+def check_one_per_item(count: int, n_items: int, name: str, of: str = "items") -> None:
+    if count != n_items:
+        empty = ", even those with no boxes" if of == "images" else ""
+        raise InputError(
+            (name,), f"has {count} entries for {n_items} {of}; give one for each, in order{empty}"
+        )
+
+
+def column(values: Any, name: str, n_items: int) -> NDArray[Any]:
+    """One number per item, as `[B]` or `[B, 1]`."""
+    with at_path(name):
+        tensor = decode_tensor(values)
+    if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
+        raise InputError((name,), f"must be one value per item, [{n_items}], not shape {list(tensor.shape)}")
+    check_one_per_item(len(tensor), n_items, name)
+    return tensor.flatten()
+
+
+def read_correct(correct: Any, items: Items) -> Flags:
+    """A flag per item; where items come in images or responses, also as a list for each of those."""
+    if (
+        items.bundles
+        and isinstance(correct, list)
+        and correct
+        and all(isinstance(each, list) for each in correct)
+    ):
+        check_one_per_item(len(correct), len(items.bundles.sizes), "correct", f"{items.bundles.name}s")
+        for number, (flags, size) in enumerate(zip(correct, items.bundles.sizes, strict=True)):
+            if len(flags) != size:
+                raise InputError(
+                    ("correct", number), f"has {len(flags)} flags for {size} {items.bundles.items}"
+                )
+        correct = [flag for flags in correct for flag in flags]
+    return checks.flags(column(correct, "correct", len(items)), "correct")
+
+
+def _is_table(labels: Any) -> bool:
+    with at_path("labels"):
+        return decode_tensor(labels).shape[1:] not in ((), (1,))
+
+
+def read_classes(labels: Any, view: ClassView) -> Integers:
+    """Each item's true column. Where there are two, false is the first and true the second."""
+    n_items, n_classes = view.probs.shape
+    first = labels[0] if isinstance(labels, list) and labels else None
+    if len(first) > 1 if isinstance(first, list) else is_encoded(labels) and _is_table(labels):
+        raise InputError(
+            ("labels",), 'must be one class per item. For multi-label outputs, add activation: "sigmoid"'
+        )
+    if view.names is None:
+        if isinstance(labels, list) and labels and isinstance(labels[0], str):
+            raise InputError(("labels", 0), "is text; send column numbers, or name the columns in classes")
+        numbers = column(labels, "labels", n_items)
+        if numbers.dtype == np.bool_ and n_classes != 2:
+            raise InputError(
+                ("labels",), f"name two classes, true and false, but there are {n_classes} columns"
+            )
+        return checks.indices(numbers, "labels", n_classes)
+
+    given = labels if isinstance(labels, list) else column(labels, "labels", n_items).tolist()
+    check_one_per_item(len(given), n_items, "labels")
+    columns: dict[object, int] = {name: number for number, name in enumerate(view.names)}
+    words = [str(name).lower() for name in view.names]
+    if sorted(words) == ["false", "true"]:
+        columns |= {False: words.index("false"), True: words.index("true")}
+    readable = (str, int, float, bool) if n_classes == 2 else (str, int, float)
+    found = np.array([columns.get(label, -1) if type(label) in readable else -1 for label in given])
+    if (found < 0).any():
+        raise InputError(("labels", int(found.argmin())), "must be one of the names in classes")
+    return found
+
+
+def judge_classes(items: Items, labels: Any) -> Truth:
+    assert items.classes is not None
+    true = read_classes(labels, items.classes)
+    return Truth.of((true == items.classes.predicted) & ~np.isnan(items.classes.probs[:, 0]), classes=true)
+
+
+def read_label_sets(labels: Any, view: ClassView) -> Flags:
+    """Each multi-label item's true classes, from `[B, C]` flags or from lists of names."""
+    n_items, n_classes = view.probs.shape
+    if not isinstance(labels, list):
+        with at_path("labels"):
+            tensor = decode_tensor(labels)
+        if tensor.shape != view.probs.shape:
+            raise InputError(
+                ("labels",), f"must be {[n_items, n_classes]} flags, not shape {list(tensor.shape)}"
+            )
+        return _in_known_order(checks.flags(tensor, "labels"), view)
+    check_one_per_item(len(labels), n_items, "labels")
+    rows = []
+    for item, row in enumerate(labels):
+        with at_path("labels", item):
+            rows.append(decode_tensor(row).tolist() if is_encoded(row) else row)
+        if not isinstance(rows[-1], list):
+            raise InputError(("labels", item), f"must be a list: of its classes, or of {n_classes} flags")
+    if all(len(row) == n_classes and row.count(0) + row.count(1) == n_classes for row in rows):
+        return _in_known_order(np.array(rows, np.bool_), view)
+
+    columns: dict[object, int] = {name: number for number, name in enumerate(view.all_names)}
+    flags = np.zeros((n_items, n_classes), np.bool_)
+    for item, row in enumerate(rows):
+        for place, name in enumerate(row):
+            number = columns.get(name) if type(name) in (str, int, float) else None
+            if number is None or flags[item, number]:
+                known = "a column number" if view.names is None else "one of the names in classes"
+                raise InputError(
+                    ("labels", item, place),
+                    f"must be {known}, given once; or send {n_classes} flags in every row",
+                )
+            flags[item, number] = True
+    return flags
+
+
+def _in_known_order(flags: Flags, view: ClassView) -> Flags:
+    if view.order_is_guessed:
+        raise InputError(
+            ("labels",),
+            "are flags, and a pipeline's rows do not give their order; send lists of names, "
+            "or give classes in the flags' order",
+        )
+    return flags
+
+
+def judge_label_sets(view: ClassView, labels: Any) -> Truth:
+    flags = read_label_sets(labels, view)
+    return replace(Truth.of((flags == view.predicted).all(axis=1)), flags=flags)
+
+
+def read_targets(labels: Any, view: TargetView) -> Floats:
+    """Each item's true values, `[B, D]`."""
+    n_items, n_outputs = view.outputs.shape
+    if n_outputs == 1:
+        return checks.finite(column(labels, "labels", n_items), "labels")[:, None]
+    with at_path("labels"):
+        targets = decode_tensor(labels)
+    if targets.shape != (n_items, n_outputs):
+        raise InputError(
+            ("labels",), f"must be {[n_items, n_outputs]} like the mean, not shape {list(targets.shape)}"
+        )
+    return checks.finite(targets, "labels")

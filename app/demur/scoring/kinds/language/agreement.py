@@ -1,0 +1,156 @@
+"""The scores of one prompt: how far its samples agree, and how probable its prediction was."""
+
+import math
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.reading.formats.completions.generation import Generation
+from demur.scoring.kinds.language.answers import Answer
+from demur.scoring.kinds.language.faults import failures
+from demur.scoring.kinds.language.prompts import Prompt
+from demur_core.language import json_values, samples, tokens
+
+_UNMEASURED = (
+    "log-probs are missing, are a marker or placeholders, or do not spell the answer alone, so are not scored"
+)
+_OVERFULL = (
+    "the probabilities sum to over 1, so unexplained_mass is null; "
+    "send each whole sequence's log-prob with its end token, not a mean per token"
+)
+_ALONE = "the answer has neither samples nor log-probs, so nothing can be scored"
+# A leaf's pointer repeats its parents' keys, so a short answer can have very long ones.
+_POINTER_ROOM, _POINTER_ROOM_PER_LETTER = 10_000, 50
+
+
+class Scored(NamedTuple):
+    scores: dict[str, float]  # entropies in nats
+    faults: list[str]
+
+
+class SampleSet:
+    """A prompt's finished generations, each with its answer and its meaning. A served one is first."""
+
+    def __init__(
+        self,
+        prompt: Prompt,
+        generations: Sequence[Generation],
+        answers: Sequence[Answer],
+        meanings: Sequence[Hashable],
+    ) -> None:
+        self._groups, self._generations, self._answers = prompt.groups, generations, answers
+        self._is_served = prompt.answer is not None
+        # Calls of different tools never agree. A text names none, so it agrees only while there is just one.
+        has_several_tools = prompt.clusters is None and len({each.tool for each in answers} - {None}) > 1
+        self._tools = [each.tool if has_several_tools else None for each in answers]
+        meanings = [
+            answer.text and (meaning if tool is None else ("tool", tool, meaning))
+            for answer, meaning, tool in zip(answers, meanings, self._tools, strict=True)
+        ]
+        self._sampled = answers[self._is_served :]
+        self._clusters = self._pooled = samples.Clusters.of(meanings[self._is_served :])
+        if self._is_served:
+            members = samples.Clusters.of(meanings).members
+            own = next(each for each in members if each[0] == 0)
+            self._pooled = samples.Clusters(members, own if answers[0].text else None)
+
+    @property
+    def prediction(self) -> Answer:
+        return Answer() if self._pooled.answer is None else self._answers[self._pooled.answer[0]]
+
+    def _comparable(self) -> list[Answer]:
+        """The samples' answers, blank where they are for another tool than the prediction."""
+        own = self._tools[self._pooled.answer[0]] if self._pooled.answer else None
+        tools = self._tools[self._is_served :]
+        return [each if tool == own else Answer() for each, tool in zip(self._sampled, tools, strict=True)]
+
+    def failures(self) -> list[str]:
+        """What to say of the generations that give no answer."""
+        said = []
+        for subject, part in (
+            ("the answer", slice(self._is_served)),
+            ("a sample", slice(self._is_served, None)),
+        ):
+            faults = dict.fromkeys(answer.fault for answer in self._answers[part] if answer.fault)
+            read = zip(self._generations[part], self._answers[part], strict=True)
+            said += failures((generation for generation, answer in read if answer.text is None), subject)
+            said += [f"{subject} {fault}, so counts as failed" for fault in faults]
+        return said
+
+    def score(self, worded: bool) -> Scored:
+        """An answer that is not `worded`, such as a number, shares all or nothing with another."""
+        if self._pooled.answer is None:
+            return Scored({}, [])
+        texts, prediction = [answer.text for answer in self._comparable()], self.prediction
+        worded = worded and prediction.exact is None
+        if self._is_served:
+            agreeing = len(self._pooled.answer) - 1
+            scores = samples.served_scores(prediction.text or "", agreeing, self._clusters, texts, worded)
+        else:
+            scores = samples.agreement_scores(self._clusters, texts, worded)
+        if self._groups is not None:
+            scores |= samples.group_scores(self._clusters, self._groups)
+
+        chosen, (masses, faults) = self._generations[self._pooled.answer[0]], self._mass_scores()
+        scores |= masses | tokens.nll_scores(chosen.token_logprobs)
+        if chosen.token_logprobs:
+            scores["mean_top_entropy"] = tokens.mean_top_entropy(
+                [top.logprobs if top else () for top in chosen.tops]
+            )
+        if self._is_served:
+            scores["answer_nll"] = math.nan if chosen.logprob is None else -chosen.logprob
+            if chosen.logprob is not None and math.isnan(chosen.logprob):
+                faults = [_UNMEASURED]
+        if chosen.logprob is None and len(self._generations) == 1:
+            faults = [_ALONE]
+        return Scored(scores, faults)
+
+    def _mass_scores(self) -> Scored:
+        if all(each.logprob is None for each in self._generations[self._is_served :] or self._generations):
+            return Scored({}, [])
+        # A blank sample often comes without a log-prob, and then adds no mass. Nor does such a served answer.
+        given = [math.nan if each.logprob is None else each.logprob for each in self._generations]
+        logprobs = [
+            -math.inf if answer.text is None and math.isnan(logprob) else logprob
+            for answer, logprob in zip(self._answers, given, strict=True)
+        ]
+        if self._is_served and self._generations[0].logprob is None:
+            logprobs[0] = -math.inf
+        if any(map(math.isnan, logprobs)) or max(logprobs) == -math.inf:
+            return Scored({}, [_UNMEASURED])
+        masses = samples.log_masses(self._pooled.members, self._spellings(logprobs), logprobs)
+        scores = samples.mass_scores(self._pooled, masses, logprobs)
+        # Each group has a probability of 1 to give.
+        if np.exp(masses).sum() > tokens.MOST_MASS * len(set(self._groups or [0])):
+            return Scored(scores | {"unexplained_mass": math.nan}, [_OVERFULL])
+        return Scored(scores, [])
+
+    def _spellings(self, logprobs: Sequence[float]) -> list[samples.Spelling]:
+        """A served answer may come in another form than its samples, and one text must still count once."""
+        measured = (each for each, p in zip(self._generations, logprobs, strict=True) if p > -math.inf)
+        if self._is_served and len({each.tokens is None for each in measured}) > 1:
+            return [(each.text or "").strip() for each in self._generations]
+        return [each.tokens or each.text for each in self._generations]
+
+    def details(self, as_json: bool) -> dict[str, Any]:
+        n = len(self._sampled)
+        clusters = [
+            {"text": self._sampled[members[0]].text, "share": len(members) / n, "members": members}
+            for members in self._clusters.members
+        ]
+        has_fields = as_json or (self.prediction.exact is not None and self.prediction.exact.form == "calls")
+        return {"clusters": clusters} | ({"fields": self._fields()} if has_fields else {})
+
+    def _fields(self) -> dict[str, float] | None:
+        """How far the samples agree with a prediction that is JSON, at each of its leaves."""
+        exact, n = self.prediction.exact, len(self._sampled)
+        if exact is None or len(self._answers) < 2:
+            return None
+        with suppress(ValueError):  # a tool call's arguments may be nested deeper than this reads
+            alike = [a.exact.spelt for a in self._comparable() if a.exact and a.exact.form == exact.form]
+            values = {spelt: json_values.parse(spelt) for spelt in {exact.spelt, *alike}}
+            room = _POINTER_ROOM + _POINTER_ROOM_PER_LETTER * len(exact.spelt)
+            return json_values.field_agreement(values[exact.spelt], [values[each] for each in alike], n, room)
+        return None

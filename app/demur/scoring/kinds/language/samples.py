@@ -1,0 +1,234 @@
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, Field, JsonValue
+
+from demur.reading.cost import Cost
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Reads, Traits, any_of
+from demur.scoring.items.truth import Truth
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.labels import name_numbers
+from demur.scoring.kinds.language.accepted import read_accepted_answers
+from demur.scoring.kinds.language.agreement import SampleSet
+from demur.scoring.kinds.language.answers import Answer, Reading
+from demur.scoring.kinds.language.best_score import best_score
+from demur.scoring.kinds.language.choices import Choices, judge_choices, measure_choices
+from demur.scoring.kinds.language.equivalence import Equivalence, EquivalenceName
+from demur.scoring.kinds.language.faults import as_warnings
+from demur.scoring.kinds.language.judging import LabelMatch, judge_answers
+from demur.scoring.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
+from demur.scoring.kinds.language.prompts import AllowTruncated, Prompt
+from demur.scoring.kinds.language.traits import choice_traits, logprob_traits, model_traits, sampling_traits
+from demur.scoring.kinds.measured import Measured, score_table
+from demur.scoring.runtime import ModelSlot, Runtime
+from demur_core.errors import InputError
+from demur_core.language import json_values, samples, tokens
+from demur_core.language.extraction import Extract
+from demur_core.row_scores import NATS_PER
+
+_ENTROPIES = samples.ENTROPIES | {"mean_top_entropy"}
+
+
+def _as_pointer(pointer: str) -> str:
+    if not json_values.is_pointer(pointer):
+        raise InputError((), "must be a JSON pointer, such as /address/city or /items/0")
+    return pointer
+
+
+_Pointer = Annotated[str, Field(max_length=1000), AfterValidator(_as_pointer)]
+
+
+@dataclass(slots=True)
+class _MeasuredAnswers(Measured):
+    answers: Sequence[Answer] = field(
+        default_factory=list
+    )  # the predictions, as labels are compared with them
+
+
+class SamplesRequest(ScoreRequest):
+    """A language model's answer to each prompt, several samples of it, or both. An item is a prompt."""
+
+    kind_name = "samples"
+    data_fields = ("prompts",)
+    kept_options = ("unit", "equivalence", "extract", "allow_truncated", "choices", "pointer", "label_match")
+    scoring_revision = 4
+    confidences = frozenset({"confidence", "epistemic_p_value", "max_prob", "margin"})
+    scores_need = "the samples, log-probs or groups that it is made from"
+    example: ClassVar = {"prompts": [{"samples": ["Paris.", "paris", "PARIS", "Lyon"]}]}
+
+    prompts: list[Prompt] = Field(min_length=1, fail_fast=True)
+    equivalence: EquivalenceName = Field(default="normalized", description="When two samples mean the same.")
+    extract: Extract | None = Field(default=None, description="Where the answer is in a reasoned reply.")
+    allow_truncated: AllowTruncated = False
+    choices: Choices | None = Field(
+        default=None, description="A multiple-choice prompt's options. Each reply is then a classifier's row."
+    )
+    pointer: _Pointer | None = Field(
+        default=None,
+        description="The answer is the value here, in the text's JSON or a lone call's arguments.",
+    )
+    label_match: LabelMatch = Field(
+        default="same", description="`contains`: a prediction is also right if a label stands in it."
+    )
+
+    @classmethod
+    def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
+        """Revision 1 cut extracted answers up, counted end tokens, and had one cosine for all models.
+
+        Revision 2 took 5 km, 5 m, "at most 5" and "not 5" for one number, and missed a sign outside a box.
+        Revision 3 judged a wrong answer right if a one-letter label stood in its prose, or any label among
+        the rival tokens of a reply that was stored as text.
+        """
+        if revision < 4 and options.get("label_match") == "contains":
+            return True
+        if revision < 3 and options.get("extract") in ("last_number", "boxed"):
+            return True
+        return revision < 2 and (
+            options.get("extract") is not None
+            or options.get("equivalence") == "embedding"
+            or not set(scores).isdisjoint(samples.MASS_SCORES)
+        )
+
+    def measuring_cost(self) -> Cost:
+        is_parsed = self.equivalence == "json" or self.pointer is not None
+        per_letter = 2e-6 + 6e-6 * is_parsed + 4e-6 * (self.label_match == "contains")
+        seconds = 0.0
+        for prompt in self.prompts:
+            seconds += 2e-4 + (0 if self.choices is None else 5e-4 + 5e-6 * len(self.choices))
+            for each in prompt.generations:
+                seconds += 3e-4 if prompt.groups else 3e-5
+                seconds += per_letter * len(each.text or "") + 8e-6 * len(each.tool_calls or "")
+                seconds += 1e-6 * len(each.token_logprobs)
+                seconds += 1e-4 * (each.text or "").count("box") if self.extract == "boxed" else 0
+                seconds += sum(2e-6 + 1e-7 * len(top.texts) for top in each.tops[:1] if top) * len(each.tops)
+        return Cost(seconds, uses_models=self.uses_models())
+
+    def reply_numbers(self) -> int:
+        names = name_numbers(self.choices, len(self.prompts), self.calibration is not None)
+        return 2 * len(self.prompts) * len(self.choices or ()) + names
+
+    def uses_models(self) -> bool:
+        return self.equivalence in ("embedding", "nli")
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        answers = [prompt.answer for prompt in self.prompts if prompt.answer is not None]
+        traits = model_traits(answers, (each for prompt in self.prompts for each in prompt.sampled))
+        traits |= super().traits(reads, runtime)
+        if self.choices is not None:
+            return traits | choice_traits(self.prompts, self.allow_truncated)
+        traits |= sampling_traits(self.prompts, reads)
+        traits |= logprob_traits(self.prompts, reads.all_scores, self.allow_truncated)
+        if self.uses_models():
+            traits["model"] = self._text_model(runtime).get().identity
+        if self.equivalence == "nli":
+            traits["question"] = any_of(bool(prompt.question) for prompt in self.prompts)
+        return traits
+
+    def _text_model(self, runtime: Runtime) -> ModelSlot[Any]:
+        return runtime.entailment if self.equivalence == "nli" else runtime.embedder
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(self.pointer, self.extract, as_json=self.equivalence == "json")
+
+    def _refuse_idle_options(self) -> None:
+        """Not while parsing: a calibration may supply some of them."""
+        for option in ("equivalence", "extract", "pointer", "label_match") if self.choices else ():
+            if getattr(self, option) != type(self).model_fields[option].default:
+                raise InputError((option,), "does not apply with choices; leave it out")
+        if self.label_match == "contains" and self.equivalence == "json":
+            raise InputError(
+                ("label_match",), "contains is for text; use a pointer, and leave out equivalence"
+            )
+
+    def measure(self, runtime: Runtime) -> Measured:
+        self._refuse_idle_options()
+        if self.choices is not None:
+            return measure_choices(self.prompts, self.choices, self.allow_truncated, self.unit)
+        equivalence, reading = Equivalence(self.equivalence, self.extract, runtime), self._reading
+        generation_sets = [
+            [each.if_finished(self.allow_truncated) for each in p.generations] for p in self.prompts
+        ]
+        answer_sets = [list(map(reading.of, generations)) for generations in generation_sets]
+        unclustered = [
+            [] if p.clusters else found for p, found in zip(self.prompts, answer_sets, strict=True)
+        ]
+        meaning_sets = equivalence.meanings_of(unclustered, [prompt.question for prompt in self.prompts])
+
+        sets = [
+            SampleSet(prompt, generations, answers, prompt.clusters or meanings)
+            for prompt, generations, answers, meanings in zip(
+                self.prompts, generation_sets, answer_sets, meaning_sets, strict=True
+            )
+        ]
+        scored = [each.score(worded=self.extract not in ("last_number", "boxed")) for each in sets]
+        for row, _ in scored:
+            row.update({name: row[name] / NATS_PER[self.unit] for name in _ENTROPIES if name in row})
+        faults = [each.failures() + own for each, (_, own) in zip(sets, scored, strict=True)]
+        return _MeasuredAnswers(
+            Items(score_table(self._score_names(), [row for row, _ in scored])),
+            self._default_score(),
+            prediction=[each.prediction.text for each in sets],
+            details=lambda _: {"prompts": [each.details(self.equivalence == "json") for each in sets]},
+            counts={"n_samples": max(len(prompt.sampled) for prompt in self.prompts)},
+            warnings=as_warnings(faults, "prompts") + equivalence.warnings,
+            device=self._text_model(runtime).device if self.uses_models() else "cpu",
+            answers=[each.prediction for each in sets],
+        )
+
+    def _score_names(self) -> list[str]:
+        names = [*samples.AGREEMENT_SCORES]
+        if any(
+            p.answer is not None or any(each.logprob is not None for each in p.sampled) for p in self.prompts
+        ):
+            names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES]
+        return names + [*samples.GROUP_SCORES] * any(prompt.groups for prompt in self.prompts)
+
+    def _default_score(self) -> str:
+        if any(len(prompt.generations) > 1 for prompt in self.prompts):
+            return "disagreement"
+        lone = [prompt.generations[0] for prompt in self.prompts]
+        if any(each.token_logprobs for each in lone):
+            return "mean_nll"
+        if all(prompt.answer is None for prompt in self.prompts):
+            return "disagreement"
+        return (
+            "answer_nll"
+            if any(np.isfinite(each.logprob) for each in lone if each.logprob is not None)
+            else "mean_nll"
+        )
+
+    def auto_score(self, measured: Measured) -> str | None:
+        if self.choices is not None:
+            return "margin_inv"
+        if measured.default_score != "disagreement":
+            return measured.default_score
+        return best_score(measured.items.scores)
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        """Right when the prediction is equivalent to an accepted answer, or makes the accepted tool calls."""
+        if self.choices is not None:
+            return judge_choices(measured.items, self.choices, labels)
+        assert isinstance(measured, _MeasuredAnswers)
+        may_be_json = self.equivalence == "json" or self.pointer is not None
+        correct = judge_answers(
+            measured.answers,
+            read_accepted_answers(labels, len(self.prompts), may_be_json),
+            [prompt.question for prompt in self.prompts],
+            self._reading,
+            Equivalence(self.equivalence, self.extract, runtime),
+            self.label_match,
+        )
+        return Truth.of(correct)
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        """Short answers recur by nature, but not with the same question or log-probs."""
+        return [
+            (prompt.question, tuple((each.text, repr(each.logprob)) for each in prompt.generations))
+            if prompt.question or any(each.logprob for each in prompt.generations)
+            else None
+            for prompt in self.prompts
+        ]

@@ -1,0 +1,263 @@
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, PlainValidator, model_validator
+
+from demur.reading.cost import Cost
+from demur.reading.formats.pipeline_rows import PipelineRows, are_pipeline_rows, read_pipeline_rows
+from demur.reading.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
+from demur.reading.wire.tensors import decode_where_it_lies
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Choice, Kept, Reads, Traits
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import SORTED_COLUMNS, ClassView
+from demur.scoring.kinds import columns, probabilities
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.copies import row_fingerprints
+from demur.scoring.kinds.labels import (
+    ClassNames,
+    check_class_count,
+    judge_classes,
+    judge_label_sets,
+    name_numbers,
+)
+from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
+from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
+from demur.scoring.runtime import Runtime, device_of
+from demur_core import classification, sigmoid
+from demur_core.arrays import Array, Floats, copy_back
+from demur_core.caching import computed_once
+from demur_core.errors import InputError
+from demur_core.quick_kernels import NARROW
+from demur_core.quick_scores import score_quickly
+
+_MOMENTS = frozenset(MOMENTS)
+_SEND_AS_PROBS = "calibrate with them as probs"
+
+
+def _read_probs(value: Any) -> Array | PipelineRows:
+    return read_pipeline_rows(value) if are_pipeline_rows(value) else decode_where_it_lies(value)
+
+
+_Probs = Annotated[
+    Any, PlainValidator(_read_probs, json_schema_input_type=list[Any] | OpenInferenceTensor | JsonNumpyTensor)
+]
+
+
+class LogitsRequest(ScoreRequest):
+    """A classifier's outputs, from one pass or several (MC dropout, an ensemble). An item is a row."""
+
+    kind_name = "logits"
+    data_fields = ("logits", "probs")
+    kept_options = ("unit", "classes", "activation")
+    confidences = frozenset({"max_prob", "margin"})
+    table_fields = data_fields
+    example: ClassVar = {"logits": [[4.0, 0.5, -1.0], [0.9, 1.0, 0.2]], "classes": ["cat", "dog", "fox"]}
+
+    logits: DeviceTensor | None = Field(
+        default=None, description="`[C]`, `[B,C]` or `[S,B,C]`; -inf masks a class."
+    )
+    probs: _Probs | None = Field(
+        default=None,
+        description="The same shapes; rows sum to 1 within 0.02. Or a pipeline's rows of `{label, score}`.",
+    )
+    classes: ClassNames = None
+    activation: Literal["softmax", "sigmoid"] = Field(
+        default="softmax",
+        description="With `sigmoid`, `[B]` or `[B,1]` is two classes, and `[B,C]` is multi-label.",
+    )
+
+    @model_validator(mode="after")
+    def _rows_name_the_classes(self) -> Self:
+        """As an option that was sent, they are then kept by a calibration, and held to it."""
+        rows = self.probs
+        if not isinstance(rows, PipelineRows) or len(rows.labels) == 1:
+            return self
+        rows = rows if self.classes is None else rows.in_order(self.classes)
+        return self.model_copy(update={"probs": rows, "classes": rows.labels})
+
+    @computed_once
+    def _field(self) -> str:
+        return one_of(self, *self.data_fields)
+
+    @property
+    def _outputs(self) -> Array:
+        """Not kept, since a calibration may yet put a pipeline's rows in its order."""
+        given: Array | PipelineRows = getattr(self, self._field)
+        return given.scores if isinstance(given, PipelineRows) else given
+
+    def _shape(self) -> tuple[int, int, int]:
+        """The passes, rows and outputs."""
+        name, outputs = self._field, self._outputs
+        if self.activation == "sigmoid":
+            return sigmoid.passes_rows_outputs(outputs, name)
+        if isinstance(self.probs, PipelineRows):
+            self.probs.require_whole_distributions()
+        return classification.passes_rows_classes(outputs, name)
+
+    def _rough_shape(self) -> tuple[int, int, int]:
+        """It refuses nothing, since the calibration may yet supply the activation."""
+        outputs = self._outputs
+        if self.activation == "sigmoid" and outputs.ndim == 1:
+            return 1, len(outputs), 2
+        passes, rows, width = (1, 1, 1, *outputs.shape)[-3:]
+        return passes, rows, width
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        passes, _, width = self._shape()
+        # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
+        counted = "n_classes" if self.activation == "softmax" else "n_outputs"
+        traits: Traits = {counted: width, "n_passes": passes, "input": self._field}
+        if width == 1:  # whose probability it is
+            names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
+            traits["label"] = names[-1] if names else None
+        traits[SORTED_COLUMNS] = self._column_order()
+        traits |= super().traits(reads, runtime)
+        if self.activation == "sigmoid" and self._outputs.ndim == 1:  # a Series' index then names its items
+            traits[columns.trait_name(self._field)] = columns.trait_of(None)
+        return traits
+
+    @property
+    def _order_is_guessed(self) -> bool:
+        return isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
+
+    def _column_order(self) -> Choice:
+        """A bare tensor's columns may not be in the order that Demur gave a pipeline's labels."""
+        forms = []
+        if self._order_is_guessed:
+            forms = ["rows whose labels were sorted"]
+        elif not isinstance(self.probs, PipelineRows) and not self._names_its_columns():
+            forms = ["a tensor with no classes"]
+        remedy = "calibrate again with classes in the model's order"
+        return Choice(forms, remedy, binds=self._order_is_guessed, are_phrases=True)
+
+    def _names_its_columns(self) -> bool:
+        """Classes that a calibration has supplied say nothing of this tensor."""
+        if self.classes is None:
+            return False
+        is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes))
+        return "classes" in self.model_fields_set or is_table_of_classes
+
+    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+        rows = self.probs
+        ordered = super().in_order_of(options, kept)
+        if not isinstance(rows, PipelineRows) or not rows.is_sorted or SORTED_COLUMNS in kept:
+            return ordered
+        if set(classes := options.get("classes") or ()) != set(rows.labels):
+            return ordered
+        return ordered.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
+
+    def reply_numbers(self) -> int:
+        passes, rows, width = self._rough_shape()
+        moments = 2 if passes == 1 else 5  # one pass has no variances
+        names = name_numbers(self.classes, rows, self.calibration is not None or self.activation == "sigmoid")
+        return rows * (moments * max(width, 2) + 12 + self.decision_numbers(width)) + names
+
+    def measuring_cost(self) -> Cost:
+        passes, rows, width = self._rough_shape()
+        return Cost((4e-8 if self.activation == "softmax" else 2e-7) * passes * rows * (width + 3))
+
+    def measure(self, runtime: Runtime) -> Measured:
+        outputs = self._checked_outputs(runtime)
+        result = self._score_exactly(outputs)
+        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
+        scores = rounded_scores(result.scores.names, table)
+        view = ClassView(probs, predicted, self.classes)
+        if predicted.ndim == 2:
+            view = ClassView(probs, predicted.astype(np.bool_), self.classes, self._order_is_guessed)
+        return self._measured(outputs, scores, view, _moments(probs, variance))
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        """The scores are the same whichever fields are wanted, since the quick loops give them all."""
+        has_probs = needs.probs or self._shows_probs()
+        is_as_quick = has_probs and self._shape()[2] <= NARROW  # and there the two agree to the last digit
+        if self.activation == "sigmoid" or needs.exact_scores or is_as_quick:
+            return self.measure(runtime)
+        outputs = self._checked_outputs(runtime)
+        if not isinstance(outputs, np.ndarray):
+            return self.measure(runtime)
+        quick = score_quickly(outputs, self._field == "probs", self.unit)
+        for score, thresholds in needs.thresholds.items():
+            quick.settle_near(score, thresholds)
+        if not has_probs:
+            view = ClassView.without_probs(quick.prediction, outputs.shape[-1], self.classes)
+            return self._measured(outputs, quick.scores, view, {})
+        _, probs, variance, _ = self._score_exactly(outputs)
+        view = ClassView(probs, quick.prediction, self.classes)
+        return self._measured(outputs, quick.scores, view, _moments(probs, variance))
+
+    def _shows_probs(self) -> bool:
+        return self.fields is None or not _MOMENTS.isdisjoint(self.fields)
+
+    def _checked_outputs(self, runtime: Runtime) -> Array:
+        width = self._shape()[2]
+        if width == 1 and self.classes is not None and len(self.classes) != 2:
+            raise InputError(
+                ("classes",),
+                "must be two names for one sigmoid output, the positive one last. "
+                "One item's several outputs are [1,C]",
+            )
+        if width == 1 and self.classes and isinstance(self.probs, PipelineRows):
+            self.probs.require_label(self.classes[1])
+        check_class_count(self.classes, max(width, 2))
+        return runtime.place(self._outputs)
+
+    def _score_exactly(self, outputs: Array) -> classification.Classification:
+        if self.activation == "sigmoid":
+            return sigmoid.score_sigmoids(outputs, self._field == "probs", self.unit)
+        score = classification.score_logits if self._field == "logits" else classification.score_probs
+        return score(outputs, self.unit)
+
+    def _measured(
+        self, outputs: Array, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
+    ) -> Measured:
+        passes, rows, width = shape = self._shape()
+        identical = identical_passes(outputs) if passes > 1 else None
+        warnings, likeness = identical_passes_warnings(identical), None
+        if self._field == "logits" and self.activation == "sigmoid":
+            likeness = probabilities.of_sigmoid_logits(outputs)
+        elif self._field == "logits":
+            likeness = probabilities.of_softmax_logits(outputs, shape, scores["energy"], scores["max_prob"])
+        elif (rows, width) == (2, 1) and math.isclose(float(outputs.sum()), passes, abs_tol=1e-6):
+            warnings.append(
+                "These were read as two items. If they are one item's two classes, send the second."
+            )
+        if likeness is not None and likeness.are_all:
+            warnings.append("These logits look like probabilities. If they are, send them as probs.")
+
+        def traits(reads: Reads) -> Traits:
+            return passes_traits(identical, reads) | probabilities.traits_of(likeness, _SEND_AS_PROBS)
+
+        items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
+        return Measured(
+            items,
+            "max_prob_inv",
+            prediction=view.predictions,
+            moments=moments,
+            counts={"n_passes": passes, "n_classes": max(width, 2)},
+            warnings=warnings,
+            device=device_of(outputs),
+            traits=traits,
+        )
+
+    def auto_score(self, measured: Measured) -> str:
+        return "margin_inv"
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        view = measured.items.multi_label
+        return judge_classes(measured.items, labels) if view is None else judge_label_sets(view, labels)
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        return row_fingerprints(self._outputs.reshape(self._shape())[0])
+
+
+def _moments(probs: Array, variance: Array | None) -> dict[str, Array]:
+    return {
+        "probs": probs,
+        "mean": probs,
+        "probs_var": variance,
+        "epistemic_var": variance,
+        "total_var": variance,
+    }

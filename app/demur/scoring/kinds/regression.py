@@ -1,0 +1,160 @@
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from demur.reading.cost import Cost
+from demur.reading.wire.fields import DeviceTensor, Share, Tensor, one_of
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.truth import Truth
+from demur.scoring.items.views import TargetView
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.copies import row_fingerprints
+from demur.scoring.kinds.labels import read_targets
+from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
+from demur.scoring.runtime import Runtime, device_of
+from demur_core import checks, regression
+from demur_core.arrays import Array
+from demur_core.errors import InputError
+from demur_core.rounding import rounded
+
+
+class RegressionRequest(ScoreRequest):
+    """A regressor's predictions or quantiles, or those of an ensemble's members. An item is a row."""
+
+    kind_name = "regression"
+    data_fields = ("predictions", "members", "lower", "upper")
+    table_fields = ("predictions", "variances", "lower", "upper")
+    default_guarantee = "coverage"
+    takes_tolerance = True
+    scores_need = "variances, or two members or more"
+    example: ClassVar = {"members": [[20.1, 5.0], [19.7, 7.5]], "variances": [[0.2, 1.1], [0.3, 0.9]]}
+
+    predictions: Tensor | None = Field(default=None, description="`[B]` or `[B,D]`, from one model.")
+    members: DeviceTensor | None = Field(default=None, description="`[S,B]` or `[S,B,D]`, from S members.")
+    variances: DeviceTensor | None = Field(
+        default=None, description="Predicted variances, in the same shape."
+    )
+    lower: Tensor | None = Field(default=None, description="A quantile regressor's, `[B]` or `[B,D]`.")
+    upper: Tensor | None = Field(default=None, description="Likewise. `predictions` are then optional.")
+    level: Share | None = Field(default=None, description="For `details.credible_interval`.")
+
+    def _means(self) -> tuple[Array, str]:
+        """For a quantile regressor, an array of their shape."""
+        if self.lower is None and self.upper is None:
+            name = one_of(self, "predictions", "members")
+            return getattr(self, name), name
+        if self.lower is None or self.upper is None:
+            raise InputError(
+                ("lower" if self.lower is None else "upper",), "is required: send both quantiles"
+            )
+        for name in ("members", "variances", "level"):
+            if getattr(self, name) is not None:
+                raise InputError((name,), "does not go with lower and upper; leave it out")
+        return self.lower, "lower"
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        members, _, outputs = regression.members_rows_outputs(*self._means())
+        traits: Traits
+        if self.lower is not None:
+            traits = {"form": "quantiles", "n_outputs": outputs}
+            # An interval does not depend on the prediction. Whether that is within a tolerance does.
+            if reads.all_scores:
+                traits["predictions"] = self.predictions is not None
+        else:
+            traits = {"form": "means", "n_members": members, "n_outputs": outputs}
+            # An interval, which reads no named score, is scaled by the total variance.
+            if reads.all_scores != ["epistemic_std"]:
+                traits["variances"] = self.variances is not None
+        return traits | super().traits(reads, runtime)
+
+    @classmethod
+    def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
+        """Beside `members`, a table's columns are items. A lone output has no order to get wrong."""
+        found = super()._column_names_in(document)
+        are_outputs = document.get("members") is None
+        return {
+            field: names
+            for field, names in found.items()
+            if field == "features" or (are_outputs and names[1:])
+        }
+
+    def reply_numbers(self) -> int:
+        _, rows, outputs = regression.members_rows_outputs(*self._means())
+        return rows * (7 * outputs + 4 + self.decision_numbers())
+
+    def measuring_cost(self) -> Cost:
+        return Cost((3e-8 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
+
+    def measure(self, runtime: Runtime) -> Measured:
+        means, name = self._means()
+        if name == "lower":
+            return self._measure_quantiles(means)
+        members, rows, outputs = regression.members_rows_outputs(means, name)
+        placed = runtime.place(means) if name == "members" else means
+        combine = regression.moments_of_members if name == "members" else regression.moments_of_predictions
+        moments, interval = combine(placed, self.variances), None
+        identical = identical_passes(placed) if members > 1 else None
+        warnings = identical_passes_warnings(identical)
+        if self.level is not None and members > 1:
+            interval = regression.credible_interval(means, self.level)
+        elif self.level is not None:
+            warnings.append("A credible interval needs two members or more.")
+        std = None if moments.total_var is None else np.sqrt(moments.total_var).reshape(rows, outputs)
+        scores = moments.scores
+        return Measured(
+            Items(
+                rounded_scores(scores, scores.table),
+                targets=TargetView(moments.mean, std),
+            ),
+            "total_std",
+            prediction=moments.mean,
+            moments=moments._asdict(),
+            details=lambda _: {"credible_interval": interval},
+            counts={"n_members": members, "n_outputs": outputs},
+            warnings=warnings,
+            device=device_of(placed),
+            traits=lambda reads: passes_traits(identical, reads),
+        )
+
+    def _measure_quantiles(self, lower: Array) -> Measured:
+        pairs = regression.quantile_pairs(lower, self.upper)
+        if self.predictions is None:
+            mean = pairs.mean(axis=-1).reshape(lower.shape)
+        else:
+            regression.require_shape_of_lower(self.predictions, "predictions", lower)
+            mean = checks.finite(self.predictions, "predictions")
+        widths = pairs[..., 1] - pairs[..., 0]
+        crossed, warnings = (widths < 0).any(axis=1), []
+        if crossed.any():
+            warnings.append(
+                f"lower is above upper in {crossed.sum()} of the {len(widths)} rows, the first being "
+                f"{crossed.argmax()}. If that is most of them, they are probably swapped."
+            )
+        return Measured(
+            # With its sign, the row whose quantiles cross the most would be the surest.
+            Items(
+                {"interval_width": rounded(np.abs(widths).max(axis=1))}, targets=TargetView(mean, None, pairs)
+            ),
+            "interval_width",
+            prediction=mean,
+            moments={"mean": mean},
+            details=lambda _: {"credible_interval": None},
+            counts={"n_members": 1, "n_outputs": pairs.shape[1]},
+            warnings=warnings,
+        )
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        view = measured.items.targets
+        assert view is not None
+        targets = read_targets(labels, view)
+        misses = rounded(np.abs(targets - view.outputs).max(axis=1))  # so that 1.1 is within 0.1 of 1.0
+        return Truth.of(misses <= (tolerance or 0), targets=targets)
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        means, name = self._means()
+        return row_fingerprints(means.swapaxes(0, 1) if name == "members" else means)

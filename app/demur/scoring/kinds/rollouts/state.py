@@ -1,0 +1,127 @@
+"""The opaque string that a streaming client holds between calls, so that the server need hold nothing."""
+
+import math
+import zlib
+from typing import Annotated, NamedTuple
+
+import msgpack
+import numpy as np
+import pybase64
+from pydantic import Field, TypeAdapter
+
+from demur.reading.wire.fields import REFERENCE_PATTERN
+from demur.scoring.items.episodes import Alarm, Memory
+from demur_core.arrays import Floats
+from demur_core.checks import MAX_MAGNITUDE, are_within
+from demur_core.errors import InputError
+from demur_core.rollouts.episode import Progress
+from demur_core.rollouts.motion import Motion
+from demur_core.rollouts.signals import Signal
+
+# Seeding the checksum with the format's number turns a state of another format into a malformed one.
+_FORMAT = 3
+_DOUBLE, _MOST = np.dtype("<f8"), MAX_MAGNITUDE * 2**50
+
+
+class StreamState(NamedTuple):
+    options: int  # a checksum of the options that shape the scores
+    calls: int  # so far
+    calibration: str | None  # name@version
+    alarm: Alarm | None
+    segment: str | None
+    action_layout: str | None
+    shapes: dict[str, list[int]]  # of one step of each stream
+    progress: Progress
+    memories: dict[str, Memory]  # of the learned score and of novelty
+
+
+_Count = Annotated[int, Field(ge=0, lt=2**40)]
+_Sum = Annotated[float, Field(lt=math.inf)]
+_Shape = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=3)]
+_Packed = tuple[
+    int,
+    _Count,
+    Annotated[str, Field(pattern=REFERENCE_PATTERN)] | None,
+    tuple[_Count, str | None] | None,
+    str | None,
+    str | None,
+    dict[str, _Shape],
+    dict[str, tuple[_Count, bytes, _Count]],
+    tuple[_Shape, bytes] | None,
+    dict[str, tuple[_Count, _Count | None, _Count | None, _Sum, _Sum, _Sum]],
+    _Count,
+    dict[str, tuple[_Count, Annotated[float, Field(le=2)], bytes, list[bytes] | None]],
+]
+_PACKED = TypeAdapter[_Packed](_Packed).validator
+
+
+def encode_state(state: StreamState) -> str:
+    progress, plan = state.progress, state.progress.last_plan
+    motions = {
+        stream: (motion.steps, _to_bytes(motion.totals) + _to_bytes(motion.recent), motion.stall)
+        for stream, motion in progress.motions.items()
+    }
+    packed_plan = None if plan is None else (plan.shape, _to_bytes(plan))
+    memories = {
+        name: (ticks, peak, _to_bytes(values), None if waiting is None else list(map(_to_bytes, waiting)))
+        for name, (ticks, peak, values, waiting) in state.memories.items()
+    }
+    payload = msgpack.packb(
+        (*state[:-2], motions, packed_plan, progress.signals, progress.feature_steps, memories)
+    )
+    return pybase64.b64encode_as_string(_checksum(payload) + payload)
+
+
+def decode_state(text: object) -> StreamState:
+    try:
+        raw = pybase64.b64decode(text if isinstance(text, str) else "", validate=True)
+        if raw[:4] != _checksum(payload := raw[4:]):
+            raise ValueError("checksum")
+        return _unpack(_PACKED.validate_python(msgpack.unpackb(payload, use_list=False)))
+    except (ValueError, KeyError, msgpack.UnpackException):
+        raise InputError((), "is not a state that Demur gave; send the last reply's, unchanged") from None
+
+
+def _unpack(packed: _Packed) -> StreamState:
+    options, calls, calibration, alarm, segment, layout, shapes = packed[:7]
+    packed_motions, plan, packed_signals, feature_steps, packed_memories = packed[7:]
+    motions = {}
+    for stream, (steps, numbers, stall) in packed_motions.items():
+        (width,) = shapes[stream]
+        rows = _array(numbers, [3 + min(steps, 3), width])
+        motions[stream] = Motion(steps, rows[3:], rows[:3], stall)
+    signals = {name: Signal._make(fields) for name, fields in packed_signals.items()}
+    last_plan = None if plan is None else _array(plan[1], plan[0])
+    memories = {
+        name: Memory(
+            ticks,
+            peak,
+            _numbers(values),
+            None if waiting is None else [np.frombuffer(each, _DOUBLE) for each in waiting],
+        )
+        for name, (ticks, peak, values, waiting) in packed_memories.items()
+    }
+    progress = Progress(motions, last_plan, signals, feature_steps)
+    return StreamState(
+        options, calls, calibration, alarm and Alarm(*alarm), segment, layout, shapes, progress, memories
+    )
+
+
+def _checksum(payload: bytes) -> bytes:
+    return zlib.crc32(payload, _FORMAT).to_bytes(4, "little")
+
+
+def _to_bytes(values: Floats) -> bytes:
+    return values.astype(_DOUBLE, copy=False).tobytes()
+
+
+def _numbers(data: bytes) -> Floats:
+    if not np.isfinite(values := np.frombuffer(data, _DOUBLE)).all():
+        raise ValueError("not numbers")
+    return values
+
+
+def _array(data: bytes, shape: list[int]) -> Floats:
+    if not are_within(values := np.frombuffer(data, _DOUBLE).astype(np.float64), _MOST):
+        raise ValueError("not such an array")
+    return values.reshape(shape)  # which raises ValueError too

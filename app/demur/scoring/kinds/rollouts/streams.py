@@ -1,0 +1,147 @@
+"""An episode as it is sent, and its checked steps."""
+
+from typing import Annotated, Any, Self, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PlainValidator, model_validator
+
+from demur.reading.formats.actions import Actions, read_actions
+from demur.reading.wire.columns import reordered
+from demur.reading.wire.fields import Identifier, JsonNumpyTensor, OpenInferenceTensor, Schema, Tensor
+from demur.scoring.kinds.base import ScoreName
+from demur.scoring.kinds.features import Features
+from demur.scoring.kinds.rollouts.state import StreamState, decode_state
+from demur_core import checks
+from demur_core.arrays import Floats
+from demur_core.errors import InputError, TooLargeError
+from demur_core.rollouts.disagreement import MAX_CHUNK_SAMPLES
+from demur_core.rollouts.episode import STREAM_OF, YIELDING, Steps
+
+MAX_SIGNALS = 256
+TABLE_STREAMS = ("actions", "tcp", "ensemble", "chunks", "features")  # their columns may have names
+
+_ActionForms = list[list[float] | dict[str, Any]] | OpenInferenceTensor | JsonNumpyTensor
+# Each stream's ranks, the least length of its second axis, and how to say so.
+_SHAPES = {
+    "actions": ((2,), 1, "[T,D]"),
+    "tcp": ((2,), 2, "[T,2 or more]"),
+    "ensemble": ((3,), 2, "[T,M,D] with M of 2 or more"),
+    "chunks": ((3, 4), 1, "[T,H,D] or [T,samples,H,D]"),
+}
+
+
+class Episode(Schema):
+    """Any of these streams. They may differ in length."""
+
+    id: Identifier | None = Field(
+        default=None, description="Your name for it, which comes back in `details`."
+    )
+    partial: bool = Field(
+        default=False,
+        description="True for the short last stretch of a run. An alarm's threshold must then hold both with "
+        "and without such episodes.",
+    )
+    actions: Annotated[Actions, PlainValidator(read_actions, json_schema_input_type=_ActionForms)] | None = (
+        Field(default=None, description="`[T,D]`, or a record per step.")
+    )
+    tcp: Tensor | None = Field(default=None, description="`[T,2 or more]`; the first three count.")
+    ensemble: Tensor | None = Field(default=None, description="`[T,M,D]`: M models' actions.")
+    chunks: Tensor | None = Field(default=None, description="`[T,H,D]` or `[T,samples,H,D]`.")
+    features: Features | None = Field(default=None, description="`[T,F]`, for a learned score or novelty.")
+    signals: dict[ScoreName, Tensor] | None = Field(
+        default=None,
+        fail_fast=True,
+        description="Your own, each `[T]`: higher is worse, null during warm-up.",
+    )
+    state: Annotated[StreamState, PlainValidator(decode_state, json_schema_input_type=str)] | None = Field(
+        default=None, description="From the last streamed reply; the streams then hold only the new steps."
+    )
+    call: int | None = Field(
+        default=None, ge=0, description="Counts a streamed episode's calls from 0, so a lost `state` shows."
+    )
+
+    @model_validator(mode="after")
+    def _is_in_step_with_its_state(self) -> Self:
+        """Without its state every call is a new episode, in which no failure ever has time to show."""
+        n_earlier = 0 if self.state is None else self.state.calls
+        if self.call in (None, n_earlier):
+            return self
+        if self.state is None:
+            raise InputError(("state",), f"is required in call {self.call}; send the last reply's")
+        raise InputError(
+            ("state",),
+            f"is the reply to call {n_earlier - 1}, and this is call {self.call}; send the last reply's",
+        )
+
+    def with_columns_of(self, stream: str, names: list[str], order: list[str]) -> Self:
+        """Put a stream's columns, which have those names, in that order."""
+        if stream != "actions":
+            return self.model_copy(update={stream: reordered(getattr(self, stream), names, order)})
+        assert self.actions is not None
+        rows = reordered(self.actions.rows, names, order)
+        return self.model_copy(update={stream: self.actions._replace(rows=rows)})
+
+    def read(self) -> Steps:
+        """The streams that have a step."""
+        streams = {name: _stream(rows, name) for name, rows in self._tensors().items() if _has_steps(rows)}
+        own = {
+            name: _signal(values, name) for name, values in (self.signals or {}).items() if _has_steps(values)
+        }
+        if (features := self.features if _has_steps(self.features) else None) is not None:
+            checks.require_finite(features, "features")
+        elif not streams and not own and self.state is None:
+            raise InputError((), f"needs a step of {', '.join(_SHAPES)}, features or signals")
+        return Steps(streams, own, features)
+
+    def _tensors(self) -> dict[str, NDArray[Any] | None]:
+        actions = None if self.actions is None else self.actions.rows
+        return {"actions": actions, "tcp": self.tcp, "ensemble": self.ensemble, "chunks": self.chunks}
+
+    def _given(self) -> list[NDArray[Any]]:
+        arrays = (*self._tensors().values(), *(self.signals or {}).values())
+        return [each for each in arrays if each is not None and each.ndim]
+
+    def n_steps(self) -> int:
+        return max([0 if self.features is None else len(self.features), *map(len, self._given())])
+
+    def seconds(self) -> float:
+        """What reading and scoring it takes."""
+        seconds = 5e-5
+        for each in self._given():
+            seconds += 5e-5 + 1e-6 * len(each) + 6e-8 * each.size
+        seconds += 0 if self.features is None else 1e-5 + 2e-9 * self.features.size
+        if self.chunks is not None and self.chunks.ndim == 4 and self.chunks.shape[1] > 1:
+            queries, samples, rows, width = self.chunks.shape
+            seconds += queries * (1e-4 + samples**2 * (8e-8 + 1e-9 * rows * width))
+        return seconds
+
+
+def _has_steps(tensor: NDArray[Any] | None) -> TypeGuard[NDArray[Any]]:
+    return tensor is not None and tensor.shape[:1] != (0,)
+
+
+def _stream(tensor: NDArray[Any], name: str) -> Floats:
+    ranks, least, form = _SHAPES[name]
+    if tensor.ndim not in ranks or tensor.shape[1] < least or tensor.size == 0:
+        raise InputError((name,), f"must be {form}, not shape {list(tensor.shape)}")
+    rows = checks.finite(tensor[:, :3] if name == "tcp" else tensor, name)
+    if name != "chunks":
+        return rows
+    if rows.ndim == 4 and rows.shape[1] > MAX_CHUNK_SAMPLES:
+        raise TooLargeError((name,), f"has {rows.shape[1]} samples a query; the limit is {MAX_CHUNK_SAMPLES}")
+    return rows if rows.ndim == 4 else rows[:, None]
+
+
+def _signal(tensor: NDArray[Any], name: str) -> Floats:
+    if name in STREAM_OF and name not in YIELDING:
+        raise InputError(("signals", name), "is the name of a built-in signal; choose another")
+    if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
+        raise InputError(("signals", name), f"must be [T], not shape {list(tensor.shape)}")
+    values: Floats = tensor.astype(np.float64).ravel()
+    if (too_large := np.abs(values) > checks.MAX_MAGNITUDE).any():
+        raise InputError(
+            ("signals", name, int(too_large.argmax())),
+            f"must be null, or a number within {checks.MAX_MAGNITUDE:g}",
+        )
+    return values

@@ -1,0 +1,117 @@
+"""The traits of episodes that scoring shows: how their streams keep time, and how large their values are."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from demur.scoring.items.episodes import Episodes
+from demur.scoring.items.scored import LEARNED
+from demur.scoring.items.traits import NO_SPAN, Range, Reads, Span, Traits
+from demur_core.arrays import Floats
+from demur_core.checks import MAX_MAGNITUDE
+from demur_core.rollouts.episode import FEATURES, signal_of
+
+_OFF_RATE = 1.5  # times
+_SLACK_STEPS = 2  # one stream may be sent a little ahead of another
+_FAR_OUTSIDE = 3  # times the width of the recorded range
+_LEAST_WIDTHS = {"stall": 1.0}  # it counts steps, and is often 0 throughout
+_LEAST_WIDTH = 1e-9  # so that rounding takes no constant signal outside
+_TOO_LONG = 2  # times the longest episode
+
+
+def traits_of(episodes: Episodes, stream_of: Callable[[str], str], reads: Reads) -> Traits:
+    """Report the rates of the watched streams and, under a learned alarm, the ranges of its inputs."""
+    watched = {stream_of(signal) for signal in map(signal_of, reads.scores) if signal}
+    traits = _rates(episodes, sorted(watched), stream_of)
+    if not reads.has_learned_score:
+        return traits
+    for signal in filter(None, map(signal_of, reads.learned_from)):
+        values = [update.values.get(signal) for update in episodes.updates]
+        traits[f"values of {signal}"] = _value_range(episodes, signal, values)
+    if reads.features:
+        largest = [None if rows is None else _largest_of_each(rows) for rows in episodes.features]
+        traits["sizes of features"] = _value_range(episodes, FEATURES, largest)
+    return traits | {"a number of steps": _length(episodes)}
+
+
+def _rates(episodes: Episodes, watched: Sequence[str], stream_of: Callable[[str], str]) -> Traits:
+    """A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped."""
+    lengths = [
+        {stream_of(name): signal.steps for name, signal in update.progress.signals.items()}
+        for update in episodes.updates
+    ]
+    streams, traits = sorted({stream for each in lengths for stream in each}), Traits()
+    for own in watched:
+        for other in streams:
+            if other != own:
+                counts = [(each.get(own, 0), each.get(other, 0)) for each in lengths]
+                slacks = _slack(own, episodes), _slack(other, episodes)
+                traits[f"steps of {own} for each of {other}"] = _rate(counts, *slacks)
+    return traits
+
+
+def _slack(stream: str, episodes: Episodes) -> int:
+    """A chunk's actions may be sent all at once."""
+    return _SLACK_STEPS if stream == "chunks" else max(_SLACK_STEPS, episodes.options.stride)
+
+
+def _rate(counts: Sequence[tuple[int, int]], own_slack: int, other_slack: int) -> Range:
+    spans, lenient = [], []
+    for own, other in counts:
+        if not own or not other:
+            spans.append(NO_SPAN)
+            lenient.append(NO_SPAN)
+            continue
+        at_most = (own + own_slack) / (other - other_slack) if other > other_slack else math.inf
+        at_least = (own - own_slack) / (other + other_slack)
+        spans.append((own / other, own / other))
+        lenient.append((at_most, at_least))  # it is too slow only if the most that it can be is
+    return Range(spans, _a_little_off, "calibrate again at these rates", lenient_spans=lenient)
+
+
+def _a_little_off(lowest: float, highest: float) -> Span:
+    return lowest / _OFF_RATE, highest * _OFF_RATE
+
+
+def _value_range(episodes: Episodes, signal: str, new_values: Sequence[Floats | None]) -> Range:
+    """A learned score reads ranks, so to it a value a million times too large is just a large one."""
+
+    def first_step_outside(number: int, allowed: Span) -> float:
+        values = new_values[number]
+        assert values is not None
+        place = int(np.argmax((values < allowed[0]) | (values > allowed[1])))
+        steps_before = episodes.updates[number].progress.lengths()[signal] - len(values)
+        return episodes.control_step(steps_before + place, signal)
+
+    spans = [NO_SPAN if values is None else _span(values) for values in new_values]
+    widen = partial(_far_outside, least_width=_LEAST_WIDTHS.get(signal, _LEAST_WIDTH))
+    remedy = "check its units, and calibrate again if such values are usual"
+    return Range(spans, widen, remedy, "novel", first_step_outside=first_step_outside)
+
+
+def _span(values: Floats) -> Span:
+    if len(values) == 1:  # as in most streamed calls
+        return (value := values.item()), value
+    return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+
+
+def _largest_of_each(rows: Floats) -> Floats:
+    return np.asarray(np.abs(rows.astype(np.float64, copy=False)).max(axis=1))
+
+
+def _far_outside(lowest: float, highest: float, least_width: float) -> Span:
+    margin = _FAR_OUTSIDE * min(max(highest - lowest, least_width), MAX_MAGNITUDE**3)
+    return lowest - margin, highest + margin
+
+
+def _length(episodes: Episodes) -> Range:
+    """A learned score has seen nothing so late, and may never stop a stuck robot."""
+    steps = [track.memory.ticks * track.control_steps for track in episodes.tracks[LEARNED]]
+    return Range(
+        [(each, each) for each in steps],
+        lambda _, longest: (0, _TOO_LONG * longest),
+        "calibrate on stretches, for work with no end",
+        first_step_outside=lambda _, allowed: allowed[1],
+    )

@@ -1,0 +1,116 @@
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from demur.reading.cost import Cost
+from demur.reading.wire.fields import DeviceTensor, at_path
+from demur.reading.wire.tensors import decode_tensor
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.truth import Truth
+from demur.scoring.kinds import probabilities
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.copies import row_fingerprints
+from demur.scoring.kinds.labels import check_one_per_item
+from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.runtime import Runtime, device_of
+from demur_core import checks, tokens
+from demur_core.arrays import host
+from demur_core.errors import InputError
+from demur_core.row_scores import WIDE
+
+_WIDEST_IN_A_BLOCK = 2**20  # a wider row may be copied whole, which is work for a helper
+
+
+class TokensRequest(ScoreRequest):
+    """The logits of each generated token: text, or a VLA's action tokens. An item is a sequence."""
+
+    kind_name = "tokens"
+    data_fields = ("token_logits",)
+    example: ClassVar = {"token_logits": [[3.0, 0.1, 0.2, -1.0], [0.5, 0.4, 2.0, 0.0]], "token_ids": [0, 2]}
+
+    token_logits: DeviceTensor = Field(description="`[T,V]` or `[B,T,V]`.")
+    mask: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`; 0 drops a position.")
+    token_ids: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`: the tokens drawn.")
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        traits: Traits = {"vocabulary_size": tokens.sequences_positions_vocabulary(self.token_logits)[2]}
+        # Sampled tokens are wrong more often than the most probable ones at the same entropy.
+        if reads.predictions or {"nll", "perplexity"}.intersection(reads.all_scores):
+            traits["token_ids"] = self.token_ids is not None
+        return traits | super().traits(reads, runtime)
+
+    def reply_numbers(self) -> int:
+        sequences, positions, _ = tokens.sequences_positions_vocabulary(self.token_logits)
+        per_sequence = 10 if self.mask is None else 40  # a mask gives each sequence arrays of its own
+        return sequences * (10 * positions + per_sequence + self.decision_numbers())
+
+    def measuring_cost(self) -> Cost:
+        sequences, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
+        per_number = 3e-8
+        if WIDE <= vocabulary <= _WIDEST_IN_A_BLOCK:
+            per_number = 1.5e-9 if self.token_logits.itemsize in (2, 4) else 4e-9
+        return Cost(
+            per_number * sequences * positions * vocabulary + (0 if self.mask is None else 2e-5 * sequences)
+        )
+
+    def measure(self, runtime: Runtime) -> Measured:
+        _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
+        logits = runtime.place(self.token_logits)
+        kept, ids, token_scores, scores = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
+
+        def kept_only(values: NDArray[Any]) -> list[NDArray[Any]] | NDArray[Any]:
+            return values if kept is None else [row[keep] for row, keep in zip(values, kept, strict=True)]
+
+        def details(_: object) -> dict[str, Any]:
+            by_name = rounded_scores(token_scores, token_scores.table)
+            return {"tokens": {name: kept_only(values) for name, values in by_name.items()}}
+
+        # Probabilities make very flat logits, so a GPU is asked for a row only where it is flat.
+        first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
+        are_flat = token_scores["entropy_norm"][:, first] > 0.8
+        first_rows = logits[..., first, :].reshape(1, -1, vocabulary)
+        likeness = probabilities.of_rows(first_rows, are_flat.nonzero()[0])
+        return Measured(
+            Items(rounded_scores(scores, scores.table)),
+            "mean_entropy",
+            prediction=kept_only(ids),
+            details=details,
+            counts={"n_tokens": ids.size if kept is None else int(kept.sum()), "vocabulary_size": vocabulary},
+            warnings=["These logits look like probabilities. If they are, send their logarithms."]
+            if likeness.are_all
+            else [],
+            device=device_of(logits),
+            traits=lambda _: probabilities.traits_of(likeness, "send their logarithms"),
+        )
+
+    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        """A sequence is right when all its kept tokens are. A label lists those, or all T positions."""
+        assert measured.prediction is not None
+        count, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
+        if not isinstance(labels, list):
+            with at_path("labels"):
+                labels = np.atleast_1d(decode_tensor(labels)).tolist()
+        check_one_per_item(len(labels), count, "labels")
+        kept = np.broadcast_to(True if self.mask is None else host(self.mask) != 0, (count, positions))
+        correct = np.empty(count, dtype=np.bool_)
+        for item, label in enumerate(labels):
+            with at_path("labels", item):
+                true_ids = decode_tensor(label)
+            if true_ids.ndim != 1:
+                raise InputError(("labels", item), "must be a flat list of token ids")
+            if len(true_ids) == positions:
+                true_ids = true_ids[kept[item]]
+            try:
+                correct[item] = np.array_equal(
+                    checks.indices(true_ids, "", vocabulary), measured.prediction[item]
+                )
+            except InputError as error:
+                raise InputError(("labels", item), f"each kept token id {error.problem}") from None
+        return Truth.of(correct)
+
+    def fingerprints(self) -> Sequence[Hashable]:
+        return row_fingerprints(self.token_logits.reshape(-1, *self.token_logits.shape[-2:]))

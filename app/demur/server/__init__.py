@@ -1,0 +1,1 @@
+"""The service: its routes and pages, its settings, and the places where its jobs run."""

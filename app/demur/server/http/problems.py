@@ -1,0 +1,60 @@
+"""Errors as application/problem+json (RFC 9457)."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import Request, Response
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from demur.errors import FAULTS, DemurError, HungUpError, as_refusal, excerpt
+from demur.server.http.guard import SignInError
+
+MEDIA_TYPE = "application/problem+json"
+_MAX_BYTES = 4000
+
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+_SIGN_IN = {"WWW-Authenticate": 'Basic realm="Demur: any name, and a key as the password", charset="UTF-8"'}
+
+
+class FieldProblem(BaseModel):
+    pointer: str = Field(description="A JSON pointer into the request.")
+    detail: str
+
+
+class Problem(BaseModel):
+    title: str
+    status: int
+    detail: str = Field(description="What to change.")
+    errors: list[FieldProblem] | None = None
+
+
+def problem_response(error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _respond(error.status_code, f"{error.detail}. /docs lists the routes.", [], error.headers)
+    error = as_refusal(error) if isinstance(error, FAULTS) else error
+    if not isinstance(error, DemurError) or error.status == 500:
+        return _respond(500, "Demur failed; the server's log has the cause. Treat this as abstain.", [], None)
+    fields = [FieldProblem(**field) for field in error.errors]
+    headers = _SIGN_IN if isinstance(error, SignInError) else _HEADERS.get(error.status)
+    return _respond(error.status, str(error), fields, headers)
+
+
+def _respond(
+    status: int, detail: str, fields: list[FieldProblem], headers: Mapping[str, str] | None
+) -> Response:
+    title = "Client Closed Request" if status == HungUpError.status else HTTPStatus(status).phrase
+    problem = Problem(title=title, status=status, detail=detail, errors=fields or None)
+    body = problem.model_dump_json(exclude_none=True).encode()
+    if len(body) > _MAX_BYTES:
+        return _respond(status, excerpt(detail, 600), fields[:-1], headers)
+    return Response(body, status, headers, MEDIA_TYPE)
+
+
+async def handle_routing_error(_: Request, error: Exception) -> Response:
+    return problem_response(error)

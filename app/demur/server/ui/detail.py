@@ -1,0 +1,167 @@
+"""What a calibration's own page shows."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from demur.deciding.calibration.definition import Definition, SegmentFigures
+from demur.deciding.calibration.shift import LastCheck
+from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.watch import refutes_at
+from demur.deciding.gates.base import Gate
+from demur.errors import StoreUnavailableError
+from demur.scoring.items.decisions import REASONS
+from demur.server.live.counts import Key, Snapshot, Usage
+from demur.server.ui.condition import Condition, Tone, condition_of
+from demur.server.ui.listing import pinned_in_trouble
+from demur.server.ui.paging import Paging
+from demur.server.ui.plot import Figure
+from demur.server.ui.rates import Rates
+from demur.server.ui.score_plots import score_figures
+from demur.server.ui.time_plots import decisions_plot, feedback_plot
+from demur.store import feedback, overview, versions
+from demur.store.calibrations import Calibrations
+from demur.store.overview import FeedbackSeen
+from demur.store.pacing import unhurried
+
+_SEGMENTS, _VERSIONS = 50, 20
+
+
+class ReasonRow(NamedTuple):
+    reason: str | None
+    recent: int
+    total: int
+
+
+class SegmentRow(NamedTuple):
+    name: str
+    label: str
+    tone: Tone
+    gate: Gate | None
+    figures: SegmentFigures
+    n_fed: int
+    fed_error: float | None
+
+
+class VersionRow(NamedTuple):
+    number: int
+    created_at: str
+    definition: Definition | None
+    condition: Condition
+    n_recent: int
+
+
+class _Stored(NamedTuple):
+    """What memory does not hold."""
+
+    listed: list[overview.Listed]
+    paging: Paging
+    watches: dict[Key, FeedbackSeen | None]
+    last_check: LastCheck | None
+    arrays: bytes | None
+
+
+def detail(
+    calibrations: Calibrations, live: Snapshot, reference: str, query: Mapping[str, str]
+) -> dict[str, Any]:
+    version = _find(calibrations, reference)
+    key, definition = (version.name, version.number), version.definition
+    stored, usage = _read(calibrations, version, query.get("versions")), live.of(key)
+    watch, active = stored.watches.get(key), calibrations.cache.peek(version.name)
+    shown = {
+        "version": version,
+        "active": active,
+        "condition": condition_of(version, watch),
+        "pinned": pinned_in_trouble(calibrations, live).get(version.name, []),
+        "rates": Rates.of(version, int(usage.slots[:, 0].sum()), int(usage.slots.sum())),
+        "decisions": decisions_plot(live, usage),
+        "reasons": _reasons(usage),
+        "watch": watch,
+        "last_check": stored.last_check,
+        "versions": list(_versions(calibrations, version.name, stored, live)),
+        "version_paging": stored.paging,
+    }
+    if definition is None:
+        return shown
+    unavailable = [Figure("Scores", None, "They are in the store, which is unavailable.")]
+    names = _segments_in_order(version, definition)
+    paging = Paging.of(query.get("segments"), _SEGMENTS, len(names))
+    return shown | {
+        "figures": unavailable if stored.arrays is None else score_figures(definition, stored.arrays),
+        "feedback": watch and feedback_plot(definition, watch),
+        "refutes_at": refutes_at(len(definition.gate.description.segments)),
+        "segments": [
+            _segment(version, definition, watch, name) for name in names[paging.start : paging.stop]
+        ],
+        "segment_paging": paging,
+    }
+
+
+def _find(calibrations: Calibrations, reference: str) -> Version:
+    """A bare name with no active version shows its newest."""
+    cache = calibrations.cache
+    staged = (version for version in cache.current() if version.name == reference)
+    return cache.peek(reference) or next(staged, None) or calibrations.serving(reference)[0]
+
+
+def _read(calibrations: Calibrations, version: Version, page: str | None) -> _Stored:
+    name, key = version.name, (version.name, version.number)
+    try:
+        with calibrations.reading() as connection:
+            paging = Paging.of(page, _VERSIONS, overview.count_versions(connection, name))
+            listed = list(overview.newest_versions(connection, name, paging.start, paging.size))
+            read = [each.number for each in listed if _in_full(calibrations, name, each) is not None]
+            watches = overview.feedback_on(connection, {key, *((name, number) for number in read)})
+            check, arrays = feedback.read_check(connection, *key), versions.arrays(connection, *key)
+    except StoreUnavailableError:
+        return _Stored([], Paging.of(None, _VERSIONS, 0), {}, None, None)
+    return _Stored(listed, paging, watches, check, arrays)
+
+
+def _in_full(calibrations: Calibrations, name: str, listed: overview.Listed) -> Version | None:
+    return calibrations.cache.peek(f"{name}@{listed.number}") or listed.version
+
+
+def _versions(calibrations: Calibrations, name: str, stored: _Stored, live: Snapshot) -> Iterator[VersionRow]:
+    for listed in stored.listed:
+        key, version = (name, listed.number), _in_full(calibrations, name, listed)
+        if version is not None:
+            condition = condition_of(version, stored.watches.get(key))
+        elif any(listed.refuted):
+            condition = Condition("refuted", "bad", "")
+        else:
+            condition = Condition("see its page", "plain", "")
+        definition = version.definition if version else None
+        yield VersionRow(
+            listed.number, listed.created_at, definition, condition, int(live.of(key).slots.sum())
+        )
+
+
+def _reasons(usage: Usage) -> list[ReasonRow]:
+    rows = map(ReasonRow, REASONS, usage.slots.sum(axis=0).tolist(), usage.totals.tolist())
+    return sorted((row for row in rows if row.total), key=lambda row: (row.reason is not None, -row.recent))
+
+
+def _segments_in_order(version: Version, definition: Definition) -> list[str]:
+    """The refuted ones, then the rest, each as calibrating left them."""
+    refuted, names = version.refuted.segments, definition.segments or {}
+    return sorted(refuted.intersection(names)) + [name for name in unhurried(names) if name not in refuted]
+
+
+def _segment(version: Version, definition: Definition, watch: FeedbackSeen | None, name: str) -> SegmentRow:
+    assert definition.segments is not None
+    gate, (n, loss) = definition.gate.for_segment(name), (watch.segments if watch else {}).get(name, (0, 0))
+    state: tuple[str, Tone]
+    if gate is None:
+        state = "uncalibrated", "plain"
+    elif version.out_of_service is not None or name in version.suspended_segments:
+        state = version.out_of_service or "suspended", "bad"
+    elif version.refuted.whole or name in version.refuted.segments:
+        state = "refuted, still answering", "bad"
+    elif not (len(definition.gate.description.segments) and definition.guarantee.promises):
+        state = "no promise of its own", "plain"
+    elif watch is None:
+        state = "feedback unknown", "plain"
+    else:
+        state = ("holding", "good") if n else ("not yet checked", "plain")
+    label, tone = state
+    return SegmentRow(name, label, tone, gate, definition.segments[name], n, loss / n if n else None)

@@ -1,0 +1,84 @@
+"""What the list of calibrations shows. Those that need attention come first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from demur.deciding.calibration.version import Version
+from demur.errors import StoreUnavailableError
+from demur.server.live.counts import Key, Snapshot
+from demur.server.live.in_use import pinned_versions
+from demur.server.ui.condition import Condition, condition_of, trouble_of
+from demur.server.ui.paging import Paging
+from demur.server.ui.rates import Rates
+from demur.store import overview
+from demur.store.calibrations import Calibrations
+from demur.store.overview import FeedbackSeen
+from demur.store.pacing import unhurried
+
+_ROWS = 50
+
+
+class Row(NamedTuple):
+    version: Version
+    condition: Condition
+    rates: Rates
+    pinned: list[tuple[Version, Condition]]  # other versions that are in use, and in trouble
+
+
+def pinned_in_trouble(
+    calibrations: Calibrations, live: Snapshot
+) -> dict[str, list[tuple[Version, Condition]]]:
+    found = defaultdict(list)
+    for version in pinned_versions(calibrations, live):
+        if (trouble := trouble_of(version)) is not None:
+            found[version.name].append((version, trouble))
+    return dict(found)
+
+
+def _staged(newest: Version) -> Condition:
+    meaning, trouble = "No version is active, so only calls that name one are served.", trouble_of(newest)
+    return Condition("staged", "plain", f"{meaning} The newest is {trouble.label}." if trouble else meaning)
+
+
+def listing(calibrations: Calibrations, live: Snapshot, query: Mapping[str, str]) -> dict[str, Any]:
+    current, pinned = calibrations.cache.current(), pinned_in_trouble(calibrations, live)
+    troubles = {name: f"{versions[0][1].label} (pinned)" for name, versions in pinned.items()}
+    for version in unhurried(current):
+        if version.is_active and (trouble := trouble_of(version)) is not None:
+            troubles[version.name] = trouble.label
+
+    recent = live.answers_and_decisions()
+    rates = {
+        each.name: Rates.of(each, *recent.get((each.name, each.number), ())) for each in unhurried(current)
+    }
+    low = {name for name, each in rates.items() if each.is_low and name not in troubles}
+
+    sought = query.get("q", "").strip()
+    found = {version.name: version for version in current if sought.lower() in version.name.lower()}
+    names = sorted(sorted(found, key=str.lower), key=lambda name: (name not in troubles, name not in low))
+    paging = Paging.of(query.get("page"), _ROWS, len(names))
+    shown = {(name, found[name].number): found[name] for name in names[paging.start : paging.stop]}
+
+    watches: dict[Key, FeedbackSeen | None] = {}
+    with suppress(StoreUnavailableError), calibrations.reading() as connection:
+        watches = overview.feedback_on(connection, shown)
+    rows = [
+        Row(
+            version,
+            condition_of(version, watches.get(key)) if version.is_active else _staged(version),
+            rates[version.name],
+            pinned.get(version.name, []),
+        )
+        for key, version in unhurried(shown.items())
+    ]
+    return {
+        "total": len(current),
+        "troubles": Counter(troubles.values()),
+        "n_low": len(low),
+        "others": Counter(row.condition.label for row in rows if row.version.name not in troubles),
+        "rows": rows,
+        "paging": paging,
+        "sought": sought,
+    }
