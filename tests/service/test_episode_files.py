@@ -17,7 +17,7 @@ from demur.cli.files.episodes.recordings import Recording
 from demur.cli.files.episodes.stretches import cut
 from demur.cli.files.episodes.tables import figures
 from demur.cli.files.layout import EpisodeLayout
-from demur.errors import FileError
+from demur.errors import FileError, MisfitError
 from demur_client import Client
 
 TASKS = ["pour, then stop", "=<b>lift</b>"]
@@ -173,8 +173,8 @@ def test_a_persons_frames_are_never_taken_for_the_policys(tmp_path, column, as_s
         assert f"episode 1: {column} marks an intervention, as in 2 of the 6" in said
     assert [each.id for each in read(root, intervened="skip").episodes] == list("0345")
     assert failures(read(root, intervened="keep")) == ["0", "3"]
-    found = read(root, {"chunks": "plan"}, options={"stride": 2}, intervened="failed", all_succeeded=True)
-    assert ([each.id for each in found.episodes], failures(found)) == (list("01345"), ["1"])
+    found = read(root, {"chunks": "plan"}, options={"stride": 2}, intervened="failed")
+    assert ([each.id for each in found.episodes], failures(found)) == (list("01345"), list("013"))
     # The third chunk is left out too, since the person took over while it was being executed.
     assert np.array_equal(found.episodes[1].streams["actions"], actions_of(1)[:4])
     assert len(found.episodes[1].streams["chunks"]) == 2
@@ -196,6 +196,58 @@ def test_a_line_is_marked_as_a_dataset_is(tmp_path, mark, steps):
     with pytest.raises(FileError, match=r"line 2: .* marks an intervention"):
         read(path, all_succeeded=True)
     assert [each.steps(None) for each in read(path, intervened="failed").episodes] == steps
+
+
+@pytest.mark.parametrize(
+    ("key", "unaided", "aided"),
+    [
+        ("takeover_step", [None, -1, "-1", -1.0], [0, 1, "0"]),
+        ("takeoverFrame", [None], [0, 1]),
+        ("intervened_at", [None, False], [0.0]),
+        ("takeover", [-1], [0, 1]),
+        ("takeover", [0], [1]),
+        ("intervention", [{"step": -1, "happened": False}], [{"step": 0}]),
+        ("intervention_steps", [[]], [[0], [0, 1]]),
+        ("intervention_steps", [0], [2]),
+        ("intervention_step", [[0, 0, 0]], [[0, 1, 1]]),
+        ("is_intervention_step", [0], [1]),
+        ("intervention_action", [[[0, 0], [0, 0]]], [[[0, 0], [-1, -1]]]),
+    ],
+)
+def test_a_mark_may_say_when_a_person_took_over(tmp_path, key, unaided, aided):
+    path = write_lines(tmp_path, [LINE | {key: value} for value in unaided + aided])
+    kept = read(path, intervened="skip").episodes
+    assert [each.id for each in kept] == list(map(str, range(len(unaided))))
+
+
+def test_all_succeeded_does_not_overrule_the_file(tmp_path):
+    for false in (False, 0, "False", [False, False]):
+        with pytest.raises(FileError, match="line 2: success is false, as in 1 of the 2"):
+            read(write_lines(tmp_path, [LINE, LINE | {"success": false}]), all_succeeded=True)
+    with pytest.raises(FileError, match=r"episode 0: next\.success is false, as in 2 of the 6"):
+        read(write_dataset(tmp_path / "a", "v3.0"), all_succeeded=True)
+    assert failures(read(write_lines(tmp_path, [LINE, LINE | {"success": None}]), all_succeeded=True)) == []
+
+    def never_filled_in(frames):
+        return [row | {"next.success": False} for row in frames]
+
+    assert (
+        failures(read(write_dataset(tmp_path / "b", "v3.0", edit=never_filled_in), all_succeeded=True)) == []
+    )
+
+
+def test_a_datasets_alarm_keeps_the_names_of_its_columns(tmp_path):
+    root = write_dataset(tmp_path / "set", "v3.0", 30)
+    info = {"codebase_version": "v3.0", "features": {"action": {"names": ["pan", "lift"]}}}
+    (root / "meta/info.json").write_text(json.dumps(info))
+    run(tmp_path, "calibrate", root, "--no-per-task", "--score", "max_action_acceleration")
+    actions = pd.DataFrame(actions_of(1), columns=["x", "y"])
+    with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
+        assert engine.score({"episodes": [{"actions": actions.to_numpy()}], "calibration": "arm"})[
+            "decisions"
+        ]
+        with pytest.raises(MisfitError, match="columns of actions"):
+            engine.score({"episodes": [{"actions": actions}], "calibration": "arm"})
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from demur.cli.files.logs.log import read_log
 from demur.cli.files.places import flag_of
 from demur.cli.files.results import classifier, coco, multi_label, regression
 from demur.cli.files.results.classes import class_called
+from demur.cli.files.results.headings import with_named_outputs
 from demur.cli.files.results.predictions import read_predictions
 from demur.cli.files.source import Source, SourceKind
 from demur.cli.options import Rows, given, picked
@@ -100,6 +101,8 @@ def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[st
     if reading.positive and not file.is_for_recall:
         _require_one_probability(file)
     source = reader.read(file)
+    if purpose == "calibrate":
+        source = with_named_outputs(source)
     if reading.positive and file.is_for_recall and purpose == "calibrate":
         return _seeking(source, reading.positive)
     return source

@@ -1,7 +1,7 @@
 """What every reader gives: a file's contents, in the terms of /calibrate and /evaluate."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ class Source:
     caveat: str = ""  # what a promise means for such data, where that needs saying
     classes: dict[str, Any] = field(default_factory=dict)  # each as a user spells it, and as a request does
     columns: dict[str, "pd.Series[Any]"] = field(default_factory=dict)  # for a report, such as id
+    headings: Sequence[str] = ()  # of the columns of probs or logits, where the file has one for each class
     details: Any = None  # whatever else its kind's report reads
 
     @property

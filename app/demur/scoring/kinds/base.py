@@ -184,6 +184,8 @@ class ScoreRequest(Schema):
         classes = getattr(self, "classes", None) or options.get("classes")
         tensors, orders = {}, {}
         for field, names in self.column_names.items():
+            if field in ("logits", "probs"):
+                names = columns.as_calibrated(names, field, kept, classes)
             order = columns.wanted_order(names, field, kept, classes if field != "features" else None)
             if order is not None:
                 tensors[field], orders[field] = reordered(getattr(self, field), names, order), order

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from demur.reading.wire.columns import are_numbered, matching_order, refuse_misplaced
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.traits import Choice, Kept, first_seen
+from demur_core.errors import InputError
 
 
 def trait_name(field: str) -> str:
@@ -32,6 +33,26 @@ def wanted_order(
         with at_path(field):
             refuse_misplaced(names, [by_option])
     return [*names]
+
+
+def as_calibrated(
+    names: Sequence[str], field: str, kept: Kept, classes: Sequence[object] | None
+) -> list[str]:
+    """Give columns that are named after the classes the names that their calibration has for them."""
+    calibrated = first_seen(kept, trait_name(field))
+    if calibrated is None or len(calibrated) != len(names) or set(calibrated) == set(names):
+        return [*names]
+    in_order = list(map(str, classes or range(len(names))))
+    if set(in_order) != set(names):
+        return [*names]
+    if are_numbered(names) and list(names) != in_order:
+        raise InputError(
+            (field,),
+            "has columns numbered from 0, which could be their places or their classes; "
+            "name them as the calibration's were, or send a bare array",
+        )
+    name_of_class = dict(zip(in_order, calibrated, strict=True))
+    return [name_of_class[name] for name in names]
 
 
 def calibrated_orders(fields: Sequence[str], kept: Kept) -> list[Sequence[str] | None]:

@@ -7,7 +7,9 @@ that took them for the policy's would be calibrated on the person, and on runs t
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,10 @@ from demur.errors import FileError, excerpt
 from demur_core.arrays import Flags
 
 _MARK_KEY = re.compile(r"interven|take_?over", re.IGNORECASE)
-_WORDS_FOR_NO = {"", "false", "no", "none", "null", "0", "0.0"}
+_WORDS_FOR_NO = {"", "false", "no", "none", "null", "never", "0", "0.0"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORDS_FOR_WHEN = {"step", "timestep", "frame", "tick", "index", "idx", "indices", "at", "start", "time", "t"}
+_WORDS_FOR_FLAG_OR_COUNT = {"is", "has", "flag", "mask", "n", "num", "number", "count", "total", "per"}
 
 
 def is_mark_key(key: str) -> bool:
@@ -32,7 +37,13 @@ def with_marks(
     """Give each episode the marks among its fields. If any has one, the user must have said what to do."""
     if layout.intervened == "keep":
         return list(episodes)
-    marks = [{key: flags for key, flags in _marks_in(own) if flags.any()} for own in fields]
+    values = [dict(_marks_in(own)) for own in fields]
+    marks: list[dict[str, Flags]] = [{} for _ in values]
+    for key in dict.fromkeys(key for own in values for key in own):
+        tells_when = _tells_when(key, [own.get(key) for own in values])
+        for found, own in zip(marks, values, strict=True):
+            if (flags := _flags(own.get(key), tells_when)).any():
+                found[key] = flags
     marked = [number for number, own in enumerate(marks) if own]
     if marked and layout.intervened is None:
         place, key = episodes[marked[0]].place, next(iter(marks[marked[0]]))
@@ -45,26 +56,70 @@ def with_marks(
     return [replace(each, marks=tuple(own.values())) for each, own in zip(episodes, marks, strict=True)]
 
 
-def _marks_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Flags]]:
-    """Find the marks at any depth, also where there is a record for each step."""
+def _marks_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Find the marks and their values at any depth, also where there is a record for each step."""
     for key, value in fields.items():
-        if is_mark_key(key):
-            steps = value if isinstance(value, list | np.ndarray) else [value]
-            yield prefix + key, np.array([_is_set(step) for step in steps], bool)
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             yield from _marks_in(value, f"{prefix}{key}.")
         elif isinstance(value, list) and any(isinstance(step, dict) for step in value):
             records = [step if isinstance(step, dict) else {} for step in value]
             names = dict.fromkeys(name for record in records for name in record)
             columns = {name: [record.get(name) for record in records] for name in names}
             yield from _marks_in(columns, f"{prefix}{key}.")
+        elif is_mark_key(prefix + key):
+            yield prefix + key, value
+
+
+def _tells_when(key: str, values: Sequence[Any]) -> bool:
+    """Tell from a mark's name, and its value in each episode, whether it says when a person took over.
+
+    Then 0 is the first step, and a negative number is never. In a flag or a count, 0 is never.
+    """
+    numbers = [_numbers_in(value) for value in values]
+    if any(1 < len(set(own)) < len(own) for own in numbers):  # it has a value for each step
+        return False
+    if any(set(own) == {-1} for own in numbers):
+        return True
+    own_name = "_".join(dropwhile(lambda part: not is_mark_key(part), key.split(".")))
+    words = {word.lower() for word in _WORD.findall(own_name)}
+    if words & _WORDS_FOR_FLAG_OR_COUNT:
+        return False
+    lists_steps = all(isinstance(value, list | None) for value in values)
+    if lists_steps and all(len(set(own)) == len(own) for own in numbers):
+        words |= {word.removesuffix("s") for word in words}
+    return bool(words & _WORDS_FOR_WHEN)
+
+
+def _flags(value: Any, tells_when: bool) -> Flags:
+    """Flag the marked steps. A mark that is not given for each step has one flag."""
+    if tells_when and (numbers := _numbers_in(value)):
+        return np.array([max(numbers) >= 0])
+    return np.array([_is_set(step) for step in _entries(value)], bool)
+
+
+def _entries(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray):
+        return list(value.tolist())
+    return value if isinstance(value, list) else [value]
+
+
+def _numbers_in(value: Any) -> list[float]:
+    """List a mark's finite numbers, also those written as text. True and false are none."""
+    numbers = []
+    for entry in _entries(value):
+        if isinstance(entry, list):
+            numbers += _numbers_in(entry)
+        elif type(entry) in (int, float, str):
+            with suppress(ValueError, OverflowError):
+                numbers.append(float(entry))
+    return list(filter(math.isfinite, numbers))
 
 
 def _is_set(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(_is_set, value.values()))
     if isinstance(value, list | np.ndarray):
         return any(map(_is_set, value))
+    if isinstance(value, dict):
+        return any(map(_is_set, value.values()))
     if isinstance(value, str):
         return value.strip().lower() not in _WORDS_FOR_NO
     is_nan = value != value

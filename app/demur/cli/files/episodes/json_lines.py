@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from demur.cli.files.episodes.interventions import is_mark_key, with_marks
-from demur.cli.files.episodes.outcomes import outcome_key, with_outcomes
+from demur.cli.files.episodes.outcomes import outcome_key, require_no_stated_failure, with_outcomes
 from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.cli.files.episodes.sampling import in_chosen_split, with_subject
 from demur.cli.files.independence import Sampling, columns_of, require_sound
@@ -47,6 +47,8 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     used = {*keys.values(), sampling.split, *(key.split(".")[0] for key in keys.values())}
     free = [key for key in present if key not in used and not is_mark_key(key)]
     outcome = outcome_key(layout, free, path.name)
+    if layout.all_succeeded:
+        require_no_stated_failure(episodes, [record.fields for record in records])
     if unread := [key for key in free if key != outcome]:
         notes.append(f"These keys are not read: {excerpt(', '.join(unread), 300)}.")
     outcomes = [record.get(outcome) for record in records] if outcome else []

@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 
 from demur.cli.files.episodes.interventions import is_mark_key, with_marks
 from demur.cli.files.episodes.lerobot_meta import Meta, read_meta
-from demur.cli.files.episodes.outcomes import outcome_candidates, outcome_key, with_outcomes
+from demur.cli.files.episodes.outcomes import (
+    outcome_candidates,
+    outcome_key,
+    require_no_stated_failure,
+    with_outcomes,
+)
 from demur.cli.files.episodes.parquet import column_names, plain_columns, read_arrays
 from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.cli.files.episodes.sampling import in_chosen_split, with_subject
@@ -86,6 +91,8 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
 
     free = [key for key in dict.fromkeys(columns + of_episodes) if key not in used and not is_mark_key(key)]
     outcome = outcome_key(layout, free, name)
+    if layout.all_succeeded:
+        require_no_stated_failure(episodes, [dataset.fields(index) for index in chosen])
     outcomes = [dataset.fields(index).get(outcome) for index in chosen] if outcome else []
     known = [dataset.episode(index) for index in sorted(dataset.frames.keys() | meta.episodes.keys())]
     episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
@@ -116,8 +123,11 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
         "The episodes are taken to be the policy's own runs. A person's demonstrations will not do.",
     ]
     rate = {"rate_hz": meta.fps} if meta.fps and meta.fps > 0 else {}
-    keys = _action_keys(meta.names.get(streams.get("actions", ""), []), recordings[0])
-    return Recordings(name, recordings, rate | keys | layout.options, notes)
+    names = _names_of_columns(meta, streams, recordings[0])
+    if "action_keys" in layout.options:  # they take the place of the dataset's names
+        names.pop("actions", None)
+    options = rate | _action_keys(names.get("actions", [])) | layout.options
+    return Recordings(name, recordings, options, notes, column_names=names)
 
 
 def _sampled(
@@ -135,11 +145,19 @@ def _sampled(
     return {index: with_subject(each, key, dataset.constant(index, key)) for index, each in episodes.items()}
 
 
-def _action_keys(names: list[Any], first: Recording) -> dict[str, Any]:
+def _names_of_columns(meta: Meta, streams: dict[str, str], first: Recording) -> dict[str, list[str]]:
+    """Give the names of the actions' and the features' columns, where meta has one for each."""
+    found = {}
+    for stream in streams.keys() & {"actions", "features"}:
+        names = list(map(str, meta.names.get(streams[stream], [])))
+        if len(set(names)) == len(names) and first.streams[stream].shape[1:] == (len(names),):
+            found[stream] = names
+    return found
+
+
+def _action_keys(names: list[str]) -> dict[str, Any]:
     """Where the columns are named as the robot's action dict is, a monitor may be given that dict."""
-    if not names or not all(map(is_action_key, names)) or len(set(names)) < len(names):
-        return {}
-    return {"action_keys": names} if first.streams["actions"].shape[1:] == (len(names),) else {}
+    return {"action_keys": names} if names and all(map(is_action_key, names)) else {}
 
 
 def _stream_columns(

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,11 +28,13 @@ _WAYS = "Give --success KEY, --failed with their ids, or --all-succeeded."
 
 
 def outcome_candidates(layout: EpisodeLayout) -> tuple[str, ...]:
-    """List the keys that `outcome_key` may choose."""
+    """List the keys that `outcome_key` may choose, or that may contradict --all-succeeded."""
     if "success" in layout.keys:
         return (layout.keys["success"],)
-    if layout.failed is not None or layout.all_succeeded:
+    if layout.failed is not None:
         return ()
+    if layout.all_succeeded:
+        return _FLAGS
     return _FLAGS + _REWARDS
 
 
@@ -51,6 +53,33 @@ def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str
     if likely := found or [key for key in present if _MAY_TELL.search(key)]:
         raise FileError(f"{name} may tell its outcomes in {excerpt(' or '.join(likely), 200)}. {_WAYS}")
     raise FileError(f"Nothing in {name} says which episodes failed. {_WAYS}")
+
+
+def require_no_stated_failure(episodes: Sequence[Recording], fields: Sequence[Mapping[str, Any]]) -> None:
+    """Refuse --all-succeeded where the episodes' own fields say that one failed."""
+    for key in _FLAGS:
+        stated = [_steps_of(own.get(key)) for own in fields]
+        failed = [
+            episode
+            for episode, steps in zip(episodes, stated, strict=True)
+            if steps and all(step == 0 for step in steps) and not episode.marks
+        ]
+        # A recorder that knows no outcomes may write false in every frame.
+        is_never_filled_in = all(len(steps) > 1 and not any(steps) for steps in stated)
+        if failed and not is_never_filled_in:
+            raise FileError(
+                f"{failed[0].place}: {key} is false, as in {len(failed):,} of the {len(episodes):,} "
+                "episodes. Leave out --all-succeeded, or name the failures with --success KEY or --failed."
+            )
+
+
+def _steps_of(value: Any) -> list[Any]:
+    """List an outcome's one value, or one for each step, with words such as "false" as numbers."""
+    given = np.ravel(value).tolist() if isinstance(value, np.ndarray) else value
+    return [
+        _WORDS.get(each.strip().lower(), each) if isinstance(each, str) else each
+        for each in (given if isinstance(given, list) else [given])
+    ]
 
 
 def with_outcomes(
@@ -92,11 +121,7 @@ def _from_values(
 
 
 def _peak(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> float:
-    given = np.ravel(value).tolist() if isinstance(value, np.ndarray) else value
-    values = [
-        _WORDS.get(each.strip().lower(), each) if isinstance(each, str) else each
-        for each in (given if isinstance(given, list) else [given])
-    ]
+    values = _steps_of(value)
     for each in values or [None]:
         # Such episodes are never just left out: if an alarm ended them, they are those that scored highest.
         if each is ABSENT or each in (None, "") or each != each:

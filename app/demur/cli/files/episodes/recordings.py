@@ -1,9 +1,11 @@
 """Recorded episodes, and the source that any of them make."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+import pandas as pd
 
 from demur.cli.files.places import Places
 from demur.cli.files.source import Calibration, Source, quoted
@@ -75,6 +77,7 @@ class Recordings:
     options: dict[str, Any]
     notes: list[str]
     stretch: int | None = None
+    column_names: dict[str, list[str]] = field(default_factory=dict)  # of each stream that has any
 
     @property
     def noun(self) -> str:
@@ -95,7 +98,7 @@ class Recordings:
     def source(self, chosen: Sequence[Recording] | None = None, only: str | None = None) -> Source:
         """Make a source of the `chosen` episodes, or of all. With `only`, it holds just that stream."""
         episodes = self.episodes if chosen is None else chosen
-        inputs = {"episodes": [each.document(only) for each in episodes], **self.options}
+        inputs = {"episodes": [self._with_names(each.document(only)) for each in episodes], **self.options}
         if self.has_tasks:
             inputs["segments"] = [each.task for each in episodes]
 
@@ -113,6 +116,13 @@ class Recordings:
             how_to_call=self._how_to_watch,
             details=self,
         )
+
+    def _with_names(self, episode: dict[str, Any]) -> dict[str, Any]:
+        """Give streams as tables, so that a calibration keeps their column names."""
+        named = episode.keys() & self.column_names.keys()
+        return episode | {
+            name: pd.DataFrame(episode[name], columns=self.column_names[name]) for name in named
+        }
 
     def _how_to_watch(self, made: Calibration) -> str:
         first = self.episodes[0]

@@ -39,6 +39,7 @@ def source_of(predictions: Predictions, layout: Layout) -> Source:
         how_to_call=partial(what_to_send, request.data, f"with {request.meaning}"),
         sampling=predictions.sampling,
         classes=dict(zip(predictions.classes, requested, strict=True)),
+        headings=layout.probs if len(layout.probs) > 1 else (),
         details=predictions,
     )
 

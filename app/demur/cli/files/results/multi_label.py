@@ -54,6 +54,7 @@ def read_multi_label(path: Path, layout: Layout) -> Source:
         sampling=sampling,
         classes=dict(zip(classes, names or range(len(classes)), strict=True)),
         columns=columns,
+        headings=layout.probs if len(layout.probs) > 1 else (),
     )
 
 
