@@ -40,6 +40,28 @@ def test_the_regression_predicts_as_well_as_scikit_learns():
     assert log_loss(wrong[600:], found) == pytest.approx(log_loss(wrong[600:], expected), abs=0.01)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "case", ["separable", "copied columns", "constant", "wide", "one fold has the errors"]
+)
+def test_awkward_fits_are_silent_and_repeatable(case):
+    rng = np.random.default_rng(0)
+    scores, folds, segments = rng.normal(size=(100, 1)), np.arange(100) % 5, np.arange(100) % 3
+    wrong = folds == 0 if case == "one fold has the errors" else scores[:, 0] > 0.5
+    features = {
+        "copied columns": np.tile(scores * 1e90, 200),
+        "constant": np.ones((100, 3)),
+        "wide": rng.normal(size=(100, 500)),
+    }.get(case, wrong[:, None] * 1.0)
+    random_state = np.random.get_state()[1].copy()
+    (model, logits), (again, _) = (logistic.fit(scores, features, segments, 2, wrong, folds) for _ in "12")
+    assert all(map(np.array_equal, model, again))
+    assert np.isfinite(logits).all()
+    chances = model.chances(scores, features, segments)
+    assert chances[wrong].mean() > chances[~wrong].mean()
+    assert (np.random.get_state()[1] == random_state).all()
+
+
 @pytest.mark.parametrize("period", [1, 2.5, 8])
 def test_a_tick_is_the_mean_of_the_rows_since_the_one_before(period):
     rows, ends = np.arange(40.0)[:, None], [int(tick * period) + 1 for tick in range(5)]

@@ -11,9 +11,11 @@ from demur_core.compiled import compiled
 from demur_core.learned.columns import inverse_spread, knots_of, normal_rank, own_doubles, project
 
 FOLDS = 5
-_FEATURE_PENALTIES = (1e9, 3e4, 3e3, 300.0, 30.0, 3.0, 0.3)  # the first leaves the features out
+_FEATURE_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)
 _SCORE_PENALTY = 3.0
-_ITERATIONS = 120
+_OVERFITTED = 1.05  # once the loss out of fold is this many times its least, lighter penalties are not tried
+_TOLERANCE = 1e-4
+_MOST_ITERATIONS = 10_000  # never reached, since the solver would then warn
 _STANDARD_ERRORS = 1.5
 
 
@@ -54,65 +56,64 @@ def fit(
     centre, feature_centre = scores.mean(0), features.mean(0)
     knots, scale = knots_of(scores), inverse_spread(scores.var(0), centre)
     feature_scale = inverse_spread(features.var(0), feature_centre)
-    terms = np.column_stack(
-        [_score_terms(own_doubles(scores), knots, centre, scale), segments[:, None] == np.arange(n_segments)]
-    )
-    own, own_basis = _rotated(terms - terms.mean(0))
-    wide, wide_basis = _rotated((features - feature_centre) * feature_scale)
+    score_terms = _score_terms(own_doubles(scores), knots, centre, scale)
+    terms = np.column_stack([score_terms, segments[:, None] == np.arange(n_segments)])
+    term_centre = terms.mean(0)
+    columns = np.column_stack([terms - term_centre, (features - feature_centre) * feature_scale])
 
-    choices = np.array(_FEATURE_PENALTIES[: None if wide.size else 1])
-    penalties = np.zeros((1 + own.shape[1] + wide.shape[1], len(choices)))
-    penalties[1 : 1 + own.shape[1]], penalties[1 + own.shape[1] :] = _SCORE_PENALTY, choices
-    design = np.column_stack([np.ones(len(wrong)), own, wide])
-    weights = _solve(design, wrong, folds[:, None] != np.arange(FOLDS + 1), penalties)
-
-    logits = np.empty((len(wrong), len(choices)))
-    for fold in range(FOLDS):
-        logits[folds == fold] = design[folds == fold] @ weights[:, fold]
-    best = int(np.logaddexp(0, np.where(wrong[:, None], -logits, logits)).sum(0).argmin())
-    final = weights[:, FOLDS, best]
-    of_terms = np.einsum("ij,j->i", own_basis, final[1 : 1 + own.shape[1]])
-    of_features = np.einsum("ij,j->i", wide_basis, final[1 + own.shape[1] :]) * feature_scale * (best > 0)
-    intercepts = final[0] - (terms.mean(0) * of_terms).sum() + np.append(of_terms[2 * len(centre) :], 0)
+    penalties, out_of_fold = _choose_penalties(columns, terms.shape[1], wrong, folds)
+    weights, intercept = _solve(columns, penalties, wrong)
+    of_terms, of_features = np.split(weights, [terms.shape[1]])
+    of_scores, of_segments = np.split(of_terms, [score_terms.shape[1]])
     model = Logistic(
         knots,
         centre,
         scale,
-        own_doubles(of_terms[: 2 * len(centre), None]),
+        own_doubles(of_scores[:, None]),
         feature_centre,
-        own_doubles(of_features[:, None]),
-        intercepts,
+        own_doubles((of_features * feature_scale)[:, None]),
+        intercept - term_centre @ of_terms + np.append(of_segments, 0),
     )
-    return model, logits[:, best]
+    return model, out_of_fold
 
 
-def _rotated(rows: Floats) -> tuple[Floats, Floats]:
-    """Rows in an orthonormal basis that makes their columns uncorrelated, and that basis."""
-    is_wide = rows.shape[1] > len(rows)
-    sizes, vectors = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
-    kept = sizes > 1e-9 * sizes.max(initial=1)
-    basis = rows.T @ (vectors[:, kept] / np.sqrt(sizes[kept])) if is_wide else vectors[:, kept]
-    return rows @ basis, basis
+def _choose_penalties(columns: Floats, n_terms: int, wrong: Flags, folds: Integers) -> tuple[Floats, Floats]:
+    """Give each column the penalty that predicts best out of fold, and give those predictions' logits.
 
-
-def _solve(design: Floats, wrong: Flags, used: Flags, penalties: Floats) -> Floats:
-    """Weights `[D, subsets, penalties]` for each subset of rows in `used`, all at once, by Nesterov's method.
-
-    The design is two blocks of orthogonal columns, so twice the Hessian's largest diagonal bounds it.
+    The columns after the first `n_terms` are features, which are at first left out.
     """
-    n_subsets, n_penalties = used.shape[1], penalties.shape[1]
-    rows, targets = design.astype(np.float32), wrong[:, None].astype(np.float32)
-    counts = np.repeat(used, n_penalties, axis=1).astype(np.float32)
-    ridge = np.tile(penalties, n_subsets).astype(np.float32)
-    step = 1 / ((rows * rows).sum(0)[:, None] / 2 + ridge)
-    weights = np.zeros_like(ridge)
-    weights[0] = special.logit(wrong.mean())
-    ahead = weights
-    for number in range(_ITERATIONS):
-        gradient = rows.T @ ((special.expit(rows @ ahead) - targets) * counts) + ridge * ahead
-        weights, before = ahead - step * gradient, weights
-        ahead = weights + number / (number + 3) * (weights - before)
-    return weights.astype(np.float64).reshape(-1, n_subsets, n_penalties)
+    are_features = np.arange(columns.shape[1]) >= n_terms
+    choices = (np.inf, *_FEATURE_PENALTIES) if are_features.any() else (np.inf,)
+    least_loss = np.inf
+    for feature_penalty in choices:
+        penalties = np.where(are_features, feature_penalty, _SCORE_PENALTY)
+        logits = np.empty(len(wrong))
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            weights, intercept = _solve(columns[~held_out], penalties, wrong[~held_out])
+            logits[held_out] = columns[held_out] @ weights + intercept
+        loss = np.logaddexp(0, np.where(wrong, -logits, logits)).sum()
+        if loss < least_loss:
+            least_loss, best = loss, (penalties, logits)
+        elif loss > _OVERFITTED * least_loss:
+            break
+    return best
+
+
+def _solve(columns: Floats, penalties: Floats, wrong: Flags) -> tuple[Floats, float]:
+    """Give the weights and the intercept, under a ridge penalty for each column. Infinity leaves one out."""
+    from sklearn.linear_model import LogisticRegression  # not at the top, since serving does without it
+
+    weights = np.zeros(len(penalties))
+    if wrong.all() or not wrong.any():  # one fold holds every item of the other outcome
+        return weights, float(special.logit((wrong.sum() + 0.5) / (len(wrong) + 1)))
+    # scikit-learn has one penalty for all columns. Shrinking a column raises its own.
+    used = np.isfinite(penalties)
+    shrinkage = 1 / np.sqrt(penalties[used])
+    solver = LogisticRegression(tol=_TOLERANCE, max_iter=_MOST_ITERATIONS)
+    solver.fit(columns.compress(used, axis=1) * shrinkage, wrong)
+    weights[used] = solver.coef_[0] * shrinkage
+    return weights, float(solver.intercept_[0])
 
 
 def ranks_better(scores: Floats, usual: Floats, wrong: Flags) -> bool:

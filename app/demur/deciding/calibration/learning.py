@@ -57,13 +57,22 @@ def check(asked: CalibrateRequest, guarantee: Guarantee, items: Items, scores: S
         raise InputError(("novelty",), f"is taken out of alpha, so it must be below {guarantee.alpha}")
 
 
+def _named_scores(asked: CalibrateRequest, request: ScoreRequest) -> Sequence[str | None]:
+    return asked.score if isinstance(asked.score, list) else [asked.score or request.score]
+
+
+def fits_a_regression(asked: CalibrateRequest, request: ScoreRequest) -> bool:
+    """Say whether calibrating will import scikit-learn, which a worker should not keep."""
+    return request.kind_name != "rollouts" and LEARNED in _named_scores(asked, request)
+
+
 def seconds(asked: CalibrateRequest, request: ScoreRequest) -> float:
     """What learning takes at most, from the shapes alone."""
-    named = [asked.score or request.score] if not isinstance(asked.score, list) else asked.score
+    named = _named_scores(asked, request)
     if request.kind_name == "rollouts":
         return 2.0 if asked.novelty or LEARNED in named or "auto" in named else 0.0
     rows, width = request.extent()[1], request.n_features()
-    fitting = 0.02 + rows * (3e-5 + 2e-7 * width) if LEARNED in named else 0
+    fitting = 0.05 + rows * (1e-5 + 2e-7 * width) if LEARNED in named else 0
     return fitting + (1e-7 * rows * (width + 20) if asked.novelty else 0)
 
 

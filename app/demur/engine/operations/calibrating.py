@@ -69,14 +69,12 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
         summary.warnings = definition.warnings + definition.remarks
         return summary
 
-    status = 200 if asked.dry_run else None
-    return Task(
-        lambda: cost_with_labels(
-            request.cost(), asked.seconds() + learning.seconds(asked, request), request.segments
-        ),
-        run,
-        status,
-    )
+    def cost() -> Cost:
+        seconds = asked.seconds() + learning.seconds(asked, request)
+        whole = cost_with_labels(request.cost(), seconds, request.segments)
+        return whole._replace(is_bulky=True) if learning.fits_a_regression(asked, request) else whole
+
+    return Task(cost, run, 200 if asked.dry_run else None)
 
 
 @operation(
