@@ -84,6 +84,8 @@ def copy_back(*arrays: Array | None) -> list[Any]:
     if not away:
         return list(arrays)
     torch = sys.modules["torch"]
+    if len(away) == 1 and away[0].dtype == torch.float64:
+        return [host(array) if array is away[0] else array for array in arrays]
     flat = [tensor.to(away[0].device, torch.float64).flatten() for tensor in away]
     joined = host(torch.cat(flat) if len(flat) > 1 else flat[0])
     parts = iter(np.split(joined, np.cumsum([len(each) for each in flat])[:-1]))

@@ -4,22 +4,29 @@ Every score is built from the classes other than the top one, so a very sure row
 `1 - max p` would round to zero. NumPy arrays go to `demur_core.kernels`, and tensors to `demur_core.gpu`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from demur_core import kernels
-from demur_core.arrays import Array, in_blocks, namespace
+from demur_core.arrays import Array, copy_back, in_blocks, namespace
 from demur_core.row_scores import NATS_PER, ROWS, WIDE, Rows, Unit
 
 
 def score_rows(logits: Array, unit: Unit = "bits") -> Rows:
     """Entropy, top probability, margin and Gini impurity of softmax(logits), and each scaled to [0, 1].
 
-    `logits` is `[N, C]`, where minus infinity masks a class. The result, on the same device, has a row of
-    `table` for each name in `ROWS`. No probabilities are kept, so wide rows need no large temporary.
+    `logits` is `[N, C]`, or `[B, T, C]` for B x T rows, where minus infinity masks a class. The result, on
+    the same device, has a row of `table` for each name in `ROWS`. No probabilities are kept, and a slice such
+    as `logits[:, :-1]` is not copied whole, so wide rows need no large temporary.
 
     >>> score_rows(np.zeros((1, 4))).table[ROWS.index("entropy")]
     array([2.])
     """
+    if (results := _by_triton(logits, unit)) is not None:
+        return Rows.unpacked(results)
+    if logits.ndim == 3:
+        return _score_sequences(logits, unit)
     count, width = logits.shape
     if width >= WIDE and isinstance(logits, np.ndarray):
         logits = np.ascontiguousarray(logits, None if logits.dtype in kernels.FORMS else np.float64)
@@ -27,11 +34,6 @@ def score_rows(logits: Array, unit: Unit = "bits") -> Rows:
         raw.flags.writeable = False  # else numba would compile once more for an array that can be written
         kernels.wide_rows(raw, kernels.FORMS[logits.dtype], width, NATS_PER[unit], table, top)
         return Rows(table, top)
-    if width >= WIDE:
-        from demur_core.gpu import fused
-
-        if (rows := fused.wide_rows(logits, unit)) is not None:
-            return rows
 
     def without_probs(block: Array) -> tuple[Array, Array]:
         rows, _ = score_and_normalise(block, False, unit)
@@ -39,6 +41,36 @@ def score_rows(logits: Array, unit: Unit = "bits") -> Rows:
 
     columns, tops = in_blocks(without_probs, logits)
     return Rows(columns.T, tops)
+
+
+def score_rows_on_host(logits: Array, unit: Unit, *others: Array | None) -> list[Any]:
+    """Give the table and the top classes of `score_rows`, then the other arrays, in one copy from a GPU."""
+    if (results := _by_triton(logits, unit)) is None:
+        return copy_back(*score_rows(logits, unit), *others)
+    results, *copies = copy_back(results, *others)
+    return [*Rows.unpacked(results), *copies]
+
+
+def _by_triton(logits: Array, unit: Unit) -> Array | None:
+    if isinstance(logits, np.ndarray) or logits.shape[-1] < WIDE:
+        return None
+    from demur_core.gpu import fused
+
+    return fused.wide_rows(logits, unit)
+
+
+def _score_sequences(logits: Array, unit: Unit) -> Rows:
+    """Score `[B, T, C]`. Where its rows are unevenly spaced, a few sequences are copied at a time."""
+    _, n_positions, width = logits.shape
+    if logits.flags.c_contiguous if isinstance(logits, np.ndarray) else logits.is_contiguous():
+        return score_rows(logits.reshape(-1, width), unit)
+
+    def by_sequence(block: Array) -> tuple[Array, Array]:
+        table, top = score_rows(block.reshape(-1, width), unit)
+        return table.T.reshape(-1, n_positions, len(ROWS)), top.reshape(-1, n_positions)
+
+    columns, tops = in_blocks(by_sequence, logits)
+    return Rows(columns.reshape(-1, len(ROWS)).T, tops.reshape(-1))
 
 
 def score_and_normalise(values: Array, are_probs: bool, unit: Unit = "bits") -> tuple[Rows, Array]:

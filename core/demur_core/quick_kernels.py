@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur_core.arrays import Floats, Integers
+from demur_core.checks import PLAIN_SUM_SLACK
 from demur_core.compiled import compiled
 from demur_core.kernels import scores_of
 from demur_core.rounding import round_vector
@@ -48,7 +49,6 @@ _ENTROPY, _MAX_PROB, _MARGIN = map(SCORES.index, ("entropy", "max_prob", "margin
 _MAX_PROB_INV = SCORES.index("max_prob_inv")
 
 _BLOCK = 1024  # so many float32 terms lose little in a sum
-_SUM_SLACK = 0.0199  # a row of probabilities that is further from 1 is left to the exact check
 _Row = NDArray[np.floating[Any]]
 
 
@@ -135,7 +135,7 @@ def _take_logarithms(probs: _Row, logits: _Row) -> bool:
             least = min(least, values)
             store(logits, place, log(values))
         probability_sum += total(sums)
-    return abs(probability_sum - 1) <= _SUM_SLACK and smallest(least) >= 0
+    return abs(probability_sum - 1) <= PLAIN_SUM_SLACK and smallest(least) >= 0
 
 
 @inlined
@@ -231,7 +231,7 @@ def _take_logarithms_of_lanes(columns: Floats) -> Vector:
         sums += values
         least = min(least, values)
         store(columns, column * LANES, log(values))
-    is_valid = (sums <= 1 + _SUM_SLACK) & (sums >= 1 - _SUM_SLACK) & (least >= 0)
+    is_valid = (sums <= 1 + PLAIN_SUM_SLACK) & (sums >= 1 - PLAIN_SUM_SLACK) & (least >= 0)
     return where(is_valid, filled(columns, 0), math.nan)
 
 

@@ -1,7 +1,8 @@
 """A classifier's scores with no probabilities kept: several times quicker, and with no large temporary.
 
 `classification.score_logits` defines the scores. These agree with it to about 12 digits for float64 or narrow
-rows, and to about 6 otherwise. Whoever compares a score with a threshold has the rows near it scored again.
+rows, and to about 6 otherwise. A tensor is scored on its GPU, from which the scores come in one copy.
+Whoever compares a score with a threshold has the rows near it scored again.
 """
 
 from collections.abc import Iterator
@@ -10,16 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur_core import kernels, quick_kernels
-from demur_core.arrays import Array, Floats, Integers, ScoreTable, copy_back
+from demur_core.arrays import Array, Floats, Integers, ScoreTable, beside, copy_back, host
 from demur_core.classification import OF_PASSES, passes_rows_classes, score_logits, score_probs
 from demur_core.compiled import compiled
 from demur_core.errors import InputError
 from demur_core.rounding import rounded
-from demur_core.row_scores import NATS_PER, SCORES, Unit
+from demur_core.row_scores import NATS_PER, SCORES, Rows, Unit
 from demur_core.simd.vectors import BYTES
 
 _SINGLE_ERROR, _DOUBLE_ERROR = 2e-5, 1e-10  # bounds on a score's relative error
 _BLOCK_NUMBERS = 2**16  # they stay in the cache
+_EXACT_NUMBERS = 2**18  # that the exact code gets at once, since it keeps float64 probabilities
+_TILED = 4096  # from this many classes, a GPU shares a row among several programs
 
 
 class QuickScores(NamedTuple):
@@ -31,18 +34,25 @@ class QuickScores(NamedTuple):
     outputs: Array
     are_probs: bool
     unit: Unit
+    on_device: Rows | None = None  # a GPU's own copy, whose table begins with the scores
 
     def score_exactly(self, rows: Integers) -> None:
         """Replace those rows' scores and predictions by the exact code's."""
         score = score_probs if self.are_probs else score_logits
         passes = self.outputs.reshape(passes_rows_classes(self.outputs, ""))
-        try:
-            exact = score(passes[:, rows], self.unit)
-        except InputError:
-            score(self.outputs, self.unit)  # it names the fault by its place in the whole
-            raise
-        self.prediction[rows], table = copy_back(exact.prediction, exact.scores.table)
-        self.scores.table[:, rows] = rounded(table)
+        n_rows = max(_EXACT_NUMBERS // (passes.shape[0] * passes.shape[2]), 1)
+        for first in range(0, len(rows), n_rows):
+            block = rows[first : first + n_rows]
+            try:
+                exact = score(passes[:, block], self.unit)
+            except InputError:
+                score(self.outputs, self.unit)  # it names the fault by its place in the whole
+                raise
+            self.prediction[block], table = copy_back(exact.prediction, exact.scores.table)
+            self.scores.table[:, block] = rounded(table)
+        if self.on_device is not None:
+            self.on_device.table[: len(self.scores), rows] = beside(self.scores.table[:, rows], passes)
+            self.on_device.top[rows] = beside(self.prediction[rows], passes)
 
     def settle_near(self, score: str, thresholds: Floats) -> None:
         """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
@@ -61,6 +71,8 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
     """
     n_passes, n_items, width = shape = passes_rows_classes(outputs, "probs" if are_probs else "logits")
     names = [*SCORES, *OF_PASSES, "energy"] if n_passes > 1 else [*SCORES, "energy"]
+    if not isinstance(outputs, np.ndarray):
+        return _score_on_device(outputs, names[:-1] if are_probs else names, are_probs, unit)
     table = np.empty((len(names), n_items + -n_items % quick_kernels.LANES))
     table[:, n_items:] = 0
     tops = np.empty(n_items, np.int64)
@@ -82,6 +94,29 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
         tops, ScoreTable(names, table[: len(names), :n_items]), error, outputs, are_probs, unit
     )
     if len(in_doubt := quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error)):
+        scores.score_exactly(in_doubt)
+    return scores
+
+
+def _score_on_device(outputs: Array, names: list[str], are_probs: bool, unit: Unit) -> QuickScores:
+    from demur_core.gpu import fused
+
+    n_passes, n_items, width = passes_rows_classes(outputs, "")
+    results, error = None, _SINGLE_ERROR
+    if n_passes == 1 and width >= _TILED and not are_probs:
+        results = fused.wide_rows(outputs, unit, rounds=True)
+    if results is None:
+        results, error = fused.classifier_rows(outputs, are_probs, unit), _DOUBLE_ERROR
+    if results is None:
+        (table, tops), on_device = Rows(np.empty((len(names), n_items)), np.empty(n_items, np.int64)), None
+        in_doubt = np.arange(n_items)
+    else:
+        (table, tops), on_device = Rows.unpacked(host(results)), Rows.unpacked(results)
+        in_doubt = quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error)
+    scores = QuickScores(
+        tops, ScoreTable(names, table[: len(names)]), error, outputs, are_probs, unit, on_device
+    )
+    if len(in_doubt):
         scores.score_exactly(in_doubt)
     return scores
 

@@ -12,7 +12,7 @@ from demur_core.simd.vectors import BYTES, Vector, binary_exponent, load, look_u
 
 SIGNIFICANT_DIGITS = 12
 _LOG10_2 = math.log10(2)
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(305)])
+POWERS_OF_TEN = np.array([float(10**power) for power in range(305)])
 
 
 def _start_of_decade(exponent: int) -> float:
@@ -56,7 +56,7 @@ def round_vector(scores: Vector) -> Vector:
     decimal_exponent = nearest_whole(binary_exponent(sizes) * _LOG10_2 - 0.4999)
     places = SIGNIFICANT_DIGITS - 1 - decimal_exponent
     has_a_digit_more = sizes >= look_up(_NEXT_DECADES, places)
-    scale = look_up(_POWERS_OF_TEN, where(has_a_digit_more, places - 1, places))
+    scale = look_up(POWERS_OF_TEN, where(has_a_digit_more, places - 1, places))
     return nearest_whole(scores * scale) / scale + (
         scores - scores
     )  # that turns -0.0 into 0.0, and inf into NaN

@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from demur_core.arrays import Array
+from demur_core.arrays import Array, namespace
 
 Unit = Literal["bits", "nats"]
 NATS_PER: dict[Unit, float] = {"bits": math.log(2), "nats": 1.0}
@@ -20,3 +20,8 @@ WIDE = 1024  # from this many classes, the float32 kernels pay for their set-up
 class Rows(NamedTuple):
     table: Array  # [len(ROWS), N] in float64; the caller checks the peaks
     top: Array  # [N]: the most probable class; the first of a tie
+
+    @classmethod
+    def unpacked(cls, results: Array) -> "Rows":
+        """View what a GPU's kernel wrote, there or on the host. Its last row holds the top classes' bits."""
+        return cls(results[:-1], results[-1].view(namespace(results).int64))

@@ -9,15 +9,15 @@ from demur_core import checks
 from demur_core.arrays import (
     Array,
     Flags,
+    Floats,
     Integers,
     ScoreTable,
     beside,
-    copy_back,
     doubles,
     namespace,
     where_it_lies,
 )
-from demur_core.distributions import score_rows
+from demur_core.distributions import score_rows_on_host
 from demur_core.errors import InputError
 from demur_core.row_scores import PEAK, SCORES, SURPRISE, Unit
 
@@ -31,6 +31,7 @@ class Sequences(NamedTuple):
     tokens: Integers  # [B, T]: the given ids, else the most probable ones
     token_scores: ScoreTable  # each [B, T]
     scores: ScoreTable  # each [B]; NaN where no position is kept
+    peaks: Floats  # [B, T]: the largest logits
 
 
 def sequences_positions_vocabulary(token_logits: Array) -> tuple[int, int, int]:
@@ -67,14 +68,14 @@ def score_tokens(
         None if each is None else where_it_lies(each) for each in (token_logits, mask, token_ids)
     )
     sequences, positions, vocabulary = sequences_positions_vocabulary(token_logits)
-    shape, logits = (sequences, positions), token_logits.reshape(-1, vocabulary)
+    shape = (sequences, positions)
     for name, given in (("mask", mask), ("token_ids", token_ids)):
         if given is not None and given.shape not in (shape, shape[1:]):
             raise InputError(
                 (name,), f"must be {list(shape[1:])} or {list(shape)}, not shape {list(given.shape)}"
             )
-    chosen = None if token_ids is None else _chosen_logits(logits, token_ids, shape)
-    table, tokens, chosen, mask, token_ids = copy_back(*score_rows(logits, unit), chosen, mask, token_ids)
+    chosen = None if token_ids is None else _chosen_logits(token_logits, token_ids, shape)
+    table, tokens, chosen, mask, token_ids = score_rows_on_host(token_logits, unit, chosen, mask, token_ids)
 
     table, tokens = table.reshape(-1, *shape), tokens.reshape(shape).astype(np.int64, copy=False)
     kept = None if mask is None else np.broadcast_to(checks.flags(mask, "mask"), shape)
@@ -97,12 +98,16 @@ def score_tokens(
     summaries = (
         np.concatenate(scores) if kept is None else np.where(kept.any(-1), np.concatenate(scores), np.nan)
     )
-    return Sequences(kept, tokens, ScoreTable(SCORES, table[: len(SCORES)]), ScoreTable(names, summaries))
+    token_scores = ScoreTable(SCORES, table[: len(SCORES)])
+    return Sequences(kept, tokens, token_scores, ScoreTable(names, summaries), table[PEAK])
 
 
 def _chosen_logits(logits: Array, token_ids: Array, shape: tuple[int, int]) -> Array:
     """Any id is made safe to index with: they are checked afterwards, so that a GPU is waited for once."""
-    xp, vocabulary = namespace(logits), logits.shape[1]
-    ids = xp.nan_to_num(beside(doubles(token_ids), logits)).clip(0, vocabulary - 1)
-    columns = xp.broadcast_to(xp.asarray(ids, dtype=xp.int64), shape).reshape(-1, 1)
-    return doubles(np.take_along_axis(logits, columns, 1) if xp is np else logits.gather(1, columns))
+    xp, vocabulary = namespace(logits), logits.shape[-1]
+    if token_ids.dtype != namespace(token_ids).int64:
+        token_ids = namespace(token_ids).nan_to_num(doubles(token_ids))
+    ids = beside(token_ids.clip(0, vocabulary - 1), logits)
+    columns = xp.broadcast_to(ids.astype(np.int64) if xp is np else ids.long(), shape)
+    columns = columns.reshape(*logits.shape[:-1], 1)
+    return doubles(np.take_along_axis(logits, columns, -1)) if xp is np else logits.gather(-1, columns)

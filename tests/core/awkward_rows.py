@@ -6,6 +6,8 @@ import numpy as np
 import torch
 
 from demur_core.arrays import host
+from demur_core.classification import score_logits, score_probs
+from demur_core.quick_scores import score_quickly
 from demur_core.row_scores import ROWS
 
 
@@ -29,3 +31,15 @@ def assert_same_scores(got, want):
     for name, mine, theirs in zip(ROWS, host(got.table), host(want.table), strict=True):
         slack = 1e-6 if name == "energy" else 1e-15 if name == "margin" else 1e-290
         np.testing.assert_allclose(mine, theirs, rtol=1e-5, atol=slack, err_msg=name)
+
+
+def assert_agree(outputs, are_probs=False, unit="bits"):
+    quick = score_quickly(outputs, are_probs, unit)
+    exact = (score_probs if are_probs else score_logits)(host(outputs), unit)
+    assert quick.prediction.tolist() == exact.prediction.tolist()
+    assert list(quick.scores) == list(exact.scores)
+    for name, values in exact.scores.items():
+        # The margin is no uncertainty, and is a difference of the top two probabilities.
+        size = {"mutual_information": exact.scores["entropy"], "energy": 1 + abs(values), "margin": 1}
+        assert (abs(quick.scores[name] - values) <= quick.error * size.get(name, values) + 1e-280).all(), name
+    return quick

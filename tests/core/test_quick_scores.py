@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 import torch
-from awkward_rows import awkward_rows
+from awkward_rows import assert_agree, awkward_rows
 
 from demur_core import quick_scores
 from demur_core.arrays import host, where_it_lies
@@ -18,17 +18,6 @@ from demur_core.simd import elementary, vectors
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 WIDTHS = [2, 3, 10, 40, 41, 47, 48, 100, 1000, 1025, 5001, 151_936]
-
-
-def assert_agree(outputs, are_probs=False, unit="bits"):
-    quick = score_quickly(outputs, are_probs, unit)
-    exact = (score_probs if are_probs else score_logits)(host(outputs), unit)
-    assert quick.prediction.tolist() == exact.prediction.tolist()
-    assert list(quick.scores) == list(exact.scores)
-    for name, values in exact.scores.items():
-        # The margin is no uncertainty, and is a difference of the top two probabilities.
-        size = {"mutual_information": exact.scores["entropy"], "energy": 1 + abs(values), "margin": 1}
-        assert (abs(quick.scores[name] - values) <= quick.error * size.get(name, values) + 1e-280).all(), name
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -96,7 +85,9 @@ def test_rows_near_a_threshold_get_their_exact_scores(score, device):
     logits = torch.randn(3, 200, 500, generator=torch.Generator().manual_seed(0)).to(device)
     exact = rounded(host(score_logits(logits).scores[score]))
     thresholds, quick = np.sort(exact[:50]), score_quickly(where_it_lies(logits))
-    assert not np.array_equal(quick.scores[score][:50], exact[:50])
+    assert device.type == "cuda" or not np.array_equal(
+        quick.scores[score][:50], exact[:50]
+    )  # that sums in float64
     quick.settle_near(score, thresholds)
     assert np.array_equal(quick.scores[score][:50], exact[:50])
     assert np.array_equal(quick.scores[score][:, None] > thresholds, exact[:, None] > thresholds)

@@ -1,61 +1,142 @@
-"""Running the Triton kernel, on each device and float type where it has been seen to match the reference."""
+"""Running the Triton kernels, on each device and float type where they have been seen to match the reference.
+
+Each function here gives None where plain torch must do the work.
+"""
 
 import logging
 import math
 import threading
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
 
 from demur_core.gpu.reference import reference_rows
-from demur_core.row_scores import PEAK, ROWS, Rows, Unit
+from demur_core.row_scores import ENERGY, PEAK, SCORES, Rows, Unit
 
-FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32)  # of the kernel for wide rows
+ALL_FLOAT_TYPES = (*FLOAT_TYPES, torch.float64)
+BLOCK_WIDTHS = (4, 16, 64, 256, 1024)  # each is compiled apart, so they are few
 
+_N_VALID = 5  # of the trial's rows
 _log = logging.getLogger(__name__)
-_trusted: dict[tuple[torch.device, torch.dtype], bool] = {}
+_trusted: dict[Hashable, bool] = {}
 _checking = threading.Lock()
 
 
-def wide_rows(logits: Tensor, unit: Unit) -> Rows | None:
-    """The scores of `[N, C]` logits, or None where the reference must give them."""
-    return _launch(logits, unit) if is_trusted(logits.device, logits.dtype) else None
+def wide_rows(logits: Tensor, unit: Unit, rounds: bool = False) -> Tensor | None:
+    """Score `[V]`, `[N, V]` or `[B, T, V]` logits in float32. `Rows.unpacked` reads the result."""
+    if not is_trusted(logits.device, logits.dtype, logits.stride(-1) != 1):
+        return None
+    return _launch_wide(logits, unit, rounds)
 
 
-def is_trusted(device: torch.device, dtype: torch.dtype) -> bool:
-    """The first call compiles the kernel and checks it, which takes seconds unless Triton has it cached."""
-    if (device, dtype) not in _trusted:
+def classifier_rows(outputs: Tensor, are_probs: bool, unit: Unit) -> Tensor | None:
+    """Score a classifier's outputs in float64: a row for each score, rounded, and last the top class."""
+    has_passes, columns = outputs.ndim == 3 and len(outputs) > 1, block_width(outputs.shape[-1])
+    if outputs.dtype not in ALL_FLOAT_TYPES:
+        return None
+    if not passes_trial(_try_classifier, outputs.device, outputs.dtype, has_passes, columns):
+        return None
+    return _launch_classifier(outputs, are_probs, unit, columns)
+
+
+def block_width(width: int) -> int:
+    """Choose the widest block that a row fills by half."""
+    return max(columns for columns in BLOCK_WIDTHS if columns <= 2 * max(width, 2))
+
+
+def is_trusted(device: torch.device, dtype: torch.dtype, is_spaced: bool = False) -> bool:
+    """Say whether the kernel for wide rows may be used. A row is spaced where its logits do not adjoin."""
+    return dtype in FLOAT_TYPES and passes_trial(_try_wide, device, dtype, is_spaced)
+
+
+def passes_trial(
+    trial: Callable[..., bool], device: torch.device, dtype: torch.dtype, *variant: Hashable
+) -> bool:
+    """Run a trial once. That compiles its kernel, which takes seconds unless Triton has it cached."""
+    key = (trial, device, dtype, *variant)
+    if key not in _trusted:
         with _checking:
-            if (device, dtype) not in _trusted:
-                _trusted[device, dtype] = dtype in FLOAT_TYPES and _matches_the_reference(device, dtype)
-    return _trusted[device, dtype]
+            if key not in _trusted:
+                _trusted[key] = _run_trial(trial, device, dtype, *variant)
+    return _trusted[key]
 
 
-def _launch(logits: Tensor, unit: Unit) -> Rows:
-    from demur_core.gpu import triton_kernels
-
-    with torch.cuda.device(logits.get_device()):
-        results = triton_kernels.wide_rows(logits, unit == "bits")
-    return Rows(results[: len(ROWS)], results[len(ROWS)].long())
-
-
-def _matches_the_reference(device: torch.device, dtype: torch.dtype) -> bool:
-    # Rows that start on a boundary and rows that do not are compiled apart.
-    trials = [trial_rows(width).to(device, dtype) for width in (4096, 4099)]
+def _run_trial(
+    trial: Callable[..., bool], device: torch.device, dtype: torch.dtype, *variant: Hashable
+) -> bool:
     try:
-        if all(agree(_launch(logits, "bits"), reference_rows(logits, False)[0]) for logits in trials):
+        if trial(device, dtype, *variant):
             return True
         cause = "its results differ"
     except torch.OutOfMemoryError:
         raise  # it says nothing of the kernel
     except Exception as error:  # Triton is missing, or cannot compile for this GPU
         cause = f"{type(error).__name__}: {error!s:.200}"
-    _log.warning("The Triton kernel is not used for %s on %s (%s). The reference is.", dtype, device, cause)
+    _log.warning("A Triton kernel is not used for %s on %s (%s). The reference is.", dtype, device, cause)
     return False
 
 
+def _launch_wide(logits: Tensor, unit: Unit, rounds: bool) -> Tensor:
+    from demur_core.gpu import triton_kernels
+
+    with torch.cuda.device(logits.get_device()):
+        return triton_kernels.wide_rows(logits, unit == "bits", rounds)
+
+
+def _launch_classifier(outputs: Tensor, are_probs: bool, unit: Unit, columns: int) -> Tensor:
+    from demur_core.gpu import triton_classifiers
+
+    with torch.cuda.device(outputs.get_device()):
+        return triton_classifiers.classifier_rows(outputs, are_probs, unit == "bits", columns)
+
+
+def _try_wide(device: torch.device, dtype: torch.dtype, is_spaced: bool) -> bool:
+    # Rows that start on a boundary and rows that do not are compiled apart.
+    trials = [trial_rows(width).to(device, dtype) for width in (4096, 4099)]
+    if is_spaced:
+        trials = [trials[1].T.contiguous().T]
+    return all(
+        agree(Rows.unpacked(_launch_wide(logits, "bits", rounds)), reference_rows(logits, False)[0])
+        for logits in trials
+        for rounds in (False, True)
+    )
+
+
+def _try_classifier(device: torch.device, dtype: torch.dtype, has_passes: bool, columns: int) -> bool:
+    rows = trial_rows(2 * columns + 3)
+    logits = torch.stack([rows, rows.flip(-1) / 2, rows / 3]) if has_passes else rows[None]
+    for are_probs in (False, True):
+        outputs = (logits.softmax(-1) if are_probs else logits).to(dtype)
+        got = Rows.unpacked(_launch_classifier(outputs.to(device), are_probs, "bits", columns).cpu())
+        want = _expected_of(outputs[:, :_N_VALID], are_probs)
+        is_clear = want.table[SCORES.index("margin")] > 1e-9
+        if not (
+            got.table[0, _N_VALID:].isnan().all()
+            and torch.equal(got.top[:_N_VALID][is_clear], want.top[is_clear])
+            and torch.allclose(got.table[: len(want.table), :_N_VALID], want.table, rtol=1e-10, atol=1e-13)
+        ):
+            return False
+    return True
+
+
+def _expected_of(passes: Tensor, are_probs: bool) -> Rows:
+    """Work out a trial's scores from the reference's of each pass."""
+    rows, probs = zip(*(reference_rows(outputs, are_probs) for outputs in passes), strict=True)
+    overall, _ = reference_rows(torch.stack(probs).mean(0), True)
+    mean, tops = torch.stack([each.table for each in rows]).mean(0), torch.stack([each.top for each in rows])
+    scores = list(overall.table[:ENERGY])
+    if len(passes) > 1:
+        dissent = (tops != tops.mode(0).values).double().mean(0)
+        scores += [mean[0], overall.table[0] - mean[0], dissent]
+    if not are_probs:
+        scores.append(mean[ENERGY])
+    return Rows(torch.stack(scores), overall.top)
+
+
 def trial_rows(width: int) -> Tensor:
-    """Ordinary, tied, very sure, masked and faulty rows."""
+    """Make five valid rows (ordinary, tied, very sure and masked), then three faulty ones."""
     rows = 4 * torch.randn(8, width, generator=torch.Generator().manual_seed(0), device="cpu")
     rows[1], rows[2, [7, width - 1]], rows[3, width // 2] = 0, 30, 300
     rows[4, : width - 9], rows[5] = -math.inf, -math.inf
@@ -64,10 +145,11 @@ def trial_rows(width: int) -> Tensor:
 
 
 def agree(got: Rows, want: Rows) -> bool:
-    """To 1e-5 on every usable row, and on which rows those are."""
+    """Say whether they agree to 1e-5 on every usable row, and on which rows those are."""
     usable = want.table[PEAK].isfinite()
     return (
         torch.equal(got.table[PEAK].isfinite(), usable)
+        and torch.equal(got.table[0].isfinite(), usable)
         and torch.equal(got.top[usable], want.top[usable])
         and torch.allclose(got.table[:, usable], want.table[:, usable], rtol=1e-5, atol=1e-290)
     )

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from demur_core.arrays import in_blocks, mean_in_order, variance_in_order
 from demur_core.row_scores import NATS_PER, Rows, Unit
 
 
@@ -32,3 +33,15 @@ def reference_rows(values: Tensor, are_probs: bool, unit: Unit = "bits") -> tupl
         rest.log1p(),
     ]
     return Rows(torch.stack(table), top.squeeze(-1)), ratios / total.unsqueeze(-1)
+
+
+def mean_and_variance_of_probs(passes: Tensor, are_probs: bool) -> tuple[Tensor, Tensor | None]:
+    """Give the `[B, C]` probabilities of valid `[S, B, C]` outputs, and their variance over any passes."""
+
+    def of_block(block: Tensor) -> list[Tensor]:
+        values = block.double()
+        probs = values / values.sum(-1, keepdim=True) if are_probs else values.softmax(-1)
+        return [probs[0]] if len(probs) == 1 else [mean_in_order(probs), variance_in_order(probs)]
+
+    moments = in_blocks(of_block, passes, axis=1)
+    return moments[0], moments[1] if len(passes) > 1 else None

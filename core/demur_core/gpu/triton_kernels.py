@@ -10,14 +10,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from demur_core.gpu.triton_scores import MINUS_INFINITY, N_RESULTS, below, powers_of_ten, store_row
+
 # A tile is STEPS loads of LANES logits, all held in registers. These sizes were the fastest on an H100.
 STEPS, LANES, WARPS = 16, 128, 1
 TILE, TILES_AT_ONCE = STEPS * LANES, 128
-N_RESULTS = 12  # `row_scores.ROWS`, then the top class
 
 _VECTOR = 8  # logits to one load, where rows start on such a boundary
 _N_SUMS = tl.constexpr(6)
-_MINUS_INFINITY = tl.constexpr(float("-inf"))
 _NEGLIGIBLE = tl.constexpr(-40.0)  # e^-40 is lost in any sum that holds a 1
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -31,13 +31,19 @@ def _pairwise_sum(terms: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     return tl.sum(terms, 0)
 
 
-@triton.jit(do_not_specialize=["stride", "width", "n_tiles"])
+@triton.jit(
+    do_not_specialize=["n_positions", "sequence_stride", "stride", "class_stride", "width", "n_tiles"]
+)
 def summarise_tiles(
     logits: tl.tensor,
     summaries: tl.tensor,
+    n_positions: tl.tensor,
+    sequence_stride: tl.tensor,
     stride: tl.tensor,
+    class_stride: tl.tensor,
     width: tl.tensor,
     n_tiles: tl.tensor,
+    IS_SPACED: tl.constexpr,
     VECTOR: tl.constexpr,
     STEPS: tl.constexpr,
     LANES: tl.constexpr,
@@ -46,21 +52,29 @@ def summarise_tiles(
     others the sums of w, w^2 and w log w, where w is relative to the largest of them.
 
     So however sure the row, its terms neither underflow nor drown in the top one. A NaN reaches the sums.
-    `stride` and `width` count vectors, which tells the compiler that wide loads are safe.
+    The rows' strides and `width` count vectors, which tells the compiler that wide loads are safe.
     """
     program = tl.program_id(0)
     first = program % n_tiles * (STEPS * LANES)
     lanes = tl.arange(0, LANES)
-    start = logits + (program // n_tiles).to(tl.int64) * stride * VECTOR + first + lanes
+    row = program // n_tiles
+    sequence, position = (row // n_positions).to(tl.int64), (row % n_positions).to(tl.int64)
+    start = logits + (sequence * sequence_stride + position * stride) * VECTOR
+    if IS_SPACED:
+        start += (first + lanes) * class_stride.to(tl.int64)
+        leap = LANES * class_stride.to(tl.int64)
+    else:
+        start += first + lanes
+        leap = LANES
     left = width * VECTOR - first
 
     # Each lane keeps its winner, and sets aside the loser of each comparison.
-    winners = tl.load(start, lanes < left, _MINUS_INFINITY).to(tl.float32)
+    winners = tl.load(start, lanes < left, MINUS_INFINITY).to(tl.float32)
     won_at = tl.zeros((LANES,), tl.int32)
-    runners_up = tl.full((LANES,), _MINUS_INFINITY, tl.float32)
+    runners_up = tl.full((LANES,), MINUS_INFINITY, tl.float32)
     others = ()
     for step in tl.static_range(1, STEPS):
-        values = tl.load(start + step * LANES, lanes < left - step * LANES, _MINUS_INFINITY).to(tl.float32)
+        values = tl.load(start + step * leap, lanes < left - step * LANES, MINUS_INFINITY).to(tl.float32)
         losers = tl.minimum(winners, values, propagate_nan=tl.PropagateNan.ALL)
         won_at = tl.where(values > winners, step * LANES, won_at)
         winners = tl.maximum(winners, values)
@@ -68,11 +82,11 @@ def summarise_tiles(
         others += (losers,)
     peak = tl.max(winners, 0)
     top = tl.min(tl.where(winners == peak, won_at + lanes, STEPS * LANES), 0)
-    winners = tl.where(won_at + lanes == top, _MINUS_INFINITY, winners)
+    winners = tl.where(won_at + lanes == top, MINUS_INFINITY, winners)
     others += (winners,)
     second = tl.max(tl.maximum(runners_up, winners), 0)
 
-    shift = tl.where(second > _MINUS_INFINITY, second, 0.0)
+    shift = tl.where(second > MINUS_INFINITY, second, 0.0)
     total, squares, moment = (
         tl.zeros((LANES,), tl.float32),
         tl.zeros((LANES,), tl.float32),
@@ -92,22 +106,16 @@ def summarise_tiles(
     tl.store(summary + 5, _pairwise_sum(moment, LANES))
 
 
-@triton.jit
-def _below(values: tl.tensor, peak: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """How far each is under the peak, and e to minus that. Both are 0 where the latter underflows."""
-    depths = peak - values.to(tl.float64)
-    counts = depths < 1000
-    return tl.where(counts, depths, 0.0), tl.where(counts, tl.exp(-depths), 0.0)
-
-
-@triton.jit(do_not_specialize=["n_rows", "width", "n_tiles", "in_bits"])
+@triton.jit(do_not_specialize=["n_rows", "width", "n_tiles", "in_bits", "rounds"])
 def join_tiles(
     summaries: tl.tensor,
     results: tl.tensor,
+    powers: tl.tensor,
     n_rows: tl.tensor,
     width: tl.tensor,
     n_tiles: tl.tensor,
     in_bits: tl.tensor,
+    rounds: tl.tensor,
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -115,9 +123,9 @@ def join_tiles(
     row = tl.program_id(0).to(tl.int64)
     own, block = summaries + row * n_tiles * _N_SUMS, tl.arange(0, BLOCK)
 
-    highest, best = tl.full((), _MINUS_INFINITY, tl.float32), tl.full((), 0, tl.int32)
+    highest, best = tl.full((), MINUS_INFINITY, tl.float32), tl.full((), 0, tl.int32)
     for first in range(0, n_tiles, BLOCK):
-        peaks = tl.load(own + (first + block) * _N_SUMS, first + block < n_tiles, _MINUS_INFINITY)
+        peaks = tl.load(own + (first + block) * _N_SUMS, first + block < n_tiles, MINUS_INFINITY)
         local = tl.max(peaks, 0)
         best = tl.where(local > highest, first + tl.min(tl.where(peaks == local, block, BLOCK), 0), best)
         highest = tl.maximum(highest, local)
@@ -128,8 +136,8 @@ def join_tiles(
     for first in range(0, n_tiles, BLOCK):
         tiles = first + block
         summary, exists = own + tiles * _N_SUMS, tiles < n_tiles
-        top_depth, top_ratio = _below(tl.load(summary, exists & (tiles != best), _MINUS_INFINITY), peak)
-        depth, scale = _below(tl.load(summary + 2, exists, _MINUS_INFINITY), peak)
+        top_depth, top_ratio = below(tl.load(summary, exists & (tiles != best), MINUS_INFINITY), peak)
+        depth, scale = below(tl.load(summary + 2, exists, MINUS_INFINITY), peak)
         sums = tl.load(summary + 3, exists, 0.0).to(tl.float64)
         moments = tl.load(summary + 5, exists, 0.0).to(tl.float64)
         rests += top_ratio + scale * sums
@@ -140,41 +148,26 @@ def join_tiles(
         seconds = tl.maximum(seconds, tl.maximum(top_ratio, scale))
     rest, squares, second = tl.sum(rests, 0), tl.sum(all_squares, 0), tl.max(seconds, 0)
 
-    total, classes = 1 + rest, width.to(tl.float64)
-    surprise = tl.where(total == 1, rest, tl.log(total) * (rest / (total - 1)))  # log1p
-    entropy = surprise + tl.sum(entropies, 0) / total
-    gini = (rest * (2 + rest) - squares) / (total * total)
-    uniform_miss = 1 - 1 / classes
-    column, rows = results + row, n_rows.to(tl.int64)
-    tl.store(column, tl.where(in_bits != 0, entropy / tl.log(tl.full((), 2, tl.float64)), entropy))
-    tl.store(column + rows, 1 / total)
-    tl.store(column + 2 * rows, (1 - second) / total)
-    tl.store(column + 3 * rows, gini)
-    tl.store(column + 4 * rows, tl.minimum(entropy / tl.log(classes), 1.0))
-    tl.store(column + 5 * rows, tl.minimum(rest / total / uniform_miss, 1.0))
-    tl.store(column + 6 * rows, tl.minimum((rest + second) / total, 1.0))
-    tl.store(column + 7 * rows, tl.minimum(gini / uniform_miss, 1.0))
-    tl.store(column + 8 * rows, -(peak + surprise))
-    tl.store(column + 9 * rows, tl.where(rest == rest, peak, rest))
-    tl.store(column + 10 * rows, surprise)
-    tl.store(
-        column + 11 * rows, best.to(tl.float64) * TILE + tl.load(own + best * _N_SUMS + 1).to(tl.float64)
-    )
+    peak = tl.where(rest == rest, peak, rest)
+    top = best.to(tl.int64) * TILE + tl.load(own + best * _N_SUMS + 1).to(tl.int64)
+    whole = peak, top, second, rest, squares, tl.sum(entropies, 0)
+    store_row(results + row, n_rows.to(tl.int64), row < n_rows, whole, width, in_bits, powers, rounds)
 
 
-def wide_rows(logits: Tensor, in_bits: bool) -> Tensor:
-    """`[N, C]` logits of 16 or 32 bits, to `[N_RESULTS, N]` in float64 on their device."""
-    count, width = logits.shape
-    if logits.stride(1) != 1:
-        logits = logits.contiguous()
-    stride, n_tiles = logits.stride(0), -(-width // TILE)
-    vector = 1 if width % _VECTOR or stride % _VECTOR else _VECTOR
+def wide_rows(logits: Tensor, in_bits: bool, rounds: bool) -> Tensor:
+    """Give `[N_RESULTS, N]` for the N rows of `[V]`, `[N, V]` or `[B, T, V]` logits of 16 or 32 bits."""
+    n_sequences, n_positions, width = (1, 1, *logits.shape)[-3:]
+    sequence_stride, stride, class_stride = (0, 0, *logits.stride())[-3:]
+    count, n_tiles, is_spaced = n_sequences * n_positions, -(-width // TILE), class_stride != 1
+    vector = _VECTOR
+    if is_spaced or width % _VECTOR or stride % _VECTOR or sequence_stride % _VECTOR:
+        vector = 1
+    layout = (n_positions, sequence_stride // vector, stride // vector, class_stride, width // vector)
     summaries = logits.new_empty((count * n_tiles, _N_SUMS.value), dtype=torch.float32)
-    results = logits.new_empty((N_RESULTS, count), dtype=torch.float64)
     summarise_tiles[(count * n_tiles,)](
-        logits, summaries, stride // vector, width // vector, n_tiles, vector, STEPS, LANES, num_warps=WARPS
+        logits, summaries, *layout, n_tiles, is_spaced, vector, STEPS, LANES, num_warps=WARPS
     )
-    join_tiles[(count,)](
-        summaries, results, count, width, n_tiles, int(in_bits), TILE, TILES_AT_ONCE, num_warps=1
-    )
+    results = logits.new_empty((N_RESULTS, count), dtype=torch.float64)
+    settings = (count, width, n_tiles, int(in_bits), int(rounds), TILE, TILES_AT_ONCE)
+    join_tiles[(count,)](summaries, results, powers_of_ten(logits.device), *settings, num_warps=1)
     return results

@@ -53,7 +53,7 @@ class UQResult:
             self._decided = Decided(version.reference, version.decide(items))
             warnings = warnings + version.warnings_on(items)
         scores = measured.shown_scores or items.scores
-        self.kind, self._measured, self._score = kind, measured, score
+        self.kind, self._measured, self._score, self._scores = kind, measured, score, scores
         self._has_decisions = version is not None and "decisions" in fields
         self.torch_device: Any = None  # that of the input, if it was a tensor
         self.metadata: dict[str, Any] = {
@@ -87,23 +87,27 @@ class UQResult:
         if isinstance(predicted, Sequence) and set(map(type, predicted)) == {int}:
             predicted = np.array(predicted)
         if isinstance(predicted, Sequence):
-            entries = [self._numbers(each) if isinstance(each, np.ndarray) else each for each in predicted]
+            entries = list(predicted)
+            if any(isinstance(each, np.ndarray) for each in entries):
+                entries = self._entries(entries)
             return entries if unknown is None else without(entries, unknown)
         if predicted is not None and unknown is not None:
             predicted = np.where(unknown, np.nan, predicted)
-        return self._numbers(predicted, "prediction")
+        return self._numbers(predicted)
 
     @computed_once
     def uncertainty(self) -> Array | None:
         """The chosen score, `[B]`; higher is less sure."""
-        return self._numbers(self.parts["uncertainty"], self._score)
+        if self.parts["uncertainty"] is None or self.torch_device is None:
+            return self._numbers(self.parts["uncertainty"])
+        return self._score_tensors[self._score]
 
     @computed_once
     def scores(self) -> Mapping[str, Array] | None:
         """Each score by its name, `[B]`."""
         if (scores := self.parts["scores"]) is None:
             return None
-        return {name: self._numbers(values, name) for name, values in scores.items()}
+        return dict(scores.items() if self.torch_device is None else self._score_tensors)
 
     @computed_once
     def details(self) -> dict[str, Any] | None:
@@ -152,17 +156,37 @@ class UQResult:
         by_reason = {REASONS[code]: count for code, count in counts.items() if count}
         return Tally(used["name"], used["version"], by_reason)
 
-    def _numbers(self, values: Array | None, name: str = "") -> Array | None:
+    @computed_once
+    def _score_tensors(self) -> dict[str, Array]:
+        """The scores as the rows of one tensor, so that those that a GPU lacks reach it in one copy."""
+        table = self._on_device(self._scores)
+        if table is None:
+            table = np.array(list(self._scores.values()))
+        return dict(zip(self._scores, to_device(table, self.torch_device).unbind(), strict=False))
+
+    def _on_device(self, on_host: object) -> Array | None:
+        """Find a GPU's own copy. Scores that were replaced or added to since they were measured have none."""
+        return next((copy for original, copy in self._measured.on_device if original is on_host), None)
+
+    def _numbers(self, values: Array | None) -> Array | None:
         """Give an array in the input's form. One that a GPU still holds is not sent there again."""
         if values is None or self.torch_device is None:
             return host(values) if is_tensor(values) else values
-        return to_device(self._measured.on_device.get(name, values), self.torch_device)
+        copy = self._on_device(values)
+        return to_device(values if copy is None else copy, self.torch_device)
+
+    def _entries(self, entries: Sequence[Any]) -> list[Any]:
+        """Give each array of a list in the input's form. Flat ones of one type reach a GPU in one copy."""
+        if self.torch_device is None or not _are_flat_and_alike(entries):
+            return list(map(self._with_numbers, entries))
+        joined = to_device(np.concatenate(entries), self.torch_device)
+        return list(joined.split(list(map(len, entries))))
 
     def _with_numbers(self, value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: self._with_numbers(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
-            return list(map(self._with_numbers, value))
+            return self._entries(value)
         return self._numbers(value) if isinstance(value, np.ndarray) else value
 
     def __repr__(self) -> str:
@@ -172,6 +196,11 @@ class UQResult:
 
 
 _NO_PARTS = dict.fromkeys(("prediction", *MOMENTS, "uncertainty", "scores", "details"))
+
+
+def _are_flat_and_alike(entries: Sequence[Any]) -> bool:
+    are_flat = all(isinstance(each, np.ndarray) and each.ndim == 1 for each in entries)
+    return are_flat and len({each.dtype for each in entries}) == 1
 
 
 def without(entries: Sequence[Any], unknown: Array) -> list[Any]:

@@ -24,10 +24,15 @@ from demur.scoring.kinds.labels import (
     name_numbers,
 )
 from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
-from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
+from demur.scoring.kinds.passes import (
+    identical_distributions,
+    identical_passes,
+    identical_passes_warnings,
+    passes_traits,
+)
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import classification, sigmoid
-from demur_core.arrays import Array, Floats, copy_back
+from demur_core.arrays import Array, Floats, copy_back, host
 from demur_core.caching import computed_once
 from demur_core.errors import InputError
 from demur_core.quick_kernels import NARROW
@@ -171,22 +176,34 @@ class LogitsRequest(ScoreRequest):
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
         """The scores are the same whichever fields are wanted, since the quick loops give them all."""
-        has_probs = needs.probs or self._shows_probs()
-        is_as_quick = has_probs and self._shape()[2] <= NARROW  # and there the two agree to the last digit
-        if self.activation == "sigmoid" or needs.exact_scores or is_as_quick:
+        if self.activation == "sigmoid" or needs.exact_scores:
             return self.measure(runtime)
         outputs = self._checked_outputs(runtime)
-        if not isinstance(outputs, np.ndarray):
-            return self.measure(runtime)
+        has_probs, is_on_host = needs.probs or self._shows_probs(), isinstance(outputs, np.ndarray)
+        if has_probs and is_on_host and outputs.shape[-1] <= NARROW:
+            return self.measure(runtime)  # it is as quick, and there the two agree to the last digit
         quick = score_quickly(outputs, self._field == "probs", self.unit)
         for score, thresholds in needs.thresholds.items():
             quick.settle_near(score, thresholds)
-        if not has_probs:
+
+        if needs.probs or (has_probs and is_on_host):
+            _, probs, variance, _ = self._score_exactly(outputs)
+            view, moments = ClassView(host(probs), quick.prediction, self.classes), _moments(probs, variance)
+        else:
             view = ClassView.without_probs(quick.prediction, outputs.shape[-1], self.classes)
-            return self._measured(outputs, quick.scores, view, {})
-        _, probs, variance, _ = self._score_exactly(outputs)
-        view = ClassView(probs, quick.prediction, self.classes)
-        return self._measured(outputs, quick.scores, view, _moments(probs, variance))
+            moments = self._moments_on_device(outputs) if has_probs else {}
+        measured = self._measured(outputs, quick.scores, view, moments)
+        if quick.on_device is not None:
+            measured.on_device = [
+                (quick.scores, quick.on_device.table),
+                (quick.prediction, quick.on_device.top),
+            ]
+        return measured
+
+    def _moments_on_device(self, outputs: Array) -> dict[str, Array]:
+        from demur_core.gpu.reference import mean_and_variance_of_probs
+
+        return _moments(*mean_and_variance_of_probs(outputs.reshape(self._shape()), self._field == "probs"))
 
     def _shows_probs(self) -> bool:
         return self.fields is None or not _MOMENTS.isdisjoint(self.fields)
@@ -214,7 +231,11 @@ class LogitsRequest(ScoreRequest):
         self, outputs: Array, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
     ) -> Measured:
         passes, rows, width = shape = self._shape()
-        identical = identical_passes(outputs) if passes > 1 else None
+        identical = None
+        if passes > 1 and self.activation == "softmax" and not isinstance(outputs, np.ndarray):
+            identical = identical_distributions(outputs, scores)
+        elif passes > 1:
+            identical = identical_passes(outputs)
         warnings, likeness = identical_passes_warnings(identical), None
         if self._field == "logits" and self.activation == "sigmoid":
             likeness = probabilities.of_sigmoid_logits(outputs)

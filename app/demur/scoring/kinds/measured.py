@@ -63,9 +63,8 @@ class Measured:
     device: str = "cpu"
     shown_scores: Mapping[str, Floats] | None = None  # where they differ from those that a gate reads
     unknown: Flags | None = None  # the items with no prediction and no probabilities, if there are any
-    on_device: Mapping[str, Array] = field(
-        default_factory=dict
-    )  # a GPU's own copy of the prediction, or of a score
+    # Pairs: the very array or mapping of scores that is on the host, and a GPU's own copy of it.
+    on_device: Sequence[tuple[object, Array]] = ()
     boxes: Floats | None = None  # of detected objects
     traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
 

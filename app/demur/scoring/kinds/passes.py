@@ -1,9 +1,11 @@
 """Noticing MC passes or ensemble members that do not differ, as when dropout was left off."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from demur.scoring.items.traits import Choice, Reads, Traits
-from demur_core.arrays import Array, Flags, host, in_blocks
+from demur_core.arrays import Array, Flags, Floats, host, in_blocks
 
 _DIFFER, _IDENTICAL = "passes that differ", "identical passes"
 
@@ -17,6 +19,12 @@ def identical_passes(outputs: Array) -> Flags:
             identical[identical] = _are_identical(outputs if identical.all() else outputs[:, identical])
         return identical
     return _are_identical(outputs)
+
+
+def identical_distributions(outputs: Array, scores: Mapping[str, Floats]) -> Flags:
+    """Give `identical_passes` for a classifier. A GPU is asked only where scores leave doubt."""
+    may_be: Flags = scores["mutual_information"] <= 1e-9 * scores["entropy"] + 1e-280
+    return _are_identical(outputs) if may_be.any() else may_be
 
 
 def _are_identical(outputs: Array) -> Flags:

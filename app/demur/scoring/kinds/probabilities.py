@@ -50,6 +50,14 @@ def _suspects(energy: Floats, max_prob: Floats, n_classes: int) -> Integers:
     return np.arange(len(energy)) if are_all_near else rows[:count]
 
 
+def of_token_logits(logits: Array, position: int, entropy_norm: Floats, peaks: Floats) -> Likeness:
+    """Look at one position of each sequence. A GPU is asked only for flat rows that peak in [0, 1]."""
+    rows = ((entropy_norm > 0.8) & (peaks >= 0) & (peaks <= _MOST))[:, position].nonzero()[0]
+    if len(rows) == 0:
+        return _UNLIKE
+    return of_rows(logits[..., position, :].reshape(1, -1, logits.shape[-1]), rows)
+
+
 def of_rows(logits: Array, rows: Integers) -> Likeness:
     """Find which of those rows of `[S, B, C]` are a distribution in every pass."""
     if len(rows):  # real logits mostly fail on their first number

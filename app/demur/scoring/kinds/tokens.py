@@ -60,7 +60,8 @@ class TokensRequest(ScoreRequest):
     def measure(self, runtime: Runtime) -> Measured:
         _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
         logits = runtime.place(self.token_logits)
-        kept, ids, token_scores, scores = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
+        sequences = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
+        kept, ids, token_scores, scores, peaks = sequences
 
         def kept_only(values: NDArray[Any]) -> list[NDArray[Any]] | NDArray[Any]:
             return values if kept is None else [row[keep] for row, keep in zip(values, kept, strict=True)]
@@ -69,11 +70,8 @@ class TokensRequest(ScoreRequest):
             by_name = rounded_scores(token_scores, token_scores.table)
             return {"tokens": {name: kept_only(values) for name, values in by_name.items()}}
 
-        # Probabilities make very flat logits, so a GPU is asked for a row only where it is flat.
         first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
-        are_flat = token_scores["entropy_norm"][:, first] > 0.8
-        first_rows = logits[..., first, :].reshape(1, -1, vocabulary)
-        likeness = probabilities.of_rows(first_rows, are_flat.nonzero()[0])
+        likeness = probabilities.of_token_logits(logits, first, token_scores["entropy_norm"], peaks)
         return Measured(
             Items(rounded_scores(scores, scores.table)),
             "mean_entropy",
