@@ -220,6 +220,20 @@ def test_a_mark_may_say_when_a_person_took_over(tmp_path, key, unaided, aided):
     assert [each.id for each in kept] == list(map(str, range(len(unaided))))
 
 
+def test_an_outlying_episode_is_named_by_its_line(tmp_path):
+    rng = np.random.default_rng(0)
+    lines = [
+        {
+            "actions": rng.random((40, 2)).tolist(),
+            "signals": {"p": rng.random(steps).tolist()},
+            "success": True,
+        }
+        for steps in [40, 40, 5] + [40] * 16
+    ]
+    said = run(tmp_path, "calibrate", write_lines(tmp_path, lines), "--score", "max_p", exit_code=1)
+    assert "runs.jsonl, line 3, lies far outside" in " ".join(said.split())
+
+
 def test_all_succeeded_does_not_overrule_the_file(tmp_path):
     for false in (False, 0, "False", [False, False]):
         with pytest.raises(FileError, match="line 2: success is false, as in 1 of the 2"):

@@ -9,6 +9,7 @@ from scipy import special, stats
 from demur import Engine
 from demur.errors import InvalidRequestError, MisfitError
 from demur.reading.wire.body import parse_body
+from demur.scoring.items.traits import any_of, differences
 from demur_client import Client
 from demur_client.encoding import pack
 
@@ -263,6 +264,44 @@ def test_a_signal_at_another_rate_is_unscorable(calibrated, served):
         assert all(steps) is is_fine
 
 
+def test_rates_that_vary_between_episodes_are_not_stopped():
+    def episodes(rng, count):
+        lengths = (60 * rng.lognormal(0, 0.5, count)).astype(int) + 5
+        return [{"actions": np.zeros((60, 1)), "signals": {"p": np.zeros(each)}} for each in lengths]
+
+    engine, stopped = Engine(), []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        engine.calibrate({"name": "arm", "inputs": {"episodes": episodes(rng, 19)}, "score": "max_p"})
+        decisions = engine.score({"episodes": episodes(rng, 50), "calibration": "arm"})["decisions"]
+        stopped += [each["action"] == "abstain" for each in decisions]
+    assert np.mean(stopped) < 0.002
+
+
+@pytest.mark.parametrize("segments", [None, "pour"])
+def test_a_refusal_names_the_outlying_episode_and_its_trait(segments):
+    rng = np.random.default_rng(0)
+    episodes = [walk(rng, 48, 8 if number == 7 else 1) for number in range(19)]
+    inputs = {"episodes": episodes, "segments": segments}
+    with pytest.raises(
+        InvalidRequestError, match=r"the first being 7, lies .* signals/p for each of actions"
+    ):
+        Engine().calibrate({"name": "arm", "inputs": inputs, "score": "max_p", "alpha": 0.05})
+
+
+@pytest.mark.parametrize(
+    ("kept", "given", "sentence"),
+    [
+        (True, False, "with own clusters, and it has none"),
+        (False, True, "without own clusters, and it has own clusters"),
+        (True, any_of([False, True]), "with own clusters, and it has none in some items"),
+    ],
+)
+def test_a_trait_of_yes_or_no_is_put_in_words(kept, given, sentence):
+    (found,) = differences({"own clusters": given}, {"own clusters": kept})
+    assert f"{found.was}, and it has {found.now}" == sentence
+
+
 def planning(rng, fails=False, queries=10):
     chunks = np.sin(np.arange(queries * 4).reshape(queries, 4, 1) / 9) + rng.normal(
         0, 0.02 + 0.1 * fails, (queries, 4, 2)
@@ -292,6 +331,24 @@ def test_a_value_far_outside_all_that_was_recorded_stops_at_once(learned_alarm, 
     assert (whole["reason"], whole["step"], steps[-1].step) == ("novel", 4 * query, 4 * query)
 
 
+def test_chunks_of_a_tenth_the_size_stop_a_learned_alarm():
+    engine, rng, fails = Engine(), np.random.default_rng(0), np.arange(90) % 3 == 0
+    usual, *recorded = (planning(rng, each)["chunks"] + 2 for each in [False, *fails])
+    inputs = {"episodes": [{"chunks": chunks} for chunks in recorded], "stride": 4}
+    engine.calibrate({"name": "arm", "inputs": inputs, "correct": ~fails, "score": "learned"})
+    reply = engine.score({"episodes": [{"chunks": usual}, {"chunks": usual * 0.1}], "calibration": "arm"})
+    assert [each["reason"] for each in reply["decisions"]] == [None, "novel"]
+
+
+def test_a_count_that_was_constant_may_move_by_a_few():
+    engine, rng, fails = Engine(), np.random.default_rng(0), np.arange(90) % 3 == 0
+    episodes = [{"signals": {"p": rng.normal(3 * each, 1, 10), "contacts": np.ones(10)}} for each in fails]
+    engine.calibrate({"name": "arm", "inputs": {"episodes": episodes}, "correct": ~fails, "score": "learned"})
+    calm = [{"signals": {"p": np.full(10, -1.0), "contacts": np.full(10, count)}} for count in (0, 2, 9)]
+    reply = engine.score({"episodes": calm, "calibration": "arm"})
+    assert [each["reason"] for each in reply["decisions"]] == [None, None, "novel"]
+
+
 def test_a_learned_alarm_does_not_watch_past_twice_its_longest_episode():
     engine, rng, fails = Engine(), np.random.default_rng(0), np.arange(90) % 3 == 0
     episodes = [{"signals": {"p": rng.normal(3 * each, 1, 10)}} for each in fails]
@@ -299,6 +356,7 @@ def test_a_learned_alarm_does_not_watch_past_twice_its_longest_episode():
     calm = [{"signals": {"p": np.full(steps, -1.0)}} for steps in (20, 21)]
     reply = engine.score({"episodes": calm, "calibration": "arm"})
     assert [each["reason"] for each in reply["decisions"]] == [None, "unscorable"]
+    assert "stretch=" in " ".join(reply["metadata"]["warnings"])
 
 
 def test_stops_for_far_values_count_within_alpha():

@@ -81,7 +81,11 @@ class Reading:
 
     stretch: Annotated[
         int | None,
-        option("For work with no end: cut every N control steps, as a monitor does.", metavar="N", min=1),
+        option(
+            "For work with no end: cut every N steps of the fastest stream, as a monitor does.",
+            metavar="N",
+            min=1,
+        ),
     ] = None
     success: Annotated[
         str | None,

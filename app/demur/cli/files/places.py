@@ -65,6 +65,8 @@ class Places:
                 return f"give {self._word(option)}"
             case First(number) if self.lines:
                 return f"the first on line {self.lines[number]}"
+            case First(number) if self.of_entry and "episodes" in self.lists:
+                return f"the first being {self.of_entry('episodes', number, ())}"
         return str(part)
 
     def _place(self, path: Sequence[str]) -> str:

@@ -26,7 +26,7 @@ from demur.reading.wire.fields import at_path
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import LEARNED, Items
-from demur.scoring.items.traits import Range, Traits, require_right_values, to_keep
+from demur.scoring.items.traits import Range, Traits, find_outliers, require_right_values, to_keep
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError, NotEnoughEvidenceError
@@ -119,14 +119,14 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
 
 def _as_they_would_be_served(labelled: Labelled, traits: Traits) -> CalibrationSet:
     """Count, against the promise, the items that their traits would stop if they were new."""
-    items, decisive = labelled.measured.items, labelled.decisive
+    items = labelled.measured.items
     with at_path("inputs"):
         for unlike in require_right_values(traits):
             items = items.without_scores_of(unlike)
-    if ranges := [trait for trait in traits.values() if isinstance(trait, Range)]:
-        draw_of = items.countings[-1].of_bundle
-        decisive = np.any([decisive, *(each.outliers(draw_of) for each in ranges)], axis=0)
-    return CalibrationSet(items, labelled.truth, labelled.scores, decisive)
+    outliers = []
+    if any(isinstance(trait, Range) for trait in traits.values()):
+        outliers = find_outliers(traits, items.countings[-1].of_bundle)
+    return CalibrationSet(items, labelled.truth, labelled.scores, labelled.decisive, outliers)
 
 
 def _best_score(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee, runtime: Runtime) -> str:

@@ -1,10 +1,13 @@
 """What the calibration items themselves say is amiss: slips in labels or scores."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
 from demur.deciding.calibration.pipeline import Labelled
-from demur.errors import excerpt
+from demur.errors import First, Message, excerpt
+from demur.scoring.items.traits import Outlier
 from demur.scoring.items.truth import Truth
 from demur_core.arrays import Floats
 from demur_core.evaluation import auroc
@@ -29,6 +32,18 @@ def likely_causes(labelled: Labelled, labels: object, judges: bool) -> list[str]
         return [f"{n_right} of {n} items are marked correct. The flag is true where the model was right."]
     hint = labelled.request.mismatch(labelled.measured, labels, truth)
     return [f"{n_right} of {n} predictions matched their labels. {hint}", *noticed]
+
+
+def about_outliers(outliers: Sequence[Outlier]) -> Message:
+    """Say which successful episodes are too unlike the others for there to be a threshold."""
+    first = min(outliers)
+    return Message(
+        f"{len(outliers)} of the successful episodes, ",
+        First(first.number),
+        f", {'lies' if len(outliers) == 1 else 'lie'} far outside the others; that one in "
+        f"{excerpt(first.trait, 120)}. New episodes like it would be stopped more often than alpha allows. "
+        "Mend it if it was recorded wrongly. Otherwise send more episodes, or raise alpha.",
+    )
 
 
 def doubts(labelled: Labelled, judges: bool) -> list[str]:

@@ -1,10 +1,12 @@
 """From a guarantee and labelled items to the gate, with a part for each segment where that is asked for."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, cast
 
 import numpy as np
 
+from demur.deciding.calibration import diagnosis
 from demur.deciding.calibration.splitting import generator_for, shuffled_draws
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
@@ -37,10 +39,12 @@ def fit_gate(
         try:
             gates[name] = gate = _fit(guarantee, own, novelty)
         except NotEnoughEvidenceError as error:
-            refusals[name] = str(error)
+            refusals[name] = error.message
         else:
             remarks += [f"In segment {excerpt(name)!r}: {each}" for each in guarantee.warnings(gate, items)]
-    why = next((f"For the largest, {excerpt(name)!r}: {each}" for name, each in refusals.items()), "")
+    why = next(
+        (Message(f"For the largest, {excerpt(name)!r}: ", each) for name, each in refusals.items()), ""
+    )
     if not gates:
         pooled = Option("per_segment", False)
         raise NotEnoughEvidenceError(
@@ -54,6 +58,18 @@ def fit_gate(
 
 
 def _fit(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) -> Gate:
+    """Fit one gate. Where only outlying episodes stand in its way, the refusal names them."""
+    try:
+        return _fit_with_novelty(guarantee, labelled, novelty)
+    except NotEnoughEvidenceError:
+        outliers = list(filter(None, compress(labelled.outliers, labelled.truth.correct)))
+        if not outliers:
+            raise
+    _fit_with_novelty(guarantee, labelled._replace(outliers=()), novelty)  # any other cause comes first
+    raise NotEnoughEvidenceError(diagnosis.about_outliers(outliers))
+
+
+def _fit_with_novelty(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) -> Gate:
     if novelty is None:
         return guarantee.fit(labelled)
     items, truth = labelled.items, labelled.truth

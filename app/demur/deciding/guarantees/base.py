@@ -14,6 +14,7 @@ from demur.reading.wire.fields import Schema
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.draws import Draws, mean_of_each
 from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Outlier
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Groups
 from demur_core.arrays import Flags, Floats, Integers
@@ -31,11 +32,22 @@ class CalibrationSet(NamedTuple):
     scores: Sequence[str]  # the candidates
     # The items without which the kind would have been given other options. A new one like them is stopped.
     decisive: Flags | bool = False
+    # For each episode, any trait in which it is far from the others. A new one like it is stopped too.
+    outliers: Sequence[Outlier | None] = ()
+
+    @property
+    def stopped_if_new(self) -> Flags | bool:
+        if not self.outliers:
+            return self.decisive
+        is_outlier: Flags = np.array([each is not None for each in self.outliers])
+        return is_outlier | self.decisive
 
     def take(self, bundles: Integers) -> "CalibrationSet":
         rows = self.items.rows_of(bundles)
         decisive = self.decisive if isinstance(self.decisive, bool) else self.decisive[rows]
-        return CalibrationSet(self.items.take(bundles), self.truth.take(rows, bundles), self.scores, decisive)
+        outliers = [self.outliers[number] for number in bundles] if self.outliers else ()
+        items, truth = self.items.take(bundles), self.truth.take(rows, bundles)
+        return CalibrationSet(items, truth, self.scores, decisive, outliers)
 
 
 class Losses(NamedTuple):

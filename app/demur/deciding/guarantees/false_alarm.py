@@ -30,11 +30,11 @@ class FalseAlarm(Conformal):
     ranks_good_items = True
 
     def fit(self, labelled: CalibrationSet) -> ThresholdGate:
-        items, truth, scores, decisive = labelled
+        items, truth, scores = labelled.items, labelled.truth, labelled.scores
         level, thresholds, warm_ups = as_written(self.alpha) / len(scores), {}, {}
         for score in scores:
             values, warm_up, late = items.rank(score, truth, level)
-            would_be_stopped = late | (decisive & ~np.isnan(values))
+            would_be_stopped = late | (labelled.stopped_if_new & ~np.isnan(values))
             ranked = np.where(would_be_stopped, np.inf, values)
             thresholds[score], n = alarm_threshold(items, ranked, truth.correct, level)
             if warm_up is not None:

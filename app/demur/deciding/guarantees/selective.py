@@ -23,7 +23,7 @@ class Selective(Guarantee):
     def select(self, candidates: list[Cuts]) -> Selection: ...
 
     def fit(self, labelled: CalibrationSet) -> Gate:
-        items, truth, scores, _ = labelled
+        items, truth, scores, *_ = labelled
         rankings = [items.rank(score, truth, as_written(self.alpha)) for score in scores]
         chosen = self.select([cuts_for(each.scores, truth.correct, items.countings) for each in rankings])
         score, warm_up = scores[chosen.score], rankings[chosen.score].warm_up

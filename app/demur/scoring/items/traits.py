@@ -41,6 +41,13 @@ class Reads(NamedTuple):
         return [*self.scores, *self.learned_from]
 
 
+class Outlier(NamedTuple):
+    """A calibration's episode that lies outside the range of all the others."""
+
+    number: int  # its place in the request
+    trait: str
+
+
 class Difference(NamedTuple):
     """One way in which a request is unlike its calibration."""
 
@@ -133,7 +140,7 @@ class Range:
         for draw in draw_of[[np.nanargmin(lows), np.nanargmax(highs)]]:  # only these can be outside
             is_other = (draw_of != draw) & ~np.isnan(lows)
             if is_other.any():
-                least, most = self.widen(lows[is_other].min(), highs[is_other].max())
+                least, most = self.widen(float(lows[is_other].min()), float(highs[is_other].max()))
                 flags |= (lows < least) | (highs > most)
         return flags
 
@@ -180,8 +187,14 @@ def lacking(kept: Kept, *reported: Traits) -> Traits:
 
 def difference_of(name: str, kept: object, given: object) -> Difference:
     """Describe a plain value, or an option, that differs."""
+    name, remedy = excerpt(name), "calibrate again for such requests"
+    if isinstance(kept, bool):  # the trait is then a thing that a request has, or has not
+        in_part = " in some items" if len(_values_in(given)) > 1 else ""
+        if kept:
+            return Difference(f"with {name}", f"none{in_part}", remedy)
+        return Difference(f"without {name}", f"{name}{in_part}", remedy)
     was, now = _where_they_differ(kept, given)
-    return Difference(f"with {excerpt(name)} {was}", now, "calibrate again for such requests")
+    return Difference(f"with {name} {was}", now, remedy)
 
 
 def require_right_values(traits: Traits) -> Iterator[Flags]:
@@ -194,6 +207,16 @@ def require_right_values(traits: Traits) -> Iterator[Flags]:
         if found.items is None:
             raise InputError((), f"hold {found.now}; {found.remedy}")
         yield found.items
+
+
+def find_outliers(traits: Traits, draw_of: Integers) -> list[Outlier | None]:
+    """Say of each episode by which trait, if any, a calibration on the other draws alone would stop it."""
+    found: list[Outlier | None] = [None] * len(draw_of)
+    for name, trait in traits.items():
+        if isinstance(trait, Range):
+            for number in np.flatnonzero(trait.outliers(draw_of)).tolist():
+                found[number] = found[number] or Outlier(number, name)
+    return found
 
 
 def plain_values(kept: Kept) -> dict[str, JsonValue]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -13,11 +12,11 @@ from demur_core.arrays import Floats
 from demur_core.checks import MAX_MAGNITUDE
 from demur_core.rollouts.episode import FEATURES, signal_of
 
-_OFF_RATE = 1.5  # times
+_OFF_RATE = 1.5  # times, where the recorded rates were steady
 _SLACK_STEPS = 2  # one stream may be sent a little ahead of another
 _FAR_OUTSIDE = 3  # times the width of the recorded range
-_LEAST_WIDTHS = {"stall": 1.0}  # it counts steps, and is often 0 throughout
 _LEAST_WIDTH = 1e-9  # so that rounding takes no constant signal outside
+_TOO_SMALL = 4  # times less than the lowest, where the recorded values were steady
 _TOO_LONG = 2  # times the longest episode
 
 
@@ -72,7 +71,9 @@ def _rate(counts: Sequence[tuple[int, int]], own_slack: int, other_slack: int) -
 
 
 def _a_little_off(lowest: float, highest: float) -> Span:
-    return lowest / _OFF_RATE, highest * _OFF_RATE
+    """Allow more where rates vary, since a few episodes then show only a part of their range."""
+    factor = _OFF_RATE * highest / lowest
+    return lowest / factor, highest * factor
 
 
 def _value_range(episodes: Episodes, signal: str, new_values: Sequence[Floats | None]) -> Range:
@@ -86,9 +87,8 @@ def _value_range(episodes: Episodes, signal: str, new_values: Sequence[Floats | 
         return episodes.control_step(steps_before + place, signal)
 
     spans = [NO_SPAN if values is None else _span(values) for values in new_values]
-    widen = partial(_far_outside, least_width=_LEAST_WIDTHS.get(signal, _LEAST_WIDTH))
     remedy = "check its units, and calibrate again if such values are usual"
-    return Range(spans, widen, remedy, "novel", first_step_outside=first_step_outside)
+    return Range(spans, _far_outside, remedy, "novel", first_step_outside=first_step_outside)
 
 
 def _span(values: Floats) -> Span:
@@ -101,9 +101,14 @@ def _largest_of_each(rows: Floats) -> Floats:
     return np.asarray(np.abs(rows.astype(np.float64, copy=False)).max(axis=1))
 
 
-def _far_outside(lowest: float, highest: float, least_width: float) -> Span:
-    margin = _FAR_OUTSIDE * min(max(highest - lowest, least_width), MAX_MAGNITUDE**3)
-    return lowest - margin, highest + margin
+def _far_outside(lowest: float, highest: float) -> Span:
+    """Widen a recorded range. A size is also held from below by ratio, or it could shrink to nothing."""
+    is_count = lowest.is_integer() and highest.is_integer()  # or a flag; either may be 0 throughout
+    width = min(max(highest - lowest, 1.0 if is_count else _LEAST_WIDTH), MAX_MAGNITUDE**3)
+    least, most = lowest - _FAR_OUTSIDE * width, highest + _FAR_OUTSIDE * width
+    if lowest > 0 and not is_count:
+        least = max(least, lowest / max(highest / lowest, _TOO_SMALL))
+    return least, most
 
 
 def _length(episodes: Episodes) -> Range:
@@ -112,6 +117,6 @@ def _length(episodes: Episodes) -> Range:
     return Range(
         [(each, each) for each in steps],
         lambda _, longest: (0, _TOO_LONG * longest),
-        "calibrate on stretches, for work with no end",
+        "for work with no end, calibrate with --stretch and give the monitor the same stretch=",
         first_step_outside=lambda _, allowed: allowed[1],
     )
