@@ -239,7 +239,90 @@ def test_a_stored_reply_is_read_wherever_text_may_stand():
     ],
 )
 def test_a_models_own_json_stays_text(answer):
-    assert score({"answer": json.dumps(answer)})["prediction"] == [json.dumps(answer)]
+    for text in (json.dumps(answer), json.dumps(answer)[:-1], json.dumps(json.dumps(answer)), str(answer)):
+        assert score({"answer": text})["prediction"] == [text]
+
+
+@pytest.mark.parametrize(
+    "text", ["x=5", "Trip(id=3, stop_reason='rain')", '"Oslo"', "[1] It has logprobs=5."]
+)
+def test_a_models_own_code_stays_text(text):
+    assert score({"answer": text})["prediction"] == [text]
+
+
+@pytest.mark.parametrize("server", OSLO_FROM_M1)
+def test_a_reply_that_was_encoded_twice_is_read(server):
+    twice = json.dumps(json.dumps(OSLO_FROM_M1[server]))
+    assert score({"answer": twice}, {"samples": [twice]})["prediction"] == ["Oslo"] * 2
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        str(chat()),
+        str([chunk("Oslo")]),
+        json.dumps(str(chat())),
+        "ChatCompletion(id='7', choices=[Choice(fin",
+        "Message(id='msg_01XFDUDYJgAACzvnptvVoYEL', content=[TextBlock(text='Oslo'",
+        "content='Oslo' additional_kwargs={} response_metadata={}",
+        "model='llama3.2:1b' created_at='2025-01-01T00:00:00Z' done=True",
+        "sdk_http_response=None candidates=[Candidate(\n  content=Content(\n    parts=[",
+    ],
+)
+def test_a_printed_reply_is_refused(printed):
+    for prompt in ({"answer": printed}, {"samples": [printed]}, {"completions": [printed]}):
+        with pytest.raises(InvalidRequestError, match=r"str\(\) or repr"):
+            score(prompt)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_clipped_reply_is_refused(indent):
+    whole = json.dumps({"id": "chatcmpl-1"} | chat(), indent=indent)
+    for stored in (whole, json.dumps(whole), f"data: {whole}"):
+        for end in range(40, len(stored), 7):
+            with pytest.raises(InvalidRequestError, match="clipped"):
+                score({"samples": [stored[:end]]})
+
+
+@pytest.mark.parametrize(
+    ("first", "rests", "is_an_answer"),
+    [
+        ("C", ["airo", "++", "-sharp", "\u00f4te"], False),
+        ("A", [" good guess is Cairo", " 19th-century poet", ' "city"', ".D. 1066"], False),
+        ("I", [" think so", "'m not sure"], False),
+        ("1", ["2", ".5", ",000", "st"], False),
+        (
+            "A",
+            ["", ".", ") Cairo", ". Cairo", ": Cairo", " - Cairo", " is right", "\nCairo is", "\u662f"],
+            True,
+        ),
+        ("C", [" Cairo", ", since", "**"], True),
+    ],
+)
+def test_the_start_of_a_word_or_a_sentence_is_no_option(first, rests, is_an_answer):
+    top = (first, -0.1), ("B", -3)
+    for rest in rests:
+        reply = chat(token(first, -0.1, *top), *[token(rest, -0.1, (rest, -0.1))] * bool(rest))
+        own = {"text": first + rest, "token_logprobs": [-0.1, -0.1], "top_logprobs": [dict(top)] * 2}
+        scored = score({"answer": reply}, {"completions": reply}, {"answer": own}, choices=[first, "B"])
+        assert scored["prediction"] == [first if is_an_answer else None] * 3, rest
+        assert ("only begins like an option" in warnings_of(scored)) is not is_an_answer
+
+
+def test_under_a_calibration_the_advice_is_to_calibrate():
+    engine, cut = Engine(), {"answer": chat(finish_reason="length")}
+    assert "send allow_truncated" in warnings_of(score(cut))
+    inputs = {"prompts": [{"answer": chat()}] * 40 + [cut]}
+    engine.calibrate({"name": "gate", "inputs": inputs, "labels": ["Oslo"] * 41})
+    warnings = warnings_of(engine.score({"prompts": [cut], "calibration": "gate"}))
+    assert warnings.count("calibrate with allow_truncated") == 2
+    assert "send allow_truncated" not in warnings
+
+
+def test_a_refusal_for_letters_in_prose_says_what_to_use():
+    inputs = {"prompts": [{"samples": ["It is B, surely."] * 2}] * 40, "label_match": "contains"}
+    with pytest.raises(InvalidRequestError, match=r"40 predictions count as wrong .* choices or extract"):
+        Engine().calibrate({"name": "gate", "inputs": inputs, "labels": ["B"] * 40})
 
 
 @pytest.mark.parametrize(

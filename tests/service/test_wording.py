@@ -58,11 +58,11 @@ def test_what_a_command_stores_is_in_the_words_of_the_api(tmp_path):
     (tmp_path / "log.jsonl").write_text("\n" + "\n".join(map(json.dumps, lines)))
     shown = invoke(tmp_path, ["calibrate", str(tmp_path / "log.jsonl"), "--name", "qa"], 0)
     assert "the first on line 6" in shown
-    assert "or give --allow-truncated." in shown
+    assert "or calibrate with --allow-truncated." in shown
     with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
         stored = engine.calibration("qa")["warnings"][0]
     assert "the first being 4" in stored
-    assert stored.endswith("or send allow_truncated.")
+    assert stored.endswith("or calibrate with allow_truncated.")
 
 
 @pytest.mark.parametrize("split", ["train", "Training_2", "entraînement", "trn"])

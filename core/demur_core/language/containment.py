@@ -102,6 +102,11 @@ class Text:
         return around > 0 or self._last_retraction > self._clause_of[end - 1]
 
 
+def is_letter(label: str) -> bool:
+    """Whether a label is one letter, which prose never counts as containing."""
+    return _is_letter(_read_terms(label))
+
+
 def _read_clauses(text: str) -> Iterator[list[_Term]]:
     folded = spelling.fold(spelling.without_articles(spelling.unify(text).replace("\n", "; ")))
     for clause in _EDGE.split(_NO_DENIAL.sub(" ", without_citations(folded))):

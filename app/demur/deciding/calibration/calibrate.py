@@ -10,6 +10,7 @@ from demur.deciding.calibration import diagnosis, held_out, learning, performanc
 from demur.deciding.calibration.copies import remark_on_copies
 from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.deciding.calibration.fitting import fit_gate
+from demur.deciding.calibration.matching import with_advice_to_calibrate
 from demur.deciding.calibration.pipeline import Assessed, Labelled, assess, judge, label
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.splitting import generator_for
@@ -90,6 +91,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
     elif request.features is not None:
         remarks.append('Nothing reads the features. Ask for score: "learned", or for novelty.')
     silent = [] if figures.answer_rate else ["None of the calibration items would be answered."]
+    noticed = with_advice_to_calibrate(measured.warnings, request)  # later replies repeat these
     definition = Definition(
         format=3,
         kind=request.kind_name,
@@ -104,7 +106,7 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         figures=figures,
         statement=statement_of(guarantee, gate, items, asked),
         by_subject=items.subjects is not None,
-        warnings=measured.warnings + diagnosis.doubts(labelled, judges) + warnings + silent,
+        warnings=noticed + diagnosis.doubts(labelled, judges) + warnings + silent,
         on_violation=asked.on_violation,
         segments=by_segment or None,
         classes=_classes(items),

@@ -1,11 +1,12 @@
 """Holding a request to what its calibration was made on: its options, and the traits of its inputs."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from demur.deciding.calibration.version import Version
-from demur.errors import MisfitError
+from demur.errors import Message, MisfitError, Part, Send
 from demur.scoring.items.traits import Difference, Traits, difference_of, differences, lacking
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.measured import Measured
@@ -68,6 +69,17 @@ def stop_unlike_items(measured: Measured, known: Traits, found: list[Difference]
     if items.unlike is not None and items.unlike.all():  # so a score that none of them has is no fault
         nulls = {score: np.full(len(items), np.nan) for score in definition.scores}
         items.scores = {**items.scores, **nulls, **items.scores}
+
+
+def with_advice_to_calibrate(warnings: Sequence[str], request: ScoreRequest) -> list[str]:
+    """Reword advice to send an option that a calibration keeps. A request that followed it would get 409."""
+
+    def reworded(part: Part) -> Part:
+        if isinstance(part, Send) and part.option.name in request.kept_options:
+            return Message("calibrate with ", part.option)
+        return part
+
+    return [Message(*map(reworded, each.parts)) if isinstance(each, Message) else each for each in warnings]
 
 
 def _misfit(difference: Difference, version: Version) -> MisfitError:

@@ -9,7 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.deciding.calibration.copies import find_copies
-from demur.deciding.calibration.matching import refuse_if_unlike, stop_unlike_items, with_calibrations_options
+from demur.deciding.calibration.matching import (
+    refuse_if_unlike,
+    stop_unlike_items,
+    with_advice_to_calibrate,
+    with_calibrations_options,
+)
 from demur.deciding.calibration.request import KindAndLabels, LabelledInputs
 from demur.deciding.calibration.version import Version
 from demur.deciding.guarantees.base import Needs
@@ -73,6 +78,8 @@ def assess(
         if version.learned is not None:
             version.learned.apply(request, measured)
         stop_unlike_items(measured, traits, of_single_items, version)
+        if measured.warnings:
+            measured.warnings = with_advice_to_calibrate(measured.warnings, request)
     elif version is not None and measured.default_score is None:
         scores = [request.score or next(iter(measured.items.scores))]  # it is to abstain, not to refuse
     return Assessed(request, measured, scores or [request.usable_score(measured, request.score)])

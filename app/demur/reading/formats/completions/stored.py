@@ -14,9 +14,45 @@ from demur_core.errors import InputError
 # Every reply has one of these keys, and they are far quicker to look for than JSON is to parse.
 _SIGN = re.compile(
     r'"(?:choices|object|stop_reason|candidates|prompt_?[fF]eedback|done|content|generated_text|custom_id|error'
-    r'|output|generations|generation_info|lc)"'
+    r'|output|generations|generation_info|lc)\\*+"'
 )
-_OPENING = re.compile(r"[\s\ufeff]*+(?=[{\[])")
+# How JSON, a stream's events and a printed Python object begin, in any number of quotes.
+_OPENING = re.compile(r"""[\s\ufeff]*+(?:b(?=['"]))?[\\"'(]*+(?:[{\[]|[\w.]++[(\[=]|(?:data|event):)""")
+_JSON_OPENING = re.compile(r"""[\s\ufeff\\"\[]*+(?:\{\s*+[\\n ]*+"|data:|event:)""")
+_SDK_OBJECT = re.compile(
+    r"""[\s\ufeff\\"'\[]*+(?:(?:Parsed)?ChatCompletion\w*+(?:\[\w++\])?|AIMessage(?:Chunk)?|ChatGeneration\w*+
+    |ModelResponse\w*+|GenerateContentResponse|LLMResult|RequestOutput|CompletionOutput)\(\s*+\w++=""",
+    re.VERBOSE,
+)
+# What follows each of these keys tells a server's reply even from its first few letters.
+_GAP = r"""(?:[\s\\"']|(?<=\\)n)*+"""
+_TELLING_VALUES = {
+    "id": re.compile(r"(?:chatcmpl|cmpl|lc_run|gen(?=-\d{9}))-|(?:msg|resp|batch_req)_\w{20}"),
+    "object": re.compile(r"chat\.completion|text_completion"),
+    "choices": re.compile(rf"\[{_GAP}(?:\{{|\w*Choices?\(){_GAP}(?:finish_reason|delta|logprobs)\b"),
+    "candidates": re.compile(
+        rf"\[{_GAP}(?:\{{|Candidate\(){_GAP}content\W++(?:Content\W++)?(?:parts|role)\b"
+    ),
+    "model": re.compile(rf"[\w.:/-]++{_GAP},?{_GAP}created_at\b"),  # Ollama's
+    "message": re.compile(rf"(?:\{{|\w*Message\(){_GAP}role\W++assistant\b"),
+}
+_BOOKKEEPING = (
+    "finish_reason|finishReason|stop_reason|stop_sequence|done_reason|system_fingerprint|logprobs|top_logprobs"
+    "|prompt_tokens|completion_tokens|input_tokens|output_tokens|usageMetadata|usage_metadata|modelVersion"
+    "|additional_kwargs|response_metadata|generation_info|eval_count|tokens_predicted|tokens_evaluated|id_slot"
+    "|generated_text|generated_tokens|sdk_http_response"
+)
+_SERVERS_KEY = re.compile(
+    rf"""\b(?P<key>{"|".join(_TELLING_VALUES)}|{_BOOKKEEPING})(?:\\*+["']\s*+:|=){_GAP}"""
+)
+_NOT_WHOLE = (
+    "looks like a server's reply in JSON that was clipped, or has more text around it; "
+    "send the whole reply, or a list of a stream's chunks, or only the model's text"
+)
+_PRINTED = (
+    "looks like a server's reply that str() or repr() turned into text; "
+    "send the reply itself, or its JSON, as from json.dumps(reply) or reply.model_dump_json()"
+)
 _OPENAIS_OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion", "response")
 _GEMINIS_KEYS = {"usageMetadata", "promptFeedback", "prompt_feedback", "modelVersion"}
 _LLAMA_CPPS_KEYS = {"stop_type", "stopped_limit", "tokens_predicted", "completion_probabilities"}
@@ -24,25 +60,59 @@ _TGIS_KEYS = {"generated_text", "details", "token", "top_tokens", "index"}
 
 
 def parsed_if_reply(value: object) -> object:
-    """The reply or stream that a text spells in JSON. Any other value is returned as it is."""
-    if not isinstance(value, str) or not (opening := _OPENING.match(value)) or not _SIGN.search(value):
+    """The reply or stream that a text spells in JSON. Any other value is returned as it is.
+
+    A reply that was printed or clipped is refused, since it would be scored as what the model said.
+    """
+    if not isinstance(value, str) or not _OPENING.match(value):
+        return value
+    has_bookkeeping = _has_bookkeeping(value)
+    if not has_bookkeeping and not _SIGN.search(value):
         return value
     try:
-        parsed = json.loads(value[opening.end() :])
+        parsed = _decoded(value)
+    except (RecursionError, ValueError):
+        if has_bookkeeping:
+            raise InputError((), _NOT_WHOLE if _JSON_OPENING.match(value) else _PRINTED) from None
+        return value
+    try:
         if not _is_a_servers(parsed):
             return value
         json.dumps(parsed, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise InputError((), "is a stored reply that holds half of a surrogate pair") from None
-    except (RecursionError, ValueError):
+    except RecursionError:
         return value
     return parsed
+
+
+def _decoded(text: str) -> Any:
+    """Parse JSON, as many times over as it was encoded."""
+    value: Any = text
+    while isinstance(value, str):
+        value = json.loads(value.strip().lstrip("\ufeff"))
+    return value
+
+
+def _has_bookkeeping(text: str) -> bool:
+    """Whether a text that may be no JSON shows what a server adds. One key alone may be a model's own."""
+    if _SDK_OBJECT.match(text):
+        return True
+    keys = set()
+    for found in _SERVERS_KEY.finditer(text):
+        key = found["key"]
+        if key in _TELLING_VALUES and _TELLING_VALUES[key].match(text, found.end()):
+            return True
+        keys.add(key)
+    return len(keys - _TELLING_VALUES.keys()) > 1
 
 
 def _is_a_servers(value: Any) -> bool:
     """Whether it is a reply, or a list that holds a reply or a chunk."""
     if isinstance(value, list):
         return any(map(_is_a_servers, value))
+    if isinstance(value, str):  # an entry of a list may be stored as text too
+        return parsed_if_reply(value) is not value
     if not isinstance(value, dict):
         return False
     checks = (_is_openais, _is_anthropics, _is_geminis, _is_a_local_servers, _is_envelope, _is_error)

@@ -1,6 +1,7 @@
 """Multiple choice: a reply's first token, read as a classifier's row."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -40,6 +41,14 @@ _OTHER = (
     "use temperature 0, or send the reply as completions and serve the prediction"
 )
 _NO_CHOICE = "the reply does not begin with an option; serve the prediction, and not its text"
+_IN_PROSE = (
+    'the reply only begins like an option, as "Cairo" and "A good guess" do, so is not scored; '
+    "ask the model to answer with the option alone"
+)
+_JOINED = re.compile(r"['\u2019./-]?[^\W_]|,\d{3}|[+#]")
+# English articles, and the like: "I think", "No one knows". But "A is right" names an option.
+_ALSO_WORDS = frozenset({"a", "an", "the", "i", "no"})
+_NEXT_WORD = re.compile(r"""[^\S\n]++(?!(?:is|because|seems)\b)["'*\u201c]*+[^\W_]""")
 # The beginning of an option may hold this much beside the options' total, and be passed over.
 _NEGLIGIBLE = 0.01
 # A reply in words is searched for its option, within these bounds.
@@ -106,9 +115,30 @@ def _read_row(generation: Generation, options: list[str]) -> _Row:
     is_split = written is not None and options[written] != first and options[written].startswith(first or " ")
     if is_split or any(option.startswith(text) for text in beginnings for option in unseen):
         return _Row(fault=_SPLIT)
+    if _only_spells_an_option(generation.text or "", first, options):
+        return _Row(fault=_IN_PROSE)
     if total < _LEAST_MASS and not math.isclose(total, _LEAST_MASS):
         return _Row(fault=_TOO_LITTLE)
     return _Row(masses, written, _NO_CHOICE if first and first not in options else None)
+
+
+def _only_spells_an_option(text: str, first_token: str, options: list[str]) -> bool:
+    """Whether the reply begins with an option's letters, as "Cairo" and "A good guess" do, and means none."""
+    text = text.lstrip()
+    # Where the tokens are not named, any option that the text begins with may have been the first.
+    begun = [option for option in options if text.startswith(option) and first_token in ("", option)]
+    return bool(begun) and all(_runs_on(option, text[len(option) :]) for option in begun)
+
+
+def _runs_on(option: str, rest: str) -> bool:
+    """Whether what follows makes the option a part of a word or a number, or a word of a sentence."""
+    if option.casefold() in _ALSO_WORDS and _NEXT_WORD.match(rest):
+        return True
+    if (joined := _JOINED.match(rest)) is None:
+        return False
+    letter = joined[0][-1]
+    is_unspaced_script = letter.isalpha() and letter.lower() == letter.upper()  # a new word may begin there
+    return not is_unspaced_script
 
 
 def _written_option(text: str, first_token: str, options: list[str]) -> int | None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from demur.errors import Message, Option
 from demur.scoring.kinds.language.accepted import Accepted
 from demur.scoring.kinds.language.answers import Answer, Reading
 from demur.scoring.kinds.language.equivalence import Equivalence
@@ -44,6 +45,29 @@ def judge_answers(
         ],
         np.bool_,
     )
+
+
+def remarks_on_letters(
+    predictions: Sequence[Answer], labels: Sequence[Accepted], correct: Flags
+) -> list[str]:
+    """Say how many predictions `contains` judged wrong although their one-letter label stands in them."""
+    count = 0
+    for answer, accepted, is_right in zip(predictions, labels, correct, strict=True):
+        letters = [] if is_right else list(filter(containment.is_letter, accepted.texts))
+        if letters and answer.text:
+            count += any(map(containment.Text(answer.text).mentions, letters))
+    if not count:
+        return []
+    return [
+        Message(
+            f"{count} predictions count as wrong because contains does not look for a one-letter label in "
+            "prose, where A may be an article. For letters, use ",
+            Option("choices"),
+            " or ",
+            Option("extract"),
+            ".",
+        )
+    ]
 
 
 def _with_values_of_calls(accepted: Accepted, prediction: Answer, reading: Reading) -> Accepted:

@@ -18,7 +18,7 @@ from demur.scoring.kinds.language.best_score import best_score
 from demur.scoring.kinds.language.choices import Choices, judge_choices, measure_choices
 from demur.scoring.kinds.language.equivalence import Equivalence, EquivalenceName
 from demur.scoring.kinds.language.faults import as_warnings
-from demur.scoring.kinds.language.judging import LabelMatch, judge_answers
+from demur.scoring.kinds.language.judging import LabelMatch, judge_answers, remarks_on_letters
 from demur.scoring.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
 from demur.scoring.kinds.language.prompts import AllowTruncated, Prompt
 from demur.scoring.kinds.language.traits import choice_traits, logprob_traits, model_traits, sampling_traits
@@ -214,14 +214,18 @@ class SamplesRequest(ScoreRequest):
             return judge_choices(measured.items, self.choices, labels)
         assert isinstance(measured, _MeasuredAnswers)
         may_be_json = self.equivalence == "json" or self.pointer is not None
+        accepted = read_accepted_answers(labels, len(self.prompts), may_be_json)
         correct = judge_answers(
             measured.answers,
-            read_accepted_answers(labels, len(self.prompts), may_be_json),
+            accepted,
             [prompt.question for prompt in self.prompts],
             self._reading,
             Equivalence(self.equivalence, self.extract, runtime),
             self.label_match,
         )
+        if self.label_match == "contains":  # it comes first, since a refusal shows only the first warnings
+            remarks = remarks_on_letters(measured.answers, accepted, correct)
+            measured.warnings[:] = dict.fromkeys(remarks + measured.warnings)
         return Truth.of(correct)
 
     def fingerprints(self) -> Sequence[Hashable]:
