@@ -10,11 +10,12 @@ import pytest
 from costly_requests import int8, passes
 
 from demur import Engine
-from demur.engine.operations.base import as_json
+from demur.engine.replies.encoding import as_json
 from demur.reading.wire.body import parse_body
 from demur.reading.wire.reading_cost import glance
 from demur.reading.wire.tensors import in_memory
 from demur.scoring.kinds.base import MAX_REPLY_NUMBERS
+from demur.scoring.kinds.measured import ALL_FIELDS
 from demur.scoring.kinds.table import parse_request
 from demur.server.jobs.placement import place
 from demur.server.settings import Settings
@@ -64,7 +65,7 @@ def test_the_largest_reply_fits_in_a_job():
     ],
 )
 def test_a_reply_is_no_larger_than_its_estimate(body):
-    estimate = parse_request(parse_body(pack(body), MSGPACK)).reply_numbers()
+    estimate = parse_request(parse_body(pack(body), MSGPACK)).reply_numbers(ALL_FIELDS)
     assert len(as_json(Engine().score(body))) <= BYTES_PER_NUMBER * estimate
 
 

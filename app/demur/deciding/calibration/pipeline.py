@@ -64,8 +64,8 @@ def assess(
         traits = request.traits(version.reads, runtime)
         of_single_items = refuse_if_unlike(traits, version)
     needs = version.needs if version is not None and scores else GateNeeds()
-    if request.fields is not None and (needs.probs or needs.exact_scores or not replying):
-        request.model_copy(update={"fields": None}).check_size(replying)  # all of it is then worked out
+    if request.fields is not None and needs.every_field:
+        request.with_all_fields().check_size(replying)
     request.check_size(replying)
     measured = request.measure_for_reply(runtime, needs) if replying else request.measure(runtime)
     if request.segments is not None:
@@ -87,7 +87,7 @@ def assess(
 
 def read_inputs(inputs: Document) -> ScoreRequest:
     with at_path("inputs"):
-        return parse_request(inputs)
+        return parse_request(inputs).with_all_fields()
 
 
 def assess_again(request: ScoreRequest, runtime: Runtime, version: Version) -> Assessed:

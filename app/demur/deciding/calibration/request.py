@@ -62,7 +62,7 @@ class LabelledInputs(Schema):
             request = parse_request(self.inputs, kind)
         if request.calibration is not None and not takes_calibration:
             raise InputError(("inputs", "calibration"), "has no meaning here; leave it out")
-        return request
+        return request.with_all_fields()
 
 
 class KindAndLabels(LabelledInputs):

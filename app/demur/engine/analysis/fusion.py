@@ -146,7 +146,7 @@ def _fused(request: FuseRequest) -> Measured:
 
     names = sorted(sources)  # so that sampled attributions do not depend on the list's order
     posterior, gain, attribution, conflict = fusion.fuse(prior, [sources[name] for name in names])
-    mean, variances = [posterior.mean], [posterior.variances]
+    mean, variances = posterior.mean[None], posterior.variances[None]
     details = {
         "covariance": np.ascontiguousarray(posterior.covariance),
         "interval": posterior.interval(request.level),

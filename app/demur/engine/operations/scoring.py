@@ -42,5 +42,7 @@ def cost_as_decided_by(resources: Resources, request: ScoreRequest, reference: s
         return request.cost()
     if (version := resources.calibrations.cache.peek(reference)) is None:
         raise NotLoadedError(reference)
+    if request.fields is not None and not version.fault and version.needs.every_field:
+        request = request.with_all_fields()
     cost = (version.with_options(request) if request.options_change_cost else request).cost()
     return cost._replace(seconds=cost.seconds + version.learned.seconds(request)) if version.learned else cost

@@ -17,7 +17,7 @@ from demur.scoring.items.traits import Kept, Reads, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.features import Features
-from demur.scoring.kinds.measured import ALL_FIELDS, FieldName, GateNeeds, Measured
+from demur.scoring.kinds.measured import ALL_FIELDS, BULKY_FIELDS, FieldName, GateNeeds, Measured
 from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags
@@ -26,6 +26,7 @@ from demur_core.errors import InputError, TooLargeError
 from demur_core.row_scores import Unit
 
 MAX_REPLY_NUMBERS = 40_000_000
+_MORE_WITHOUT_A_REPLY = 7  # numbers that stay in arrays take less memory than their text
 _NUMBERS_PER_DECISION = 12  # it takes as much memory as these
 
 _SECONDS_PER_REPLY_NUMBER = 2e-7  # writing one takes less, but holds the GIL
@@ -115,7 +116,8 @@ class ScoreRequest(Schema):
         """From the shapes alone, and quickly."""
 
     def cost(self) -> Cost:
-        cost, more = self.measuring_cost(), _SECONDS_PER_REPLY_NUMBER * self.reply_numbers()
+        cost = self.measuring_cost()
+        more = _SECONDS_PER_REPLY_NUMBER * self.reply_numbers(self.wanted_fields())
         more += self.segments.seconds() if self.segments else 0
         more += 5e-6 * len(self.subjects.groups.of) if self.subjects else 0
         more += 0 if self.features is None else 2e-9 * self.features.size
@@ -126,21 +128,38 @@ class ScoreRequest(Schema):
 
     def extent(self) -> tuple[int, int]:
         """About how many bundles it has, and how many rows a learned score would be applied to."""
-        rows = self.reply_numbers() // 10 if self.features is None else len(self.features)
+        rows = self.reply_numbers(ALL_FIELDS) // 10 if self.features is None else len(self.features)
         return rows, rows
 
-    def reply_numbers(self) -> int:
-        """About how many numbers the reply will hold, where that can be far more than the request does."""
+    def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Estimate the numbers in a reply with those fields, where they can far outnumber the request's."""
         return 0
 
-    def decision_numbers(self, classes: int = 0) -> int:
-        """Count what one item's decision adds to `reply_numbers`. Its set may list every class."""
-        return 0 if self.calibration is None else _NUMBERS_PER_DECISION + classes
+    def item_numbers(self, fields: frozenset[str], scores: int, moments: int = 0, classes: int = 0) -> int:
+        """Count one item's part of `reply_numbers`. Its moments stand for its details too."""
+        count = 2 + scores * ("scores" in fields)
+        if not fields.isdisjoint(BULKY_FIELDS):
+            count += moments
+        if self.calibration is not None and "decisions" in fields:
+            count += _NUMBERS_PER_DECISION + classes  # its set may list every class
+        return count
+
+    def computed_fields(self) -> frozenset[str]:
+        """Name the fields that `measure_for_reply` works out, whether or not they are wanted."""
+        return ALL_FIELDS
+
+    def with_all_fields(self) -> Self:
+        return self if self.fields is None else self.model_copy(update={"fields": None})
 
     def check_size(self, replying: bool) -> None:
         """A few bytes of one narrow type can ask for many times their size in float64 and in JSON."""
-        most = MAX_REPLY_NUMBERS * (1 if replying else 7)
-        if self.reply_numbers() > most:
+        computed = self.reply_numbers(self.computed_fields())
+        if computed <= MAX_REPLY_NUMBERS:
+            return
+        most = MAX_REPLY_NUMBERS * _MORE_WITHOUT_A_REPLY
+        if replying and self.reply_numbers(self.wanted_fields()) > MAX_REPLY_NUMBERS:
+            most = MAX_REPLY_NUMBERS
+        if computed > most:
             raise TooLargeError((), f"would make over {most} numbers; send fewer items at a time")
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:

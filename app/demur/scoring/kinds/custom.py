@@ -23,8 +23,8 @@ class CustomRequest(ScoreRequest):
 
     values: Tensor = Field(description="`[B]`; higher is less sure.")
 
-    def reply_numbers(self) -> int:
-        return (10 + self.decision_numbers()) * self.values.size
+    def reply_numbers(self, fields: frozenset[str]) -> int:
+        return self.item_numbers(fields, 8) * self.values.size
 
     def measuring_cost(self) -> Cost:
         return Cost(1e-8 * self.values.size)

@@ -62,14 +62,14 @@ class DuqRequest(ScoreRequest):
             "centroids_digest": digest[:16],
         }
 
-    def reply_numbers(self) -> int:
+    def reply_numbers(self, fields: frozenset[str]) -> int:
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
             classes, rows = duq.kernel_classes(self.kernels), len(self.kernels)
         else:
             classes, rows = duq.centroid_classes(*embedded), len(embedded[0])
         names = name_numbers(self.classes, rows, self.calibration is not None)
-        return rows * (3 * classes + 8 + self.decision_numbers(classes)) + names
+        return rows * self.item_numbers(fields, 6, moments=3 * classes, classes=classes) + names
 
     def measuring_cost(self) -> Cost:
         if (embedded := self._embedded()) is None:

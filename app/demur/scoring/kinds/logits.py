@@ -154,15 +154,27 @@ class LogitsRequest(ScoreRequest):
             return ordered
         return ordered.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
 
-    def reply_numbers(self) -> int:
+    def reply_numbers(self, fields: frozenset[str]) -> int:
         passes, rows, width = self._rough_shape()
         moments = 2 if passes == 1 else 5  # one pass has no variances
-        names = name_numbers(self.classes, rows, self.calibration is not None or self.activation == "sigmoid")
-        return rows * (moments * max(width, 2) + 12 + self.decision_numbers(width)) + names
+        # Under a gate that gives sets, a request is costed as if it wanted every field.
+        lists_classes = self.activation == "sigmoid" or not fields.isdisjoint(_MOMENTS)
+        may_give_sets = lists_classes and (self.calibration is not None or self.activation == "sigmoid")
+        each = self.item_numbers(fields - {"details"}, 10, moments * max(width, 2), width * lists_classes)
+        return rows * each + name_numbers(self.classes, rows, may_give_sets)
+
+    def computed_fields(self) -> frozenset[str]:
+        return (
+            super().computed_fields() if self.activation == "sigmoid" else self.wanted_fields() | {"scores"}
+        )
 
     def measuring_cost(self) -> Cost:
         passes, rows, width = self._rough_shape()
-        return Cost((4e-8 if self.activation == "softmax" else 2e-7) * passes * rows * (width + 3))
+        if self.activation == "sigmoid":
+            return Cost(2e-7 * passes * rows * (width + 3))
+        # The quick loops take a tenth of this, but every row may have to be scored again.
+        per_number = 4e-8 if self._shows_probs() else 4e-9
+        return Cost(per_number * passes * rows * (width + 3))
 
     def measure(self, runtime: Runtime) -> Measured:
         outputs = self._checked_outputs(runtime)

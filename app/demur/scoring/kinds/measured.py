@@ -31,6 +31,7 @@ FieldName = Literal[
     "decisions",
 ]
 ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName))
+BULKY_FIELDS = frozenset((*MOMENTS, "details"))
 
 
 class GateNeeds(NamedTuple):
@@ -40,6 +41,11 @@ class GateNeeds(NamedTuple):
     thresholds: Mapping[str, Floats] = {}
     probs: bool = False  # of every class
     exact_scores: bool = False  # of every item, as a learned score does
+
+    @property
+    def every_field(self) -> bool:
+        """Whether `fields` can spare no work, so that a request costs what it would without them."""
+        return self.probs or self.exact_scores
 
 
 class Decided(NamedTuple):

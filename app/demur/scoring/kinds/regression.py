@@ -83,9 +83,10 @@ class RegressionRequest(ScoreRequest):
             if field == "features" or (are_outputs and names[1:])
         }
 
-    def reply_numbers(self) -> int:
+    def reply_numbers(self, fields: frozenset[str]) -> int:
         _, rows, outputs = regression.members_rows_outputs(*self._means())
-        return rows * (7 * outputs + 4 + self.decision_numbers())
+        predicted = outputs * ("prediction" in fields)
+        return rows * (self.item_numbers(fields, 2, moments=6 * outputs) + predicted)
 
     def measuring_cost(self) -> Cost:
         return Cost((3e-8 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))

@@ -43,10 +43,11 @@ class TokensRequest(ScoreRequest):
             traits["token_ids"] = self.token_ids is not None
         return traits | super().traits(reads, runtime)
 
-    def reply_numbers(self) -> int:
+    def reply_numbers(self, fields: frozenset[str]) -> int:
         sequences, positions, _ = tokens.sequences_positions_vocabulary(self.token_logits)
-        per_sequence = 10 if self.mask is None else 40  # a mask gives each sequence arrays of its own
-        return sequences * (10 * positions + per_sequence + self.decision_numbers())
+        masking = 0 if self.mask is None else 30  # a mask gives each sequence arrays of its own
+        predicted = positions * ("prediction" in fields)
+        return sequences * (self.item_numbers(fields, 8, moments=9 * positions) + predicted + masking)
 
     def measuring_cost(self) -> Cost:
         sequences, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)

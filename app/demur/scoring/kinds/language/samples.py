@@ -106,7 +106,7 @@ class SamplesRequest(ScoreRequest):
                 seconds += sum(2e-6 + 1e-7 * len(top.texts) for top in each.tops[:1] if top) * len(each.tops)
         return Cost(seconds, uses_models=self.uses_models())
 
-    def reply_numbers(self) -> int:
+    def reply_numbers(self, fields: frozenset[str]) -> int:
         names = name_numbers(self.choices, len(self.prompts), self.calibration is not None)
         return 2 * len(self.prompts) * len(self.choices or ()) + names
 
