@@ -14,11 +14,10 @@ from demur_client import Client
 from demur_client.encoding import pack
 
 RNG = np.random.default_rng(0)
-ROW_FLOOR, STEP_FLOOR, HTTPX_FLOOR = (
-    "Empty route, a row's body",
-    "Empty route, a step's body",
-    "Empty httpx call",
-)
+ROW_FLOOR = "Empty route, a row's body"
+BATCH_FLOOR = "Empty route, a batch's body"
+STEP_FLOOR = "Empty route, a step's body"
+HTTPX_FLOOR = "Empty httpx call"
 
 
 def episode(steps: int) -> dict[str, Any]:
@@ -34,6 +33,10 @@ def streamed_step(client: Client, calibration: str, after: int, make: Any = epis
 def main() -> None:
     engine, logits = Engine(), RNG.normal(size=10)
     row = json.dumps({"logits": logits.tolist(), "calibration": "row"}).encode()
+    decisions_alone = {"calibration": "row", "fields": ["decisions"]}
+    brief_row = json.dumps({"logits": logits.tolist(), **decisions_alone}).encode()
+    wide = 4 * RNG.standard_normal((512, 1000), np.float32)
+    batch = pack({"logits": wide[:256], "calibration": "wide", "fields": ["decisions"]})
     with (
         local_server() as server,
         Client(server.url) as client,
@@ -42,6 +45,7 @@ def main() -> None:
     ):
         for each in (client, Client(engine)):
             each.calibrate("row", {"logits": RNG.normal(size=(50, 10))}, correct=[True] * 50)
+        client.calibrate("wide", {"logits": wide[256:]}, correct=[True] * 256)
 
         def in_segment(count: int) -> bytes:
             inputs = {"logits": RNG.normal(size=(50 * count, 10)), "segments": np.arange(50 * count) % count}
@@ -60,11 +64,18 @@ def main() -> None:
                 partial(engine.score, {"logits": logits, "calibration": "row"}),
             ),
             "Gated row, served": (ROW_FLOOR, Caller(server.port, "/score/logits", row, JSON)),
+            "Decisions alone, in process": (
+                ROW_FLOOR,
+                partial(engine.score, {"logits": logits, **decisions_alone}),
+            ),
+            "Decisions alone, served": (ROW_FLOOR, Caller(server.port, "/score/logits", brief_row, JSON)),
             "Gated row, 1 segment": (ROW_FLOOR, Caller(server.port, "/score/logits", in_segment(1), JSON)),
             "Gated row, 1,000 segments": (
                 ROW_FLOOR,
                 Caller(server.port, "/score/logits", in_segment(1000), JSON),
             ),
+            BATCH_FLOOR: (BATCH_FLOOR, Caller(floor, "/floor", batch)),
+            "Decisions on `[256,1000]`": (BATCH_FLOOR, Caller(server.port, "/score/logits", batch)),
             STEP_FLOOR: (STEP_FLOOR, Caller(floor, "/floor", late)),
             "Streamed step 10": (STEP_FLOOR, Caller(server.port, "/score/rollouts", early)),
             "Streamed step 10,000": (STEP_FLOOR, Caller(server.port, "/score/rollouts", late)),

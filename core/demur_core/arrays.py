@@ -168,9 +168,13 @@ class ScoreTable(Mapping[str, Array]):
         return cls(list(scores), np.stack(list(scores.values())))
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self.names:
-            raise KeyError(name)
-        return self.table[self.names.index(name)]
+        try:
+            return self.table[self.names.index(name)]
+        except ValueError:
+            raise KeyError(name) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)

@@ -289,9 +289,23 @@ def narrow_rows(values: _Row, are_probs: bool, table: Floats, tops: Integers, of
 
 
 @compiled()
-def finish(table: Floats, width: int, n_passes: int, nats_per_unit: float) -> None:
-    """Turn the summaries into rounded scores. A row that is no valid input gets NaN."""
-    padded, log_width = table.shape[1], math.log(width)
+def finish(
+    table: Floats,
+    n_items: int,
+    width: int,
+    n_passes: int,
+    nats_per_unit: float,
+    are_probs: bool,
+    error: float,
+) -> bool:
+    """Turn the summaries into rounded scores, and say whether there are any `rows_in_doubt`.
+
+    A row that is no valid input gets NaN.
+    """
+    padded, log_width, any_in_doubt = table.shape[1], math.log(width), False
+    for place in range(len(table)):
+        for column in range(n_items, padded):
+            table[place, column] = 0
     for first in range(0, padded, LANES):
         peak = load(table, PEAK * padded + first)
         second = load(table, SECOND * padded + first)
@@ -313,6 +327,21 @@ def finish(table: Floats, width: int, n_passes: int, nats_per_unit: float) -> No
             store(table, MUTUAL_INFORMATION * padded + first, round_vector(information))
             store(table, VARIATION_RATIO * padded + first, round_vector(variation))
         store(table, (len(table) - 1) * padded + first, round_vector(energy))
+        for item in range(first, min(first + LANES, n_items)):
+            any_in_doubt |= _is_in_doubt(table, item, n_passes, are_probs, error)
+    return any_in_doubt
+
+
+@inlined
+def _is_in_doubt(table: Floats, item: int, n_passes: int, are_probs: bool, error: float) -> bool:
+    entropy = table[_ENTROPY, item]
+    is_in_doubt = math.isnan(entropy)
+    if are_probs or n_passes > 1:
+        is_in_doubt |= table[_MARGIN, item] <= error * table[_MAX_PROB, item]
+    if n_passes > 1:
+        is_in_doubt |= table[MUTUAL_INFORMATION, item] <= 10 * error * entropy
+        is_in_doubt |= table[_MAX_PROB_INV, item] < 1e-30  # a float32 mean has underflowed
+    return is_in_doubt
 
 
 @compiled(nogil=False)
@@ -323,13 +352,6 @@ def rows_in_doubt(table: Floats, n_items: int, n_passes: int, are_probs: bool, e
     """
     rows, count = np.empty(n_items, np.int64), 0
     for item in range(n_items):
-        entropy = table[_ENTROPY, item]
-        is_in_doubt = math.isnan(entropy)
-        if are_probs or n_passes > 1:
-            is_in_doubt |= table[_MARGIN, item] <= error * table[_MAX_PROB, item]
-        if n_passes > 1:
-            is_in_doubt |= table[MUTUAL_INFORMATION, item] <= 10 * error * entropy
-            is_in_doubt |= table[_MAX_PROB_INV, item] < 1e-30  # a float32 mean has underflowed
         rows[count] = item
-        count += is_in_doubt
+        count += _is_in_doubt(table, item, n_passes, are_probs, error)
     return rows[:count]

@@ -5,7 +5,7 @@ rows, and to about 6 otherwise. A tensor is scored on its GPU, from which the sc
 Whoever compares a score with a threshold has the rows near it scored again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from demur_core.row_scores import NATS_PER, SCORES, Rows, Unit
 from demur_core.simd.vectors import BYTES
 
 _SINGLE_ERROR, _DOUBLE_ERROR = 2e-5, 1e-10  # bounds on a score's relative error
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _BLOCK_NUMBERS = 2**16  # they stay in the cache
 _EXACT_NUMBERS = 2**18  # that the exact code gets at once, since it keeps float64 probabilities
 _TILED = 4096  # from this many classes, a GPU shares a row among several programs
@@ -57,10 +58,11 @@ class QuickScores(NamedTuple):
     def settle_near(self, score: str, thresholds: Floats) -> None:
         """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
         # Two scores are differences, whose error does not shrink with them.
-        size = self.scores["entropy" if score == "mutual_information" else score]
-        rows = _rows_near(self.scores[score], size, thresholds, self.error, score == "energy")
-        if len(rows):
-            self.score_exactly(rows)
+        values = self.scores[score]
+        sizes = self.scores["entropy"] if score == "mutual_information" else values
+        rows = np.empty(len(values), np.int64)
+        if count := _list_near(values, sizes, thresholds, self.error, score == "energy", rows):
+            self.score_exactly(rows[:count])
 
 
 def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") -> QuickScores:
@@ -74,27 +76,26 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
     if not isinstance(outputs, np.ndarray):
         return _score_on_device(outputs, names[:-1] if are_probs else names, are_probs, unit)
     table = np.empty((len(names), n_items + -n_items % quick_kernels.LANES))
-    table[:, n_items:] = 0
     tops = np.empty(n_items, np.int64)
-    is_single = outputs.dtype in kernels.FORMS and outputs.itemsize <= 4
-    lane = np.dtype(np.float32 if is_single else np.float64)
+    is_single = outputs.itemsize <= 4 and outputs.dtype in kernels.FORMS
+    lane = _SINGLE if is_single else _DOUBLE
     if width <= quick_kernels.NARROW:
         error = _DOUBLE_ERROR
         for first, block in _blocks(outputs.reshape(shape), lane):
             quick_kernels.narrow_rows(block, are_probs, table, tops, first)
     else:
         error = _SINGLE_ERROR if is_single else _DOUBLE_ERROR
-        scratch = _aligned_rows(3, width, lane)
+        scratch = _aligned_rows(np.empty(3 * width + 4 * BYTES, lane), 3, width)
         votes = np.zeros(width + n_passes if n_passes > 1 else 0, np.int64)
         for first, block in _blocks(outputs.reshape(shape), lane):
             quick_kernels.wide_rows(block, are_probs, scratch, votes, table, tops, first)
-    quick_kernels.finish(table, width, n_passes, NATS_PER[unit])
+    any_in_doubt = quick_kernels.finish(table, n_items, width, n_passes, NATS_PER[unit], are_probs, error)
     names = names[:-1] if are_probs else names
     scores = QuickScores(
         tops, ScoreTable(names, table[: len(names), :n_items]), error, outputs, are_probs, unit
     )
-    if len(in_doubt := quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error)):
-        scores.score_exactly(in_doubt)
+    if any_in_doubt:
+        scores.score_exactly(quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error))
     return scores
 
 
@@ -121,11 +122,16 @@ def _score_on_device(outputs: Array, names: list[str], are_probs: bool, unit: Un
     return scores
 
 
-def _blocks(passes: Array, lane: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
-    """Give contiguous arrays of that type, each with its first row's number. What is copied is kept small."""
+def _blocks(passes: Array, lane: np.dtype[Any]) -> Iterable[tuple[int, Array]]:
+    """Give contiguous arrays of that type, each with its first row's number."""
     if passes.dtype == lane and passes.flags.c_contiguous:
-        yield 0, _read_only(passes)
-        return
+        passes.setflags(write=False)  # of this view alone; numba would compile once more for a writable one
+        return [(0, passes)]
+    return _copied_blocks(passes, lane)
+
+
+def _copied_blocks(passes: Array, lane: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
+    """Copy a few rows at a time, so that what is copied stays small."""
     n_passes, n_items, width = passes.shape
     n_rows = max(_BLOCK_NUMBERS // (n_passes * width), 1)
     if width <= quick_kernels.NARROW:
@@ -139,13 +145,13 @@ def _blocks(passes: Array, lane: np.dtype[Any]) -> Iterator[tuple[int, Array]]:
         yield first, _read_only(np.ascontiguousarray(block, lane))
 
 
-def _aligned_rows(count: int, width: int, lane: np.dtype[Any]) -> Array:
-    """Make rows of whole vectors, none of which straddles two lines of the cache."""
-    lanes = BYTES // lane.itemsize
-    size = count * (width + -width % lanes)
-    room = np.empty(size + lanes, lane)
-    start = -room.ctypes.data % BYTES // lane.itemsize
-    return room[start : start + size].reshape(count, -1)
+@compiled(nogil=False)
+def _aligned_rows(room: Array, count: int, width: int) -> Array:
+    """Lay out rows of whole vectors, none of which straddles two lines of the cache."""
+    lanes = BYTES // room.itemsize
+    padded = width + -width % lanes
+    start = (BYTES - np.int64(room.ctypes.data % BYTES)) % BYTES // room.itemsize
+    return room[start : start + count * padded].reshape(count, padded)
 
 
 def _read_only(array: Array) -> Array:
@@ -156,11 +162,14 @@ def _read_only(array: Array) -> Array:
 
 
 @compiled(nogil=False)
-def _rows_near(scores: Floats, sizes: Floats, thresholds: Floats, error: float, is_energy: bool) -> Integers:
-    rows, count = np.empty(len(scores), np.int64), 0
+def _list_near(
+    scores: Floats, sizes: Floats, thresholds: Floats, error: float, is_energy: bool, rows: Integers
+) -> int:
+    """Put the rows that lie near a threshold at the start of `rows`, and count them."""
+    count = 0
     for row, score in enumerate(scores):
         reach = error * (abs(sizes[row]) + is_energy) + 1e-280
         place = np.searchsorted(thresholds, score - reach) if len(thresholds) > 1 else 0
         rows[count] = row
         count += place < len(thresholds) and abs(thresholds[place] - score) <= reach
-    return rows[:count]
+    return count

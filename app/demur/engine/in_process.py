@@ -54,7 +54,7 @@ class Engine:
     ['answer', 'abstain']
     """
 
-    @between_forks()
+    @between_forks
     def __init__(
         self,
         database_url: str | None = None,
@@ -68,7 +68,6 @@ class Engine:
         runtime = Runtime(device, embedding_model, nli_model)
         self.resources = Resources(runtime, Calibrations(open_database(database_url)))
 
-    @between_forks()
     def perform(self, operation: str, body: Body | None = None, subject: str | None = None) -> Any:
         """Any operation by its name in the API description. `subject` is what its path would name.
 
@@ -77,6 +76,7 @@ class Engine:
         """
         return self._run(as_plain, operation, {} if body is None else body, subject)
 
+    @between_forks
     def _run(self, finish: Callable[[Any], Form], operation: str, body: Body, subject: str | None) -> Form:
         def run() -> Form:
             return finish(OPERATIONS[operation].read(self.resources, as_document(body), subject).run())
@@ -95,7 +95,8 @@ class Engine:
         >>> Engine().score({"probs": [[0.5, 0.5], [1.0, 0.0]]})["scores"]["entropy"]
         [1.0, 0.0]
         """
-        return self._reply("score", body)
+        reply: Reply = self._run(as_plain, "score", body, None)
+        return reply
 
     def score_arrays(self, body: Body) -> UQResult:
         """Score as `score` does, and give the numbers as arrays, or as tensors on the input's device.
@@ -105,7 +106,7 @@ class Engine:
         >>> Engine().score_arrays({"logits": np.array([[0.0, 2.0], [1.0, 0.0]])}).prediction
         array([1, 0])
         """
-        if isinstance(body, Mapping) and body.get("fields") is None:
+        if isinstance(body, (dict, Mapping)) and body.get("fields") is None:
             body = {**body, "fields": _ARRAY_FIELDS}
         result: UQResult = self._run(lambda scored: scored, "score", body, None)
         result.torch_device = torch_device_in([body.get(field) for field in KINDS[result.kind].data_fields])
@@ -214,7 +215,7 @@ class Engine:
         """Delete every version: `engine.delete_calibration("pets")`. Their numbers are not used again."""
         self.perform("delete_calibration", subject=name)
 
-    @between_forks()
+    @between_forks
     def save(self, path: str | os.PathLike[str], names: Sequence[str] = ()) -> int:
         """Write every version of `names`, or of all, as `demur calibrations export` does. Gives their number.
 
@@ -226,7 +227,7 @@ class Engine:
             export = export_calibrations(connection, [names] if isinstance(names, str) else names)
             return write_export(Path(path), export)
 
-    @between_forks()
+    @between_forks
     def load(self, path: str | os.PathLike[str]) -> int:
         """Add an export's versions, all or none: `engine.load("backup.json")`.
 
@@ -238,12 +239,12 @@ class Engine:
         calibrations.catch_up()
         return added
 
-    @between_forks()
+    @between_forks
     def warm_up(self) -> None:
         """Compile and load now what the first request of each kind would otherwise wait for."""
         warm_up(self.resources)
 
-    @between_forks()
+    @between_forks
     def info(self) -> Reply:
         """The version, the device, what scores wide rows on it, the kinds and the limits.
 
@@ -254,7 +255,7 @@ class Engine:
         about = {"version": __version__, "device": runtime.device, "kernel": runtime.kernel}
         return about | {"kinds": list(KINDS), "limits": dict(LIMITS)}
 
-    @between_forks()
+    @between_forks
     def close(self) -> None:
         """Let go of the database. An engine may also be used in a `with` block."""
         with closing(self.resources.calibrations.database):

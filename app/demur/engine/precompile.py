@@ -6,25 +6,18 @@ Run as a module, it writes the code beside the package, for each family that thi
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 
 import llvmlite.binding
-import numpy as np
 
 from demur.engine.in_process import Engine
 from demur_core.compiled import cpu_families
 from demur_core.learned import loops
-from demur_core.quick_kernels import NARROW
-from demur_core.quick_scores import score_quickly
 
 
 def load_every_loop() -> None:
     """Compile or load the loops that a server starts with, and those that only some requests need."""
     with Engine() as engine:
         engine.warm_up()
-    for float_type, width in product((np.float16, np.float32, np.float64), (NARROW, NARROW + 1)):
-        scores = score_quickly(np.zeros((1, width), float_type))
-        scores.settle_near("entropy", np.zeros(1))
     loops.load_for_items()
     loops.load_for_episodes()
     loops.load_for_novelty()

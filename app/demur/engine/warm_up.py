@@ -6,13 +6,21 @@ from demur.engine.operations import scoring
 from demur.engine.operations.base import Resources
 from demur.reading.wire import json_tensors
 from demur.reading.wire.objects import as_document
+from demur.scoring.items.decisions import Decisions
 from demur.scoring.kinds.table import KINDS
+from demur_core.quick_kernels import NARROW
+from demur_core.quick_scores import score_quickly
 from demur_core.row_scores import WIDE
 
 _CAT = {"box": [0, 0, 9, 9], "label": 0, "score": 1}
 # Those that reach a compiled loop or a library that the kinds' own examples do not.
 _BODIES = (
     {"token_logits": np.zeros((1, WIDE))},
+    *(
+        {"logits": np.zeros((1, width), float_type), "fields": []}
+        for float_type in (np.float16, np.float32, np.float64)
+        for width in (NARROW, NARROW + 1)
+    ),
     {"embeddings": [[0]], "centroids": [[1]]},
     {"images": [{"passes": [[_CAT, _CAT]] * 2}]},
 )
@@ -22,6 +30,7 @@ def warm_up(resources: Resources) -> None:
     runtime, bodies = resources.runtime, [*_BODIES, *(kind.example for kind in KINDS.values())]
     runtime.load_models()
     json_tensors.load()
+    _load_the_gates_loops()
     for kind in KINDS.values():
         kind.load_loops()
     if runtime.device != "cpu" and runtime.kernel:  # the first use of each CUDA operation loads its code
@@ -33,3 +42,13 @@ def warm_up(resources: Resources) -> None:
         ]
     for body in bodies:
         scoring.score.read(resources, as_document(body), None).run()
+
+
+def _load_the_gates_loops() -> None:
+    zero = np.zeros(1)
+    score_quickly(np.zeros((1, 2))).settle_near("entropy", zero)
+    decisions = Decisions.answering(1)
+    decisions.abstain(zero > 0, "novel")
+    for is_writable in (True, False):  # scores that came as a request's bytes are not
+        zero.flags.writeable = is_writable
+        decisions.abstain_over(zero, 0.0, "novel", "")

@@ -41,13 +41,13 @@ class Calibrations:
     @property
     def is_followed(self) -> bool:
         """Whether a thread calls `keep_up` regularly. A forked child does not inherit that thread."""
-        return self._followed_in == os.getpid()
+        return self._followed_in is not None and self._followed_in == os.getpid()
 
     @is_followed.setter
     def is_followed(self, is_followed: bool) -> None:
         self._followed_in = os.getpid() if is_followed else None
 
-    @between_forks()
+    @between_forks
     def keep_up(self, wait: bool = True) -> None:
         """Take in others' changes and, after a failed write, try whether writing works again."""
         self.cache.refresh(wait)

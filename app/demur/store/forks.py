@@ -9,9 +9,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Protocol
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, Protocol, TypeVar
 from weakref import WeakSet
 
 from numba.core.compiler_lock import global_compiler_lock
@@ -27,6 +27,9 @@ _FORKED_IN_A_CALL = (
 
 # Importing logging first makes a fork take its lock only after the calls, which may log, have ended.
 _log = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
 
 
 class Closable(Protocol):
@@ -46,26 +49,29 @@ class _Calls:
         self._is_unusable = False
         self._releases: list[Callable[[], None]] = []
 
-    @contextmanager
-    def call(self) -> Iterator[None]:
-        """Mark a call, which no fork will cut through. Calls may be nested."""
-        if self._is_unusable:
-            raise UnavailableError(_FORKED_IN_A_CALL)
-        thread = threading.get_ident()
-        if thread in self._under_way:
-            yield
-            return
-        try:
-            with self._lock:
-                while self._pausing:
-                    self._changed.wait()
-                self._under_way[thread] = object()
-            yield
-        finally:
-            with self._lock:
-                self._under_way.pop(thread, None)
-                if self._forking:
-                    self._changed.notify_all()
+    def guard(self, function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+        """Mark a function whose calls no fork will cut through. Calls may be nested."""
+
+        @wraps(function)
+        def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+            if self._is_unusable:
+                raise UnavailableError(_FORKED_IN_A_CALL)
+            thread = threading.get_ident()
+            if thread in self._under_way:
+                return function(*arguments, **options)
+            try:
+                with self._lock:
+                    while self._pausing:
+                        self._changed.wait()
+                    self._under_way[thread] = object()
+                return function(*arguments, **options)
+            finally:
+                with self._lock:
+                    self._under_way.pop(thread, None)
+                    if self._forking:
+                        self._changed.notify_all()
+
+        return call
 
     def before_fork(self) -> None:
         self._lock.acquire()
@@ -122,7 +128,7 @@ class _Calls:
 
 
 _calls = _Calls()
-between_forks = _calls.call
+between_forks = _calls.guard
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

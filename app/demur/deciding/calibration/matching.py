@@ -19,15 +19,12 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
     definition = version.definition
     if definition is None:
         return version.with_options(request)
-
-    def require(what: str, given: object, kept: object) -> None:
-        if given != kept:
-            raise _misfit(difference_of(what, kept, given), version)
-
-    require("kind", request.kind_name, definition.kind)
-    require("context", request.context, definition.context)
+    if request.kind_name != definition.kind:
+        raise _misfit(difference_of("kind", definition.kind, request.kind_name), version)
+    if request.context != definition.context:
+        raise _misfit(difference_of("context", definition.context, request.context), version)
     if request.score is not None and request.score not in definition.scores:
-        require("score", request.score, definition.shown_score)
+        raise _misfit(difference_of("score", definition.shown_score, request.score), version)
 
     request = request.in_order_of(version.options, definition.traits)
     matched = version.with_options(request)
@@ -41,14 +38,16 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
     if request.segments is None and version.learned is not None and version.learned.reads_segments:
         raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
     for option in request.model_fields_set.intersection(request.kept_options):
-        if (given := getattr(request, option)) is not None:
-            require(option, given, version.options.get(option, type(request).model_fields[option].default))
+        given = getattr(request, option)
+        kept = version.options.get(option, type(request).model_fields[option].default)
+        if given is not None and given != kept:
+            raise _misfit(difference_of(option, kept, given), version)
     return matched
 
 
 def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
     """Refuse a request that is unlike the calibration's as a whole. Give the differences of single items."""
-    found = list(differences(traits, version.usable_definition().traits))
+    found = differences(traits, version.usable_definition().traits)
     for difference in found:
         if difference.items is None:
             raise _misfit(difference, version)

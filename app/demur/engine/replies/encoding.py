@@ -70,11 +70,19 @@ def as_plain(result: Result) -> Any:
     """Give what parsing the JSON would, without writing large arrays as text."""
     if result is None:
         return None
-    if not isinstance(result, UQResult) or _n_numbers(result) <= _FEW_NUMBERS:
+    if not isinstance(result, UQResult):
         return orjson.loads(as_json(result))
-    reply = _reply(result, as_lists)
-    reply["decisions"] = result.decisions
-    return reply | {name: _through_json(reply[name]) for name in ("details", "metadata")}
+    if not result.has_numbers:
+        reply = {"kind": result.kind, **result.parts}
+    elif _n_numbers(result) <= _FEW_NUMBERS:
+        return orjson.loads(as_json(result))
+    else:
+        reply = _reply(result, as_lists)
+        reply["details"] = _through_json(reply["details"])
+    rows, metadata = result.decision_rows(), result.metadata
+    reply["decisions"] = None if rows is None else rows.each()
+    reply["metadata"] = _through_json(metadata) if metadata["warnings"] else metadata  # they may have parts
+    return reply
 
 
 def _reply(result: UQResult, convert: Callable[[Array], Any] | None = None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from demur_core.caching import computed_once
 from demur_core.row_scores import Unit
 
 _FEW = 16
+_WITHOUT_NUMBERS = frozenset({"kind", "metadata", "decisions"})
 
 
 class Tally(NamedTuple):
@@ -67,6 +68,9 @@ class UQResult:
         }
         # As they were measured, for a reply to be made from.
         self.parts: dict[str, Any] = _NO_PARTS.copy()
+        self.has_numbers = not fields <= _WITHOUT_NUMBERS
+        if not self.has_numbers:
+            return
         for name in fields.intersection(measured.moments):
             self.parts[name] = measured.moments[name]
         if "prediction" in fields:

@@ -25,6 +25,13 @@ def names_in(record: dict[Any, Any], may_be_a_row: bool) -> list[str] | None:
     return list(map(str, names))
 
 
+def may_have_names(value: object) -> bool:
+    """Rule out, at a glance, the tensors that name no columns."""
+    if isinstance(value, dict):
+        return COLUMNS in value or INDEX in value
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], (dict, list))
+
+
 def column_names(value: object, may_be_a_row: bool = False) -> list[str] | None:
     """Find the column names of a tensor as it was sent, or of the first in a list that has them."""
     if isinstance(value, dict):

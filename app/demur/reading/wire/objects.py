@@ -1,5 +1,6 @@
 """Python objects as a document: what the client would have sent, without the copy."""
 
+import sys
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -14,14 +15,16 @@ from demur_core.arrays import BFLOAT16, is_tensor, where_it_lies
 from demur_core.errors import InputError
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+_SPARSE = "is sparse; send its to_dense() or toarray()"
 _MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
 
 
 def as_document(body: object) -> Document:
-    if not isinstance(body, Mapping):
+    if not isinstance(body, (dict, Mapping)):  # the first is the quicker test
         raise UnparsableError('The body must be a dict of named fields, such as {"logits": [1.5, 0.2]}.')
-    _refuse_steps(body, ())
-    if isinstance(inputs := body.get("inputs"), Mapping):
+    if "token_logits" in body:
+        _refuse_steps(body, ())
+    if "inputs" in body and isinstance(inputs := body["inputs"], Mapping):
         _refuse_steps(inputs, ("inputs",))
     document: Document = _plain(body, 0)
     return document
@@ -70,10 +73,16 @@ def _plain(value: Any, depth: int) -> Any:
         return _from_array(value, depth)
     if depth > MAX_NESTING:
         raise LimitError(f"The body is nested over {MAX_NESTING} deep.")
-    if kind is not dict and _is_sparse(value):
-        raise InputError((), "is sparse; send its to_dense() or toarray()")
-    if kind is dict or isinstance(value, Mapping):
-        return {_plain(key, depth): _below(key, each, depth) for key, each in value.items()}
+    if kind is dict:
+        return _from_mapping(value, depth)
+    if kind is list and _PLAIN.issuperset(map(type, value)):
+        return value
+    if is_tensor(value):
+        return _from_array(_from_tensor(value), depth)
+    if hasattr(kind, "toarray"):
+        raise InputError((), _SPARSE)
+    if isinstance(value, Mapping):
+        return _from_mapping(value, depth)
     if isinstance(value, np.ma.MaskedArray):
         return value.tolist()  # what is masked becomes null
     if hasattr(value, "__array__"):
@@ -82,7 +91,7 @@ def _plain(value: Any, depth: int) -> Any:
         return str.__str__(value)
     if isinstance(value, Sequence):
         if _PLAIN.issuperset(map(type, value)):
-            return value if kind is list else list(value)
+            return list(value)
         return [_below(index, each, depth) for index, each in enumerate(value)]
     if hasattr(value, "model_dump"):  # such as a reply of OpenAI's client
         return _from_model(value)
@@ -95,13 +104,23 @@ def _plain(value: Any, depth: int) -> Any:
     raise InputError((), f"is a {kind.__name__}, and not an array, a number or text")
 
 
-def _is_sparse(value: Any) -> bool:
-    return hasattr(type(value), "toarray") or (is_tensor(value) and "sparse" in str(value.layout))
+def _from_mapping(mapping: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+    plain = {}
+    for key, value in mapping.items():
+        name = key if type(key) is str else _plain(key, depth)
+        plain[name] = value if type(value) in _PLAIN else _below(key, value, depth)
+    return plain
+
+
+def _from_tensor(tensor: Any) -> Any:
+    if tensor.is_nested:
+        raise InputError((), "is a nested tensor; pad it")
+    if tensor.layout != sys.modules["torch"].strided and "sparse" in str(tensor.layout):
+        raise InputError((), _SPARSE)
+    return _as_array(tensor)
 
 
 def _as_array(value: Any) -> Any:
-    if is_tensor(value) and value.is_nested:
-        raise InputError((), "is a nested tensor; pad it")
     try:
         # A subclass, such as np.matrix, has its own rules for shapes.
         return np.asarray(value) if isinstance(value, np.ndarray) else where_it_lies(value)

@@ -74,7 +74,7 @@ class Decisions:
 
     @classmethod
     def answering(cls, count: int) -> "Decisions":
-        return cls(np.zeros(count, np.int8), np.zeros(count, np.int8))
+        return cls(np.zeros(count, np.int8), np.zeros(count, np.int8), [None])
 
     def stopper_of(self, item: int) -> str | None:
         """Name the score that stopped an item, if one did."""

@@ -12,7 +12,7 @@ from demur.scoring.items.draws import Draws
 from demur.scoring.items.traits import Difference
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Bundles, ClassView, Groups, TargetView
-from demur_core.arrays import Flags, Floats, Integers
+from demur_core.arrays import Flags, Floats, Integers, ScoreTable
 
 # The scores that a calibration adds to a kind's own.
 LEARNED, NOVELTY = "learned", "novelty"
@@ -45,7 +45,9 @@ class Items:
     good_item: ClassVar[str] = "good item"
 
     def __len__(self) -> int:
-        return len(next(iter(self.scores.values())))
+        if type(scores := self.scores) is ScoreTable:
+            return len(scores.table[0])
+        return len(next(iter(scores.values())))
 
     @property
     def n_bundles(self) -> int:

@@ -80,6 +80,8 @@ class Choice:
 
     def difference(self, name: str, kept: JsonValue) -> Difference | None:
         allowed = _values_in(kept)
+        if self.values == allowed:
+            return None
         others = [value for value in _told(self.values) if value not in allowed]
         if not others:
             return None
@@ -167,21 +169,25 @@ def to_keep(traits: Traits) -> dict[str, JsonValue]:
     return kept
 
 
-def differences(traits: Traits, kept: Kept) -> Iterator[Difference]:
+def differences(traits: Traits, kept: Kept) -> list[Difference]:
     """Compare the traits that a request reports with those that its calibration kept."""
+    found = []
     for name, trait in traits.items():
-        if name not in kept or (seen := kept[name]) == trait:
+        if name not in kept:
             continue
-        if isinstance(trait, Choice | Range):
-            if (found := trait.difference(name, seen)) is not None:
-                yield found
-        elif not all(value in _values_in(seen) for value in _values_in(trait)):
-            yield difference_of(name, seen, trait)
+        seen = kept[name]
+        if isinstance(trait, (Choice, Range)):
+            if (difference := trait.difference(name, seen)) is not None:
+                found.append(difference)
+        elif seen != trait and not all(value in _values_in(seen) for value in _values_in(trait)):
+            found.append(difference_of(name, seen, trait))
+    return found
 
 
 def lacking(kept: Kept, *reported: Traits) -> Traits:
     """Report as none each kept trait that the request lacks. A range has nothing to compare, and fits."""
-    names = kept.keys() - set().union(*reported)
+    if not (names := set(kept).difference(*reported)):
+        return {}
     return {name: None for name in sorted(names) if not _is_stored_as("from", kept[name])}
 
 
@@ -248,7 +254,7 @@ def _is_stored_as(key: str, value: JsonValue) -> bool:
 
 def _values_in(value: Any) -> list[Any]:
     if isinstance(value, dict):
-        return list(value.get("any of") or value.get("one of") or ())
+        return value.get("one of") or value.get("any of") or []
     return [value]
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, create_model
 
 from demur.errors import excerpt
 from demur.reading.cost import Cost
-from demur.reading.wire.columns import column_names, reordered
+from demur.reading.wire.columns import column_names, may_have_names, reordered
 from demur.reading.wire.fields import REFERENCE_PATTERN, Schema, at_path
 from demur.reading.wire.tensors import decode_tensor, is_encoded
 from demur.scoring.items.traits import Kept, Reads, Traits
@@ -177,8 +177,7 @@ class ScoreRequest(Schema):
     @classmethod
     def parse(cls, document: Any) -> Self:
         request = super().parse(document)
-        if names := cls._column_names_in(document):
-            request.__dict__["column_names"] = names
+        request.__dict__["column_names"] = cls._column_names_in(document)
         return request
 
     @computed_once
@@ -190,7 +189,7 @@ class ScoreRequest(Schema):
     def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
         found: dict[Any, list[str]] = {}
         for field in (*cls.table_fields, "features"):
-            if field in document:
+            if field in document and may_have_names(document[field]):
                 with at_path(field):
                     names = column_names(document[field], may_be_a_row=field in ("logits", "probs"))
                 found |= {field: names} if names else {}

@@ -7,6 +7,9 @@ from demur.reading.wire.fields import at_path
 from demur.scoring.items.traits import Choice, Kept, first_seen
 from demur_core.errors import InputError
 
+_REMEDY = "calibrate again on these columns"
+_UNNAMED = Choice([None], _REMEDY)
+
 
 def trait_name(field: str) -> str:
     return f"the columns of {field}"
@@ -14,7 +17,7 @@ def trait_name(field: str) -> str:
 
 def trait_of(names: Sequence[str] | None) -> Choice:
     """Make the trait of a tensor that has these column names, or none."""
-    return Choice([None if names is None else [*names]], "calibrate again on these columns")
+    return _UNNAMED if names is None else Choice([[*names]], _REMEDY)
 
 
 def wanted_order(

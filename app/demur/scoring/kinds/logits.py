@@ -39,6 +39,11 @@ from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
 
 _MOMENTS = frozenset(MOMENTS)
+_FEW_OUTPUTS, _TINY_COST = 64, Cost(1e-4)
+_IN_ORDER = "calibrate again with classes in the model's order"
+_SORTED_ROWS = Choice(["rows whose labels were sorted"], _IN_ORDER, are_phrases=True)
+_BARE_COLUMNS = Choice(["a tensor with no classes"], _IN_ORDER, binds=False, are_phrases=True)
+_NAMED_COLUMNS = Choice([], _IN_ORDER, binds=False, are_phrases=True)
 _SEND_AS_PROBS = "calibrate with them as probs"
 
 
@@ -85,22 +90,27 @@ class LogitsRequest(ScoreRequest):
 
     @computed_once
     def _field(self) -> str:
+        if self.probs is None and self.logits is not None:
+            return "logits"
         return one_of(self, *self.data_fields)
 
     @property
     def _outputs(self) -> Array:
         """Not kept, since a calibration may yet put a pipeline's rows in its order."""
         given: Array | PipelineRows = getattr(self, self._field)
-        return given.scores if isinstance(given, PipelineRows) else given
+        return given.scores if type(given) is PipelineRows else given
 
     def _shape(self) -> tuple[int, int, int]:
         """The passes, rows and outputs."""
-        name, outputs = self._field, self._outputs
         if self.activation == "sigmoid":
-            return sigmoid.passes_rows_outputs(outputs, name)
+            return sigmoid.passes_rows_outputs(self._outputs, self._field)
+        return self._softmax_shape
+
+    @computed_once
+    def _softmax_shape(self) -> tuple[int, int, int]:
         if isinstance(self.probs, PipelineRows):
             self.probs.require_whole_distributions()
-        return classification.passes_rows_classes(outputs, name)
+        return classification.passes_rows_classes(self._outputs, self._field)
 
     def _rough_shape(self) -> tuple[int, int, int]:
         """It refuses nothing, since the calibration may yet supply the activation."""
@@ -112,16 +122,17 @@ class LogitsRequest(ScoreRequest):
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         passes, _, width = self._shape()
+        field, is_softmax = self._field, self.activation == "softmax"
         # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
-        counted = "n_classes" if self.activation == "softmax" else "n_outputs"
-        traits: Traits = {counted: width, "n_passes": passes, "input": self._field}
+        counted = "n_classes" if is_softmax else "n_outputs"
+        traits: Traits = {counted: width, "n_passes": passes, "input": field}
         if width == 1:  # whose probability it is
             names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
             traits["label"] = names[-1] if names else None
         traits[SORTED_COLUMNS] = self._column_order()
         traits |= super().traits(reads, runtime)
-        if self.activation == "sigmoid" and self._outputs.ndim == 1:  # a Series' index then names its items
-            traits[columns.trait_name(self._field)] = columns.trait_of(None)
+        if not is_softmax and self._outputs.ndim == 1:  # a Series' index then names its items
+            traits[columns.trait_name(field)] = columns.trait_of(None)
         return traits
 
     @property
@@ -130,19 +141,13 @@ class LogitsRequest(ScoreRequest):
 
     def _column_order(self) -> Choice:
         """A bare tensor's columns may not be in the order that Demur gave a pipeline's labels."""
-        forms = []
-        if self._order_is_guessed:
-            forms = ["rows whose labels were sorted"]
-        elif not isinstance(self.probs, PipelineRows) and not self._names_its_columns():
-            forms = ["a tensor with no classes"]
-        remedy = "calibrate again with classes in the model's order"
-        return Choice(forms, remedy, binds=self._order_is_guessed, are_phrases=True)
+        if isinstance(self.probs, PipelineRows):
+            return _SORTED_ROWS if self._order_is_guessed else _NAMED_COLUMNS
+        return _NAMED_COLUMNS if self.classes is not None and self._names_its_columns() else _BARE_COLUMNS
 
     def _names_its_columns(self) -> bool:
         """Classes that a calibration has supplied say nothing of this tensor."""
-        if self.classes is None:
-            return False
-        is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes))
+        is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes or ()))
         return "classes" in self.model_fields_set or is_table_of_classes
 
     def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
@@ -162,6 +167,20 @@ class LogitsRequest(ScoreRequest):
         may_give_sets = lists_classes and (self.calibration is not None or self.activation == "sigmoid")
         each = self.item_numbers(fields - {"details"}, 10, moments * max(width, 2), width * lists_classes)
         return rows * each + name_numbers(self.classes, rows, may_give_sets)
+
+    @computed_once
+    def _is_tiny(self) -> bool:
+        """Whether it is one short row. Such a call has no time to spare, and needs no estimates."""
+        shape = self._outputs.shape
+        has_extras = self.features is not None or self.subjects is not None or self.segments is not None
+        return shape[:-1] in ((), (1,)) and math.prod(shape) <= _FEW_OUTPUTS and not has_extras
+
+    def cost(self) -> Cost:
+        return _TINY_COST if self._is_tiny else super().cost()
+
+    def check_size(self, replying: bool) -> None:
+        if not self._is_tiny:
+            super().check_size(replying)
 
     def computed_fields(self) -> frozenset[str]:
         return (
@@ -222,13 +241,15 @@ class LogitsRequest(ScoreRequest):
 
     def _checked_outputs(self, runtime: Runtime) -> Array:
         width = self._shape()[2]
-        if width == 1 and self.classes is not None and len(self.classes) != 2:
+        if self.classes is None:
+            return runtime.place(self._outputs)
+        if width == 1 and len(self.classes) != 2:
             raise InputError(
                 ("classes",),
                 "must be two names for one sigmoid output, the positive one last. "
                 "One item's several outputs are [1,C]",
             )
-        if width == 1 and self.classes and isinstance(self.probs, PipelineRows):
+        if width == 1 and isinstance(self.probs, PipelineRows):
             self.probs.require_label(self.classes[1])
         check_class_count(self.classes, max(width, 2))
         return runtime.place(self._outputs)

@@ -25,29 +25,38 @@ class Likeness(NamedTuple):
 
 
 _UNLIKE = Likeness()
+_ALL_REAL = Choice([_REAL], required=_REAL, are_phrases=True)
 
 
 def of_softmax_logits(
     logits: Array, shape: tuple[int, int, int], energy: Floats, max_prob: Floats
 ) -> Likeness:
     """Find the rows that are a distribution in every pass. The scores spare a look at nearly all others."""
-    rows = _suspects(np.ascontiguousarray(energy), np.ascontiguousarray(max_prob), shape[2])
-    return of_rows(logits.reshape(shape), rows) if len(rows) else _UNLIKE
+    rows = np.empty(len(energy), np.int64)
+    count = _list_suspects(np.ascontiguousarray(energy), np.ascontiguousarray(max_prob), shape[2], rows)
+    return of_rows(logits.reshape(shape), rows[:count]) if count else _UNLIKE
 
 
 @compiled(nogil=False)
-def _suspects(energy: Floats, max_prob: Floats, n_classes: int) -> Integers:
-    """Logits from 0 to 1 have a flat softmax, and their sum bounds the log of their summed exponentials."""
+def _list_suspects(energy: Floats, max_prob: Floats, n_classes: int, rows: Integers) -> int:
+    """Put the rows that may be probabilities at the start of `rows`, and count them.
+
+    Logits from 0 to 1 have a flat softmax, and their sum bounds the log of their summed exponentials.
+    """
     most_prob = 1.01 * math.e / (math.e + n_classes - 1)
     least, most = math.log(n_classes + 0.97), math.log(n_classes + 1.03 * (math.exp(_MOST) - 1))
     least_if_rounded, most_if_rounded = math.log(n_classes) - 1e-5, math.log(n_classes + 2 * math.e)
-    rows, count, are_all_near = np.empty(len(energy), np.int64), 0, True
+    count, are_all_near = 0, True
     for row in range(len(energy)):
         is_flat, size = max_prob[row] <= most_prob, -energy[row]
         are_all_near &= is_flat & (size >= least_if_rounded) & (size <= most_if_rounded)
         rows[count] = row
         count += is_flat & (size >= least - 1e-5) & (size <= most + 1e-5)
-    return np.arange(len(energy)) if are_all_near else rows[:count]
+    if are_all_near:
+        for row in range(len(energy)):
+            rows[row] = row
+        return len(energy)
+    return count
 
 
 def of_token_logits(logits: Array, position: int, entropy_norm: Floats, peaks: Floats) -> Likeness:
@@ -90,6 +99,8 @@ def traits_of(likeness: Likeness | None, remedy: str) -> Traits:
     """A batch of probabilities is refused. A few such rows may be chance, and are only unscorable."""
     if likeness is None:
         return {}
+    if likeness is _UNLIKE:
+        return {"logits": _ALL_REAL}
     values, of_item = [_REAL], None
     if likeness.is_beyond_chance:
         values = [_PROBABILITIES]

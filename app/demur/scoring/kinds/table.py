@@ -27,6 +27,7 @@ KINDS: dict[str, type[ScoreRequest]] = {
         ClaimsRequest,
     )
 }
+_KIND_OF_FIELD = {field: name for name, kind in KINDS.items() for field in kind.data_fields}
 
 
 def parse_request(document: Document, kind: str | None = None) -> ScoreRequest:
@@ -40,8 +41,7 @@ def parse_request(document: Document, kind: str | None = None) -> ScoreRequest:
 
 
 def _kind_holding_data(document: Document) -> str:
-    found = [name for name, kind in KINDS.items() if any(field in document for field in kind.data_fields)]
-    if len(found) != 1:
-        fields = ", ".join(field for kind in KINDS.values() for field in kind.data_fields)
-        raise InputError((), f"must hold the data of one kind, in one of {fields}")
-    return found[0]
+    found = set(map(_KIND_OF_FIELD.get, document)) - {None}
+    if len(found) != 1 or (kind := found.pop()) is None:
+        raise InputError((), f"must hold the data of one kind, in one of {', '.join(_KIND_OF_FIELD)}")
+    return kind

@@ -50,7 +50,7 @@ class Dispatcher:
         """Read the job, and run it too if this is a place for that."""
         task = self._read(job, body, document)
         try:
-            cost = refusing(task.cost)
+            cost = task.cost()
         except NotLoadedError:
             return task
         return finish(job, task) if place(cost) in ("spot", where) else task._replace(cost=lambda: cost)
@@ -91,7 +91,7 @@ class Dispatcher:
     async def _cost(self, task: Task) -> Cost:
         while True:
             try:
-                return refusing(task.cost)
+                return task.cost()
             except NotLoadedError as missing:
                 (reference,) = missing.args
                 load = partial(self._resources.calibrations.serving, reference)

@@ -36,7 +36,7 @@ def read(resources: Resources, job: Job, document: Document) -> Task:
     """Read a job's document. A refusal, now or from the task, says which calibration the document named."""
     named = document.get("calibration")
     task = naming(named, OPERATIONS[job.operation].read, resources, document, job.subject)
-    return task._replace(cost=partial(naming, named, task.cost), run=partial(naming, named, task.run))
+    return Task(partial(naming, named, task.cost), partial(naming, named, task.run), task.status)
 
 
 def naming(calibration: object, work: Callable[..., Value], *arguments: Any) -> Value:
