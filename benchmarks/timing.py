@@ -22,8 +22,12 @@ _WARM_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": st
 class Caller:
     """One prepared POST, sent again on each call over a connection that is kept open."""
 
-    def __init__(self, port: int, path: str, body: bytes, content_type: str = MSGPACK) -> None:
+    def __init__(
+        self, port: int, path: str, body: bytes, content_type: str = MSGPACK, accept: str | None = None
+    ) -> None:
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {content_type}\r\n"
+        if accept is not None:
+            head += f"Accept: {accept}\r\n"
         self._request = f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
         self._port, self._used = port, 0.0
 

@@ -48,12 +48,30 @@ def encode(result: Result, media_type: str) -> bytes:
     if not isinstance(result, UQResult):
         return msgpack.packb(as_plain(result))
     reply = _reply(result, _as_tensor)
-    if (rows := result.decision_rows()) is not None and media_type == DISTINCT_DECISIONS:
-        reply["decisions"] = {"distinct": rows.distinct, "of_item": _as_tensor(rows.places())}
-    elif rows is not None:
-        reply["decisions"] = rows.spread(rows.distinct)
     reply["details"] = _through_json(reply["details"])
+    if (rows := result.decision_rows()) is None:
+        return msgpack.packb(reply, default=_listed)
+    if media_type == DISTINCT_DECISIONS:
+        reply["decisions"] = {"distinct": rows.distinct, "of_item": _as_tensor(rows.places())}
+    elif rows.of_item is None:
+        reply["decisions"] = rows.distinct
+    else:
+        return _with_repeated_decisions(reply, rows)
     return msgpack.packb(reply, default=_listed)
+
+
+def _with_repeated_decisions(reply: dict[str, Any], rows: DecisionRows) -> bytes:
+    """Write MessagePack, packing each distinct decision only once."""
+    packer = msgpack.Packer(default=_listed)
+    pieces = [packer.pack_map_header(len(reply))]
+    for name, value in reply.items():
+        pieces.append(packer.pack(name))
+        if name == "decisions":
+            decisions = rows.spread(list(map(packer.pack, rows.distinct)))
+            pieces += packer.pack_array_header(len(decisions)), b"".join(decisions)
+        else:
+            pieces.append(packer.pack(value))
+    return b"".join(pieces)
 
 
 def as_json(result: Result) -> bytes:
