@@ -50,8 +50,8 @@ def finite(values: Array, name: str) -> Floats:
 def are_within(values: Floats, limit: float) -> bool:
     """Whether none of `[N]` is NaN or of a greater size. On a few, NumPy takes far longer."""
     faults = 0
-    for value in values:
-        faults += not abs(value) <= limit
+    for place in range(len(values)):  # by place, which the compiler vectorises
+        faults += not abs(values[place]) <= limit
     return faults == 0
 
 

@@ -1,13 +1,15 @@
 """Deterministic uncertainty quantification (van Amersfoort et al., 2020): RBF kernels to class centroids."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from demur_core import checks
 from demur_core.arrays import (
     Array,
+    Flags,
     Floats,
     Integers,
     ScoreTable,
@@ -18,7 +20,9 @@ from demur_core.arrays import (
     namespace,
     where_it_lies,
 )
+from demur_core.compiled import compiled
 from demur_core.errors import InputError, TooLargeError
+from demur_core.loop_inputs import Reals, apply_loop
 
 # Shared embeddings [B, n] and centroids [C, n] ask for far more than they take to send.
 MAX_KERNELS = 20_000_000
@@ -26,10 +30,13 @@ MAX_DIFFERENCES = 10_000_000_000
 
 
 class Kernels(NamedTuple):
+    """The `[B, C]` arrays are None where only the scores were asked for."""
+
     prediction: Integers  # [B]
-    kernels: Floats  # [B, C]
-    probs: Floats  # [B, C]; a row of NaN where the given kernels are all 0, and name no class
+    kernels: Floats | None
+    probs: Floats | None  # a row of NaN where there is no class
     scores: ScoreTable  # each [B]
+    no_class: Flags | None = None  # the rows whose given kernels are all 0, if there are any
 
 
 def kernel_classes(kernels: Array) -> int:
@@ -57,27 +64,64 @@ def centroid_classes(embeddings: Array, centroids: Array) -> int:
     return int(classes)
 
 
-def score_kernels(kernels: Array) -> Kernels:
+def score_kernels(kernels: Array, only_scores: bool = False) -> Kernels:
     """Score `[B, C]` kernel values in [0, 1]. `duq` is 1 less the largest.
 
     >>> score_kernels(np.array([[0.25, 0.75]])).scores["duq"]
     array([0.25])
     """
     kernel_classes(kernels)
-    values = checks.finite(kernels, "kernels")
-    checks.refuse_where((values < 0) | (values > 1), "kernels", "must be between 0 and 1")
+    kernels = host(kernels)
+    prediction, largest = apply_loop(_largest_kernels, kernels)
+    if not largest.max() <= 1:
+        values = checks.finite(kernels, "kernels")
+        checks.refuse_where((values < 0) | (values > 1), "kernels", "must be between 0 and 1")
+        prediction, largest = apply_loop(_largest_kernels, np.abs(values))  # it was only a -0.0
+    no_class = largest == 0 if largest.min() == 0 else None
+    scores = ScoreTable(["duq"], np.subtract(1, largest, dtype=np.float64)[None])
+    if only_scores:
+        return Kernels(prediction, None, None, scores, no_class)
+    values = kernels.astype(np.float64)
     sums = values.sum(-1, keepdims=True)
-    probs = values / np.where(sums > 0, sums, np.nan)
-    return Kernels(values.argmax(-1), values, probs, ScoreTable.of({"duq": 1 - values.max(-1)}))
+    return Kernels(prediction, values, values / np.where(sums > 0, sums, np.nan), scores, no_class)
 
 
-def score_embeddings(embeddings: Array, centroids: Array, sigma: float = 0.1) -> Kernels:
+def _largest_kernels(kernels: Reals) -> tuple[Integers, Reals]:
+    """Give each row's top class and kernel. The kernel is NaN for a row with NaN or with a minus sign.
+
+    Floats with no sign have the order of their bits, whose maximum the compiler vectorises.
+    """
+    tops, bits = _highest_bits(kernels.view(f"u{kernels.itemsize}"))
+    largest = bits.view(kernels.dtype)
+    largest[np.signbit(largest)] = np.nan
+    return tops, largest
+
+
+@compiled()
+def _highest_bits(rows: NDArray[Any]) -> tuple[Integers, NDArray[Any]]:
+    """Give the first place of each row's highest number, and that number."""
+    n_rows, width = rows.shape
+    tops, highest = np.empty(n_rows, np.int64), np.empty(n_rows, rows.dtype)
+    for row in range(n_rows):
+        peak, top = rows[row, 0], np.int32(width)
+        for column in range(width):
+            peak = max(peak, rows[row, column])
+        for column in range(width):
+            top = min(top, np.int32(column if rows[row, column] == peak else width))
+        tops[row], highest[row] = top, peak
+    return tops, highest
+
+
+def score_embeddings(
+    embeddings: Array, centroids: Array, sigma: float = 0.1, only_scores: bool = False
+) -> Kernels:
     """kernel = exp(-d / (2 sigma^2)), where d is the mean squared difference from a class's centroid.
 
     Args:
         embeddings: `[B, C, n]`, one per class, or `[B, n]`. A CUDA tensor is reduced where it lies.
         centroids: `[C, n]`.
         sigma: The kernel's length scale.
+        only_scores: Whether to leave out the kernels and the probabilities.
 
     >>> score_embeddings(np.array([[0.0, 2.0]]), np.array([[0.0, 0.0], [5.0, 5.0]])).scores["distance"]
     array([2.])
@@ -89,10 +133,12 @@ def score_embeddings(embeddings: Array, centroids: Array, sigma: float = 0.1) ->
     distances = host(in_blocks(lambda points: [_squared_distances(doubles(points), centres)], embeddings)[0])
     distances /= centres.shape[1]
     nearest, scale = distances.min(-1), -2 * sigma**2
+    scores = ScoreTable.of({"duq": -np.expm1(nearest / scale), "distance": nearest})
+    if only_scores:
+        return Kernels(distances.argmin(-1), None, None, scores)
     # Far from every centroid all kernels underflow, but their ratios do not.
     probs = special.softmax((distances - nearest[:, None]) / scale, axis=-1)
-    scores = {"duq": -np.expm1(nearest / scale), "distance": nearest}
-    return Kernels(distances.argmin(-1), np.exp(distances / scale), probs, ScoreTable.of(scores))
+    return Kernels(distances.argmin(-1), np.exp(distances / scale), probs, scores)
 
 
 def _squared_distances(points: Array, centres: Array) -> Array:

@@ -1,5 +1,6 @@
 """Predictive moments of a regressor: one model, or the members of an ensemble or a posterior."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from demur_core import checks
 from demur_core.arrays import (
     Array,
+    Flags,
     Floats,
-    ScoreTable,
     copy_back,
     doubles,
     host,
@@ -17,7 +18,21 @@ from demur_core.arrays import (
     variance_in_order,
     where_it_lies,
 )
+from demur_core.checks import MAX_MAGNITUDE
+from demur_core.compiled import compiled
 from demur_core.errors import InputError
+from demur_core.loop_inputs import (
+    LANES,
+    Reals,
+    apply_loop,
+    for_loops,
+    in_whole_vectors,
+    row_maxima,
+    scratch_for,
+    widen_columns,
+)
+from demur_core.rounding import round_in_place, rounded
+from demur_core.simd.vectors import filled, largest, load, store, total
 
 
 class Moments(NamedTuple):
@@ -28,17 +43,33 @@ class Moments(NamedTuple):
     aleatoric_var: Floats | None
     total_var: Floats | None
 
-    @property
-    def scores(self) -> ScoreTable:
-        """The root of each row's mean variance, `[B]`; NaN where it is unknown."""
-        return ScoreTable.of(
-            {"total_std": self._std(self.total_var), "epistemic_std": self._std(self.epistemic_var)}
-        )
+    def stds(self) -> tuple[Floats | None, dict[str, Floats]]:
+        """Give the `[B, D]` total standard deviations, and the scores by name.
 
-    def _std(self, variance: Floats | None) -> Floats:
+        A score is the rounded root of each row's mean variance, `[B]`, and NaN where that is unknown.
+        """
+        total, epistemic = self.total_var, self.epistemic_var
+        if total is None:
+            return None, {"total_std": self._score(None), "epistemic_std": self._score(None)}
+        std = _roots(total.ravel()).reshape(len(total), -1)
+        total_std = rounded(std[:, 0]) if std.shape[1] == 1 else self._score(total)
+        epistemic_std = total_std.copy() if epistemic is total else self._score(epistemic)
+        return std, {"total_std": total_std, "epistemic_std": epistemic_std}
+
+    def _score(self, variance: Floats | None) -> Floats:
         if variance is None:
             return np.full(len(self.mean), np.nan)
-        return np.asarray(np.sqrt(variance.reshape(len(variance), -1).mean(-1)))
+        of_rows = variance.ravel() if variance.size == len(variance) else variance.mean(-1)
+        return round_in_place(_roots(of_rows))
+
+
+@compiled()
+def _roots(variances: Floats) -> Floats:
+    """Give the square roots of `[N]`, which NumPy takes four times as long over."""
+    roots = np.empty(len(variances))
+    for place in range(len(variances)):
+        roots[place] = np.sqrt(variances[place])
+    return roots
 
 
 def members_rows_outputs(values: Array, name: str) -> tuple[int, int, int]:
@@ -54,8 +85,8 @@ def members_rows_outputs(values: Array, name: str) -> tuple[int, int, int]:
 def moments_of_predictions(predictions: Array, variances: Array | None = None) -> Moments:
     """One model's `[B]` or `[B, D]` predictions, with its own variances in that shape if it gives any.
 
-    >>> moments_of_predictions(np.array([20.0]), np.array([4.0])).scores["total_std"]
-    array([2.])
+    >>> moments_of_predictions(np.array([20.0]), np.array([4.0])).total_var
+    array([4.])
     """
     members_rows_outputs(predictions, "predictions")
     _check_variances(variances, predictions)
@@ -78,20 +109,79 @@ def moments_of_members(members: Array, variances: Array | None = None) -> Moment
     members, variances = where_it_lies(members), None if variances is None else where_it_lies(variances)
     n_members, _, _ = members_rows_outputs(members, "members")
     _check_variances(variances, members)
-    checks.require_finite(members, "members")
-    mean, spread = in_blocks(_mean_and_variance, members, axis=1)
-    aleatoric = None
-    if variances is not None:
-        (aleatoric,) = in_blocks(lambda block: [mean_in_order(doubles(block))], variances, axis=1)
+    mean, spread = _mean_and_variance_of(members)
+    aleatoric = None if variances is None else _mean_of(variances)
     mean, spread, aleatoric = copy_back(mean, spread, aleatoric)
     if n_members == 1:
         return Moments(mean, None, aleatoric, aleatoric)
     return Moments(mean, spread, aleatoric, spread if aleatoric is None else spread + aleatoric)
 
 
-def _mean_and_variance(members: Array) -> tuple[Array, Array]:
+def _mean_and_variance_of(members: Array) -> Sequence[Array]:
+    """Reduce the first axis, and refuse what is not finite."""
+    if not isinstance(members, np.ndarray):
+        checks.require_finite(members, "members")
+        return in_blocks(_mean_and_variance_in_torch, members, axis=1)
+
+    def of_block(block: Reals) -> list[Floats]:
+        mean, variance, is_moderate = _mean_and_variance(block.reshape(len(block), -1))
+        if not is_moderate:
+            checks.require_finite(members, "members")
+        return [mean.reshape(block.shape[1:]), variance.reshape(block.shape[1:])]
+
+    return apply_loop(of_block, members, axis=1)
+
+
+def _mean_and_variance_in_torch(members: Array) -> tuple[Array, Array]:
     members = doubles(members)
     return members[0] + mean_in_order(members - members[0]), variance_in_order(members)
+
+
+@compiled()
+def _mean_and_variance(members: Reals) -> tuple[Floats, Floats, bool]:
+    """Reduce `[S, N]` by the steps of `variance_in_order`, and say that no number is NaN or too large."""
+    n_members, n_columns = members.shape
+    means, variances = np.empty(in_whole_vectors(n_columns)), np.empty(in_whole_vectors(n_columns))
+    scratch = scratch_for(members)
+    stride, zeros = scratch.shape[1], filled(scratch, 0)
+    sizes = faults = zeros
+    for first in range(0, n_columns, stride):
+        for start in range(0, widen_columns(members, first, scratch), LANES):
+            origin, offsets, squares = load(scratch, start), zeros, zeros
+            for member in range(n_members):
+                values = load(scratch, member * stride + start)
+                offsets += values - origin
+                sizes = max(sizes, max(values, 0 - values))
+            mean_offset = offsets / n_members
+            for member in range(n_members):
+                deviations = load(scratch, member * stride + start) - origin - mean_offset
+                squares += deviations * deviations
+            faults += squares - squares  # NaN unless they are finite
+            store(means, first + start, origin + mean_offset)
+            store(variances, first + start, squares / n_members)
+    is_moderate = total(faults) == 0 and largest(sizes) <= MAX_MAGNITUDE
+    return means[:n_columns], variances[:n_columns], is_moderate
+
+
+def _mean_of(variances: Array) -> Array:
+    """Average the first axis, adding in order."""
+    if not isinstance(variances, np.ndarray):
+        return in_blocks(lambda block: [mean_in_order(doubles(block))], variances, axis=1)[0]
+
+    def of_block(block: Reals) -> list[Floats]:
+        return [_mean(block.reshape(len(block), -1)).reshape(block.shape[1:])]
+
+    return apply_loop(of_block, variances, axis=1)[0]
+
+
+@compiled()
+def _mean(members: Reals) -> Floats:
+    sums = np.zeros(members.shape[1])
+    for values in members:
+        for column in range(len(sums)):
+            sums[column] += values[column]
+    sums /= len(members)
+    return sums
 
 
 def credible_interval(members: Array, level: float) -> Floats:
@@ -108,16 +198,41 @@ def credible_interval(members: Array, level: float) -> Floats:
     return np.asarray(in_blocks(ends, members, axis=1)[0])
 
 
-def quantile_pairs(lower: Array, upper: Array) -> Floats:
-    """A quantile regressor's `[B]` or `[B, D]` outputs as `[B, D, 2]`. Those that cross stay as they are.
+class Quantiles(NamedTuple):
+    pairs: Floats  # [B, D, 2]; those that cross stay as they are
+    middle: Floats  # [B] or [B, D]
+    widest: Floats  # [B]: the greatest distance between the two, whichever is higher
+    crossed: Flags  # [B]: the rows where some lower is above its upper
 
-    >>> quantile_pairs(np.array([1.0]), np.array([3.0]))
+
+def read_quantiles(lower: Array, upper: Array) -> Quantiles:
+    """Pair a quantile regressor's `[B]` or `[B, D]` outputs.
+
+    >>> read_quantiles(np.array([1.0]), np.array([3.0])).pairs
     array([[[1., 3.]]])
     """
     _, rows, outputs = members_rows_outputs(lower, "lower")
     require_shape_of_lower(upper, "upper", lower)
-    ends = np.stack([checks.finite(lower, "lower"), checks.finite(upper, "upper")], axis=-1)
-    return ends.reshape(rows, outputs, 2)
+    checks.require_finite(lower, "lower")
+    checks.require_finite(upper, "upper")
+    if lower.dtype != upper.dtype:
+        lower, upper = doubles(lower), doubles(upper)
+    pairs, middle, widths = _pair(for_loops(lower).reshape(-1), for_loops(upper).reshape(-1))
+    crossed = row_maxima((widths < 0).reshape(rows, outputs))
+    # With its sign, the row whose quantiles cross the most would be the surest.
+    widest = row_maxima(np.abs(widths, out=widths).reshape(rows, outputs))
+    return Quantiles(pairs.reshape(rows, outputs, 2), middle.reshape(lower.shape), widest, crossed)
+
+
+@compiled()
+def _pair(lower: Reals, upper: Reals) -> tuple[Floats, Floats, Floats]:
+    """Give the two side by side, their middles, and upper less lower."""
+    pairs, middles, widths = np.empty(2 * len(lower)), np.empty(len(lower)), np.empty(len(lower))
+    for place in range(len(lower)):
+        low, high = np.float64(lower[place]), np.float64(upper[place])
+        pairs[2 * place], pairs[2 * place + 1] = low, high
+        middles[place], widths[place] = (low + high) / 2, high - low
+    return pairs, middles, widths
 
 
 def require_shape_of_lower(values: Array, name: str, lower: Array) -> None:

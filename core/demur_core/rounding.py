@@ -8,9 +8,21 @@ import numpy as np
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 from demur_core.simd.inlining import inlined
-from demur_core.simd.vectors import BYTES, Vector, binary_exponent, load, look_up, nearest_whole, store, where
+from demur_core.simd.vectors import (
+    BYTES,
+    Vector,
+    binary_exponent,
+    load,
+    look_up,
+    nearest_whole,
+    smallest,
+    store,
+    where,
+)
 
 SIGNIFICANT_DIGITS = 12
+_MOST_EXACT_POWER_OF_TEN = 1e22
+_BLOCK = 512  # numbers whose scales stay in the first cache
 _LOG10_2 = math.log10(2)
 POWERS_OF_TEN = np.array([float(10**power) for power in range(305)])
 
@@ -62,12 +74,39 @@ def round_vector(scores: Vector) -> Vector:
     )  # that turns -0.0 into 0.0, and inf into NaN
 
 
+@inlined
+def _plain_scale(size: float) -> float:
+    """Find the scale that `round_vector` looks up. Give 0 for a tiny size, or one next to a power of ten."""
+    least, most = 10.0 ** (SIGNIFICANT_DIGITS - 1), 10.0**SIGNIFICANT_DIGITS
+    scale = 1.0
+    for factor in (1e16, 1e8, 1e4, 1e2, 1e1):
+        scale = scale * factor if size * scale < most / factor else scale
+    is_plain = (size * scale > least + 1) & (size * scale < most - 1) & (scale <= _MOST_EXACT_POWER_OF_TEN)
+    return scale if is_plain | (size == 0) else 0.0
+
+
+@inlined
+def _round_block(scores: Floats, scales: Floats) -> None:
+    """Round whole vectors. Where every scale is plain, that takes half as long as with the tables."""
+    n_hard = 0
+    for place in range(len(scores)):
+        scales[place] = _plain_scale(abs(scores[place]))
+        n_hard += scales[place] == 0
+    for start in range(0, len(scores), BYTES // scores.itemsize):
+        vector, scale = load(scores, start), load(scales, start)
+        if n_hard and smallest(scale) == 0:
+            store(scores, start, round_vector(vector))
+        else:
+            store(scores, start, nearest_whole(vector * scale) / scale + 0)  # adding 0 turns -0.0 into 0.0
+
+
 @compiled()
 def _round_flat(scores: Floats) -> None:
     lanes = BYTES // scores.itemsize
     in_whole_vectors = len(scores) - len(scores) % lanes
-    for start in range(0, in_whole_vectors, lanes):
-        store(scores, start, round_vector(load(scores, start)))
+    scales = np.empty(min(in_whole_vectors, _BLOCK))
+    for start in range(0, in_whole_vectors, _BLOCK):
+        _round_block(scores[start : min(start + _BLOCK, in_whole_vectors)], scales)
     last = np.zeros(lanes)
     for place in range(in_whole_vectors, len(scores)):
         last[place - in_whole_vectors] = scores[place]

@@ -41,7 +41,7 @@ def score_sigmoids(outputs: Array, are_probs: bool = False, unit: Unit = "bits")
     """
     outputs, name = where_it_lies(outputs), "probs" if are_probs else "logits"
     shape = passes_rows_outputs(outputs, name)
-    _check(outputs, name)
+    check_outputs(outputs, name)
     passes = outputs.reshape(shape)
     if shape[2] == 1:
         return _as_two_classes(passes, are_probs, unit)
@@ -53,7 +53,8 @@ def score_sigmoids(outputs: Array, are_probs: bool = False, unit: Unit = "bits")
     )
 
 
-def _check(outputs: Array, name: str) -> None:
+def check_outputs(outputs: Array, name: str) -> None:
+    """Refuse NaN, and probabilities outside 0 to 1."""
     checks.refuse_where(host(outputs != outputs), name, "is NaN or null; send a number")
     if name == "probs":
         checks.refuse_where(

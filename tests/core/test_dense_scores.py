@@ -111,7 +111,7 @@ def test_regression_and_duq_agree_with_numpy_and_scipy(dtype, device):
     moments = regression.moments_of_members(members.to(device), variances)
     close(moments.mean, exact.mean(0))
     close(moments.total_var, exact.var(0) + noise)
-    close(moments.scores["epistemic_std"], np.sqrt(exact.var(0).mean(-1)))
+    close(moments.stds()[1]["epistemic_std"], np.sqrt(exact.var(0).mean(-1)))
     interval = regression.credible_interval(members.to(device), 0.8)
     close(interval, np.moveaxis(np.quantile(exact, [0.1, 0.9], axis=0), 0, -1))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from demur_core.arrays import Floats
+from demur_core.compiled import compiled
 
 _FLOOR_SHARE = 0.1
 # Where no calibration row had a variance, a new row's would have set the floor by itself. This multiple of
@@ -27,6 +28,8 @@ def interval_scale(std: Floats | None, floor: Floats, unseen: float = UNSEEN_VAR
     """The floored standard deviation, so that a row with no variance gets no zero-width interval."""
     if std is None:
         return np.ones_like(floor)
+    if floor.all():
+        return np.maximum(std, floor)
     return np.where(floor > 0, np.maximum(std, floor), np.where(std > 0, unseen, 1.0))
 
 
@@ -34,6 +37,26 @@ def interval_ends(mean: Floats, scale: Floats, multiple: Floats | float) -> tupl
     with np.errstate(over="ignore"):
         half_width = multiple * scale
     return mean - half_width, mean + half_width
+
+
+@compiled()
+def paired_ends(mean: Floats, scale: Floats, multiple: float) -> Floats:
+    """Give `interval_ends` of `[N]` means and scales side by side, as `[N, 2]`."""
+    ends = np.empty(2 * len(mean))
+    for place in range(len(mean)):
+        half_width = multiple * scale[place]
+        ends[2 * place], ends[2 * place + 1] = mean[place] - half_width, mean[place] + half_width
+    return ends.reshape(-1, 2)
+
+
+@compiled()
+def moved_out(pairs: Floats, margin: float) -> tuple[Floats, Floats]:
+    """Move each of the flattened `[N, 2]` ends out by the margin. Also give the `[N]` widths."""
+    ends, widths = np.empty(len(pairs)), np.empty(len(pairs) // 2)
+    for place in range(len(widths)):
+        low, high = pairs[2 * place] - margin, pairs[2 * place + 1] + margin
+        ends[2 * place], ends[2 * place + 1], widths[place] = low, high, high - low
+    return ends, widths
 
 
 def residual_scores(targets: Floats, mean: Floats, scale: Floats) -> Floats:

@@ -8,8 +8,9 @@ import numpy as np
 from demur_core.arrays import Floats, Integers, in_blocks, rows_by_value
 from demur_core.calibration.conformal import items_needed, too_many_unscorable
 from demur_core.calibration.risk import threshold_by_draw
+from demur_core.compiled import compiled
 from demur_core.errors import NotEnoughEvidenceError
-from demur_core.rounding import rounded
+from demur_core.rounding import round_in_place, rounded
 
 SetMethod = Literal["lac", "aps", "raps"]
 
@@ -27,6 +28,8 @@ def nonconformity(probs: Floats, method: SetMethod) -> Floats:
 
 
 def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
+    if method == "lac" and probs.shape[1] == 2:  # NumPy is slow to reduce so many short rows
+        return round_in_place(_lac_of_two(np.ascontiguousarray(probs, np.float64)))
     if method == "lac":
         is_top = np.arange(probs.shape[1]) == probs.argmax(1, keepdims=True)
         others = np.where(is_top, 0, probs).sum(1, keepdims=True)  # keeps very sure rows apart
@@ -43,6 +46,17 @@ def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
     scores = np.empty_like(probs)
     np.put_along_axis(scores, order, ranked_scores, axis=1)
     return rounded(scores)
+
+
+@compiled()
+def _lac_of_two(probs: Floats) -> Floats:
+    """For the top class, 1 - p is the other's probability."""
+    scores = np.empty((len(probs), 2))
+    for row in range(len(probs)):
+        first, second = probs[row, 0], probs[row, 1]
+        scores[row, 0] = 1 - first if second > first else second
+        scores[row, 1] = first if second > first else 1 - second
+    return scores
 
 
 def per_class_thresholds(

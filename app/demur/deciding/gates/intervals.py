@@ -6,6 +6,7 @@ from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
 from demur_core.calibration import intervals
+from demur_core.loop_inputs import row_maxima
 
 
 class IntervalGate(Gate):
@@ -21,15 +22,15 @@ class IntervalGate(Gate):
         view, decisions = items.targets, Decisions.answering(len(items))
         assert view is not None
         scale = intervals.interval_scale(view.std, np.array(self.scale_floor), self.unseen_scale)
-        low, high = intervals.interval_ends(view.outputs, scale, self.threshold)
+        if view.std is None:
+            scale = np.ones(view.outputs.shape)
         with np.errstate(over="ignore"):
             # Not high - low, whose rounding depends on the mean.
-            width = np.broadcast_to(2 * self.threshold * scale, low.shape).max(axis=1)
-        decisions.abstain(
-            width > (np.finfo(np.float64).max if self.max_width is None else self.max_width), "too_wide"
-        )
-        decisions.abstain(np.isnan(width), "unscorable")
-        decisions.intervals = np.stack([low, high], axis=-1).reshape(*view.mean.shape, 2)
+            width = 2 * self.threshold * row_maxima(scale)
+        limit = np.finfo(np.float64).max if self.max_width is None else self.max_width
+        decisions.abstain_over(width, limit, "too_wide", None)
+        ends = intervals.paired_ends(view.outputs.ravel(), scale.ravel(), self.threshold)
+        decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
 
     def describe(self) -> Description:

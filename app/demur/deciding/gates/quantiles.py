@@ -5,6 +5,8 @@ import numpy as np
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur_core.calibration import intervals
+from demur_core.loop_inputs import row_maxima
 from demur_core.rounding import rounded
 
 
@@ -19,12 +21,13 @@ class QuantileGate(Gate):
         view, decisions = items.targets, Decisions.answering(len(items))
         assert view is not None
         assert view.quantiles is not None
-        ends = view.quantiles + np.array([-self.threshold, self.threshold])
-        widths = ends[..., 1] - ends[..., 0]
+        ends, widths = intervals.moved_out(view.quantiles.ravel(), self.threshold)
+        widths = widths.reshape(len(items), view.quantiles.shape[1])
+        widest = row_maxima(widths)
         if self.max_width is not None:
-            decisions.abstain(rounded(widths.max(axis=1)) > self.max_width, "too_wide")
-        decisions.abstain((widths < 0).any(axis=1), "empty_set")
-        decisions.abstain(np.isnan(widths).any(axis=1), "unscorable")
+            decisions.abstain(rounded(widest) > self.max_width, "too_wide")
+        decisions.abstain(row_maxima(widths < 0), "empty_set")
+        decisions.abstain(np.isnan(widest), "unscorable")
         decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
 

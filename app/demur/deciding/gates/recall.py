@@ -10,7 +10,8 @@ from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
 from demur_core.arrays import Floats
 from demur_core.calibration import sets
-from demur_core.rounding import rounded
+from demur_core.loop_inputs import row_maxima
+from demur_core.rounding import round_in_place
 
 
 class FlagGate(Gate):
@@ -23,9 +24,11 @@ class FlagGate(Gate):
     def decide(self, items: Items) -> Decisions:
         view, decisions = items.class_view, Decisions.answering(len(items))
         assert view is not None
-        members = decisions.members = np.zeros(view.probs.shape, np.bool_)
-        members[:, self.columns] = improbability(items)[:, self.columns] <= self.threshold
-        decisions.abstain((members & ~view.predicted_flags).sum(axis=1) > 0, "ambiguous_set")
+        members = decisions.members = improbability(items) <= self.threshold
+        are_positive = np.zeros(members.shape[1], np.bool_)
+        are_positive[self.columns] = True
+        members &= np.tile(are_positive, (len(members), 1))  # broadcasting is slow over short rows
+        decisions.abstain(row_maxima(members & ~view.predicted_flags), "ambiguous_set")
         decisions.abstain(np.isnan(view.probs[:, 0]), "unscorable")
         return decisions
 
@@ -36,7 +39,7 @@ class FlagGate(Gate):
 def improbability(items: Items) -> Floats:
     """1 - p of each class, `[B, C]`."""
     if items.multi_label is not None:
-        return rounded(1 - items.multi_label.probs)
+        return round_in_place(np.subtract(1, items.multi_label.probs, order="C"))
     assert items.classes is not None
     return sets.nonconformity(items.classes.probs, "lac")
 

@@ -130,7 +130,7 @@ class Decisions:
         else:
             self.codes[items], self.by[items] = _CODES[reason], self._place_of(by)
 
-    def abstain_over(self, scores: Floats, threshold: float, reason: Reason, by: str) -> None:
+    def abstain_over(self, scores: Floats, threshold: float, reason: Reason, by: str | None) -> None:
         """Abstain where a score is over the threshold or, unless there is a reason already, null."""
         _mark_over(scores, threshold, _CODES[reason], self._place_of(by), self.codes, self.by)
 
@@ -192,11 +192,14 @@ def _mark(flags: Flags, code: int, stopper: int, codes: Codes, by: Codes) -> Non
 
 @compiled(nogil=False)
 def _mark_over(scores: Floats, threshold: float, code: int, stopper: int, codes: Codes, by: Codes) -> None:
+    """Its choices are bit masks, since the compiler does not vectorise them as branches."""
     for item in range(len(scores)):
+        before = codes[item]
         is_over = scores[item] > threshold
-        is_null = np.isnan(scores[item]) & ((codes[item] == 0) | (codes[item] == _UNSCORABLE))
-        codes[item] = code if is_over else _UNSCORABLE if is_null else codes[item]
-        by[item] = stopper if is_over | is_null else by[item]
+        is_null = np.isnan(scores[item]) & ((before == 0) | (before == _UNSCORABLE))
+        over, null = -np.int8(is_over), -np.int8(is_null)
+        codes[item] = (code & over) | (_UNSCORABLE & null) | (before & ~(over | null))
+        by[item] = (stopper & (over | null)) | (by[item] & ~(over | null))
 
 
 def _listed(members: Flags, classes: ClassView) -> list[list[Any] | None]:

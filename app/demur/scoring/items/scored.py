@@ -47,6 +47,8 @@ class Items:
     def __len__(self) -> int:
         if type(scores := self.scores) is ScoreTable:
             return len(scores.table[0])
+        if (view := self.classes or self.multi_label) is not None:  # reading a score may work it out
+            return len(view.predicted)
         return len(next(iter(scores.values())))
 
     @property

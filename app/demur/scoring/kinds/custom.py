@@ -27,7 +27,7 @@ class CustomRequest(ScoreRequest):
         return self.item_numbers(fields, 8) * self.values.size
 
     def measuring_cost(self) -> Cost:
-        return Cost(1e-8 * self.values.size)
+        return Cost(1e-9 * self.values.size)
 
     def measure(self, runtime: Runtime) -> Measured:
         if self.values.ndim != 1 or len(self.values) == 0:

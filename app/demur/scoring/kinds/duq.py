@@ -14,11 +14,13 @@ from demur.scoring.items.views import ClassView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import ClassNames, check_class_count, judge_classes, name_numbers
-from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.kinds.measured import GateNeeds, Measured, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import duq
 from demur_core.arrays import Array
 from demur_core.errors import InputError
+
+_OF_EVERY_CLASS = frozenset({"probs", "mean", "details"})
 
 
 class DuqRequest(ScoreRequest):
@@ -73,7 +75,8 @@ class DuqRequest(ScoreRequest):
 
     def measuring_cost(self) -> Cost:
         if (embedded := self._embedded()) is None:
-            return Cost(0)
+            assert self.kernels is not None
+            return Cost(2e-9 * self.kernels.size)
         embeddings, centroids = embedded
         duq.centroid_classes(embeddings, centroids)
         return Cost(
@@ -82,25 +85,39 @@ class DuqRequest(ScoreRequest):
         )
 
     def measure(self, runtime: Runtime) -> Measured:
+        return self._measure(runtime, only_scores=False)
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        only_scores = not needs.probs and _OF_EVERY_CLASS.isdisjoint(self.wanted_fields())
+        return self._measure(runtime, only_scores)
+
+    def _measure(self, runtime: Runtime, only_scores: bool) -> Measured:
         if (embedded := self._embedded()) is None:
-            result, device = duq.score_kernels(self.kernels), "cpu"
+            assert self.kernels is not None
+            result, device = duq.score_kernels(self.kernels, only_scores), "cpu"
+            n_classes = self.kernels.shape[1]
         else:
-            embeddings = runtime.place(embedded[0])
-            result, device = duq.score_embeddings(embeddings, embedded[1], self.sigma), device_of(embeddings)
-        view = ClassView(result.probs, result.prediction, self.classes)
-        check_class_count(self.classes, view.probs.shape[1])
-        scores = rounded_scores(result.scores, result.scores.table)
-        no_class = np.isnan(view.probs[:, 0])
+            embeddings, centroids = runtime.place(embedded[0]), embedded[1]
+            result = duq.score_embeddings(embeddings, centroids, self.sigma, only_scores)
+            n_classes, device = len(centroids), device_of(embeddings)
+        check_class_count(self.classes, n_classes)
+        if result.probs is None:
+            view = ClassView.without_probs(result.prediction, n_classes, self.classes)
+        else:
+            view = ClassView(result.probs, result.prediction, self.classes)
+        gated = shown = rounded_scores(result.scores, result.scores.table)
+        if result.no_class is not None:
+            gated = shown | {"duq": np.where(result.no_class, np.nan, shown["duq"])}
         return Measured(
-            Items(scores | {"duq": np.where(no_class, np.nan, scores["duq"])}, classes=view),
+            Items(gated, classes=view),
             "duq",
             prediction=view.predictions,
-            moments=dict.fromkeys(("probs", "mean"), view.probs),
+            moments=dict.fromkeys(("probs", "mean"), result.probs),
             details=lambda _: {"kernels": result.kernels},
-            counts={"n_classes": view.probs.shape[1]},
+            counts={"n_classes": n_classes},
             device=device,
-            shown_scores=scores,
-            unknown=no_class if no_class.any() else None,
+            shown_scores=shown,
+            unknown=result.no_class,
         )
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:

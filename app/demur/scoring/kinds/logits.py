@@ -37,8 +37,10 @@ from demur_core.caching import computed_once
 from demur_core.errors import InputError
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
+from demur_core.quick_sigmoids import score_sigmoids_quickly
 
 _MOMENTS = frozenset(MOMENTS)
+_VARIANCES = frozenset({"probs_var", "epistemic_var", "total_var"})
 _FEW_OUTPUTS, _TINY_COST = 64, Cost(1e-4)
 _IN_ORDER = "calibrate again with classes in the model's order"
 _SORTED_ROWS = Choice(["rows whose labels were sorted"], _IN_ORDER, are_phrases=True)
@@ -190,7 +192,8 @@ class LogitsRequest(ScoreRequest):
     def measuring_cost(self) -> Cost:
         passes, rows, width = self._rough_shape()
         if self.activation == "sigmoid":
-            return Cost(2e-7 * passes * rows * (width + 3))
+            # The quick loops take a thirtieth of the higher figure, but rows may have to be scored again.
+            return Cost((1e-7 if self._shows_probs() else 1e-8) * passes * rows * width)
         # The quick loops take a tenth of this, but every row may have to be scored again.
         per_number = 4e-8 if self._shows_probs() else 4e-9
         return Cost(per_number * passes * rows * (width + 3))
@@ -207,8 +210,10 @@ class LogitsRequest(ScoreRequest):
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
         """The scores are the same whichever fields are wanted, since the quick loops give them all."""
-        if self.activation == "sigmoid" or needs.exact_scores:
+        if needs.exact_scores:
             return self.measure(runtime)
+        if self.activation == "sigmoid":
+            return self._measure_sigmoids(runtime, needs)
         outputs = self._checked_outputs(runtime)
         has_probs, is_on_host = needs.probs or self._shows_probs(), isinstance(outputs, np.ndarray)
         if has_probs and is_on_host and outputs.shape[-1] <= NARROW:
@@ -235,6 +240,24 @@ class LogitsRequest(ScoreRequest):
         from demur_core.gpu.reference import mean_and_variance_of_probs
 
         return _moments(*mean_and_variance_of_probs(outputs.reshape(self._shape()), self._field == "probs"))
+
+    def _measure_sigmoids(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        outputs = self._checked_outputs(runtime)
+        if not isinstance(outputs, np.ndarray):
+            return self.measure(runtime)
+        quick = score_sigmoids_quickly(outputs, self._field == "probs", self.unit)
+        for score, thresholds in needs.thresholds.items():
+            quick.settle_near(score, thresholds)
+        passes, _, width = self._shape()
+        view, moments = ClassView.without_probs(quick.prediction, max(width, 2), self.classes), {}
+        if passes > 1 and not _VARIANCES.isdisjoint(self.wanted_fields()):
+            moments = _moments(*self._score_exactly(outputs)[1:3])
+        elif needs.probs or self._shows_probs():
+            moments = _moments(quick.probs(), None)
+        view = view._replace(
+            probs=moments.get("probs", view.probs), order_is_guessed=width > 1 and self._order_is_guessed
+        )
+        return self._measured(outputs, quick.scores, view, moments)
 
     def _shows_probs(self) -> bool:
         return self.fields is None or not _MOMENTS.isdisjoint(self.fields)

@@ -89,8 +89,11 @@ def of_rows(logits: Array, rows: Integers) -> Likeness:
 
 def of_sigmoid_logits(logits: Array) -> Likeness:
     """Any one logit may lie between 0 and 1, so only many different ones that all do can tell."""
-    if math.prod(logits.shape) < _TELLING or not bool(logits.min() >= 0 and logits.max() <= _MOST):
-        return Likeness()
+    if math.prod(logits.shape) < _TELLING:
+        return _UNLIKE
+    first_few = logits[(slice(_TELLING),) * logits.ndim]  # real logits mostly fail on these already
+    if not all(bool(part.min() >= 0 and part.max() <= _MOST) for part in (first_few, logits)):
+        return _UNLIKE
     n_different = len(np.unique(host(logits).astype(np.float64)))
     return Likeness(True, n_different >= _TELLING)
 

@@ -14,13 +14,13 @@ from demur.scoring.items.views import TargetView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import read_targets
-from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.kinds.measured import Measured
 from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, regression
-from demur_core.arrays import Array
+from demur_core.arrays import Array, Flags
 from demur_core.errors import InputError
-from demur_core.rounding import rounded
+from demur_core.rounding import round_in_place, rounded
 
 
 class RegressionRequest(ScoreRequest):
@@ -89,29 +89,25 @@ class RegressionRequest(ScoreRequest):
         return rows * (self.item_numbers(fields, 2, moments=6 * outputs) + predicted)
 
     def measuring_cost(self) -> Cost:
-        return Cost((3e-8 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
+        return Cost((3e-9 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
 
     def measure(self, runtime: Runtime) -> Measured:
         means, name = self._means()
         if name == "lower":
             return self._measure_quantiles(means)
-        members, rows, outputs = regression.members_rows_outputs(means, name)
+        members, _, outputs = regression.members_rows_outputs(means, name)
         placed = runtime.place(means) if name == "members" else means
         combine = regression.moments_of_members if name == "members" else regression.moments_of_predictions
         moments, interval = combine(placed, self.variances), None
-        identical = identical_passes(placed) if members > 1 else None
+        identical = _identical_members(placed, moments) if members > 1 else None
         warnings = identical_passes_warnings(identical)
         if self.level is not None and members > 1:
             interval = regression.credible_interval(means, self.level)
         elif self.level is not None:
             warnings.append("A credible interval needs two members or more.")
-        std = None if moments.total_var is None else np.sqrt(moments.total_var).reshape(rows, outputs)
-        scores = moments.scores
+        std, scores = moments.stds()
         return Measured(
-            Items(
-                rounded_scores(scores, scores.table),
-                targets=TargetView(moments.mean, std),
-            ),
+            Items(scores, targets=TargetView(moments.mean, std)),
             "total_std",
             prediction=moments.mean,
             moments=moments._asdict(),
@@ -123,24 +119,18 @@ class RegressionRequest(ScoreRequest):
         )
 
     def _measure_quantiles(self, lower: Array) -> Measured:
-        pairs = regression.quantile_pairs(lower, self.upper)
-        if self.predictions is None:
-            mean = pairs.mean(axis=-1).reshape(lower.shape)
-        else:
+        pairs, mean, widest, crossed = regression.read_quantiles(lower, self.upper)
+        if self.predictions is not None:
             regression.require_shape_of_lower(self.predictions, "predictions", lower)
             mean = checks.finite(self.predictions, "predictions")
-        widths = pairs[..., 1] - pairs[..., 0]
-        crossed, warnings = (widths < 0).any(axis=1), []
+        warnings = []
         if crossed.any():
             warnings.append(
-                f"lower is above upper in {crossed.sum()} of the {len(widths)} rows, the first being "
+                f"lower is above upper in {crossed.sum()} of the {len(crossed)} rows, the first being "
                 f"{crossed.argmax()}. If that is most of them, they are probably swapped."
             )
         return Measured(
-            # With its sign, the row whose quantiles cross the most would be the surest.
-            Items(
-                {"interval_width": rounded(np.abs(widths).max(axis=1))}, targets=TargetView(mean, None, pairs)
-            ),
+            Items({"interval_width": round_in_place(widest)}, targets=TargetView(mean, None, pairs)),
             "interval_width",
             prediction=mean,
             moments={"mean": mean},
@@ -159,3 +149,11 @@ class RegressionRequest(ScoreRequest):
     def fingerprints(self) -> Sequence[Hashable]:
         means, name = self._means()
         return row_fingerprints(means.swapaxes(0, 1) if name == "members" else means)
+
+
+def _identical_members(members: Array, moments: regression.Moments) -> Flags:
+    """Flag the rows on which all members agree. Where none has a variance of 0, they are not read again."""
+    assert moments.epistemic_var is not None
+    if moments.epistemic_var.min() > 0:
+        return np.zeros(len(moments.mean), np.bool_)
+    return identical_passes(members)

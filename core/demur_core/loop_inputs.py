@@ -1,0 +1,76 @@
+"""Handing arrays of any type and layout to loops that are compiled for contiguous float32 and float64."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from demur_core.arrays import Array, Floats, in_blocks
+from demur_core.simd.inlining import inlined
+from demur_core.simd.vectors import BYTES, prefetch
+
+Reals = NDArray[np.floating[Any]]
+
+LANES = BYTES // 8  # of float64
+
+_FEW_COLUMNS = 12
+_SCRATCH_NUMBERS = 4096  # they stay in the first cache
+
+
+def _float_type(values: Array) -> type:
+    """Choose the narrower type where it holds every value exactly."""
+    return np.float32 if values.itemsize <= 2 or values.dtype == np.float32 else np.float64
+
+
+def for_loops(values: Array) -> Reals:
+    """Give the same numbers as a loop takes them, copying only if that is needed."""
+    view: Reals = np.ascontiguousarray(values, _float_type(values)).view()
+    view.flags.writeable = False  # else numba would compile once more for an array that can be written
+    return view
+
+
+def apply_loop(loop: Callable[[Reals], Sequence[Array]], batch: Array, axis: int = 0) -> Sequence[Array]:
+    """Apply `loop` to a batch whose items lie along `axis`. One that must be copied goes in blocks."""
+    if batch.flags.c_contiguous and batch.dtype == _float_type(batch):
+        return loop(for_loops(batch))
+    return in_blocks(lambda block: loop(for_loops(block)), batch, axis)
+
+
+@inlined
+def in_whole_vectors(count: int) -> int:
+    """Round a count of float64 numbers up to whole vectors."""
+    return count + -count % LANES
+
+
+@inlined
+def scratch_for(passes: Reals) -> Floats:
+    """Make room for some columns of `[S, N]`: whole vectors, unless there are fewer.
+
+    A vector may then reach into the next rows, so some spare ones follow.
+    """
+    n_passes, n_columns = passes.shape
+    width = min(in_whole_vectors(_SCRATCH_NUMBERS // n_passes + 1), n_columns)
+    return np.zeros((n_passes + LANES // width + 1, width))
+
+
+@inlined
+def widen_columns(passes: Reals, first: int, scratch: Floats) -> int:
+    """Copy as many columns of `[S, N]` as fit into `scratch`, from `first` on, and count them."""
+    count: int = min(scratch.shape[1], passes.shape[1] - first)
+    for number in range(len(passes)):
+        source, target = passes[number, first:], scratch[number]
+        for column in range(count):
+            target[column] = source[column]
+        # Rows that lie far apart are too many streams for the CPU to foresee.
+        for column in range(count, min(2 * count, len(source)), BYTES // passes.itemsize):
+            prefetch(source, column)
+    return count
+
+
+def row_maxima(rows: NDArray[Any]) -> NDArray[Any]:
+    """Give the highest of each row of `[B, D]`, or NaN if it has one. For one column it is a view."""
+    if rows.shape[1] > _FEW_COLUMNS:
+        return np.asarray(rows.max(axis=1))
+    return np.asarray(reduce(np.maximum, rows.T))  # NumPy is slow to reduce many short rows
