@@ -51,6 +51,9 @@ def _scores_and_default(
     return names, next(defaults, f"max_{signals[0]}" if len(signals) == 1 else None)
 
 
+_UNNAMED = columns.trait_of(None)  # made once, since nearly every streamed step has it
+
+
 class RolloutsRequest(RolloutsBody):
     """A robot's episodes, whole or a few steps at a time. An item is an episode."""
 
@@ -113,7 +116,9 @@ class RolloutsRequest(RolloutsBody):
         else:
             traits |= self._shapes_of(watched, shapes)
         for stream in (watched | learned_from).intersection(TABLE_STREAMS):
-            traits[columns.trait_name(stream)] = self._named_columns(stream)
+            traits[columns.trait_name(stream)] = (
+                self._named_columns(stream) if self.column_names else _UNNAMED
+            )
         go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
         if go_by_place and not self.action_keys and "actions" in watched | learned_from:
             self._refuse_mixed_actions()

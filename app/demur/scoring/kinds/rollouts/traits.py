@@ -37,6 +37,8 @@ def traits_of(episodes: Episodes, stream_of: Callable[[str], str], reads: Reads)
 
 def _rates(episodes: Episodes, watched: Sequence[str], stream_of: Callable[[str], str]) -> Traits:
     """A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped."""
+    if not watched:
+        return {}
     lengths = [
         {stream_of(name): signal.steps for name, signal in update.progress.signals.items()}
         for update in episodes.updates
