@@ -260,6 +260,10 @@ def test_a_reply_that_was_encoded_twice_is_read(server):
     "printed",
     [
         str(chat()),
+        str({"choices": [{"text": "Oslo", "finish_reason": "stop"}]}),
+        str({"content": [{"type": "text", "text": "Oslo"}], "stop_reason": "end_turn"}),
+        "Response(id='resp_1', model=None, object='response', output=[])",
+        "[TextBlock(citations=None, text='Oslo', type='text')]",
         str([chunk("Oslo")]),
         json.dumps(str(chat())),
         "ChatCompletion(id='7', choices=[Choice(fin",

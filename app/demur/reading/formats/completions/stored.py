@@ -21,14 +21,18 @@ _OPENING = re.compile(r"""[\s\ufeff]*+(?:b(?=['"]))?[\\"'(]*+(?:[{\[]|[\w.]++[(\
 _JSON_OPENING = re.compile(r"""[\s\ufeff\\"\[]*+(?:\{\s*+[\\n ]*+"|data:|event:)""")
 _SDK_OBJECT = re.compile(
     r"""[\s\ufeff\\"'\[]*+(?:(?:Parsed)?ChatCompletion\w*+(?:\[\w++\])?|AIMessage(?:Chunk)?|ChatGeneration\w*+
-    |ModelResponse\w*+|GenerateContentResponse|LLMResult|RequestOutput|CompletionOutput)\(\s*+\w++=""",
+    |ModelResponse\w*+|GenerateContentResponse|LLMResult|RequestOutput|CompletionOutput|TextBlock)\(\s*+\w++=""",
     re.VERBOSE,
 )
 # What follows each of these keys tells a server's reply even from its first few letters.
 _GAP = r"""(?:[\s\\"']|(?<=\\)n)*+"""
 _TELLING_VALUES = {
     "id": re.compile(r"(?:chatcmpl|cmpl|lc_run|gen(?=-\d{9}))-|(?:msg|resp|batch_req)_\w{20}"),
-    "object": re.compile(r"chat\.completion|text_completion"),
+    "object": re.compile(r"chat\.completion|text_completion|response[\\'\"]"),
+    "type": re.compile(r"output_text|message_start|response\.created"),
+    "finish_reason": re.compile(r"(?:stop|length|tool_calls)\b"),
+    "stop_reason": re.compile(r"end_turn|max_tokens|tool_use"),
+    "stop_type": re.compile(r"(?:eos|limit|word)\b"),
     "choices": re.compile(rf"\[{_GAP}(?:\{{|\w*Choices?\(){_GAP}(?:finish_reason|delta|logprobs)\b"),
     "candidates": re.compile(
         rf"\[{_GAP}(?:\{{|Candidate\(){_GAP}content\W++(?:Content\W++)?(?:parts|role)\b"
@@ -36,14 +40,16 @@ _TELLING_VALUES = {
     "model": re.compile(rf"[\w.:/-]++{_GAP},?{_GAP}created_at\b"),  # Ollama's
     "message": re.compile(rf"(?:\{{|\w*Message\(){_GAP}role\W++assistant\b"),
 }
-_BOOKKEEPING = (
-    "finish_reason|finishReason|stop_reason|stop_sequence|done_reason|system_fingerprint|logprobs|top_logprobs"
-    "|prompt_tokens|completion_tokens|input_tokens|output_tokens|usageMetadata|usage_metadata|modelVersion"
-    "|additional_kwargs|response_metadata|generation_info|eval_count|tokens_predicted|tokens_evaluated|id_slot"
-    "|generated_text|generated_tokens|sdk_http_response"
-)
+# Any two of these tell one too.
+_BOOKKEEPING = {
+    *("finish_reason", "finishReason", "stop_reason", "stop_sequence", "done_reason"),
+    *("logprobs", "top_logprobs", "system_fingerprint", "modelVersion", "sdk_http_response", "id_slot"),
+    *("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "generated_tokens"),
+    *("usageMetadata", "usage_metadata", "eval_count", "tokens_predicted", "tokens_evaluated"),
+    *("additional_kwargs", "response_metadata", "generation_info", "generated_text"),
+}
 _SERVERS_KEY = re.compile(
-    rf"""\b(?P<key>{"|".join(_TELLING_VALUES)}|{_BOOKKEEPING})(?:\\*+["']\s*+:|=){_GAP}"""
+    rf"""\b(?P<key>{"|".join(sorted({*_TELLING_VALUES, *_BOOKKEEPING}))})(?:\\*+["']\s*+:|=){_GAP}"""
 )
 _NOT_WHOLE = (
     "looks like a server's reply in JSON that was clipped, or has more text around it; "
@@ -104,7 +110,7 @@ def _has_bookkeeping(text: str) -> bool:
         if key in _TELLING_VALUES and _TELLING_VALUES[key].match(text, found.end()):
             return True
         keys.add(key)
-    return len(keys - _TELLING_VALUES.keys()) > 1
+    return len(keys & _BOOKKEEPING) > 1
 
 
 def _is_a_servers(value: Any) -> bool:
