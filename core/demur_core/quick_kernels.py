@@ -82,9 +82,13 @@ def _top_two(row: _Row) -> tuple[int, float, float]:
         faults = where(values == values, faults, values)
         turn += 1
     peak = largest(winners)
-    first_turn = smallest(where(winners == peak, won_in, math.inf))
-    lane = smallest(where((winners == peak) & (won_in == first_turn), lane_numbers(row), lanes))
-    second = largest(where(lane_numbers(row) == lane, runners_up, winners))
+    are_peaks = winners == peak
+    # The sums wait for the second largest, so that is found without waiting for the first one's place.
+    second = largest(where(are_peaks, runners_up, winners))
+    if total(where(are_peaks, 1, filled(row, 0))) > 1:
+        second = peak
+    first_turn = smallest(where(are_peaks, won_in, math.inf))
+    lane = smallest(where(are_peaks & (won_in == first_turn), lane_numbers(row), lanes))
     top = min(int(first_turn) * lanes, len(row) - lanes) + int(lane)
     return top, np.float64(peak + total(faults)), np.float64(second)
 
@@ -159,7 +163,7 @@ def wide_rows(
     logits, mean, ratios, voted = scratch[0, :width], scratch[1, :width], scratch[2], votes[width:]
     for item in range(n_items):
         column, is_valid = offset + item, True
-        entropy_sum, energy, most_votes = 0.0, 0.0, 0
+        entropy_sum, peak_sum, surprise_sum, excess, most_votes = 0.0, 0.0, 0.0, 0.0, 0
         for place in range(width if n_passes > 1 else 0):
             mean[place] = 0
         for number in range(n_passes):
@@ -178,9 +182,13 @@ def wide_rows(
                 top_so_far = mean[top] + top_share  # if tied, it is among the terms too
                 _add_pass(mean, ratios, second * top_share)
                 mean[top] = top_so_far
-                surprise = math.log1p(rest)
-                entropy_sum += surprise + entropies / (1 + rest)
-                energy -= (peak + surprise) / n_passes
+                entropy_sum += entropies / (1 + rest)
+                peak_sum += peak / n_passes
+                # This is the product of each 1 + rest, less 1, so that one logarithm does for many passes.
+                excess += rest + excess * rest
+                if is_last or excess > 1e200:
+                    surprise_sum += math.log1p(excess)
+                    excess = 0.0
                 voted[number] = top
                 votes[top] += 1
                 most_votes = max(most_votes, votes[top])
@@ -189,9 +197,9 @@ def wide_rows(
                 votes[voted[number]] = 0
             _take_logarithms(mean, logits)
             top, summary = _summarise_row(logits, upcoming, ratios, False)
-            table[EXPECTED_ENTROPY, column] = entropy_sum / n_passes
+            table[EXPECTED_ENTROPY, column] = (entropy_sum + surprise_sum) / n_passes
             table[VARIATION_RATIO, column] = (n_passes - most_votes) / n_passes
-            table[-1, column] = energy
+            table[-1, column] = -(peak_sum + surprise_sum / n_passes)
         tops[column] = top
         for place in range(len(summary)):
             table[place, column] = summary[place]

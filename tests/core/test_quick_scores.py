@@ -130,3 +130,16 @@ def test_rounding_keeps_twelve_digits_to_the_last_bit():
     expected = np.array(list(map(one_by_one, scores.tolist())))
     np.testing.assert_array_equal(rounded(scores), expected)
     assert not np.signbit(rounded(np.array([-0.0, -1e-320]))).any()
+
+
+def test_the_callers_array_stays_writable():
+    logits = np.zeros((2, 3, 50), np.float32)
+    score_quickly(logits)
+    assert logits.flags.writeable
+
+
+def test_very_many_flat_passes_keep_their_entropy():
+    logits = np.random.default_rng(0).normal(0, 0.1, (400, 2, 1000)).astype(np.float32)
+    quick, exact = score_quickly(logits).scores, score_logits(logits).scores
+    for name in ("expected_entropy", "energy"):
+        np.testing.assert_allclose(quick[name], exact[name], rtol=1e-6)

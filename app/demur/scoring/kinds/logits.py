@@ -288,7 +288,7 @@ class LogitsRequest(ScoreRequest):
     ) -> Measured:
         passes, rows, width = shape = self._shape()
         identical = None
-        if passes > 1 and self.activation == "softmax" and not isinstance(outputs, np.ndarray):
+        if passes > 1 and self.activation == "softmax":
             identical = identical_distributions(outputs, scores)
         elif passes > 1:
             identical = identical_passes(outputs)
