@@ -48,6 +48,18 @@ def opened_engine() -> Iterator["Engine"]:
         yield engine
 
 
+@contextmanager
+def existing_engine() -> Iterator["Engine"]:
+    """Open the store only if it exists, so that a mistyped URL is not taken for an empty store."""
+    from demur.server.settings import load_settings
+    from demur.store.opening import require_store
+
+    with short_errors():
+        require_store(load_settings().database_url)
+    with opened_engine() as engine:
+        yield engine
+
+
 def progress() -> Progress:
     columns = (
         TextColumn("{task.description}", markup=False),

@@ -3,7 +3,15 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from demur.cli.console import opened_engine, print_lines, print_report, print_table, short_errors, stages
+from demur.cli.console import (
+    existing_engine,
+    opened_engine,
+    print_lines,
+    print_report,
+    print_table,
+    short_errors,
+    stages,
+)
 from demur.cli.file_options import Analyses, File, Promise, Reading
 from demur.cli.options import Context, Name, Out, Storing, given, option, with_groups
 from demur.errors import FileError
@@ -52,7 +60,7 @@ def back_test(
     from demur.cli.files import calibrating
     from demur.cli.sources import read_source
 
-    with opened_engine() as engine:
+    with existing_engine() as engine:
         made = engine.calibration(name)
         source = read_source(file, reading, "back-test", {"guarantee": made["guarantee"]})
         lines, table = calibrating.back_test(engine, source, made, context)

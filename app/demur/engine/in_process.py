@@ -219,7 +219,8 @@ class Engine:
     def save(self, path: str | os.PathLike[str], names: Sequence[str] = ()) -> int:
         """Write every version of `names`, or of all, as `demur calibrations export` does. Gives their number.
 
-        `engine.save("backup.json")` replaces that file, once the new one is whole.
+        `engine.save("backup.json")` replaces that file, once the new one is whole. An export of no versions
+        never replaces a file that holds some.
         """
         calibrations = self.resources.calibrations
         calibrations.write_refutations()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, inspect
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from demur.errors import StoreUnavailableError
@@ -29,6 +29,14 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def exists(self) -> bool:
+        """Say whether a store has been set up here."""
+        with self.reading() as connection:
+            return inspect(connection).has_table("alembic_version")
+
+    def make_room(self) -> None:
+        """Create what must be there before a store can be."""
 
     def is_unchanged_since(self, moment: float) -> bool:
         """Say whether it is known, without asking, that nothing was written since that monotonic time."""

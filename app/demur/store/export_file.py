@@ -34,6 +34,24 @@ _Number = Annotated[int, Field(ge=1, lt=10**9)]
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
+class UnusableFileError(FileError, OSError):
+    """The system cannot read or write the file."""
+
+
+class MissingFileError(UnusableFileError, FileNotFoundError):
+    """The file, or its folder, does not exist."""
+
+
+class ForbiddenFileError(UnusableFileError, PermissionError):
+    """This user may not read or write the file."""
+
+
+_FILE_ERRORS: dict[type[OSError], type[UnusableFileError]] = {
+    FileNotFoundError: MissingFileError,
+    PermissionError: ForbiddenFileError,
+}
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -152,7 +170,7 @@ def write_export(path: Path, export: Export) -> int:
     It is renamed only when whole: half a backup would pass for one, and cost the last good one.
     """
     digest, count = hashlib.sha256(), 0
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with _naming_the_file("write", path), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         with Path(scratch, path.name).open("wb") as output:
 
             def write(piece: bytes) -> None:
@@ -170,8 +188,25 @@ def write_export(path: Path, export: Export) -> int:
             output.write(f'\n], "digest": "{digest.hexdigest()}"}}\n'.encode())
             output.flush()
             os.fsync(output.fileno())
+        if count == 0 and _may_hold_versions(path):
+            raise FileError(
+                f"The store has no calibrations, so {path} was not replaced. "
+                "Check that it is the right store, or remove the file first."
+            )
         Path(output.name).replace(path)
     return count
+
+
+def _may_hold_versions(path: Path) -> bool:
+    if not path.exists() or path.stat().st_size == 0:
+        return False
+    try:
+        for _, value in read_members(path, "versions"):
+            if isinstance(value, Iterator) and next(value, None) is not None:
+                return True
+    except (ValueError, RecursionError):
+        return True  # a damaged backup is still worth more than an empty one
+    return False
 
 
 def _opening(header: dict[str, Any]) -> bytes:
@@ -200,7 +235,7 @@ def _pieces(fields: dict[str, Any]) -> Iterator[bytes]:
 def read_export(path: Path) -> Iterator[Export]:
     """Check a file's digest, and then give its content, from a copy that no one can change meanwhile."""
     with tempfile.SpooledTemporaryFile(_MOST_BYTES_HELD) as lines:
-        with _refusing_faults(path):
+        with _naming_the_file("read", path), _refusing_faults(path):
             fields = _copy_versions(path, lines)
             header = _header(path, fields, lines)
         yield Export(header, _versions(path, fields["format"], lines))
@@ -260,6 +295,17 @@ def _versions(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[Export
             else:
                 version = ExportedVersion.model_validate_json(line)
         yield version
+
+
+@contextmanager
+def _naming_the_file(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = _FILE_ERRORS.get(type(error), UnusableFileError)
+        refusal = kind(f"Cannot {action} {path}: {error.strerror}.")
+        refusal.errno = error.errno
+        raise refusal from None
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Opening the database that a URL names, and bringing its schema up to date."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
-from sqlalchemy import insert, inspect, make_url, text
+from sqlalchemy import insert, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from demur.errors import ConfigurationError, StoreUnavailableError
@@ -24,14 +26,30 @@ def open_database(url: str | None) -> Database:
         return memory
     database = _database_at(url)
     close_before_each_fork(database)
-    try:
+    database.make_room()
+    with _refusing_an_outage(database):
         if not _is_up_to_date(database):
             _migrate(database)
+    return database
+
+
+def require_store(url: str) -> None:
+    """Refuse a URL at which there is no store yet. Nothing is created."""
+    with closing(_database_at(url)) as database, _refusing_an_outage(database):
+        if not database.exists():
+            raise ConfigurationError(
+                f"There is no store at {database}. Check DEMUR_DATABASE_URL, or calibrate or import first."
+            )
+
+
+@contextmanager
+def _refusing_an_outage(database: Database) -> Iterator[None]:
+    try:
+        yield
     except StoreUnavailableError as error:
         raise ConfigurationError(
             f"Cannot open {database}: {' '.join(str(error.__cause__).split())}"
         ) from None
-    return database
 
 
 def _database_at(url: str) -> Database:
@@ -56,10 +74,11 @@ def _database_at(url: str) -> Database:
 
 
 def _is_up_to_date(database: Database) -> bool:
+    if not database.exists():
+        return False
     with database.reading() as connection:
-        return inspect(connection).has_table("alembic_version") and (
-            connection.scalar(text("SELECT version_num FROM alembic_version")) == tables.SCHEMA
-        )
+        schema: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return schema == tables.SCHEMA
 
 
 def _migrate(database: Database) -> None:

@@ -18,12 +18,6 @@ class SqliteFile(Database):
     def __init__(self, url: URL) -> None:
         self._path = Path(url.database or "").expanduser().absolute()
         self._inode: int | None = None
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ConfigurationError(
-                f"Cannot make the store's folder {self._path.parent}: {error.strerror}."
-            ) from None
         # With no isolation level the driver begins no transaction by itself; `writing` does.
         engine = create_engine(
             url.set(database=str(self._path)),
@@ -33,6 +27,20 @@ class SqliteFile(Database):
         )
         event.listen(engine, "connect", _configure)
         super().__init__(engine, f"sqlite:///{self._path}")
+
+    def exists(self) -> bool:
+        with suppress(PermissionError):  # connecting will say so
+            if not self._path.exists() or self._path.stat().st_size == 0:
+                return False  # without connecting, which would create the file
+        return super().exists()
+
+    def make_room(self) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot make the store's folder {self._path.parent}: {error.strerror}."
+            ) from None
 
     def _lock(self, connection: Connection, due: float) -> None:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {max(1, int(1000 * (due - time.monotonic())))}")
