@@ -32,7 +32,7 @@ from demur_core.loop_inputs import (
     widen_columns,
 )
 from demur_core.rounding import round_in_place, rounded
-from demur_core.simd.vectors import filled, largest, load, store, total
+from demur_core.simd.vectors import filled, largest, load, store, total, where
 
 
 class Moments(NamedTuple):
@@ -89,8 +89,11 @@ def moments_of_predictions(predictions: Array, variances: Array | None = None) -
     array([4.])
     """
     members_rows_outputs(predictions, "predictions")
-    _check_variances(variances, predictions)
-    aleatoric = None if variances is None else checks.finite(variances, "variances")
+    _require_same_shape(variances, predictions)
+    aleatoric = None
+    if variances is not None:
+        _require_variances(variances)
+        aleatoric = host(variances).astype(np.float64)
     return Moments(checks.finite(predictions, "predictions"), None, aleatoric, aleatoric)
 
 
@@ -108,9 +111,9 @@ def moments_of_members(members: Array, variances: Array | None = None) -> Moment
     """
     members, variances = where_it_lies(members), None if variances is None else where_it_lies(variances)
     n_members, _, _ = members_rows_outputs(members, "members")
-    _check_variances(variances, members)
+    _require_same_shape(variances, members)
     mean, spread = _mean_and_variance_of(members)
-    aleatoric = None if variances is None else _mean_of(variances)
+    aleatoric = None if variances is None else _mean_of_variances(variances)
     mean, spread, aleatoric = copy_back(mean, spread, aleatoric)
     if n_members == 1:
         return Moments(mean, None, aleatoric, aleatoric)
@@ -163,25 +166,36 @@ def _mean_and_variance(members: Reals) -> tuple[Floats, Floats, bool]:
     return means[:n_columns], variances[:n_columns], is_moderate
 
 
-def _mean_of(variances: Array) -> Array:
-    """Average the first axis, adding in order."""
+def _mean_of_variances(variances: Array) -> Array:
+    """Average the first axis, adding in order, and refuse what is no variance."""
     if not isinstance(variances, np.ndarray):
+        _require_variances(variances)
         return in_blocks(lambda block: [mean_in_order(doubles(block))], variances, axis=1)[0]
 
     def of_block(block: Reals) -> list[Floats]:
-        return [_mean(block.reshape(len(block), -1)).reshape(block.shape[1:])]
+        mean, are_valid = _mean(block.reshape(len(block), -1))
+        if not are_valid:
+            _require_variances(variances)
+        return [mean.reshape(block.shape[1:])]
 
     return apply_loop(of_block, variances, axis=1)[0]
 
 
 @compiled()
-def _mean(members: Reals) -> Floats:
-    sums = np.zeros(members.shape[1])
-    for values in members:
-        for column in range(len(sums)):
-            sums[column] += values[column]
-    sums /= len(members)
-    return sums
+def _mean(variances: Reals) -> tuple[Floats, bool]:
+    """Reduce `[S, N]`, and say that no number is NaN, negative or too large."""
+    n_members, n_columns = variances.shape
+    means, scratch = np.empty(in_whole_vectors(n_columns)), scratch_for(variances)
+    stride, faults = scratch.shape[1], filled(scratch, 0)
+    for first in range(0, n_columns, stride):
+        for start in range(0, widen_columns(variances, first, scratch), LANES):
+            sums = filled(scratch, 0)
+            for member in range(n_members):
+                values = load(scratch, member * stride + start)
+                sums += values
+                faults = where((values >= 0) & (values <= MAX_MAGNITUDE), faults, 1)
+            store(means, first + start, sums / n_members)
+    return means[:n_columns], total(faults) == 0
 
 
 def credible_interval(members: Array, level: float) -> Floats:
@@ -242,14 +256,15 @@ def require_shape_of_lower(values: Array, name: str, lower: Array) -> None:
         )
 
 
-def _check_variances(variances: Array | None, means: Array) -> None:
-    if variances is None:
-        return
-    if tuple(variances.shape) != tuple(means.shape):
+def _require_same_shape(variances: Array | None, means: Array) -> None:
+    if variances is not None and tuple(variances.shape) != tuple(means.shape):
         raise InputError(
             ("variances",),
             f"must have the predictions' shape {list(means.shape)}, not shape {list(variances.shape)}",
         )
+
+
+def _require_variances(variances: Array) -> None:
     checks.require_finite(variances, "variances")
     if variances.min() < 0:
         checks.refuse_where(

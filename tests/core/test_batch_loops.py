@@ -151,6 +151,15 @@ def test_a_faulty_member_is_named(place, fault):
     assert refusal.value.path[::2] == ("members", place[1])
 
 
+@pytest.mark.parametrize("fault", [np.nan, np.inf, 1e101, -1e-300])
+def test_a_faulty_variance_is_named(fault):
+    variances = np.ones((3, 3000))
+    variances[1, 2999] = fault
+    with pytest.raises(InputError) as refusal:
+        regression.moments_of_members(np.ones((3, 3000)), variances)
+    assert refusal.value.path == ("variances", 1, 2999)
+
+
 @pytest.mark.parametrize("shape", [(33,), (33, 3), (5, 40)], ids=str)
 @pytest.mark.parametrize("dtype", TYPES)
 def test_quantiles_are_paired_as_numpy_pairs_them(shape, dtype):
