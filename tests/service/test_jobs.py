@@ -111,7 +111,7 @@ def test_under_auto_a_text_model_leaves_a_full_gpu_alone(monkeypatch, device, lo
         return name
 
     monkeypatch.setattr(runtime, "_count_gpus", lambda: 1)
-    monkeypatch.setattr(demur, "text_models", SimpleNamespace(Embedder=load), raising=False)
+    monkeypatch.setattr(demur.scoring, "text_models", SimpleNamespace(Embedder=load), raising=False)
     slot = Runtime(device, embedding_model="small").embedder
     if loaded_on is None:
         with pytest.raises(UnavailableError):

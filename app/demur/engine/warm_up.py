@@ -1,13 +1,18 @@
 """Compiling and loading what no request should have to wait for."""
 
+from typing import Any
+
 import numpy as np
 
 from demur.engine.operations import scoring
 from demur.engine.operations.base import Resources
+from demur.engine.replies.encoding import as_plain
 from demur.reading.wire import json_tensors
 from demur.reading.wire.objects import as_document
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.kinds.table import KINDS
+from demur_core.arrays import Array
+from demur_core.calibration import intervals, sets
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
 from demur_core.row_scores import WIDE
@@ -28,6 +33,7 @@ _BODIES = (
 
 def warm_up(resources: Resources) -> None:
     runtime, bodies = resources.runtime, [*_BODIES, *(kind.example for kind in KINDS.values())]
+    bodies += [*_batches(np.float32), *_batches(np.float64)]
     runtime.load_models()
     json_tensors.load()
     _load_the_gates_loops()
@@ -41,12 +47,27 @@ def warm_up(resources: Resources) -> None:
             {"logits": wide},
         ]
     for body in bodies:
-        scoring.score.read(resources, as_document(body), None).run()
+        as_plain(scoring.score.read(resources, as_document(body), None).run())
+
+
+def _batches(float_type: type) -> list[dict[str, Any]]:
+    """List bodies that reach the loops for sigmoid outputs, DUQ and regression."""
+    passes: Array = np.array([[[0.25]], [[0.5]]], float_type)
+    return [
+        {"logits": passes[0], "activation": "sigmoid"},
+        {"logits": passes, "activation": "sigmoid"},
+        {"kernels": passes[0]},
+        {"members": passes, "variances": passes},
+        {"lower": passes[0], "upper": passes[1]},
+    ]
 
 
 def _load_the_gates_loops() -> None:
     zero = np.zeros(1)
     score_quickly(np.zeros((1, 2))).settle_near("entropy", zero)
+    intervals.paired_ends(zero, np.ones(1), 1.0)
+    intervals.moved_out(np.zeros(2), 1.0)
+    sets.nonconformity(np.eye(2), "lac")
     decisions = Decisions.answering(1)
     decisions.abstain(zero > 0, "novel")
     for is_writable in (True, False):  # scores that came as a request's bytes are not
