@@ -1,14 +1,103 @@
-"""The Triton kernel beside plain torch and torch.compile. Needs CUDA."""
+"""A gated `score_arrays` beside plain torch, and the kernel for wide rows beside torch.compile.
+
+With no GPU it times the first on the CPU, which shows only that it runs.
+"""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
+from timing import interleaved
 
+from demur import Engine
 from demur_core.distributions import score_rows
 from demur_core.gpu import fused
 from demur_core.gpu.reference import reference_rows
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ALPHA, N_TO_CALIBRATE = 0.1, 32
+# The field, its shape and float type, and the guarantee.
+GATED = (
+    ("logits", (256, 1000), torch.float32, "false_alarm"),
+    ("logits", (30, 256, 1000), torch.float32, "false_alarm"),
+    ("logits", (64, 151_936), torch.float32, "false_alarm"),
+    ("logits", (64, 151_936), torch.bfloat16, "false_alarm"),
+    ("members", (20, 4096, 64), torch.float32, "false_alarm"),
+    ("members", (20, 4096, 64), torch.float32, "coverage"),
+    ("token_logits", (1, 1, 151_936), torch.bfloat16, "false_alarm"),
+    ("token_logits", (64, 1, 151_936), torch.bfloat16, "false_alarm"),
+    ("token_logits", (8, 16, 151_936), torch.bfloat16, "false_alarm"),
+)
+
+
+def plain_classifier(logits: torch.Tensor, threshold: float) -> tuple[torch.Tensor, ...]:
+    """Give the prediction, its probability, the entropy and who is answered. Passes are averaged."""
+    probs = logits.softmax(-1, dtype=torch.float32)
+    if probs.ndim == 3:
+        probs = probs.mean(0)
+    top, prediction = probs.max(-1)
+    return prediction, top, torch.special.entr(probs).sum(-1), top >= 1 - threshold
+
+
+def plain_tokens(logits: torch.Tensor, threshold: float) -> tuple[torch.Tensor, ...]:
+    probs = logits.softmax(-1, dtype=torch.float32)
+    top, prediction = probs.max(-1)
+    entropy = torch.special.entr(probs).sum(-1).mean(-1)
+    return prediction, top, entropy, entropy <= threshold
+
+
+def plain_members(members: torch.Tensor, threshold: float) -> tuple[torch.Tensor, ...]:
+    variance, mean = torch.var_mean(members, 0, correction=0)
+    std = variance.mean(-1).sqrt()
+    return mean, std, std <= threshold
+
+
+PLAIN = {"logits": plain_classifier, "token_logits": plain_tokens, "members": plain_members}
+
+
+def draw(field: str, shape: tuple[int, ...], dtype: torch.dtype, n_items: int | None = None) -> torch.Tensor:
+    """Make an input. Token logits are the view `[:, :-1]`, as a language model's are."""
+    sizes = list(shape)
+    item_axis = 0 if field == "token_logits" else -2
+    sizes[item_axis] = n_items or sizes[item_axis]
+    if field == "token_logits":
+        sizes[1] += 1
+    values = 4 * torch.randn(sizes, dtype=dtype, device=DEVICE)
+    return values[:, :-1] if field == "token_logits" else values
+
+
+def gated(engine: Engine, body: dict[str, object]) -> tuple[torch.Tensor, ...]:
+    result = engine.score_arrays(body)
+    return result.prediction, result.uncertainty, result.answered
+
+
+def until_done(job: Callable[[], object]) -> None:
+    job()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+def through_the_engine() -> None:
+    engine, rounds = Engine(), 20 if DEVICE == "cuda" else 1
+    print(f"Wall clock on {DEVICE}, in microseconds\n")
+    print("| Input | Guarantee | `score_arrays` | Plain torch | Times as fast |\n|---|---|---|---|---|")
+    for field, shape, dtype, guarantee in GATED:
+        inputs = {field: draw(field, shape, dtype, N_TO_CALIBRATE)}
+        asked = {"name": "gate", "inputs": inputs, "guarantee": guarantee, "alpha": ALPHA}
+        if guarantee == "coverage":
+            asked["labels"] = inputs[field][0]
+        threshold = engine.calibrate(asked)["threshold"]
+        values = draw(field, shape, dtype)
+        jobs = {
+            "demur": partial(gated, engine, {field: values, "calibration": "gate"}),
+            "plain": partial(PLAIN[field], values, threshold),
+        }
+        times = interleaved({name: partial(until_done, job) for name, job in jobs.items()}, rounds, rounds)
+        ours, theirs = (1000 * np.median(times[name]) for name in jobs)
+        about = f"`{field}` {list(shape)} {str(dtype).removeprefix('torch.')} | {guarantee}"
+        print(f"| {about} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f} |")
+    print()
 
 
 def plain(logits: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -75,4 +164,6 @@ def on_the_device() -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    on_the_device()
+    through_the_engine()
+    if DEVICE == "cuda":
+        on_the_device()

@@ -16,14 +16,15 @@ from demur_core.arrays import host
 from demur_core.classification import score_logits, score_probs
 from demur_core.distributions import score_rows
 from demur_core.errors import InputError
-from demur_core.gpu import fused
+from demur_core.gpu import fused, members
 from demur_core.gpu.reference import mean_and_variance_of_probs, reference_rows
 from demur_core.quick_scores import score_quickly
+from demur_core.regression import moments_of_members
 from demur_core.rounding import rounded
 
 triton = pytest.importorskip("triton")
 
-from demur_core.gpu import triton_classifiers, triton_kernels  # noqa: E402
+from demur_core.gpu import triton_classifiers, triton_kernels, triton_members  # noqa: E402
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
@@ -149,9 +150,34 @@ class TestRunning:
                 score_quickly(outputs, are_probs)
             assert (quick.value.path, quick.value.problem) == (exact.value.path, exact.value.problem)
 
+    @pytest.mark.parametrize(
+        ("shape", "dtype"),
+        [((3, 300), torch.float64), ((20, 9, 5), torch.bfloat16), ((7, 5, 70), torch.float32)],
+    )
+    @pytest.mark.parametrize("has_variances", [False, True])
+    def test_members_moments_are_the_cpus_to_the_bit(self, shape, dtype, has_variances):
+        given = normal(*shape, dtype=dtype)[:, :-1]
+        given[:, 2] = given[0, 2].clone()
+        variances = np.asfortranarray(host(given.float().abs())) if has_variances else None
+        found, expected = members.reduce_members(given, variances), moments_of_members(host(given), variances)
+        for moment, exact in zip(found.moments, expected, strict=True):
+            assert moment is exact is None or np.array_equal(host(moment), exact)
+        both = np.stack([expected.total_var, expected.epistemic_var]).reshape(2, given.shape[1], -1)
+        np.testing.assert_allclose(found.mean_variances, both.mean(-1), rtol=1e-14)
+        assert np.flatnonzero(found.identical).tolist() == [2]
+
+    @pytest.mark.parametrize("fault", [math.nan, math.inf, -1.1e100])
+    def test_faulty_members_are_left_to_the_general_code(self, fault, untried):
+        good = normal(3, 4, 70, dtype=torch.float64).abs()
+        bad = good.clone()
+        bad[2, 3, 69] = fault
+        assert members.reduce_members(1e98 * good, good) is not None
+        for given in ((bad, None), (good, bad), (good, -good), (good, good[:, 1:]), (good.long(), None)):
+            assert members.reduce_members(*given) is None
+
 
 def compiled(kernel, pointers, constants, warps, capability=90, **options):
-    types = dict.fromkeys(("results", "of_each_pass", "powers"), "*fp64") | pointers
+    types = dict.fromkeys(("results", "of_each_pass", "powers", "moments", "sums"), "*fp64") | pointers
     signature = {
         name: "constexpr" if name in constants else types.get(name, "i32") for name in kernel.arg_names
     }
@@ -162,6 +188,11 @@ def compiled(kernel, pointers, constants, warps, capability=90, **options):
     code = triton.compile(source, target, {"num_warps": warps, **options}).asm
     assert code["cubin"][:4] == b"\x7fELF"
     return code
+
+
+def pointers_to_compile(columns):
+    """Each variant takes a second or two, so all float types are compiled at one width, unless asked."""
+    return list(POINTERS.values()) if columns == 64 or os.environ.get("ALL_VARIANTS") else ["*bf16"]
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -185,12 +216,23 @@ def test_the_kernel_for_wide_rows_compiles_with_wide_loads(capability, dtype):
 @pytest.mark.parametrize("columns", fused.BLOCK_WIDTHS)
 def test_the_kernels_for_classifiers_compile_with_one_layout_for_every_float_type(kernel, columns):
     constants, layouts = {"ROWS": max(triton_classifiers.BLOCK // columns, 1), "COLUMNS": columns}, set()
-    for pointer in POINTERS.values():
+    for pointer in pointers_to_compile(columns):
         code = compiled(
             getattr(triton_classifiers, kernel), {"outputs": pointer}, constants, triton_classifiers.WARPS
         )
         layouts.add(tuple(line for line in code["ttgir"].splitlines() if line.startswith("#blocked")))
     assert len(layouts) == 1
+
+
+@pytest.mark.parametrize("has_variances", [False, True])
+@pytest.mark.parametrize("columns", members.BLOCK_WIDTHS)
+def test_the_kernel_for_members_compiles_to_plain_arithmetic(columns, has_variances):
+    constants = {"HAS_VARIANCES": has_variances, "ROWS": triton_members.BLOCK // columns, "COLUMNS": columns}
+    for pointer in pointers_to_compile(columns):
+        pointers = {"members": pointer, "variances": pointer}
+        kernel, warps = triton_members.combine_members, triton_members.WARPS
+        code = compiled(kernel, pointers, constants, warps, **triton_members.OPTIONS)["ptx"]
+        assert ("div.rn.f64" in code, "fma." in code) == (True, False)
 
 
 @pytest.mark.parametrize("fault", ["missing", "wrong"])

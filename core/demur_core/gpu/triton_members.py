@@ -1,0 +1,118 @@
+"""A Triton kernel for the `[S, B, D]` outputs of an ensemble's members, of any strides.
+
+It takes the steps of `regression.moments_of_members` in their order and in float64, with no fused
+multiply-add, so the moments are the CPU's to the bit.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from demur_core import checks
+
+BLOCK, WARPS = 256, 4  # the outputs that a program takes
+OPTIONS = {"enable_fp_fusion": False}
+
+_LIMIT = tl.constexpr(checks.MAX_MAGNITUDE)
+_STRIDES = [
+    f"{axis}_{kind}" for kind in ("stride", "variance_stride") for axis in ("member", "item", "output")
+]
+
+
+@triton.jit(do_not_specialize=["members", "variances", "n_members", "n_items", "n_outputs", *_STRIDES])
+def combine_members(
+    members: tl.tensor,
+    variances: tl.tensor,
+    moments: tl.tensor,
+    sums: tl.tensor,
+    n_members: tl.tensor,
+    n_items: tl.tensor,
+    n_outputs: tl.tensor,
+    member_stride: tl.tensor,
+    item_stride: tl.tensor,
+    output_stride: tl.tensor,
+    member_variance_stride: tl.tensor,
+    item_variance_stride: tl.tensor,
+    output_variance_stride: tl.tensor,
+    HAS_VARIANCES: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Fill one block of items by outputs of each moment, and each item's sums over those outputs."""
+    n_parts = tl.cdiv(n_outputs, COLUMNS)
+    part = (tl.program_id(0) % n_parts).to(tl.int64)
+    items = (tl.program_id(0) // n_parts).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    outputs = part * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    exists = (items[:, None] < n_items) & (outputs < n_outputs)
+    count, zeros = n_members.to(tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
+
+    firsts = members + items[:, None] * item_stride + outputs * output_stride
+    first = tl.load(firsts, exists, 0.0).to(tl.float64)
+    places, offset_sum, are_valid, differ = firsts, zeros, zeros == 0, zeros != 0
+    for _member in range(n_members):
+        values = tl.load(places, exists, 0.0).to(tl.float64)
+        offset_sum += values - first
+        are_valid &= tl.abs(values) <= _LIMIT
+        differ |= values != first
+        places += member_stride
+    mean_offset = offset_sum / count
+
+    places, square_sum = firsts, zeros
+    for _member in range(n_members):
+        deviations = (tl.load(places, exists, 0.0).to(tl.float64) - first) - mean_offset
+        square_sum += deviations * deviations
+        places += member_stride
+    epistemic = square_sum / count
+
+    cells, size = moments + items[:, None] * n_outputs + outputs, n_items.to(tl.int64) * n_outputs
+    tl.store(cells, first + mean_offset, exists)
+    tl.store(cells + size, epistemic, exists)
+    total = epistemic
+    if HAS_VARIANCES:
+        own_places = variances + items[:, None] * item_variance_stride + outputs * output_variance_stride
+        variance_sum = zeros
+        for _member in range(n_members):
+            own = tl.load(own_places, exists, 0.0).to(tl.float64)
+            variance_sum += own
+            are_valid &= (own >= 0) & (own <= _LIMIT)
+            own_places += member_variance_stride
+        aleatoric = variance_sum / count
+        total = epistemic + aleatoric
+        tl.store(cells + 2 * size, aleatoric, exists)
+        tl.store(cells + 3 * size, total, exists)
+
+    column, n_sums = sums + part * n_items + items, n_parts.to(tl.int64) * n_items
+    tl.store(column, tl.sum(tl.where(are_valid, total, float("nan")), 1), items < n_items)
+    tl.store(column + n_sums, tl.sum(epistemic, 1), items < n_items)
+    tl.store(column + 2 * n_sums, tl.sum(differ.to(tl.float64), 1), items < n_items)
+
+
+def member_moments(members: Tensor, variances: Tensor | None, columns: int) -> tuple[Tensor, Tensor]:
+    """Give the moments of `[S, B]` or `[S, B, D]` members, and `[3, B]` sums over each item's outputs.
+
+    The moments are the mean and the epistemic variance, then with `variances` the aleatoric and the total.
+    The sums are of the total variance, NaN where an input is invalid, of the epistemic one, and of the
+    outputs on which the members differ.
+    """
+    shape = (*members.shape, 1)[:3]
+    _, n_items, n_outputs = shape
+    has_variances, rows, n_parts = variances is not None, BLOCK // columns, -(-n_outputs // columns)
+    own = members if variances is None else variances
+    strides = (*members.stride(), 0)[:3] + (*own.stride(), 0)[:3]
+    moments = members.new_empty((4 if has_variances else 2, *members.shape[1:]), dtype=torch.float64)
+    sums = members.new_empty((3, n_parts, n_items), dtype=torch.float64)
+    combine_members[(-(-n_items // rows) * n_parts,)](
+        members,
+        own,
+        moments,
+        sums,
+        *shape,
+        *strides,
+        has_variances,
+        rows,
+        columns,
+        num_warps=WARPS,
+        **OPTIONS,
+    )
+    return moments, sums.sum(1) if n_parts > 1 else sums[:, 0]
