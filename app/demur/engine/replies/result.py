@@ -104,14 +104,16 @@ class UQResult:
         """The chosen score, `[B]`; higher is less sure."""
         if self.parts["uncertainty"] is None or self.torch_device is None:
             return self._numbers(self.parts["uncertainty"])
-        return self._score_tensors[self._score]
+        return self._score_table[list(self._scores).index(self._score)]
 
     @computed_once
     def scores(self) -> Mapping[str, Array] | None:
         """Each score by its name, `[B]`."""
         if (scores := self.parts["scores"]) is None:
             return None
-        return dict(scores.items() if self.torch_device is None else self._score_tensors)
+        if self.torch_device is None:
+            return dict(scores.items())
+        return dict(zip(scores, self._score_table.unbind(), strict=False))
 
     @computed_once
     def details(self) -> dict[str, Any] | None:
@@ -161,12 +163,16 @@ class UQResult:
         return Tally(used["name"], used["version"], by_reason)
 
     @computed_once
-    def _score_tensors(self) -> dict[str, Array]:
-        """The scores as the rows of one tensor, so that those that a GPU lacks reach it in one copy."""
+    def _score_table(self) -> Array:
+        """A tensor whose first rows are the scores, so that those that a GPU lacks reach it in one copy."""
         table = self._on_device(self._scores)
-        if table is None:
-            table = np.array(list(self._scores.values()))
-        return dict(zip(self._scores, to_device(table, self.torch_device).unbind(), strict=False))
+        return self._as_tensor(np.array(list(self._scores.values())) if table is None else table)
+
+    def _as_tensor(self, values: Array) -> Array:
+        if isinstance(values, np.ndarray) and self.torch_device.type == "cuda":
+            # CUDA has read the array when this returns, and does not wait for work that was queued since.
+            return to_device(values, "cpu").to(self.torch_device, non_blocking=True)
+        return to_device(values, self.torch_device)
 
     def _on_device(self, on_host: object) -> Array | None:
         """Find a GPU's own copy. Scores that were replaced or added to since they were measured have none."""
@@ -177,13 +183,13 @@ class UQResult:
         if values is None or self.torch_device is None:
             return host(values) if is_tensor(values) else values
         copy = self._on_device(values)
-        return to_device(values if copy is None else copy, self.torch_device)
+        return self._as_tensor(values if copy is None else copy)
 
     def _entries(self, entries: Sequence[Any]) -> list[Any]:
         """Give each array of a list in the input's form. Flat ones of one type reach a GPU in one copy."""
         if self.torch_device is None or not _are_flat_and_alike(entries):
             return list(map(self._with_numbers, entries))
-        joined = to_device(np.concatenate(entries), self.torch_device)
+        joined = self._as_tensor(np.concatenate(entries))
         return list(joined.split(list(map(len, entries))))
 
     def _with_numbers(self, value: Any) -> Any:
