@@ -60,9 +60,17 @@ class QuickScores(NamedTuple):
         # Two scores are differences, whose error does not shrink with them.
         values = self.scores[score]
         sizes = self.scores["entropy"] if score == "mutual_information" else values
-        rows = np.empty(len(values), np.int64)
-        if count := _list_near(values, sizes, thresholds, self.error, score == "energy", rows):
-            self.score_exactly(rows[:count])
+        rows = rows_near(values, sizes, thresholds, self.error, score == "energy")
+        if len(rows):
+            self.score_exactly(rows)
+
+
+def rows_near(
+    scores: Floats, sizes: Floats, thresholds: Floats, error: float, is_energy: bool = False
+) -> Integers:
+    """List the rows whose score is within its error, a share of its size, of one of the sorted thresholds."""
+    rows = np.empty(len(scores), np.int64)
+    return rows[: _list_near(scores, sizes, thresholds, error, is_energy, rows)]
 
 
 def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") -> QuickScores:
@@ -113,7 +121,10 @@ def _score_on_device(outputs: Array, names: list[str], are_probs: bool, unit: Un
         in_doubt = np.arange(n_items)
     else:
         (table, tops), on_device = Rows.unpacked(host(results)), Rows.unpacked(results)
-        in_doubt = quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error)
+        may_merge = (
+            are_probs and outputs.itemsize == 8
+        )  # narrower ones keep their order in float64 logarithms
+        in_doubt = quick_kernels.rows_in_doubt(table, n_items, n_passes, may_merge, error)
     scores = QuickScores(
         tops, ScoreTable(names, table[: len(names)]), error, outputs, are_probs, unit, on_device
     )

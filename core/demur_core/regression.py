@@ -1,7 +1,7 @@
 """Predictive moments of a regressor: one model, or the members of an ensemble or a posterior."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from demur_core.loop_inputs import (
 )
 from demur_core.rounding import round_in_place, rounded
 from demur_core.simd.vectors import filled, largest, load, store, total, where
+
+if TYPE_CHECKING:
+    from demur_core.gpu.members import DeviceMoments
 
 
 class Moments(NamedTuple):
@@ -112,12 +115,23 @@ def moments_of_members(members: Array, variances: Array | None = None) -> Moment
     members, variances = where_it_lies(members), None if variances is None else where_it_lies(variances)
     n_members, _, _ = members_rows_outputs(members, "members")
     _require_same_shape(variances, members)
+    if (reduced := reduce_on_gpu(members, variances)) is not None:
+        return Moments(*copy_back(*reduced.moments))
     mean, spread = _mean_and_variance_of(members)
     aleatoric = None if variances is None else _mean_of_variances(variances)
     mean, spread, aleatoric = copy_back(mean, spread, aleatoric)
     if n_members == 1:
         return Moments(mean, None, aleatoric, aleatoric)
     return Moments(mean, spread, aleatoric, spread if aleatoric is None else spread + aleatoric)
+
+
+def reduce_on_gpu(members: Array, variances: Array | None) -> "DeviceMoments | None":
+    """Reduce a tensor by the Triton kernel, if that can. The moments are the CPU's to the bit."""
+    if isinstance(members, np.ndarray):
+        return None
+    from demur_core.gpu.members import reduce_members
+
+    return reduce_members(members, variances)
 
 
 def _mean_and_variance_of(members: Array) -> Sequence[Array]:

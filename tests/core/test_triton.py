@@ -162,6 +162,7 @@ class TestRunning:
         found, expected = members.reduce_members(given, variances), moments_of_members(host(given), variances)
         for moment, exact in zip(found.moments, expected, strict=True):
             assert moment is exact is None or np.array_equal(host(moment), exact)
+        assert np.array_equal(host(found.std), np.sqrt(expected.total_var))
         both = np.stack([expected.total_var, expected.epistemic_var]).reshape(2, given.shape[1], -1)
         np.testing.assert_allclose(found.mean_variances, both.mean(-1), rtol=1e-14)
         assert np.flatnonzero(found.identical).tolist() == [2]
@@ -232,7 +233,7 @@ def test_the_kernel_for_members_compiles_to_plain_arithmetic(columns, has_varian
         pointers = {"members": pointer, "variances": pointer}
         kernel, warps = triton_members.combine_members, triton_members.WARPS
         code = compiled(kernel, pointers, constants, warps, **triton_members.OPTIONS)["ptx"]
-        assert ("div.rn.f64" in code, "fma." in code) == (True, False)
+        assert ("div.rn.f64" in code, "sqrt.rn.f64" in code, "fma." in code) == (True, True, False)
 
 
 @pytest.mark.parametrize("fault", ["missing", "wrong"])

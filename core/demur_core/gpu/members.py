@@ -13,7 +13,8 @@ BLOCK_WIDTHS = (1, 8, 64)  # each is compiled apart, so they are few
 
 
 class DeviceMoments(NamedTuple):
-    moments: tuple[Tensor, Tensor, Tensor | None, Tensor]  # in the order of `regression.Moments`
+    moments: tuple[Array, ...]  # tensors or None, in the order of `regression.Moments`
+    std: Tensor  # the root of the total variance
     # These are on the host.
     mean_variances: Floats  # [2, B]: the total and the epistemic one, over each item's outputs
     identical: Flags  # [B]: the items on which all members agree
@@ -39,12 +40,12 @@ def reduce_members(members: Tensor, variances: Array | None) -> DeviceMoments | 
     sums = host(on_device)
     if np.isnan(sums[0]).any():
         return None
-    mean, epistemic, *others = moments.unbind()
+    std, mean, epistemic, *others = moments.unbind()
     aleatoric, total = others or (None, epistemic)
-    return DeviceMoments((mean, epistemic, aleatoric, total), sums[:2] / n_outputs, sums[2] == 0)
+    return DeviceMoments((mean, epistemic, aleatoric, total), std, sums[:2] / n_outputs, sums[2] == 0)
 
 
-def intervals_around(mean: Tensor, std: Tensor, floor: Floats, multiple: float) -> tuple[Floats, Tensor]:
+def intervals_around(mean: Array, std: Array, floor: Floats, multiple: float) -> tuple[Floats, Tensor]:
     """Give each row's largest scale, on the host, and the `[B, D, 2]` ends. Every floor must be positive."""
     scale = torch.maximum(std, beside(floor, std))
     half_width = multiple * scale
@@ -74,7 +75,9 @@ def _try_members(
     moments, sums = (each.cpu() for each in _launch(members.to(device), variances, columns))
     expected_sums = torch.stack([expected[-1].sum(1), variance.sum(1)])
     return (
-        torch.allclose(moments, torch.stack(expected), rtol=1e-12, atol=1e-14, equal_nan=True)
+        torch.allclose(
+            moments, torch.stack([expected[-1].sqrt(), *expected]), rtol=1e-12, atol=1e-14, equal_nan=True
+        )
         and torch.allclose(sums[:2], expected_sums, rtol=1e-12, atol=1e-14, equal_nan=True)
         and (sums[2] == 0).tolist() == [True, False, False, False, False]
     )

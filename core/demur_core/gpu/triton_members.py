@@ -66,8 +66,8 @@ def combine_members(
     epistemic = square_sum / count
 
     cells, size = moments + items[:, None] * n_outputs + outputs, n_items.to(tl.int64) * n_outputs
-    tl.store(cells, first + mean_offset, exists)
-    tl.store(cells + size, epistemic, exists)
+    tl.store(cells + size, first + mean_offset, exists)
+    tl.store(cells + 2 * size, epistemic, exists)
     total = epistemic
     if HAS_VARIANCES:
         own_places = variances + items[:, None] * item_variance_stride + outputs * output_variance_stride
@@ -79,8 +79,9 @@ def combine_members(
             own_places += member_variance_stride
         aleatoric = variance_sum / count
         total = epistemic + aleatoric
-        tl.store(cells + 2 * size, aleatoric, exists)
-        tl.store(cells + 3 * size, total, exists)
+        tl.store(cells + 3 * size, aleatoric, exists)
+        tl.store(cells + 4 * size, total, exists)
+    tl.store(cells, tl.sqrt(total), exists)
 
     column, n_sums = sums + part * n_items + items, n_parts.to(tl.int64) * n_items
     tl.store(column, tl.sum(tl.where(are_valid, total, float("nan")), 1), items < n_items)
@@ -91,16 +92,16 @@ def combine_members(
 def member_moments(members: Tensor, variances: Tensor | None, columns: int) -> tuple[Tensor, Tensor]:
     """Give the moments of `[S, B]` or `[S, B, D]` members, and `[3, B]` sums over each item's outputs.
 
-    The moments are the mean and the epistemic variance, then with `variances` the aleatoric and the total.
-    The sums are of the total variance, NaN where an input is invalid, of the epistemic one, and of the
-    outputs on which the members differ.
+    The moments are the total standard deviation, the mean and the epistemic variance, then with `variances`
+    the aleatoric and the total one. The sums are of the total variance, NaN where an input is invalid, of the
+    epistemic one, and of the outputs on which the members differ.
     """
     shape = (*members.shape, 1)[:3]
     _, n_items, n_outputs = shape
     has_variances, rows, n_parts = variances is not None, BLOCK // columns, -(-n_outputs // columns)
     own = members if variances is None else variances
     strides = (*members.stride(), 0)[:3] + (*own.stride(), 0)[:3]
-    moments = members.new_empty((4 if has_variances else 2, *members.shape[1:]), dtype=torch.float64)
+    moments = members.new_empty((5 if has_variances else 3, *members.shape[1:]), dtype=torch.float64)
     sums = members.new_empty((3, n_parts, n_items), dtype=torch.float64)
     combine_members[(-(-n_items // rows) * n_parts,)](
         members,

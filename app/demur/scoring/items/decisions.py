@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.scoring.items.views import ClassView
-from demur_core.arrays import Flags, Floats, Integers, as_lists
+from demur_core.arrays import Flags, Floats, Integers, as_lists, host
 from demur_core.compiled import compiled
 
 Reason = Literal[
@@ -67,7 +67,7 @@ class Decisions:
     by: Codes  # the score that stopped each item, as its place in `stoppers`
     stoppers: list[str | None] = field(default_factory=lambda: [None])
     members: Flags | None = None  # [B, C]: the prediction sets
-    intervals: Floats | None = None  # the mean's shape, by 2
+    intervals: Floats | None = None  # the mean's shape, by 2; a tensor, where the mean is one
     steps: list[int | None] | None = None
     warming_up: Flags | None = None
     closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
@@ -106,6 +106,7 @@ class Decisions:
                 for row, value in zip(rows.tolist(), values, strict=True):
                     own[row] = value
             elif values is not None:
+                values = host(values)
                 own = np.zeros((count, *values.shape[1:]), values.dtype) if own is None else own
                 own[rows] = values
             setattr(self, name, own)
@@ -164,7 +165,7 @@ class Decisions:
     def _row_of_each(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
         nothing: Sequence[Any] = [None] * len(self.codes)
         sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
-        intervals = nothing if self.intervals is None else as_lists(self.intervals)
+        intervals = nothing if self.intervals is None else as_lists(host(self.intervals))
         warming = nothing if self.warming_up is None else self.warming_up.tolist()
         columns = self.codes.tolist(), sets, intervals, self.steps or nothing, self.by.tolist(), warming
         return [

@@ -94,7 +94,7 @@ class _LabelLists(Sequence[list[Any]]):
 
 
 class TargetView(NamedTuple):
-    """A regressor's items, as prediction intervals need them."""
+    """A regressor's items, as prediction intervals need them. In a reply, they may lie on a GPU."""
 
     mean: Floats  # [B] or [B, D]
     std: Floats | None  # [B, D]

@@ -14,12 +14,13 @@ from demur.scoring.items.views import TargetView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import read_targets
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measured import GateNeeds, Measured
 from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, regression
 from demur_core.arrays import Array, Flags
 from demur_core.errors import InputError
+from demur_core.quick_members import score_on_gpu
 from demur_core.rounding import round_in_place, rounded
 
 
@@ -92,20 +93,31 @@ class RegressionRequest(ScoreRequest):
         return Cost((3e-9 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
 
     def measure(self, runtime: Runtime) -> Measured:
+        return self.measure_for_reply(runtime, GateNeeds(exact_scores=True))
+
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+        """Members' moments stay on their GPU, unless every score must be exact."""
         means, name = self._means()
         if name == "lower":
             return self._measure_quantiles(means)
         members, _, outputs = regression.members_rows_outputs(means, name)
         placed = runtime.place(means) if name == "members" else means
-        combine = regression.moments_of_members if name == "members" else regression.moments_of_predictions
-        moments, interval = combine(placed, self.variances), None
-        identical = _identical_members(placed, moments) if members > 1 else None
-        warnings = identical_passes_warnings(identical)
+        on_gpu = None if needs.exact_scores else score_on_gpu(placed, self.variances, needs.thresholds)
+        identical: Flags | None
+        if on_gpu is None:
+            combine = (
+                regression.moments_of_members if name == "members" else regression.moments_of_predictions
+            )
+            moments = combine(placed, self.variances)
+            identical = _identical_members(placed, moments) if members > 1 else None
+            std, scores = moments.stds()
+        else:
+            moments, identical, std, scores = on_gpu
+        warnings, interval = identical_passes_warnings(identical), None
         if self.level is not None and members > 1:
             interval = regression.credible_interval(means, self.level)
         elif self.level is not None:
             warnings.append("A credible interval needs two members or more.")
-        std, scores = moments.stds()
         return Measured(
             Items(scores, targets=TargetView(moments.mean, std)),
             "total_std",
