@@ -1,7 +1,7 @@
 """Replies, as typed objects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from demur_client.errors import DemurError
@@ -179,6 +179,7 @@ class Status:
     violated_segments: list[str]
     feedback: Json | None
     last_check: Json | None
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

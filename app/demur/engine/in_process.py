@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -258,9 +257,11 @@ class Engine:
 
     @between_forks
     def close(self) -> None:
-        """Let go of the database. An engine may also be used in a `with` block."""
-        with closing(self.resources.calibrations.database):
-            self.resources.calibrations.write_refutations()
+        """Let go of the database. An engine may also be used in a `with` block.
+
+        It first writes any refutation that the store lacks. If it cannot, an `UnavailableError` names it.
+        """
+        self.resources.calibrations.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,7 @@
-"""One JSON line per event on standard error. No line holds a key, or anything from a request's body."""
+"""One JSON line per event on standard error.
+
+No line holds a key, or anything from a request's body but the names of calibrations and refuted segments.
+"""
 
 import logging
 import os

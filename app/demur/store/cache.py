@@ -13,6 +13,7 @@ from demur.deciding.calibration.version import Refuted, Version
 from demur.errors import UnknownCalibrationError
 from demur.store import versions
 from demur.store.database import Database
+from demur.store.known_refutations import KnownRefutations
 
 _log = logging.getLogger(__name__)
 _HANGING_SECONDS = 1.5
@@ -29,7 +30,7 @@ class VersionCache:
         self._numbered: dict[str, Version] = {}  # those, and older ones that episodes may be pinned to
         self._used_at: dict[str, float] = {}  # of those that were asked for by number
         self._parsed: WeakValueDictionary[str, Version] = WeakValueDictionary()  # all that are still about
-        self._unwritten_refutations: dict[str, Refuted] = {}
+        self.refutations = KnownRefutations()
         self._known: tuple[int, int] | None = None  # the store's epoch and revision
         self._refreshing, self._changing = threading.Lock(), threading.Lock()
         self._asking_since: float | None = None
@@ -77,16 +78,15 @@ class VersionCache:
             )
         with self._changing:
             if known != self._known:  # else a slow load could put back what a refresh has dropped
-                return self.as_refuted_here(version)
+                return self.refutations.applied_to(version)
             version = self._keep(version)
             self._used_at[version.reference] = time.monotonic()
             self._trim()
             return version
 
-    def refute_here(self, reference: str, refuted: Refuted) -> None:
+    def apply_refutations(self, reference: str) -> None:
+        """Make a version that is held act on what this process has just learned of it."""
         with self._changing:
-            before = self._unwritten_refutations.get(reference, Refuted())
-            self._unwritten_refutations[reference] = before.joined(refuted)
             if (version := self._numbered.get(reference)) is not None:
                 self._keep(version)
 
@@ -134,6 +134,7 @@ class VersionCache:
         follows = known is not None and known[0] == now[0] and known[1] < now[1]
         changed = versions.changed_since(connection, known[1]) if known and follows else []
         self._asking_since = None  # it answers; what follows may be long, but is no hang
+        self.refutations.compare_with(connection)
         if 0 < len(changed) <= _NAMES_AT_ONCE:
             current, standing = (
                 versions.current(connection, self._parsed, changed),
@@ -149,7 +150,9 @@ class VersionCache:
             with suppress(UnknownCalibrationError):
                 older.append(versions.get(connection, version.reference, self._parsed))
         with self._changing:
-            self._numbered = {each.reference: self.as_refuted_here(each) for each in (*older, *current)}
+            self._numbered = {
+                each.reference: self.refutations.applied_to(each) for each in (*older, *current)
+            }
             self._current = {each.name: self._numbered[each.reference] for each in current}
             self._parsed.update(self._numbered)
             self._trim()
@@ -169,7 +172,7 @@ class VersionCache:
         _name_the_unreadable(current)
 
     def _keep(self, version: Version) -> Version:
-        version = self._numbered[version.reference] = self.as_refuted_here(version)
+        version = self._numbered[version.reference] = self.refutations.applied_to(version)
         if (current := self._current.get(version.name)) and current.number == version.number:
             self._current[version.name] = version
         self._parsed[version.reference] = version
@@ -191,10 +194,6 @@ class VersionCache:
             if n_bytes <= MOST_OLDER_BYTES:
                 break
             n_bytes -= self._numbered.pop(version.reference).n_bytes
-
-    def as_refuted_here(self, version: Version) -> Version:
-        more = self._unwritten_refutations.get(version.reference)
-        return version if more is None else replace(version, refuted=version.refuted.joined(more))
 
 
 def _name_the_unreadable(loaded: list[Version]) -> None:

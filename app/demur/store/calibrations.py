@@ -1,9 +1,10 @@
 """The calibrations, as operations use them: read from memory, written through to the database."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 
 from sqlalchemy import Connection, update
 
@@ -12,13 +13,15 @@ from demur.deciding.calibration.status import Standing
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Batch, Totals, Watch
-from demur.errors import DemurError, MisfitError, StoreUnavailableError
+from demur.errors import MisfitError, StoreUnavailableError
 from demur.store import accounts, feedback, refutations, versions
 from demur.store.cache import VersionCache
 from demur.store.database import Database
 from demur.store.forks import between_forks
+from demur.store.known_refutations import Key, described
 from demur.store.tables import revisions
 
+_log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 _OUTAGE_POLL_SECONDS = 5.0  # where a caller's own thread does the asking
 _PROBE_SECONDS, _LEAST_PROBE, _LARGEST_PROBE = 1.0, 2**16, 2**23
@@ -30,7 +33,7 @@ class Calibrations:
     def __init__(self, database: Database) -> None:
         self.database, self.cache = database, VersionCache(database)
         self._followed_in: int | None = None
-        self._unwritten: dict[tuple[str, int, str], tuple[Batch, Refuted]] = {}  # refuting feedback
+        self._refutations = self.cache.refutations
         self._failed_bytes, self._probed_at = 0, 0.0
         self.cache.refresh()
 
@@ -51,9 +54,11 @@ class Calibrations:
     def keep_up(self, wait: bool = True) -> None:
         """Take in others' changes and, after a failed write, try whether writing works again."""
         self.cache.refresh(wait)
-        if (self.database.is_writable and not self._unwritten) or not self.cache.is_current:
-            return
-        if time.monotonic() - self._probed_at > _PROBE_SECONDS:
+        if not (self.database.is_writable and self._refutations.are_written):
+            self._write_again_if_due()
+
+    def _write_again_if_due(self) -> None:
+        if self.cache.is_current and time.monotonic() - self._probed_at > _PROBE_SECONDS:
             self._probed_at = time.monotonic()
             with suppress(StoreUnavailableError):
                 self._write_again()
@@ -85,14 +90,15 @@ class Calibrations:
         """Of each name the active version or, if none is, the newest."""
         with self.reading() as connection:
             versions.revision(connection)  # so that an outage is not passed off as the list
-        self.cache.refresh()
+        self.catch_up()
         return sorted(self.cache.current(), key=lambda version: version.name)
 
     def history(self, name: str) -> list[CalibrationSummary]:
         """Describe every version, oldest first, without reading any arrays."""
+        self.catch_up()
         with self.reading() as connection:
             found = versions.history(connection, name, self.cache.in_memory())
-            return [summarise(self.cache.as_refuted_here(version)) for version in found]
+            return [summarise(self._refutations.applied_to(version)) for version in found]
 
     def stored(self, reference: str) -> Version:
         with self.reading() as connection:
@@ -104,7 +110,7 @@ class Calibrations:
         self.catch_up()
         reference = f"{head.name}@{head.number}"
         version = self.cache.peek(reference) or self.cache.load(reference)
-        return self.cache.as_refuted_here(head.applied_to(version))
+        return self._refutations.applied_to(head.applied_to(version))
 
     def arrays(self, name: str, number: int) -> bytes:
         with self.reading() as connection:
@@ -115,6 +121,9 @@ class Calibrations:
     ) -> Version:
         new = Version.new(name, definition, arrays, fitted)
         try:
+            self.write_refutations()
+            with self.reading() as connection:
+                refutations.refuse_a_repeat(connection, name, definition, arrays)
             with self._writing() as connection:
                 version = versions.add(connection, new, definition, arrays, fitted, is_active)
         except StoreUnavailableError:
@@ -122,7 +131,7 @@ class Calibrations:
             raise
         self.cache.offer(version)
         self.catch_up()
-        return version
+        return self._refutations.applied_to(version)
 
     def activate(self, name: str, number: int) -> Version:
         with self._writing() as connection:
@@ -143,6 +152,7 @@ class Calibrations:
             feedback.write_check(connection, name, number, check)
 
     def delete(self, name: str) -> None:
+        self.write_refutations()
         with self._writing() as connection:
             refutations.keep_all_of(connection, versions.whole_name(name))
             versions.remove(connection, name)
@@ -152,22 +162,27 @@ class Calibrations:
         with self.reading() as connection:
             return feedback.counted_subjects(connection, name, number, digests)
 
-    def add_feedback(self, name: str, number: int, batch: Batch) -> tuple[Totals, bool] | None:
+    def add_feedback(self, name: str, number: int, digest: str, batch: Batch) -> tuple[Totals, bool] | None:
         """Also says whether the batch was new. Gives None, and adds nothing, if a subject of it is not."""
+        key = Key(name, number, digest)
         try:
             with self._writing() as connection:
+                before = versions.head(connection, key.reference).refuted
                 if (outcome := feedback.add_batch(connection, name, number, batch)) is None:
                     return None
                 totals, is_new = accounts.read_totals(connection, name, number), outcome[1]
         except StoreUnavailableError as error:
             if not any(refuted := self._would_refute(name, number, batch)):
                 raise
-            self._unwritten[name, number, batch.id] = batch, refuted
-            self.cache.refute_here(f"{name}@{number}", refuted)
+            self._refutations.add_unwritten(key, refuted, batch)
+            self.cache.apply_refutations(key.reference)
             raise StoreUnavailableError(
                 "This feedback refutes the promise, but the store is unavailable. This worker acts on it "
                 "now, and others will once it is written. Send it again shortly."
             ) from error.__cause__
+        after = outcome[0].refuted
+        if any(news := Refuted(after.whole and not before.whole, after.segments - before.segments)):
+            _log.warning("Feedback has refuted %s.", described(key, news))
         self.catch_up()
         return totals, is_new
 
@@ -175,6 +190,8 @@ class Calibrations:
         """Take in a change at once, unless that would mean waiting for a store that hangs."""
         if not self.cache.is_hanging:
             self.cache.refresh()
+        if not self._refutations.are_written:
+            self._write_again_if_due()
 
     def _would_refute(self, name: str, number: int, batch: Batch) -> Refuted:
         if self.cache.is_current:
@@ -184,15 +201,23 @@ class Calibrations:
         return Watch().after(batch.round).refuted
 
     def write_refutations(self) -> None:
-        """Those that feedback showed while the store was unavailable."""
-        for (name, number, batch_id), (batch, refuted) in list(self._unwritten.items()):
-            with self.database.writing() as connection, suppress(DemurError):  # it may have been deleted
-                refutations.refute(connection, name, number, refuted)
-                feedback.add_batch(connection, name, number, batch)
-            self._unwritten.pop((name, number, batch_id), None)
+        """Write those that this process knows of and the store lacks."""
+        if self._refutations and not self.cache.is_hanging:
+            self.cache.refresh()
+            if not (self.cache.is_current or self.cache.is_hanging):
+                self.cache.refresh()  # the first look at a file that was replaced only finds that out
+        self._refutations.write(self.database)
+
+    def close(self) -> None:
+        """Let go of the database, and say so if a refutation is lost with this process."""
+        with closing(self.database):
+            try:
+                self.write_refutations()
+            except StoreUnavailableError:
+                raise self._refutations.unrecorded() from None
 
     def _write_again(self) -> None:
-        self.write_refutations()
+        self._refutations.write(self.database)
         for probe in (bytes(min(self._failed_bytes + _LEAST_PROBE, _LARGEST_PROBE)), None):
             with self.database.writing() as connection:
                 connection.execute(update(revisions).values(probe=probe))

@@ -135,6 +135,12 @@ def arrays(connection: Connection, name: str, number: int) -> bytes:
     return packed
 
 
+def digest(connection: Connection, name: str, number: int) -> str | None:
+    """Digest a version's definition. Gives None if there is no such version."""
+    text = connection.scalar(select(versions.c.definition).where(of_version(versions, name, number)))
+    return None if text is None else digest_of(text)
+
+
 def current(
     connection: Connection, parsed: Mapping[str, Version], among: Collection[str] | None = None
 ) -> list[Version]:
@@ -167,7 +173,8 @@ def history(connection: Connection, name: str, parsed: Mapping[str, Version]) ->
     for row in rows:
         version = _already_parsed(row, parsed)
         if version is None:
-            version = Version.outline(name, row.version, str(row.created_at), Refuted(), row.definition)
+            outline = Version.outline(name, row.version, str(row.created_at), Refuted(), row.definition)
+            version = replace(outline, digest=digest_of(row.definition))
         yield _head(row).applied_to(version)
 
 

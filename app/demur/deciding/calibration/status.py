@@ -10,6 +10,11 @@ from demur.deciding.calibration.version import State, Version
 from demur.deciding.calibration.watch import Totals, refutes_at
 from demur.reading.wire.fields import Schema
 
+_REFUTED_ELSEWHERE = (
+    "It was refuted by feedback that is not counted here. The refutation was imported, or was remembered "
+    "through a delete, a restore or an outage of the store."
+)
+
 
 class ActivateRequest(Schema):
     """The version that the bare name is to mean."""
@@ -55,6 +60,7 @@ class Status(BaseModel):
     violated_segments: list[str]
     feedback: FeedbackSoFar | None = Field(description="Null if this release cannot read it.")
     last_check: LastCheck | None = Field(description="The last check for a shift.")
+    warnings: list[str] = Field(description="Why it is `violated`, where `feedback` does not show that.")
 
 
 def status_of(standing: Standing) -> Status:
@@ -68,7 +74,19 @@ def status_of(standing: Standing) -> Status:
         violated_segments=sorted(version.refuted.segments),
         feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
         last_check=last_check,
+        warnings=_why_violated(version, watch),
     )
+
+
+def _why_violated(version: Version, totals: Totals | None) -> list[str]:
+    """Explain a refutation that the feedback counted here does not account for."""
+    if totals is None:
+        return []
+    shown = {name for name, (_, _, _, violated) in totals.segments.items() if violated}
+    is_whole_unexplained = version.refuted.whole and not totals.whole.violated
+    if is_whole_unexplained or version.refuted.segments - shown:
+        return [_REFUTED_ELSEWHERE]
+    return []
 
 
 def feedback_so_far(version: Version, totals: Totals) -> dict[str, Any]:

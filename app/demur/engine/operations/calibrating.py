@@ -129,7 +129,8 @@ def _count(
     while outcome is None:  # another batch has counted one of its subjects in the meantime
         if feedback.subjects is not None:
             seen = calibrations.counted_subjects(*key, feedback.subjects.names)
-        outcome = calibrations.add_feedback(*key, batch_of(feedback, seen, version.usable_definition()))
+        batch = batch_of(feedback, seen, version.usable_definition())
+        outcome = calibrations.add_feedback(*key, version.digest, batch)
     repeated = f"{len(seen)} of these subjects were counted in an earlier batch, and do not count again."
     return *outcome, feedback.warnings + [repeated] * bool(seen)
 

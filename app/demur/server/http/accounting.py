@@ -11,7 +11,7 @@ from starlette.datastructures import State
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demur.errors import DemurError, StoreUnavailableError
-from demur.server.http.guard import HEALTH_PATHS
+from demur.server.http.guard import HEALTH_PATHS, ForeignHostError, ForeignOriginError
 from demur.server.http.problems import problem_response
 from demur.server.http.routes import SENT_TO, TALLY
 from demur.server.logs import frames_of
@@ -51,6 +51,8 @@ class Accounting:
                 event["cause"] = frames_of(error)
             elif isinstance(error, StoreUnavailableError) and error.__cause__:
                 event["cause"] = str(error.__cause__).partition("\n")[0]  # such as a full disk
+            elif isinstance(error, ForeignHostError | ForeignOriginError):
+                event["cause"] = error.logged_cause  # and not the message, which quotes the caller
         if refusal is not None and not event["status"]:
             if refusal.status_code == 429 and self._is_flooded():
                 await asyncio.sleep(1)

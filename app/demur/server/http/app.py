@@ -1,8 +1,8 @@
 """The ASGI application."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import cast
@@ -26,14 +26,23 @@ from demur.server.jobs.process import tune_process
 from demur.server.jobs.service import serving_engine
 from demur.server.logs import RequestLog
 from demur.server.settings import Settings, load_settings
+from demur.store.known_refutations import UnrecordedRefutationError
 
 _log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _logging_lost_refutations() -> Iterator[None]:
+    try:
+        yield
+    except UnrecordedRefutationError as error:
+        _log.error("%s", error)
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
-    with ExitStack() as stack:
+    with _logging_lost_refutations(), ExitStack() as stack:
         engine = state.engine = stack.enter_context(serving_engine(state.settings))
         runtime, state.calibrations = engine.resources
         state.intake = Intake(state.settings)

@@ -21,6 +21,18 @@ class SignInError(UnauthorizedError):
     """Its reply makes a browser ask for the key."""
 
 
+class ForeignHostError(ForbiddenError):
+    """A server with no key was called by a name that is not its own."""
+
+    logged_cause = "The Host header is not in DEMUR_ALLOWED_HOSTS."
+
+
+class ForeignOriginError(ForbiddenError):
+    """A server with no key was called from another site's page."""
+
+    logged_cause = "The Origin header is another site's."
+
+
 def require_right_to_change(scope: Scope) -> None:
     if not scope[_MAY_CHANGE]:
         raise ForbiddenError("This key may only score and read. Changes need DEMUR_API_KEY.")
@@ -85,11 +97,11 @@ class Guard:
         """Any site can make a browser post to localhost, or point its own name there (DNS rebinding)."""
         host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
         if not hosts.is_allowed(host, self._allowed_hosts):
-            raise ForbiddenError(
+            raise ForeignHostError(
                 f"A server with no key does not answer as {excerpt(host.decode('latin-1'))!r}. "
                 "Add that name to DEMUR_ALLOWED_HOSTS, or set DEMUR_API_KEY."
             )
         if origin is not None and origin.partition(b"://")[2] != host:
-            raise ForbiddenError(
+            raise ForeignOriginError(
                 "A server with no key takes no calls from other web pages. Set DEMUR_API_KEY."
             )
