@@ -55,6 +55,10 @@ def test_the_blocks_run_and_print_what_the_page_says(page, server, tmp_path):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "DEMUR_DATABASE_URL": f"sqlite:///{tmp_path}/default.sqlite3",
     }
+    if page.stem == "operations":  # it backs up a store that the reader already has
+        from demur import Engine
+
+        Engine(environment["DEMUR_DATABASE_URL"]).close()
     run = subprocess.run(
         [sys.executable, "-c", READER],
         input=repr(blocks),
