@@ -138,3 +138,27 @@ def test_every_operation_replies_in_messagepack_and_every_refusal_in_json(api):
 )
 def test_the_accept_header_is_ranked(accept, chosen):
     assert media_type_for(accept) == chosen
+
+
+def test_answered_comes_whatever_the_fields():
+    engine = Engine()
+    engine.calibrate({"name": "gate", "inputs": {"logits": [[4, 0]] * 30}, "labels": [0] * 30})
+    body = {"logits": np.array([[5.0, 0], [0.1, 0]]), "calibration": "gate", "fields": ["prediction"]}
+    result = engine.score_arrays(body)
+    assert (result.answered.tolist(), result.decisions) == ([True, False], None)
+
+
+def test_sets_and_intervals_are_not_given_out_of_service():
+    engine, rng = Engine(), np.random.default_rng(0)
+    logits, values = rng.normal(size=(40, 3)), rng.normal(size=40)
+    common = {"guarantee": "coverage"}
+    for name, inputs, labels in (
+        ("sets", {"logits": logits}, [0] * 40),
+        ("ends", {"predictions": values}, values + 1),
+    ):
+        engine.calibrate(common | {"name": name, "inputs": inputs | {"segments": "known"}, "labels": labels})
+    segments = ["known", "other"]
+    sets = engine.score_arrays({"logits": logits[:2], "segments": segments, "calibration": "sets"}).sets
+    ends = engine.score_arrays({"predictions": [0, 0], "segments": segments, "calibration": "ends"}).intervals
+    assert sets.any(1).tolist() == [True, False]
+    np.testing.assert_allclose(ends, [[-1, 1], [np.nan, np.nan]])

@@ -3,6 +3,7 @@
 Both lists come from Demur's tables.
 """
 
+import pickle
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -135,6 +136,14 @@ def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
     }
     assert isinstance(usual.uncertainty, np.ndarray)
     assert usual.answered.tolist() == [each["action"] == "answer" for each in reply["decisions"]]
+    unpickled = pickle.loads(pickle.dumps(usual))
+    assert (unpickled.decisions, repr(unpickled)) == (reply["decisions"], repr(usual))
+    np.testing.assert_array_equal(unpickled.uncertainty, usual.uncertainty)
+    if usual.sets is not None:
+        assert usual.sets.sum(1).tolist() == [len(each["set"] or ()) for each in reply["decisions"]]
+    if usual.intervals is not None:
+        listed = np.array([each["interval"] for each in reply["decisions"]], float)
+        np.testing.assert_array_equal(usual.intervals, listed)
 
 
 def test_a_field_is_the_same_whichever_others_are_asked_for(pair):

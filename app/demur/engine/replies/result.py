@@ -123,10 +123,18 @@ class UQResult:
 
     @computed_once
     def answered(self) -> Array | None:
-        """`[B]` flags: true where the gate answers."""
-        if self._decided is None or not self._has_decisions:
-            return None
-        return self._numbers(self._decided.decisions.answered)
+        """`[B]` flags: true where the gate answers. With a calibration they come whatever `fields` says."""
+        return None if self._decided is None else self._numbers(self._decided.decisions.answered)
+
+    @computed_once
+    def sets(self) -> Array | None:
+        """`[B, C]` flags for the classes in each item's set, where the gate gives sets."""
+        return None if self._decided is None else self._numbers(self._decided.decisions.given_sets())
+
+    @computed_once
+    def intervals(self) -> Array | None:
+        """The prediction's shape by 2, where the gate gives intervals. An item that has none has NaN."""
+        return None if self._decided is None else self._numbers(self._decided.decisions.given_intervals())
 
     @computed_once
     def decisions(self) -> list[dict[str, Any]] | None:
@@ -198,6 +206,12 @@ class UQResult:
         if isinstance(value, list | tuple):
             return self._entries(value)
         return self._numbers(value) if isinstance(value, np.ndarray) else value
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle every attribute, and none of what they are made from."""
+        parts = {name: getattr(self, name) for name in self.parts}
+        others = ("kind", "metadata", "answered", "sets", "intervals", "decisions", "_has_decisions")
+        return parts | {"parts": parts} | {name: getattr(self, name) for name in others}
 
     def __repr__(self) -> str:
         filled = [name for name, part in self.parts.items() if part is not None]

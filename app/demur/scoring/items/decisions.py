@@ -151,6 +151,19 @@ class Decisions:
         answered: Flags = self.codes == 0
         return answered
 
+    def given_sets(self) -> Flags | None:
+        """Give the sets as a reply has them: empty for an item whose set carries no promise."""
+        return None if self.members is None else self.members & (self.codes < _UNSCORABLE)[:, None]
+
+    def given_intervals(self) -> Floats | None:
+        """Give the intervals as a reply has them: NaN for an item or an end that has none."""
+        if self.intervals is None:
+            return None
+        intervals = np.array(host(self.intervals))
+        intervals[np.isinf(intervals)] = np.nan
+        intervals[self.codes >= _NOVEL] = np.nan
+        return intervals
+
     def rows(self, classes: ClassView | None, calibration: str) -> DecisionRows:
         """Lay the decisions out for a reply."""
         are_plain = self.members is None and self.intervals is None and self.steps is None

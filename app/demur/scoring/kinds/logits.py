@@ -216,8 +216,8 @@ class LogitsRequest(ScoreRequest):
             return self._measure_sigmoids(runtime, needs)
         outputs = self._checked_outputs(runtime)
         has_probs, is_on_host = needs.probs or self._shows_probs(), isinstance(outputs, np.ndarray)
-        if has_probs and is_on_host and outputs.shape[-1] <= NARROW:
-            return self.measure(runtime)  # it is as quick, and there the two agree to the last digit
+        if has_probs and is_on_host and outputs.shape[-1] <= NARROW and outputs.ndim < 3:
+            return self.measure(runtime)  # it is as quick, and there the two agree
         quick = score_quickly(outputs, self._field == "probs", self.unit)
         for score, thresholds in needs.thresholds.items():
             quick.settle_near(score, thresholds)
