@@ -19,26 +19,30 @@ from timing import interleaved
 from demur import Engine
 
 
-def unseen_digits() -> None:
+def unseen_digits(draws: int = 20) -> None:
     images, digits = load_digits(return_X_y=True)
     print("| Unseen digits | Of them stopped as novel | Of the others |\n|---|---|---|")
     rows = []
     for pair in ((0, 1), (2, 3), (4, 5), (6, 7), (8, 9)):
         is_unseen = np.isin(digits, pair)
         usual = np.random.default_rng(0).permutation(np.flatnonzero(~is_unseen))
-        training, calibrating, others = np.split(usual, [500, 1100])
+        training, held_out = np.split(usual, [500])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             net = MLPClassifier((64,), max_iter=300, random_state=0).fit(
                 images[training] / 16, digits[training]
             )
         hidden = np.maximum(images / 16 @ net.coefs_[0] + net.intercepts_[0], 0)
         inputs = {"logits": hidden @ net.coefs_[1] + net.intercepts_[1], "features": hidden}
-        engine, labels = Engine(), net.classes_.searchsorted(digits[calibrating])
-        seen = {name: values[calibrating] for name, values in inputs.items()}
-        engine.calibrate({"name": "digits", "inputs": seen, "labels": labels, "novelty": 0.05})
-        decisions = engine.score(inputs | {"calibration": "digits"})["decisions"]
-        is_novel = np.array([each["reason"] == "novel" for each in decisions])
-        rows.append((is_novel[is_unseen].mean(), is_novel[others].mean()))
+        engine, shares = Engine(), []
+        for draw in range(draws):
+            calibrating, others = np.split(np.random.default_rng(draw).permutation(held_out), [600])
+            seen = {name: values[calibrating] for name, values in inputs.items()}
+            labels = net.classes_.searchsorted(digits[calibrating])
+            engine.calibrate({"name": "digits", "inputs": seen, "labels": labels, "novelty": 0.05})
+            decisions = engine.score(inputs | {"calibration": "digits"})["decisions"]
+            is_novel = np.array([each["reason"] == "novel" for each in decisions])
+            shares.append((is_novel[is_unseen].mean(), is_novel[others].mean()))
+        rows.append(np.mean(shares, axis=0))
         print("| {} and {} | {:.1%} | {:.1%} |".format(*pair, *rows[-1]))
     print("| Mean | {:.1%} | {:.1%} |".format(*np.mean(rows, axis=0)))
 

@@ -79,7 +79,7 @@ def test_a_child_that_is_forked_in_mid_query_sees_a_suspension(url, is_writing):
     work = (engine.calibrate, ALARM) if is_writing else (engine.calibrations,)
     with stall.during(*work):
         assert holds_in_a_child(is_suspended)
-    assert engine.calibrate(ALARM | {"alpha": 0.2})["state"] == "holding"
+    assert engine.calibrate(ALARM)["state"] == "holding"
 
 
 def test_children_that_are_forked_among_busy_threads_all_follow_the_store(database_url, monkeypatch):
@@ -93,8 +93,7 @@ def test_children_that_are_forked_among_busy_threads_all_follow_the_store(databa
 
     def follows():
         other = Engine(database_url)
-        fresh_rows = {"values": [*range(8), 8 + 1 / os.getpid()]}
-        other.calibrate(ALARM | {"inputs": fresh_rows}), other.feedback("gate", REFUTING)
+        other.calibrate(ALARM), other.feedback("gate", REFUTING)
         return reason(engine) == "suspended"
 
     with ThreadPoolExecutor(3) as pool:

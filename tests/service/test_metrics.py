@@ -124,7 +124,7 @@ def test_a_pinned_version_shows_on_every_worker_for_as_long_as_it_is_used(
         engine = serving.app.state.engine
         calibrate(engine, "gate"), refute(engine, "gate")
         serving.score(values=[0], calibration="gate")
-        calibrate(engine, "gate", alpha=0.2)
+        calibrate(engine, "gate")
         with start_api() as scraped:
             assert violated(scraped) == {("gate", "2"): 0}
             assert serving.reasons("gate@1", values=[0]) == ["suspended"]

@@ -85,7 +85,7 @@ def test_every_change_reaches_the_other_replica(replicas):
     one, other = replicas
     alarm_at(one, 1)
     assert eventually(lambda: reason(other) == "alarm")
-    alarm_at(one, 8)
+    alarm_at(one, 9)
     assert eventually(lambda: reason(other) is None)
     one.feedback("gate", "a", {"values": [10] * 99}, correct=[True] * 99, random=True)
     assert eventually(lambda: reason(other) == reason(other, "gate@2") == "suspended")

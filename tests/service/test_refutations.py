@@ -1,13 +1,12 @@
-"""A refuted gate stays so: through a new calibration on its rows, an outage, and a restored backup."""
+"""A refuted gate stays so: through an outage, and through a restored backup."""
 
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from demur import Engine, InvalidRequestError, UnavailableError
+from demur import Engine, UnavailableError
 from demur.server.logs import RequestLog
 from demur.store import calibrations as calibrations_module
 from demur.store import database as database_module
@@ -44,46 +43,6 @@ def replace_store(sqlite_file):
     for path in sqlite_file.parent.glob("store.sqlite3*"):
         path.unlink()
     return Engine(f"sqlite:///{sqlite_file}")
-
-
-@WHOLE_OR_SEGMENT
-def test_the_same_rows_lift_no_suspension(either_database, tmp_path, body, refuting):
-    reordered = {field: column[::-1] for field, column in body["inputs"].items()}
-
-    def assert_refused(store):
-        for repeat in (body, body | {"inputs": reordered}, body | {"on_violation": "report"}):
-            with pytest.raises(InvalidRequestError, match=r"gate@2.*fresh rows"):
-                store.calibrate(repeat)
-
-    with Engine(either_database) as engine:
-        engine.calibrate(body), engine.calibrate(body), engine.feedback("gate", refuting)
-        assert_refused(engine)
-        assert reason(engine) == "suspended"
-        engine.delete_calibration("gate"), engine.save(path := tmp_path / "deleted.json")
-        (elsewhere := Engine()).load(path)
-        assert_refused(engine), assert_refused(elsewhere)
-
-        same_threshold = body["inputs"] | {"values": [0.5, *body["inputs"]["values"][1:]]}
-        for other in ({"inputs": same_threshold}, {"alpha": 0.15}, {"name": "other"}):
-            assert engine.calibrate(body | other)["state"] == "holding"
-
-
-@pytest.mark.parametrize("options", [{}, {"guarantee": "coverage"}, {"score": "learned"}])
-def test_a_classifiers_rows_are_recognised(options):
-    rng, engine = np.random.default_rng(0), Engine()
-    logits = rng.normal(0, 6, (900, 3))
-    labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-
-    def calibrate(rows):
-        engine.calibrate(
-            {"name": "gate", "inputs": {"logits": logits[rows]}, "labels": labels[rows]} | options
-        )
-
-    calibrate(np.arange(900))
-    engine.feedback("gate", {"id": "bad", "inputs": {"logits": logits}, "labels": logits.argmin(axis=1)})
-    with pytest.raises(InvalidRequestError, match="fresh rows"):
-        # A learned score splits the rows by their order, so another order gives another gate.
-        calibrate(np.arange(900) if "score" in options else rng.permutation(900))
 
 
 @WHOLE_OR_SEGMENT

@@ -146,7 +146,7 @@ def test_feedback_from_two_replicas_adds_up_and_outlives_them(start_api):
     with start_api() as api:
         assert (report(api, 0)["n"], api.reasons(values=[0])) == (30, ["suspended"])
         api.delete("/calibrations/gate")
-        api.calibrate(**ALARM | {"inputs": {"values": [0.5, *range(1, 9)]}})
+        api.calibrate(**ALARM)
         assert (report(api, 0)["n"], api.reasons(values=[0])) == (3, [None])
 
 

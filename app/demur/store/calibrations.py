@@ -121,9 +121,6 @@ class Calibrations:
     ) -> Version:
         new = Version.new(name, definition, arrays, fitted)
         try:
-            self.write_refutations()
-            with self.reading() as connection:
-                refutations.refuse_a_repeat(connection, name, definition, arrays)
             with self._writing() as connection:
                 version = versions.add(connection, new, definition, arrays, fitted, is_active)
         except StoreUnavailableError:

@@ -92,7 +92,6 @@ class KeptRefutation(_Part):
     identity: str = Field(max_length=64)
     violated: bool
     violated_segments: str
-    fingerprint: _Digest | None = None
 
 
 class Header(_Part):

@@ -88,5 +88,4 @@ kept_refutations = _per_version(
     Column("identity", String(64), primary_key=True),
     Column("violated", Boolean, nullable=False),
     Column("violated_segments", Text, nullable=False),  # JSON
-    Column("fingerprint", String(64)),  # of its gate and rows, so that it is not just calibrated again
 )

@@ -87,7 +87,7 @@ def _import_refutation(connection: Connection, given: KeptRefutation) -> None:
     if _identity_here(connection, *key) == given.identity:
         refutations.refute(connection, *key, more)
     else:
-        refutations.keep(connection, *key, given.identity, more, given.fingerprint)
+        refutations.keep(connection, *key, given.identity, more)
 
 
 def _identity_here(connection: Connection, name: str, number: int) -> str | None:

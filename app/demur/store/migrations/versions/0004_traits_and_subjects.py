@@ -20,7 +20,6 @@ def upgrade() -> None:
         sa.Column("identity", sa.String(64), primary_key=True),
         sa.Column("violated", sa.Boolean, nullable=False),
         sa.Column("violated_segments", sa.Text, nullable=False),
-        sa.Column("fingerprint", sa.String(64)),
     )
     accounts = _create_table(
         "segment_accounts",
