@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol, TypeVar
 
 from demur_client.calls import Call
+from demur_client.collector import collector_paused
 from demur_client.errors import refusal
 
 Result = TypeVar("Result")
@@ -30,4 +31,5 @@ def perform(engine: Engine, call: Call[Result]) -> Result:
         if status == 500:
             raise refusal(500, f"Demur failed with {error!r}. Treat this as abstain.") from error
         raise refusal(status, str(error), fields) from None
-    return call.parse(reply)
+    with collector_paused():
+        return call.parse(reply)

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 import httpx
 
 from demur_client.calls import Call
+from demur_client.collector import collector_paused
 from demur_client.decoding import ACCEPT, unpack
 from demur_client.encoding import pack
 from demur_client.errors import DeadlineError, EncodingError, TransportError, refusal
@@ -122,9 +123,10 @@ def result_of(call: Call[Result], response: httpx.Response) -> Result:
 
 def read_reply(call: Call[Result], status: int, media_type: str, content: bytes, host: str) -> Result:
     try:
-        reply = unpack(content, media_type)
-        if httpx.codes.is_success(status):
-            return call.parse(reply)
+        with collector_paused():
+            reply = unpack(content, media_type)
+            if httpx.codes.is_success(status):
+                return call.parse(reply)
         problem = reply if isinstance(reply, dict) else {}
     except (ValueError, KeyError, TypeError) as error:
         raise TransportError(f"The reply from {host} is not one of Demur's.") from error

@@ -14,7 +14,10 @@ _PLAIN_KEYS = ("action", "reason", "step", "by", "warming_up", "calibration")
 
 def from_json(kind: type[Reply], reply: Json) -> Reply:
     """Keys that a newer server adds are passed over."""
-    return kind(**{name: reply[name] for name in kind.__dataclass_fields__ if name in reply})  # type: ignore[attr-defined]
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    if reply.keys() <= known.keys():
+        return kind(**reply)
+    return kind(**{name: reply[name] for name in known if name in reply})
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from demur_core.collector import without_collections
+
 Array: TypeAlias = Any  # a NumPy array or a torch tensor
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -97,6 +99,7 @@ def copy_back(*arrays: Array | None) -> list[Any]:
     return [restored(array) if is_tensor(array) else array for array in arrays]
 
 
+@without_collections
 def as_lists(array: NDArray[Any]) -> Any:
     """Give nested lists, with None for NaN and infinity, as JSON has them.
 

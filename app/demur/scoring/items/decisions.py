@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from demur.scoring.items.views import ClassView
 from demur_core.arrays import Flags, Floats, Integers, as_lists, host
+from demur_core.collector import without_collections
 from demur_core.compiled import compiled
 
 Reason = Literal[
@@ -175,6 +176,7 @@ class Decisions:
         distinct = Decisions(codes.astype(np.int8), by.astype(np.int8), self.stoppers)
         return DecisionRows(distinct._row_of_each(None, calibration), (is_present.cumsum() - 1)[pairs])
 
+    @without_collections
     def _row_of_each(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
         nothing: Sequence[Any] = [None] * len(self.codes)
         sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
