@@ -23,6 +23,7 @@ Integers = NDArray[np.int64]
 BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 
 _BLOCK_ELEMENTS = 1 << 20
+_LONG_TERM = 256  # from this many numbers in each term, a loop is quicker than NumPy's cumsum
 
 
 def is_tensor(value: object) -> bool:
@@ -124,9 +125,19 @@ def rows_by_value(values: Integers) -> dict[int, Integers]:
     return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
+def sum_in_order(values: Array) -> Array:
+    """Add floats up over the first axis. Unlike `sum`, it does not regroup its terms to suit the batch."""
+    if not isinstance(values, np.ndarray) or values.size < _LONG_TERM * len(values):
+        return values.cumsum(0)[-1]
+    total = values[0].copy()
+    for term in values[1:]:
+        total += term
+    return total
+
+
 def mean_in_order(values: Array) -> Array:
-    """Over the first axis. Unlike sum, cumsum does not regroup its terms to suit the batch."""
-    return values.cumsum(0)[-1] / len(values)
+    """Average over the first axis, with the same result in any batch."""
+    return sum_in_order(values) / len(values)
 
 
 def variance_in_order(values: Array) -> Array:

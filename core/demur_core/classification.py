@@ -15,6 +15,7 @@ from demur_core.arrays import (
     is_tensor,
     mean_in_order,
     namespace,
+    sum_in_order,
     to_device,
     variance_in_order,
     where_it_lies,
@@ -109,7 +110,7 @@ def _combine_passes(passes: Array, are_probs: bool, unit: Unit) -> tuple[Array, 
     (n_passes, n_rows, n_classes), xp = passes.shape, namespace(passes)
     each, probs = score_and_normalise(passes.reshape(-1, n_classes), are_probs, unit)
     per_pass, probs = each.table.reshape(-1, n_passes, n_rows), probs.reshape(passes.shape)
-    overall, mean = score_and_normalise(probs.cumsum(0)[-1], True, unit)
+    overall, mean = score_and_normalise(sum_in_order(probs), True, unit)
     expected_entropy = mean_in_order(per_pass[0])
     cells = each.top.reshape(n_passes, n_rows) + beside(n_classes * np.arange(n_rows), passes)
     votes = xp.bincount(cells.ravel(), minlength=n_rows * n_classes).reshape(n_rows, n_classes)
@@ -120,5 +121,5 @@ def _combine_passes(passes: Array, are_probs: bool, unit: Unit) -> tuple[Array, 
         doubles(n_passes - xp.amax(votes, -1)) / n_passes,
     ]
     if not are_probs:
-        scores.append((per_pass[ENERGY] / n_passes).cumsum(0)[-1])
+        scores.append(sum_in_order(per_pass[ENERGY] / n_passes))
     return xp.stack(scores, 1), overall.top, mean, variance_in_order(probs), per_pass[PEAK].T

@@ -128,6 +128,43 @@ def exact_rows(values: Floats, are_probs: bool, nats_per_unit: float, table: Flo
 
 
 @compiled()
+def exact_probs(passes: NDArray[np.floating], are_probs: bool, means: Floats) -> None:
+    """Fill `[B, C]` with the mean probabilities of valid `[S, B, C]` outputs, and work out no scores.
+
+    The steps are those of `exact_rows`, on each pass and then on their sum, so every bit is the same.
+    """
+    n_passes, n_items, width = passes.shape
+    terms = np.empty(width)
+    for item in range(n_items):
+        mean = means[item]
+        for index in range(width):
+            mean[index] = 0.0
+        for number in range(n_passes):
+            for index in range(width):
+                terms[index] = passes[number, item, index]
+            total = terms.sum() if are_probs else _exponentiate(terms)
+            for index in range(width):
+                mean[index] += terms[index] / total
+        if n_passes > 1:
+            total = mean.sum()
+            for index in range(width):
+                mean[index] /= total
+
+
+@inlined
+def _exponentiate(logits: Floats) -> float:
+    """Turn each logit into its probability over the top one's, and give the sum of those."""
+    top, peak, _ = _top_two(logits)
+    rest = 0.0
+    for index in range(len(logits)):
+        ratio = math.exp(logits[index] - peak)
+        logits[index] = ratio
+        if index != top:
+            rest += ratio
+    return 1 + rest
+
+
+@compiled()
 def as_singles(raw: Bytes, form: int, scratch: Singles) -> Singles:
     if form == FLOAT32:
         return raw.view(np.float32)

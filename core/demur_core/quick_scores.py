@@ -55,6 +55,14 @@ class QuickScores(NamedTuple):
             self.on_device.table[: len(self.scores), rows] = beside(self.scores.table[:, rows], passes)
             self.on_device.top[rows] = beside(self.prediction[rows], passes)
 
+    def probs(self) -> Floats:
+        """Give the exact code's probabilities, `[B, C]`, of outputs that lie on the host."""
+        passes = self.outputs.reshape(passes_rows_classes(self.outputs, ""))
+        means = np.empty(passes.shape[1:])
+        for first, block in _blocks(passes, _lane_for(passes)):
+            kernels.exact_probs(block, self.are_probs, means[first:])
+        return means
+
     def settle_near(self, score: str, thresholds: Floats) -> None:
         """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
         # Two scores are differences, whose error does not shrink with them.
@@ -85,14 +93,13 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
         return _score_on_device(outputs, names[:-1] if are_probs else names, are_probs, unit)
     table = np.empty((len(names), n_items + -n_items % quick_kernels.LANES))
     tops = np.empty(n_items, np.int64)
-    is_single = outputs.itemsize <= 4 and outputs.dtype in kernels.FORMS
-    lane = _SINGLE if is_single else _DOUBLE
+    lane = _lane_for(outputs)
     if width <= quick_kernels.NARROW:
         error = _DOUBLE_ERROR
         for first, block in _blocks(outputs.reshape(shape), lane):
             quick_kernels.narrow_rows(block, are_probs, table, tops, first)
     else:
-        error = _SINGLE_ERROR if is_single else _DOUBLE_ERROR
+        error = _SINGLE_ERROR if lane is _SINGLE else _DOUBLE_ERROR
         scratch = _aligned_rows(np.empty(3 * width + 4 * BYTES, lane), 3, width)
         votes = np.zeros(width + n_passes if n_passes > 1 else 0, np.int64)
         for first, block in _blocks(outputs.reshape(shape), lane):
@@ -131,6 +138,12 @@ def _score_on_device(outputs: Array, names: list[str], are_probs: bool, unit: Un
     if len(in_doubt):
         scores.score_exactly(in_doubt)
     return scores
+
+
+def _lane_for(outputs: Array) -> np.dtype[Any]:
+    """Choose the type in which the loops read the outputs. It holds each of them exactly."""
+    is_single = outputs.itemsize <= 4 and outputs.dtype in kernels.FORMS
+    return _SINGLE if is_single else _DOUBLE
 
 
 def _blocks(passes: Array, lane: np.dtype[Any]) -> Iterable[tuple[int, Array]]:

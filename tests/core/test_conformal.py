@@ -109,3 +109,22 @@ def test_nonconformity_of_many_rows_takes_little_more_memory_than_its_result(mon
     tracemalloc.stop()
     assert np.array_equal(blocked, whole)
     assert peak < 1.5 * probs.nbytes
+
+
+@pytest.mark.parametrize("method", ["lac", "aps", "raps"])
+@pytest.mark.parametrize("width", [2, 3, 120])
+def test_sets_agree_with_the_nonconformity_where_a_threshold_sits_on_tied_scores(width, method):
+    rng = np.random.default_rng(width)
+    weights = np.exp(np.round(rng.normal(size=(200, width))) * rng.choice([1, 30], (200, 1)))
+    probs = weights / weights.sum(1, keepdims=True)
+    probs[0], probs[1] = np.nan, probs[1] / 2
+    scores = sets.nonconformity(probs, method)
+    of_each_class = np.append(scores[2, 1:], np.inf)
+    for thresholds in [*rng.choice(scores[1:].ravel(), 30), *scores[1:30].min(1), 0, 1, of_each_class]:
+        assert np.array_equal(sets.members(probs, method, np.array(thresholds)), scores <= thresholds)
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 3), (9, 40, 20)])
+def test_a_sum_in_order_adds_term_by_term_whatever_the_shape(shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    assert np.array_equal(arrays.sum_in_order(values), values.cumsum(0)[-1])

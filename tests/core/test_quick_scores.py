@@ -143,3 +143,15 @@ def test_very_many_flat_passes_keep_their_entropy():
     quick, exact = score_quickly(logits).scores, score_logits(logits).scores
     for name in ("expected_entropy", "energy"):
         np.testing.assert_allclose(quick[name], exact[name], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(7,), (300, 2), (300, 120), (1, 9, 5), (5, 300, 10), (9, 130, 120)])
+def test_the_probabilities_are_the_exact_codes_to_the_last_bit(shape, dtype):
+    rng = np.random.default_rng(0)
+    tied = np.round(rng.normal(size=shape) * rng.choice([1, 4, 400], (*shape[:-1], 1))) / 2
+    tied[..., 1::3] = -np.inf
+    for logits in (torch.tensor(tied), torch.tensor(rng.normal(size=shape))):
+        outputs, probs = where_it_lies(logits.to(dtype)), where_it_lies(logits.softmax(-1).to(dtype))
+        assert np.array_equal(score_quickly(outputs).probs(), score_logits(outputs).probs)
+        assert np.array_equal(score_quickly(probs, True).probs(), score_probs(probs).probs)

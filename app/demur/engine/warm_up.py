@@ -67,7 +67,10 @@ def _load_the_gates_loops() -> None:
     score_quickly(np.zeros((1, 2))).settle_near("entropy", zero)
     intervals.paired_ends(zero, np.ones(1), 1.0)
     intervals.moved_out(np.zeros(2), 1.0)
-    sets.nonconformity(np.eye(2), "lac")
+    for float_type in (np.float32, np.float64):
+        score_quickly(np.zeros((1, 2), float_type)).probs()
+    for method in ("lac", "aps"):
+        sets.members(np.eye(2), method, zero)
     decisions = Decisions.answering(1)
     decisions.abstain(zero > 0, "novel")
     for is_writable in (True, False):  # scores that came as a request's bytes are not

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from demur_core.arrays import Floats, Integers, in_blocks, rows_by_value
+from demur_core.arrays import Flags, Floats, Integers, in_blocks, rows_by_value
 from demur_core.calibration.conformal import items_needed, too_many_unscorable
 from demur_core.calibration.risk import threshold_by_draw
 from demur_core.compiled import compiled
@@ -15,6 +15,7 @@ from demur_core.rounding import round_in_place, rounded
 SetMethod = Literal["lac", "aps", "raps"]
 
 _RAPS_PENALTY = 0.01
+_NEAR = 1e-10  # far more than rounding moves a score of at most 1
 
 
 def nonconformity(probs: Floats, method: SetMethod) -> Floats:
@@ -27,6 +28,36 @@ def nonconformity(probs: Floats, method: SetMethod) -> Floats:
     return np.asarray(scores)
 
 
+def members(probs: Floats, method: SetMethod, thresholds: Floats) -> Flags:
+    """Flag the classes of `[B, C]` whose nonconformity is at most the threshold, or their own of `[C]`.
+
+    >>> members(np.array([[0.7, 0.2, 0.1]]), "lac", np.array(0.8)).tolist()
+    [[True, True, False]]
+    """
+    if method != "lac":
+        return nonconformity(probs, method) <= thresholds
+    flags, in_doubt = np.empty(probs.shape, np.bool_), np.empty(len(probs), np.bool_)
+    of_each_class = np.full(probs.shape[1], thresholds, np.float64)
+    _compare_unrounded(np.ascontiguousarray(probs, np.float64), of_each_class, flags, in_doubt)
+    if in_doubt.any():
+        flags[in_doubt] = nonconformity(probs[in_doubt], method) <= thresholds
+    return flags
+
+
+@compiled(fastmath={"reassoc"})
+def _compare_unrounded(probs: Floats, thresholds: Floats, flags: Flags, in_doubt: Flags) -> None:
+    """Flag where 1 - p is at most the threshold, and the rows for which `nonconformity` may say otherwise."""
+    for row in range(len(probs)):
+        total, n_near = 0.0, 0
+        for column in range(len(thresholds)):
+            excess = 1 - probs[row, column] - thresholds[column]
+            flags[row, column] = excess <= 0
+            n_near += abs(excess) <= _NEAR
+            total += probs[row, column]
+        # The top class's score is the sum of the others, which is 1 - p only if the row sums to 1.
+        in_doubt[row] = n_near > 0 or not abs(total - 1) <= _NEAR / 10
+
+
 def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
     if method == "lac" and probs.shape[1] == 2:  # NumPy is slow to reduce so many short rows
         return round_in_place(_lac_of_two(np.ascontiguousarray(probs, np.float64)))
@@ -35,17 +66,25 @@ def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
         others = np.where(is_top, 0, probs).sum(1, keepdims=True)  # keeps very sure rows apart
         return rounded(np.where(is_top, others, 1 - probs))
 
-    order = np.argsort(-probs, axis=1)
-    ranked = np.take_along_axis(probs, order, axis=1)
-    starts_tie = np.diff(ranked, axis=1, prepend=np.inf) != 0
-    n_above = np.maximum.accumulate(np.where(starts_tie, np.arange(probs.shape[1]), 0), axis=1)
-    mass_before = np.cumsum(ranked, axis=1) - ranked
-    ranked_scores = np.take_along_axis(mass_before, n_above, axis=1)
-    if method == "raps":
-        ranked_scores += _RAPS_PENALTY * n_above
-    scores = np.empty_like(probs)
-    np.put_along_axis(scores, order, ranked_scores, axis=1)
-    return rounded(scores)
+    probs = np.ascontiguousarray(probs, np.float64)
+    penalty = _RAPS_PENALTY if method == "raps" else 0.0
+    return round_in_place(_mass_above(probs, np.argsort(-probs, axis=1), penalty))
+
+
+@compiled()
+def _mass_above(probs: Floats, order: Integers, penalty: float) -> Floats:
+    """Sum, for each class, the probabilities of the more probable ones, plus a penalty for each of those."""
+    scores = np.empty(probs.shape)
+    for row in range(len(probs)):
+        mass, score, previous = 0.0, 0.0, np.inf
+        for rank in range(probs.shape[1]):
+            column = order[row, rank]
+            probability = probs[row, column]
+            mass += probability
+            if probability != previous:  # tied classes share a score
+                score = mass - probability + penalty * rank
+            scores[row, column], previous = score, probability
+    return scores
 
 
 @compiled()

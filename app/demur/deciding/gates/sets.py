@@ -20,7 +20,7 @@ class SetGate(Gate):
         assert items.classes is not None
         probs, predicted = items.classes.probs, items.classes.predicted
         limits, decisions = np.array(self.threshold, dtype=np.float64), Decisions.answering(len(probs))
-        members = sets.nonconformity(probs, self.method) <= np.where(np.isnan(limits), np.inf, limits)
+        members = sets.members(probs, self.method, np.where(np.isnan(limits), np.inf, limits))
         decisions.members, sizes = members, members.sum(axis=1)
         decisions.abstain((sizes > 1) | ~members[np.arange(len(members)), predicted], "ambiguous_set")
         decisions.abstain(sizes == 0, "empty_set")

@@ -222,7 +222,11 @@ class LogitsRequest(ScoreRequest):
         for score, thresholds in needs.thresholds.items():
             quick.settle_near(score, thresholds)
 
-        if needs.probs or (has_probs and is_on_host):
+        shows_variances = self._shape()[0] > 1 and not _VARIANCES.isdisjoint(self.wanted_fields())
+        if has_probs and is_on_host and not shows_variances:
+            probs = quick.probs()
+            view, moments = ClassView(probs, quick.prediction, self.classes), _moments(probs, None)
+        elif needs.probs or (has_probs and is_on_host):
             _, probs, variance, _ = self._score_exactly(outputs)
             view, moments = ClassView(host(probs), quick.prediction, self.classes), _moments(probs, variance)
         else:
