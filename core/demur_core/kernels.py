@@ -154,7 +154,10 @@ def exact_probs(passes: NDArray[np.floating], are_probs: bool, means: Floats) ->
 @inlined
 def _exponentiate(logits: Floats) -> float:
     """Turn each logit into its probability over the top one's, and give the sum of those."""
-    top, peak, _ = _top_two(logits)
+    top, peak = 0, logits[0]
+    for index in range(len(logits)):  # with no NaN to heed, it needs no branch, unlike `_top_two`
+        top = index if logits[index] > peak else top
+        peak = max(peak, logits[index])
     rest = 0.0
     for index in range(len(logits)):
         ratio = math.exp(logits[index] - peak)
