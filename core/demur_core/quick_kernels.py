@@ -113,10 +113,11 @@ def _summarise_row(
             values = _vector_at(row, start)
             terms, gaps = _exp_unless_negligible(values - second)
             sums += terms
-            squares = multiply_add(terms, terms, squares)
             moments = multiply_add(terms, gaps, moments)
-            if keeps_ratios:
+            if keeps_ratios:  # of one pass among several, whose squares are not needed
                 store(ratios, start, terms)
+            else:
+                squares = multiply_add(terms, terms, squares)
         ratio_sum += total(sums)
         square_sum += total(squares)
         moment_sum += total(moments)
@@ -146,9 +147,11 @@ def _take_logarithms(probs: _Row, logits: _Row) -> bool:
 def _add_pass(mean: _Row, ratios: _Row, weight: float) -> None:
     """Add the terms that `_summarise_row` kept. Its last vector overlaps the one before."""
     lanes = BYTES // mean.itemsize
-    for start in range(0, len(mean), lanes):
-        place = min(start, len(mean) - lanes)
-        store(mean, place, multiply_add(load(ratios, start), weight, load(mean, place)))
+    last = len(mean) - lanes
+    for start in range(0, last, lanes):
+        store(mean, start, multiply_add(load(ratios, start), weight, load(mean, start)))
+    last_start = (len(mean) - 1) // lanes * lanes
+    store(mean, last, multiply_add(load(ratios, last_start), weight, load(mean, last)))
 
 
 @compiled(_nrt=False)

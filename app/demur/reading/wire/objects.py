@@ -26,8 +26,7 @@ def as_document(body: object) -> Document:
         _refuse_steps(body, ())
     if "inputs" in body and isinstance(inputs := body["inputs"], Mapping):
         _refuse_steps(inputs, ("inputs",))
-    document: Document = _plain(body, 0)
-    return document
+    return _from_mapping(body, 0)
 
 
 def torch_device_in(values: Iterable[Any]) -> Any:

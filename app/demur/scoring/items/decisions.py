@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
@@ -168,13 +169,16 @@ class Decisions:
     def rows(self, classes: ClassView | None, calibration: str) -> DecisionRows:
         """Lay the decisions out for a reply."""
         are_plain = self.members is None and self.intervals is None and self.steps is None
+        if are_plain and self.warming_up is None and len(self.codes) == 1:
+            row = _plain_row(self.codes.item(), self.stoppers[self.by.item()], calibration)
+            return DecisionRows([row.copy()])
         if not are_plain or len(self.codes) <= _FEW:
             return DecisionRows(self._row_of_each(classes, calibration))
         pairs = self.by.astype(np.int64) * len(REASONS) + self.codes
         is_present = np.bincount(pairs) > 0
-        by, codes = np.divmod(np.flatnonzero(is_present), len(REASONS))
-        distinct = Decisions(codes.astype(np.int8), by.astype(np.int8), self.stoppers)
-        return DecisionRows(distinct._row_of_each(None, calibration), (is_present.cumsum() - 1)[pairs])
+        present = (divmod(pair, len(REASONS)) for pair in np.flatnonzero(is_present).tolist())
+        distinct = [_plain_row(code, self.stoppers[by], calibration).copy() for by, code in present]
+        return DecisionRows(distinct, (is_present.cumsum() - 1)[pairs])
 
     @without_collections
     def _row_of_each(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
@@ -196,6 +200,13 @@ class Decisions:
             }
             for code, members, interval, step, by, is_warming in zip(*columns, strict=True)
         ]
+
+
+@lru_cache(maxsize=4096)
+def _plain_row(code: int, stopper: str | None, calibration: str) -> dict[str, Any]:
+    """Lay out a decision that has no set, interval or step. The dict is shared, so copy it."""
+    alone = Decisions(np.array([code], np.int8), np.zeros(1, np.int8), [stopper])
+    return alone._row_of_each(None, calibration)[0]
 
 
 @compiled(nogil=False)

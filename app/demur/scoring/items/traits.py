@@ -79,9 +79,9 @@ class Choice:
         return {"one of": seen} if seen and self.binds else None
 
     def difference(self, name: str, kept: JsonValue) -> Difference | None:
-        allowed = _values_in(kept)
-        if self.values == allowed:
+        if isinstance(kept, dict) and kept.get("one of") == self.values:
             return None
+        allowed = _values_in(kept)
         others = [value for value in _told(self.values) if value not in allowed]
         if not others:
             return None

@@ -167,6 +167,8 @@ class ScoreRequest(Schema):
 
         What only scoring shows is reported by `Measured.traits`.
         """
+        if not self.column_names and not reads.features:
+            return columns.traits_without_names(self.table_fields).copy()
         traits: Traits = {}
         for field in (*self.table_fields, "features") if reads.features else self.table_fields:
             traits[columns.trait_name(field)] = columns.trait_of(self.column_names.get(field))

@@ -1,10 +1,11 @@
 """Named columns as a trait: a table is put in its calibration's order, or is refused."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from demur.reading.wire.columns import are_numbered, matching_order, refuse_misplaced
 from demur.reading.wire.fields import at_path
-from demur.scoring.items.traits import Choice, Kept, first_seen
+from demur.scoring.items.traits import Choice, Kept, Traits, first_seen
 from demur_core.errors import InputError
 
 _REMEDY = "calibrate again on these columns"
@@ -18,6 +19,12 @@ def trait_name(field: str) -> str:
 def trait_of(names: Sequence[str] | None) -> Choice:
     """Make the trait of a tensor that has these column names, or none."""
     return _UNNAMED if names is None else Choice([[*names]], _REMEDY)
+
+
+@cache
+def traits_without_names(fields: tuple[str, ...]) -> Traits:
+    """Give the traits of fields that name no columns. The dict is shared, so copy it."""
+    return {trait_name(field): _UNNAMED for field in fields}
 
 
 def wanted_order(

@@ -154,6 +154,8 @@ class LogitsRequest(ScoreRequest):
 
     def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
         rows = self.probs
+        if rows is None and not self.column_names:
+            return self
         ordered = super().in_order_of(options, kept)
         if not isinstance(rows, PipelineRows) or not rows.is_sorted or SORTED_COLUMNS in kept:
             return ordered
@@ -170,7 +172,7 @@ class LogitsRequest(ScoreRequest):
         each = self.item_numbers(fields - {"details"}, 10, moments * max(width, 2), width * lists_classes)
         return rows * each + name_numbers(self.classes, rows, may_give_sets)
 
-    @computed_once
+    @property
     def _is_tiny(self) -> bool:
         """Whether it is one short row. Such a call has no time to spare, and needs no estimates."""
         shape = self._outputs.shape
@@ -309,7 +311,8 @@ class LogitsRequest(ScoreRequest):
             warnings.append("These logits look like probabilities. If they are, send them as probs.")
 
         def traits(reads: Reads) -> Traits:
-            return passes_traits(identical, reads) | probabilities.traits_of(likeness, _SEND_AS_PROBS)
+            found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
+            return found if identical is None else passes_traits(identical, reads) | found
 
         items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
         return Measured(
