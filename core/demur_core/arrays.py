@@ -56,15 +56,18 @@ def where_it_lies(array: Array) -> Array:
 
 def to_device(array: Array, device: object) -> Array:
     """As a tensor on that torch device, in the same type."""
+    return (host_tensor(array) if isinstance(array, np.ndarray) else array).to(device)
+
+
+def host_tensor(array: NDArray[Any]) -> Array:
+    """Give a CPU tensor of the same type, which shares the array's memory if that is contiguous."""
     import torch
 
-    if isinstance(array, np.ndarray):
-        is_bfloat = array.dtype == BFLOAT16
-        given = np.ascontiguousarray(array.view(np.int16) if is_bfloat else array)
-        # from_numpy would warn of a request's bytes, which cannot be written. Nothing here writes to them.
-        tensor = torch.from_numpy(given if given.flags.writeable else _writable_view(given))
-        array = tensor.view(torch.bfloat16) if is_bfloat else tensor
-    return array.to(device)
+    if array.dtype == BFLOAT16:
+        return host_tensor(array.view(np.int16)).view(torch.bfloat16)
+    given = np.ascontiguousarray(array)
+    # from_numpy would warn of a request's bytes, which cannot be written. Nothing here writes to them.
+    return torch.from_numpy(given if given.flags.writeable else _writable_view(given))
 
 
 def _writable_view(array: NDArray[Any]) -> NDArray[Any]:

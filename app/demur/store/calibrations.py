@@ -74,8 +74,8 @@ class Calibrations:
 
     def _poll(self) -> bool:
         """Ask the store if that is due and no other thread is asking. Say whether memory is up to date."""
-        interval = _OUTAGE_POLL_SECONDS if self.cache.is_hanging else POLL_SECONDS
-        if time.monotonic() - self.cache.refreshed_at <= interval:
+        age = time.monotonic() - self.cache.refreshed_at
+        if age <= POLL_SECONDS or (age <= _OUTAGE_POLL_SECONDS and self.cache.is_hanging):
             return True
         called = time.monotonic()
         self.keep_up(wait=False)

@@ -1,6 +1,7 @@
 """The three forms of a reply: JSON, MessagePack, and plain Python values. They hold the same numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -24,6 +25,7 @@ _ARRAYS = ("prediction", *MOMENTS, "uncertainty")
 _DATATYPES = {"f": ("FP64", "<f8"), "i": ("INT64", "<i8"), "u": ("INT64", "<i8"), "b": ("BOOL", "?")}
 
 
+@lru_cache(maxsize=64)
 def media_type_for(accept: str) -> str:
     """Choose a reply's form by an Accept header: JSON, unless it ranks MessagePack higher."""
     if "msgpack" not in accept.lower():
@@ -80,7 +82,8 @@ def as_json(result: Result) -> bytes:
         return result.model_dump_json().encode()
     if isinstance(result, UQResult):
         rows = result.decision_rows()
-        result = _reply(result) | {"decisions": rows and _rows_for_json(rows)}
+        result = _reply(result)
+        result["decisions"] = rows and _rows_for_json(rows)
     return orjson.dumps(result, _listed, orjson.OPT_SERIALIZE_NUMPY)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, DecisionRows, Reason
 from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
-from demur_core.arrays import Array, host, is_tensor, to_device
+from demur_core.arrays import Array, host, host_tensor, is_tensor, to_device
 from demur_core.caching import computed_once
 from demur_core.row_scores import Unit
 
@@ -102,7 +102,7 @@ class UQResult:
     @computed_once
     def uncertainty(self) -> Array | None:
         """The chosen score, `[B]`; higher is less sure."""
-        if self.parts["uncertainty"] is None or self.torch_device is None:
+        if self.parts["uncertainty"] is None or not self._is_on_a_gpu:
             return self._numbers(self.parts["uncertainty"])
         return self._score_table[list(self._scores).index(self._score)]
 
@@ -113,6 +113,8 @@ class UQResult:
             return None
         if self.torch_device is None:
             return dict(scores.items())
+        if not self._is_on_a_gpu:
+            return {name: host_tensor(scores[name]) for name in scores}
         return dict(zip(scores, self._score_table.unbind(), strict=False))
 
     @computed_once
@@ -169,6 +171,12 @@ class UQResult:
         )
         by_reason = {REASONS[code]: count for code, count in counts.items() if count}
         return Tally(used["name"], used["version"], by_reason)
+
+    @property
+    def _is_on_a_gpu(self) -> bool:
+        if self.torch_device is None:
+            return False
+        return self.torch_device.type != "cpu" or bool(self._measured.on_device)
 
     @computed_once
     def _score_table(self) -> Array:

@@ -196,10 +196,10 @@ def _numbers(values: list[Any], shape: list[int]) -> NDArray[np.float64]:
     with suppress(struct.error, OverflowError):
         numbers = np.frombuffer(pack(*values))
         # It takes booleans too, but only a 0 or a 1 can have been one.
-        suspects = (
-            np.flatnonzero(np.abs(numbers - 0.5) == 0.5).tolist() if len(values) > 64 else range(len(values))
-        )
-        if bool not in map(type, map(values.__getitem__, suspects)):
+        suspects = values
+        if len(values) > 64:
+            suspects = list(map(values.__getitem__, np.flatnonzero(np.abs(numbers - 0.5) == 0.5).tolist()))
+        if bool not in map(type, suspects):
             return numbers
     try:
         return np.array(

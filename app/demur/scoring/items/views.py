@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +14,11 @@ from demur_core.caching import computed_once
 
 _NULL = np.float64(np.nan).tobytes()
 SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur chose its classes' order
+
+
+@lru_cache(maxsize=256)
+def _unknown_probs(n_items: int, n_classes: int) -> Floats:
+    return np.ndarray((n_items, n_classes), np.float64, _NULL, strides=(0, 0))
 
 
 class ClassView(NamedTuple):
@@ -33,9 +38,7 @@ class ClassView(NamedTuple):
         cls, predicted: NDArray[Any], n_classes: int, names: Sequence[str | int] | None
     ) -> "ClassView":
         """Make a view whose probabilities have their shape, take no room, and are all unknown."""
-        return cls(
-            np.ndarray((len(predicted), n_classes), np.float64, _NULL, strides=(0, 0)), predicted, names
-        )
+        return cls(_unknown_probs(len(predicted), n_classes), predicted, names)
 
     @property
     def predictions(self) -> Sequence[Any] | NDArray[Any]:

@@ -99,8 +99,10 @@ class LogitsRequest(ScoreRequest):
     @property
     def _outputs(self) -> Array:
         """Not kept, since a calibration may yet put a pipeline's rows in its order."""
+        if self.probs is None and self.logits is not None:
+            return self.logits
         given: Array | PipelineRows = getattr(self, self._field)
-        return given.scores if type(given) is PipelineRows else given
+        return given.scores if isinstance(given, PipelineRows) else given
 
     def _shape(self) -> tuple[int, int, int]:
         """The passes, rows and outputs."""
