@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from demur.errors import excerpt
 from demur.reading.formats.actions import is_action_key
-from demur.reading.wire.columns import column_names
+from demur.reading.wire.columns import column_names, may_have_names
 from demur.reading.wire.fields import AlsoAsTensor, Schema, at_path
 from demur.scoring.items.traits import Kept
 from demur.scoring.kinds import columns as named_columns
@@ -104,6 +104,8 @@ class RolloutsBody(ScoreRequest):
         found = {}
         for number, episode in enumerate(document["episodes"]):
             for stream in episode.keys() & TABLE_STREAMS:
+                if not may_have_names(episode[stream]):
+                    continue
                 with at_path("episodes", number, stream):
                     if names := column_names(episode[stream]):
                         found[number, stream] = names
