@@ -27,7 +27,7 @@ _TILED = 4096  # from this many classes, a GPU shares a row among several progra
 
 
 class QuickScores(NamedTuple):
-    """It reads `outputs` again in `score_exactly`, so they must not change until then."""
+    """A batch's quick scores, with the outputs to score any row again. Those must not change meanwhile."""
 
     prediction: Integers  # [B]
     scores: ScoreTable  # rounded
@@ -65,8 +65,8 @@ class QuickScores(NamedTuple):
 
     def settle_near(self, score: str, thresholds: Floats) -> None:
         """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
-        # Two scores are differences, whose error does not shrink with them.
         values = self.scores[score]
+        # Mutual information and energy are differences, so their errors do not shrink as they do.
         sizes = self.scores["entropy"] if score == "mutual_information" else values
         rows = rows_near(values, sizes, thresholds, self.error, score == "energy")
         if len(rows):
@@ -128,9 +128,8 @@ def _score_on_device(outputs: Array, names: list[str], are_probs: bool, unit: Un
         in_doubt = np.arange(n_items)
     else:
         (table, tops), on_device = Rows.unpacked(host(results)), Rows.unpacked(results)
-        may_merge = (
-            are_probs and outputs.itemsize == 8
-        )  # narrower ones keep their order in float64 logarithms
+        # Two float64 probabilities can have one logarithm. Narrower ones keep their order.
+        may_merge = are_probs and outputs.itemsize == 8
         in_doubt = quick_kernels.rows_in_doubt(table, n_items, n_passes, may_merge, error)
     scores = QuickScores(
         tops, ScoreTable(names, table[: len(names)]), error, outputs, are_probs, unit, on_device
@@ -179,7 +178,7 @@ def _aligned_rows(room: Array, count: int, width: int) -> Array:
 
 
 def _read_only(array: Array) -> Array:
-    """numba would compile once more for an array that can be written."""
+    """Give a read-only view, since numba would compile once more for an array that can be written."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -102,7 +102,8 @@ def as_plain(result: Result) -> Any:
         reply["details"] = _through_json(reply["details"])
     rows, metadata = result.decision_rows(), result.metadata
     reply["decisions"] = None if rows is None else rows.each()
-    reply["metadata"] = _through_json(metadata) if metadata["warnings"] else metadata  # they may have parts
+    # A warning may be a subclass of str, which the trip through JSON makes plain.
+    reply["metadata"] = _through_json(metadata) if metadata["warnings"] else metadata
     return reply
 
 

@@ -39,13 +39,11 @@ def torch_device_in(values: Iterable[Any]) -> Any:
             continue
         if is_tensor(value):
             return value.device
-        inside = (
-            value.values()
-            if isinstance(value, Mapping)
-            else value[:1]
-            if isinstance(value, list | tuple)
-            else ()
-        )
+        inside: Iterable[Any] = ()
+        if isinstance(value, Mapping):
+            inside = value.values()
+        elif isinstance(value, list | tuple):
+            inside = value[:1]
         if (device := torch_device_in(inside)) is not None:
             return device
     return None

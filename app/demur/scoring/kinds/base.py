@@ -152,7 +152,10 @@ class ScoreRequest(Schema):
         return self if self.fields is None else self.model_copy(update={"fields": None})
 
     def check_size(self, replying: bool) -> None:
-        """A few bytes of one narrow type can ask for many times their size in float64 and in JSON."""
+        """Refuse a request whose reply, or whose working arrays, would hold too many numbers.
+
+        A few bytes of one narrow type can ask for many times their size in float64 and in JSON.
+        """
         computed = self.reply_numbers(self.computed_fields())
         if computed <= MAX_REPLY_NUMBERS:
             return

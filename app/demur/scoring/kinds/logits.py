@@ -179,7 +179,8 @@ class LogitsRequest(ScoreRequest):
         """Whether it is one short row. Such a call has no time to spare, and needs no estimates."""
         shape = self._outputs.shape
         has_extras = self.features is not None or self.subjects is not None or self.segments is not None
-        return shape[:-1] in ((), (1,)) and math.prod(shape) <= _FEW_OUTPUTS and not has_extras
+        is_one_row = shape[:-1] in ((), (1,))
+        return is_one_row and math.prod(shape) <= _FEW_OUTPUTS and not has_extras
 
     def cost(self) -> Cost:
         return _TINY_COST if self._is_tiny else super().cost()
@@ -189,9 +190,9 @@ class LogitsRequest(ScoreRequest):
             super().check_size(replying)
 
     def computed_fields(self) -> frozenset[str]:
-        return (
-            super().computed_fields() if self.activation == "sigmoid" else self.wanted_fields() | {"scores"}
-        )
+        if self.activation == "sigmoid":
+            return super().computed_fields()
+        return self.wanted_fields() | {"scores"}
 
     def measuring_cost(self) -> Cost:
         passes, rows, width = self._rough_shape()
@@ -213,7 +214,7 @@ class LogitsRequest(ScoreRequest):
         return self._measured(outputs, scores, view, _moments(probs, variance))
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
-        """The scores are the same whichever fields are wanted, since the quick loops give them all."""
+        """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
         if needs.exact_scores:
             return self.measure(runtime)
         if self.activation == "sigmoid":
@@ -221,13 +222,12 @@ class LogitsRequest(ScoreRequest):
         outputs = self._checked_outputs(runtime)
         has_probs, is_on_host = needs.probs or self._shows_probs(), isinstance(outputs, np.ndarray)
         if has_probs and is_on_host and outputs.shape[-1] <= NARROW and outputs.ndim < 3:
-            return self.measure(runtime)  # it is as quick, and there the two agree
+            return self.measure(runtime)  # for one pass of narrow rows, the exact code is as quick
         quick = score_quickly(outputs, self._field == "probs", self.unit)
         for score, thresholds in needs.thresholds.items():
             quick.settle_near(score, thresholds)
 
-        shows_variances = self._shape()[0] > 1 and not _VARIANCES.isdisjoint(self.wanted_fields())
-        if has_probs and is_on_host and not shows_variances:
+        if has_probs and is_on_host and not self._shows_variances():
             probs = quick.probs()
             view, moments = ClassView(probs, quick.prediction, self.classes), _moments(probs, None)
         elif needs.probs or (has_probs and is_on_host):
@@ -256,10 +256,11 @@ class LogitsRequest(ScoreRequest):
         quick = score_sigmoids_quickly(outputs, self._field == "probs", self.unit)
         for score, thresholds in needs.thresholds.items():
             quick.settle_near(score, thresholds)
-        passes, _, width = self._shape()
+        width = self._shape()[2]
         view, moments = ClassView.without_probs(quick.prediction, max(width, 2), self.classes), {}
-        if passes > 1 and not _VARIANCES.isdisjoint(self.wanted_fields()):
-            moments = _moments(*self._score_exactly(outputs)[1:3])
+        if self._shows_variances():
+            _, probs, variance, _ = self._score_exactly(outputs)
+            moments = _moments(probs, variance)
         elif needs.probs or self._shows_probs():
             moments = _moments(quick.probs(), None)
         view = view._replace(
@@ -269,6 +270,10 @@ class LogitsRequest(ScoreRequest):
 
     def _shows_probs(self) -> bool:
         return self.fields is None or not _MOMENTS.isdisjoint(self.fields)
+
+    def _shows_variances(self) -> bool:
+        n_passes = self._shape()[0]
+        return n_passes > 1 and not _VARIANCES.isdisjoint(self.wanted_fields())
 
     def _checked_outputs(self, runtime: Runtime) -> Array:
         width = self._shape()[2]

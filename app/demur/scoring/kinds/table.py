@@ -41,7 +41,7 @@ def parse_request(document: Document, kind: str | None = None) -> ScoreRequest:
 
 
 def _kind_holding_data(document: Document) -> str:
-    found = set(map(_KIND_OF_FIELD.get, document)) - {None}
-    if len(found) != 1 or (kind := found.pop()) is None:
+    found = {_KIND_OF_FIELD[field] for field in document if field in _KIND_OF_FIELD}
+    if len(found) != 1:
         raise InputError((), f"must hold the data of one kind, in one of {', '.join(_KIND_OF_FIELD)}")
-    return kind
+    return found.pop()
