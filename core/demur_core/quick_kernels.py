@@ -17,7 +17,7 @@ from demur_core.arrays import Floats, Integers
 from demur_core.checks import PLAIN_SUM_SLACK
 from demur_core.compiled import compiled
 from demur_core.kernels import scores_of
-from demur_core.rounding import round_vector
+from demur_core.rounding import round_flat
 from demur_core.row_scores import SCORES
 from demur_core.simd.elementary import exp, log, log1p
 from demur_core.simd.inlining import called, inlined
@@ -313,34 +313,42 @@ def finish(
 
     A row that is no valid input gets NaN.
     """
-    padded, log_width, any_in_doubt = table.shape[1], math.log(width), False
+    padded, n_in_doubt = table.shape[1], 0
     for place in range(len(table)):
         for column in range(n_items, padded):
             table[place, column] = 0
-    for first in range(0, padded, LANES):
-        peak = load(table, PEAK * padded + first)
-        second = load(table, SECOND * padded + first)
-        rest = load(table, REST * padded + first) + (peak - peak)
-        squares = load(table, SQUARES * padded + first)
-        entropies = load(table, ENTROPIES * padded + first)
-        surprise = log1p(rest)
-        scores = scores_of(width, log_width, nats_per_unit, second, rest, squares, entropies, surprise)
-        for place in range(len(scores)):
-            store(table, place * padded + first, round_vector(scores[place]))
-        energy = 0 - (peak + surprise)
-        if n_passes > 1:
-            energy = load(table, (len(table) - 1) * padded + first)
-            expected = load(table, EXPECTED_ENTROPY * padded + first) / nats_per_unit
-            gap = scores[_ENTROPY] - expected
-            information = where(gap > 1e-12 * scores[_ENTROPY], gap, 0)
-            variation = load(table, VARIATION_RATIO * padded + first)
-            store(table, EXPECTED_ENTROPY * padded + first, round_vector(expected))
-            store(table, MUTUAL_INFORMATION * padded + first, round_vector(information))
-            store(table, VARIATION_RATIO * padded + first, round_vector(variation))
-        store(table, (len(table) - 1) * padded + first, round_vector(energy))
-        for item in range(first, min(first + LANES, n_items)):
-            any_in_doubt |= _is_in_doubt(table, item, n_passes, are_probs, error)
-    return any_in_doubt
+    for start in range(0, padded, _BLOCK):  # a block is rounded while it is in the cache
+        end = min(start + _BLOCK, padded)
+        for first in range(start, end, LANES):
+            _score_lanes(table, first, width, n_passes, nats_per_unit)
+        for place in range(len(table)):
+            round_flat(table[place, start:end])
+        for item in range(start, min(end, n_items)):
+            n_in_doubt += _is_in_doubt(table, item, n_passes, are_probs, error)
+    return n_in_doubt > 0
+
+
+@inlined
+def _score_lanes(table: Floats, first: int, width: int, n_passes: int, nats_per_unit: float) -> None:
+    """Replace the summaries of eight rows by their scores."""
+    padded = table.shape[1]
+    peak = load(table, PEAK * padded + first)
+    second = load(table, SECOND * padded + first)
+    rest = load(table, REST * padded + first) + (peak - peak)
+    squares = load(table, SQUARES * padded + first)
+    entropies = load(table, ENTROPIES * padded + first)
+    surprise = log1p(rest)
+    scores = scores_of(width, math.log(width), nats_per_unit, second, rest, squares, entropies, surprise)
+    for place in range(len(scores)):
+        store(table, place * padded + first, scores[place])
+    if n_passes == 1:
+        store(table, (len(table) - 1) * padded + first, 0 - (peak + surprise))
+        return
+    expected = load(table, EXPECTED_ENTROPY * padded + first) / nats_per_unit
+    gap = scores[_ENTROPY] - expected
+    information = where(gap > 1e-12 * scores[_ENTROPY], gap, 0)
+    store(table, EXPECTED_ENTROPY * padded + first, expected)
+    store(table, MUTUAL_INFORMATION * padded + first, information)
 
 
 @inlined

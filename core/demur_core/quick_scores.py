@@ -17,6 +17,7 @@ from demur_core.compiled import compiled
 from demur_core.errors import InputError
 from demur_core.rounding import rounded
 from demur_core.row_scores import NATS_PER, SCORES, Rows, Unit
+from demur_core.simd.inlining import inlined
 from demur_core.simd.vectors import BYTES
 
 _SINGLE_ERROR, _DOUBLE_ERROR = 2e-5, 1e-10  # bounds on a score's relative error
@@ -190,9 +191,21 @@ def _list_near(
 ) -> int:
     """Put the rows that lie near a threshold at the start of `rows`, and count them."""
     count = 0
+    if len(thresholds) == 1:  # mostly none is near, and counting alone is vectorised
+        for row in range(len(scores)):
+            count += abs(thresholds[0] - scores[row]) <= _reach(sizes[row], error, is_energy)
+        if count == 0:
+            return 0
+    count = 0
     for row, score in enumerate(scores):
-        reach = error * (abs(sizes[row]) + is_energy) + 1e-280
+        reach = _reach(sizes[row], error, is_energy)
         place = np.searchsorted(thresholds, score - reach) if len(thresholds) > 1 else 0
         rows[count] = row
         count += place < len(thresholds) and abs(thresholds[place] - score) <= reach
     return count
+
+
+@inlined
+def _reach(size: float, error: float, is_energy: bool) -> float:
+    """Give how far a quick score of that size may be from the exact one."""
+    return error * (abs(size) + is_energy) + 1e-280

@@ -54,7 +54,7 @@ def rounded(scores: Floats) -> Floats:
 
 def round_in_place(scores: Floats) -> Floats:
     """`rounded` for a contiguous array that no one else needs, sparing a large one its copy."""
-    _round_flat(scores.reshape(-1))
+    round_flat(scores.reshape(-1))
     return scores
 
 
@@ -101,12 +101,15 @@ def _round_block(scores: Floats, scales: Floats) -> None:
 
 
 @compiled()
-def _round_flat(scores: Floats) -> None:
+def round_flat(scores: Floats) -> None:
+    """Round a contiguous `[N]` in place. Compiled loops may call it."""
     lanes = BYTES // scores.itemsize
     in_whole_vectors = len(scores) - len(scores) % lanes
     scales = np.empty(min(in_whole_vectors, _BLOCK))
     for start in range(0, in_whole_vectors, _BLOCK):
         _round_block(scores[start : min(start + _BLOCK, in_whole_vectors)], scales)
+    if in_whole_vectors == len(scores):
+        return
     last = np.zeros(lanes)
     for place in range(in_whole_vectors, len(scores)):
         last[place - in_whole_vectors] = scores[place]
