@@ -17,7 +17,8 @@ SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur cho
 
 
 @lru_cache(maxsize=256)
-def _unknown_probs(n_items: int, n_classes: int) -> Floats:
+def unknown_probs(n_items: int, n_classes: int) -> Floats:
+    """Give `[B, C]` probabilities that take no room, and are all NaN."""
     return np.ndarray((n_items, n_classes), np.float64, _NULL, strides=(0, 0))
 
 
@@ -38,7 +39,7 @@ class ClassView(NamedTuple):
         cls, predicted: NDArray[Any], n_classes: int, names: Sequence[str | int] | None
     ) -> "ClassView":
         """Make a view whose probabilities have their shape, take no room, and are all unknown."""
-        return cls(_unknown_probs(len(predicted), n_classes), predicted, names)
+        return cls(unknown_probs(len(predicted), n_classes), predicted, names)
 
     @property
     def predictions(self) -> Sequence[Any] | NDArray[Any]:

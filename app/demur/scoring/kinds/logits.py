@@ -1,20 +1,21 @@
+"""The `logits` kind: how a classifier's outputs are read, held to a calibration, costed and judged."""
+
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
 from demur.reading.cost import Cost
 from demur.reading.formats.pipeline_rows import PipelineRows, are_pipeline_rows, read_pipeline_rows
 from demur.reading.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
 from demur.reading.wire.tensors import decode_where_it_lies
-from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Choice, Kept, Reads, Traits
 from demur.scoring.items.truth import Truth
-from demur.scoring.items.views import SORTED_COLUMNS, ClassView
-from demur.scoring.kinds import columns, probabilities
+from demur.scoring.items.views import SORTED_COLUMNS
+from demur.scoring.kinds import columns
 from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.classifier import ClassifierOutputs
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import (
     ClassNames,
@@ -23,30 +24,19 @@ from demur.scoring.kinds.labels import (
     judge_label_sets,
     name_numbers,
 )
-from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
-from demur.scoring.kinds.passes import (
-    identical_distributions,
-    identical_passes,
-    identical_passes_warnings,
-    passes_traits,
-)
-from demur.scoring.runtime import Runtime, device_of
+from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured
+from demur.scoring.runtime import Runtime
 from demur_core import classification, sigmoid
-from demur_core.arrays import Array, Floats, copy_back, host
+from demur_core.arrays import Array
 from demur_core.caching import computed_once
 from demur_core.errors import InputError
-from demur_core.quick_kernels import NARROW
-from demur_core.quick_scores import score_quickly
-from demur_core.quick_sigmoids import score_sigmoids_quickly
 
 _MOMENTS = frozenset(MOMENTS)
-_VARIANCES = frozenset({"probs_var", "epistemic_var", "total_var"})
 _FEW_OUTPUTS, _TINY_COST = 64, Cost(1e-4)
 _IN_ORDER = "calibrate again with classes in the model's order"
 _SORTED_ROWS = Choice(["rows whose labels were sorted"], _IN_ORDER, are_phrases=True)
 _BARE_COLUMNS = Choice(["a tensor with no classes"], _IN_ORDER, binds=False, are_phrases=True)
 _NAMED_COLUMNS = Choice([], _IN_ORDER, binds=False, are_phrases=True)
-_SEND_AS_PROBS = "calibrate with them as probs"
 
 
 def _read_probs(value: Any) -> Array | PipelineRows:
@@ -204,134 +194,39 @@ class LogitsRequest(ScoreRequest):
         return Cost(per_number * passes * rows * (width + 3))
 
     def measure(self, runtime: Runtime) -> Measured:
-        outputs = self._checked_outputs(runtime)
-        result = self._score_exactly(outputs)
-        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
-        scores = rounded_scores(result.scores.names, table)
-        view = ClassView(probs, predicted, self.classes)
-        if predicted.ndim == 2:
-            view = ClassView(probs, predicted.astype(np.bool_), self.classes, self._order_is_guessed)
-        return self._measured(outputs, scores, view, _moments(probs, variance))
+        return self._placed_outputs(runtime).measure_exactly()
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
-        """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
-        if needs.exact_scores:
-            return self.measure(runtime)
-        if self.activation == "sigmoid":
-            return self._measure_sigmoids(runtime, needs)
-        outputs = self._checked_outputs(runtime)
-        has_probs, is_on_host = needs.probs or self._shows_probs(), isinstance(outputs, np.ndarray)
-        if has_probs and is_on_host and outputs.shape[-1] <= NARROW and outputs.ndim < 3:
-            return self.measure(runtime)  # for one pass of narrow rows, the exact code is as quick
-        quick = score_quickly(outputs, self._field == "probs", self.unit)
-        for score, thresholds in needs.thresholds.items():
-            quick.settle_near(score, thresholds)
-
-        if has_probs and is_on_host and not self._shows_variances():
-            probs = quick.probs()
-            view, moments = ClassView(probs, quick.prediction, self.classes), _moments(probs, None)
-        elif needs.probs or (has_probs and is_on_host):
-            _, probs, variance, _ = self._score_exactly(outputs)
-            view, moments = ClassView(host(probs), quick.prediction, self.classes), _moments(probs, variance)
-        else:
-            view = ClassView.without_probs(quick.prediction, outputs.shape[-1], self.classes)
-            moments = self._moments_on_device(outputs) if has_probs else {}
-        measured = self._measured(outputs, quick.scores, view, moments)
-        if quick.on_device is not None:
-            measured.on_device = [
-                (quick.scores, quick.on_device.table),
-                (quick.prediction, quick.on_device.top),
-            ]
-        return measured
-
-    def _moments_on_device(self, outputs: Array) -> dict[str, Array]:
-        from demur_core.gpu.reference import mean_and_variance_of_probs
-
-        return _moments(*mean_and_variance_of_probs(outputs.reshape(self._shape()), self._field == "probs"))
-
-    def _measure_sigmoids(self, runtime: Runtime, needs: GateNeeds) -> Measured:
-        outputs = self._checked_outputs(runtime)
-        if not isinstance(outputs, np.ndarray):
-            return self.measure(runtime)
-        quick = score_sigmoids_quickly(outputs, self._field == "probs", self.unit)
-        for score, thresholds in needs.thresholds.items():
-            quick.settle_near(score, thresholds)
-        width = self._shape()[2]
-        view, moments = ClassView.without_probs(quick.prediction, max(width, 2), self.classes), {}
-        if self._shows_variances():
-            _, probs, variance, _ = self._score_exactly(outputs)
-            moments = _moments(probs, variance)
-        elif needs.probs or self._shows_probs():
-            moments = _moments(quick.probs(), None)
-        view = view._replace(
-            probs=moments.get("probs", view.probs), order_is_guessed=width > 1 and self._order_is_guessed
-        )
-        return self._measured(outputs, quick.scores, view, moments)
+        return self._placed_outputs(runtime).measure_quickly(needs, self.wanted_fields())
 
     def _shows_probs(self) -> bool:
         return self.fields is None or not _MOMENTS.isdisjoint(self.fields)
 
-    def _shows_variances(self) -> bool:
-        n_passes = self._shape()[0]
-        return n_passes > 1 and not _VARIANCES.isdisjoint(self.wanted_fields())
+    def _placed_outputs(self, runtime: Runtime) -> ClassifierOutputs:
+        """Check the outputs against the classes, and put them on the device that is to score them."""
+        shape = self._shape()
+        if self.classes is not None:
+            self._check_classes(self.classes, shape[2])
+        return ClassifierOutputs(
+            runtime.place(self._outputs),
+            shape,
+            are_probs=self._field == "probs",
+            is_sigmoid=self.activation == "sigmoid",
+            unit=self.unit,
+            classes=self.classes,
+            order_is_guessed=self._order_is_guessed,
+        )
 
-    def _checked_outputs(self, runtime: Runtime) -> Array:
-        width = self._shape()[2]
-        if self.classes is None:
-            return runtime.place(self._outputs)
-        if width == 1 and len(self.classes) != 2:
+    def _check_classes(self, classes: Sequence[str | int], width: int) -> None:
+        if width == 1 and len(classes) != 2:
             raise InputError(
                 ("classes",),
                 "must be two names for one sigmoid output, the positive one last. "
                 "One item's several outputs are [1,C]",
             )
         if width == 1 and isinstance(self.probs, PipelineRows):
-            self.probs.require_label(self.classes[1])
-        check_class_count(self.classes, max(width, 2))
-        return runtime.place(self._outputs)
-
-    def _score_exactly(self, outputs: Array) -> classification.Classification:
-        if self.activation == "sigmoid":
-            return sigmoid.score_sigmoids(outputs, self._field == "probs", self.unit)
-        score = classification.score_logits if self._field == "logits" else classification.score_probs
-        return score(outputs, self.unit)
-
-    def _measured(
-        self, outputs: Array, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
-    ) -> Measured:
-        passes, rows, width = shape = self._shape()
-        identical = None
-        if passes > 1 and self.activation == "softmax":
-            identical = identical_distributions(outputs, scores)
-        elif passes > 1:
-            identical = identical_passes(outputs)
-        warnings, likeness = identical_passes_warnings(identical), None
-        if self._field == "logits" and self.activation == "sigmoid":
-            likeness = probabilities.of_sigmoid_logits(outputs)
-        elif self._field == "logits":
-            likeness = probabilities.of_softmax_logits(outputs, shape, scores["energy"], scores["max_prob"])
-        elif (rows, width) == (2, 1) and math.isclose(float(outputs.sum()), passes, abs_tol=1e-6):
-            warnings.append(
-                "These were read as two items. If they are one item's two classes, send the second."
-            )
-        if likeness is not None and likeness.are_all:
-            warnings.append("These logits look like probabilities. If they are, send them as probs.")
-
-        def traits(reads: Reads) -> Traits:
-            found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
-            return found if identical is None else passes_traits(identical, reads) | found
-
-        items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
-        return Measured(
-            items,
-            "max_prob_inv",
-            prediction=view.predictions,
-            moments=moments,
-            counts={"n_passes": passes, "n_classes": max(width, 2)},
-            warnings=warnings,
-            device=device_of(outputs),
-            traits=traits,
-        )
+            self.probs.require_label(classes[1])
+        check_class_count(classes, max(width, 2))
 
     def auto_score(self, measured: Measured) -> str:
         return "margin_inv"
@@ -342,13 +237,3 @@ class LogitsRequest(ScoreRequest):
 
     def fingerprints(self) -> Sequence[Hashable]:
         return row_fingerprints(self._outputs.reshape(self._shape())[0])
-
-
-def _moments(probs: Array, variance: Array | None) -> dict[str, Array]:
-    return {
-        "probs": probs,
-        "mean": probs,
-        "probs_var": variance,
-        "epistemic_var": variance,
-        "total_var": variance,
-    }

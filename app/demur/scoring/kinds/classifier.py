@@ -1,0 +1,165 @@
+"""Measuring a classifier's outputs, once the `logits` kind has read them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from demur.scoring.items.scored import Items
+from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.views import ClassView, unknown_probs
+from demur.scoring.kinds import probabilities
+from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
+from demur.scoring.kinds.passes import (
+    identical_distributions,
+    identical_passes,
+    identical_passes_warnings,
+    passes_traits,
+)
+from demur.scoring.runtime import device_of
+from demur_core.arrays import Array, Flags, Floats, copy_back, host
+from demur_core.classification import Classification, score_logits, score_probs
+from demur_core.quick_kernels import NARROW
+from demur_core.quick_scores import QuickScores, score_quickly
+from demur_core.quick_sigmoids import QuickSigmoids, score_sigmoids_quickly
+from demur_core.row_scores import Unit
+from demur_core.sigmoid import score_sigmoids
+
+_VARIANCES = ("probs_var", "epistemic_var", "total_var")
+_SEND_AS_PROBS = "calibrate with them as probs"
+_LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
+_LIKE_ONE_ITEM = "These were read as two items. If they are one item's two classes, send the second."
+
+
+@dataclass(slots=True)
+class ClassifierOutputs:
+    """Logits or probabilities, of a softmax or of sigmoids, on the device that is to score them."""
+
+    values: Array
+    shape: tuple[int, int, int]  # the passes, the rows and the outputs of each row
+    are_probs: bool
+    is_sigmoid: bool
+    unit: Unit
+    classes: Sequence[str | int] | None
+    order_is_guessed: bool  # as in `ClassView`
+
+    def measure_exactly(self) -> Measured:
+        """Work out every score and every probability in float64."""
+        result = self._score_exactly()
+        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
+        scores = rounded_scores(result.scores.names, table)
+        return self._measured(scores, self._view(predicted, probs), _by_field(probs, variance))
+
+    def measure_quickly(self, needs: GateNeeds, fields: frozenset[str]) -> Measured:
+        """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
+        wants_probs = needs.probs or not fields.isdisjoint(MOMENTS)
+        if needs.exact_scores or not self._gains_by_quick_loops(wants_probs):
+            return self.measure_exactly()
+
+        score = score_sigmoids_quickly if self.is_sigmoid else score_quickly
+        quick = score(self.values, self.are_probs, self.unit)
+        for name, thresholds in needs.thresholds.items():
+            quick.settle_near(name, thresholds)
+
+        moments = self._moments(quick, needs, fields) if wants_probs else {}
+        view = self._view(quick.prediction, host(moments["probs"]) if needs.probs else None)
+        measured = self._measured(quick.scores, view, moments)
+        if isinstance(quick, QuickScores) and quick.on_device is not None:
+            table, top = quick.on_device
+            measured.on_device = [(quick.scores, table), (quick.prediction, top)]
+        return measured
+
+    @property
+    def _is_on_host(self) -> bool:
+        return isinstance(self.values, np.ndarray)
+
+    def _gains_by_quick_loops(self, wants_probs: bool) -> bool:
+        if self.is_sigmoid:
+            return self._is_on_host  # a GPU has no such loops for sigmoids
+        if not wants_probs or not self._is_on_host:
+            return True
+        # The exact code is as quick for one pass of narrow rows, if their probabilities are wanted anyway.
+        return self.values.ndim == 3 or self.shape[2] > NARROW
+
+    def _score_exactly(self) -> Classification:
+        if self.is_sigmoid:
+            return score_sigmoids(self.values, self.are_probs, self.unit)
+        score = score_probs if self.are_probs else score_logits
+        return score(self.values, self.unit)
+
+    def _moments(
+        self, quick: QuickScores | QuickSigmoids, needs: GateNeeds, fields: frozenset[str]
+    ) -> dict[str, Array]:
+        """Work out the mean probabilities and, where it is wanted or comes with them, their variance."""
+        wants_variance = self.shape[0] > 1 and not fields.isdisjoint(_VARIANCES)
+        if self._is_on_host and not wants_variance:
+            return _by_field(quick.probs(), None)
+        if self._is_on_host or needs.probs:
+            exact = self._score_exactly()
+            return _by_field(exact.probs, exact.probs_var)
+
+        from demur_core.gpu.reference import mean_and_variance_of_probs
+
+        return _by_field(*mean_and_variance_of_probs(self.values.reshape(self.shape), self.are_probs))
+
+    def _view(self, predicted: Array, probs: Floats | None) -> ClassView:
+        is_multi_label = predicted.ndim == 2
+        if is_multi_label:
+            predicted = predicted.astype(np.bool_, copy=False)
+        if probs is None:
+            probs = unknown_probs(len(predicted), max(self.shape[2], 2))
+        return ClassView(probs, predicted, self.classes, is_multi_label and self.order_is_guessed)
+
+    def _measured(self, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]) -> Measured:
+        """Gather the results, with the warnings and traits that show outputs sent by mistake."""
+        n_passes, _, width = self.shape
+        identical = self._identical_passes(scores)
+        likeness = self._likeness_to_probs(scores)
+        warnings = identical_passes_warnings(identical)
+        if self._may_be_one_items_classes():
+            warnings.append(_LIKE_ONE_ITEM)
+        if likeness is not None and likeness.are_all:
+            warnings.append(_LIKE_PROBS)
+
+        def traits(reads: Reads) -> Traits:
+            found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
+            return found if identical is None else passes_traits(identical, reads) | found
+
+        items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
+        return Measured(
+            items,
+            "max_prob_inv",
+            prediction=view.predictions,
+            moments=moments,
+            counts={"n_passes": n_passes, "n_classes": max(width, 2)},
+            warnings=warnings,
+            device=device_of(self.values),
+            traits=traits,
+        )
+
+    def _identical_passes(self, scores: Mapping[str, Floats]) -> Flags | None:
+        if self.shape[0] == 1:
+            return None
+        if self.is_sigmoid:
+            return identical_passes(self.values)
+        return identical_distributions(self.values, scores)
+
+    def _likeness_to_probs(self, scores: Mapping[str, Floats]) -> probabilities.Likeness | None:
+        if self.are_probs:
+            return None
+        if self.is_sigmoid:
+            return probabilities.of_sigmoid_logits(self.values)
+        return probabilities.of_softmax_logits(self.values, self.shape, scores["energy"], scores["max_prob"])
+
+    def _may_be_one_items_classes(self) -> bool:
+        """Say whether the outputs are two sigmoid probabilities that sum to 1."""
+        n_passes, n_rows, width = self.shape
+        if not self.are_probs or (n_rows, width) != (2, 1):
+            return False
+        return math.isclose(float(self.values.sum()), n_passes, abs_tol=1e-6)
+
+
+def _by_field(probs: Array, variance: Array | None) -> dict[str, Array]:
+    """File the mean probabilities and their variance under each of their names in a reply."""
+    return {"probs": probs, "mean": probs} | dict.fromkeys(_VARIANCES, variance)
