@@ -17,7 +17,7 @@ from demur_core.arrays import Floats, Integers
 from demur_core.checks import PLAIN_SUM_SLACK
 from demur_core.compiled import compiled
 from demur_core.kernels import scores_of
-from demur_core.rounding import round_flat
+from demur_core.rounding import round_block
 from demur_core.row_scores import SCORES
 from demur_core.simd.elementary import exp, log, log1p
 from demur_core.simd.inlining import called, inlined
@@ -314,6 +314,7 @@ def finish(
     A row that is no valid input gets NaN.
     """
     padded, n_in_doubt = table.shape[1], 0
+    scales = np.empty(min(padded, _BLOCK))
     for place in range(len(table)):
         for column in range(n_items, padded):
             table[place, column] = 0
@@ -322,7 +323,7 @@ def finish(
         for first in range(start, end, LANES):
             _score_lanes(table, first, width, n_passes, nats_per_unit)
         for place in range(len(table)):
-            round_flat(table[place, start:end])
+            round_block(table[place, start:end], scales)
         for item in range(start, min(end, n_items)):
             n_in_doubt += _is_in_doubt(table, item, n_passes, are_probs, error)
     return n_in_doubt > 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
-from demur_core.simd.inlining import inlined
+from demur_core.simd.inlining import called, inlined
 from demur_core.simd.vectors import (
     BYTES,
     Vector,
@@ -54,12 +54,12 @@ def rounded(scores: Floats) -> Floats:
 
 def round_in_place(scores: Floats) -> Floats:
     """`rounded` for a contiguous array that no one else needs, sparing a large one its copy."""
-    round_flat(scores.reshape(-1))
+    _round_flat(scores.reshape(-1))
     return scores
 
 
 @inlined
-def round_vector(scores: Vector) -> Vector:
+def _round_vector(scores: Vector) -> Vector:
     """Round each lane as `rounded` does."""
     # Clipping keeps the scale finite, and leaves whole numbers of any size as they are. It also clips NaN.
     sizes = max(scores, 0 - scores)
@@ -76,7 +76,7 @@ def round_vector(scores: Vector) -> Vector:
 
 @inlined
 def _plain_scale(size: float) -> float:
-    """Find the scale that `round_vector` looks up. Give 0 for a tiny size, or one next to a power of ten."""
+    """Find the scale that `_round_vector` looks up. Give 0 for a tiny size, or one next to a power of ten."""
     least, most = 10.0 ** (SIGNIFICANT_DIGITS - 1), 10.0**SIGNIFICANT_DIGITS
     scale = 1.0
     for factor in (1e16, 1e8, 1e4, 1e2, 1e1):
@@ -85,9 +85,12 @@ def _plain_scale(size: float) -> float:
     return scale if is_plain | (size == 0) else 0.0
 
 
-@inlined
-def _round_block(scores: Floats, scales: Floats) -> None:
-    """Round whole vectors. Where every scale is plain, that takes half as long as with the tables."""
+@called
+def round_block(scores: Floats, scales: Floats) -> None:
+    """Round whole vectors in place, within a compiled loop. `scales` is room for as many numbers.
+
+    Where every scale is plain, that takes half as long as with the tables.
+    """
     n_hard = 0
     for place in range(len(scores)):
         scales[place] = _plain_scale(abs(scores[place]))
@@ -95,24 +98,23 @@ def _round_block(scores: Floats, scales: Floats) -> None:
     for start in range(0, len(scores), BYTES // scores.itemsize):
         vector, scale = load(scores, start), load(scales, start)
         if n_hard and smallest(scale) == 0:
-            store(scores, start, round_vector(vector))
+            store(scores, start, _round_vector(vector))
         else:
             store(scores, start, nearest_whole(vector * scale) / scale + 0)  # adding 0 turns -0.0 into 0.0
 
 
 @compiled()
-def round_flat(scores: Floats) -> None:
-    """Round a contiguous `[N]` in place. Compiled loops may call it."""
+def _round_flat(scores: Floats) -> None:
     lanes = BYTES // scores.itemsize
     in_whole_vectors = len(scores) - len(scores) % lanes
     scales = np.empty(min(in_whole_vectors, _BLOCK))
     for start in range(0, in_whole_vectors, _BLOCK):
-        _round_block(scores[start : min(start + _BLOCK, in_whole_vectors)], scales)
+        round_block(scores[start : min(start + _BLOCK, in_whole_vectors)], scales)
     if in_whole_vectors == len(scores):
         return
     last = np.zeros(lanes)
     for place in range(in_whole_vectors, len(scores)):
         last[place - in_whole_vectors] = scores[place]
-    store(last, 0, round_vector(load(last, 0)))
+    store(last, 0, _round_vector(load(last, 0)))
     for place in range(in_whole_vectors, len(scores)):
         scores[place] = last[place - in_whole_vectors]

@@ -72,7 +72,8 @@ class Schema(BaseModel):
     @classmethod
     def parse(cls, document: object) -> Self:
         try:
-            return cls.model_validate(document)
+            parsed: Self = cls.__pydantic_validator__.validate_python(document)
+            return parsed
         except ValidationError as error:
             faults = [cls._fault(dict(each)) for each in error.errors(include_input=False)[:_MOST_FAULTS]]
             raise faults[0] if len(faults) == 1 else InvalidFieldsError(faults) from None

@@ -33,7 +33,7 @@ def of_softmax_logits(
 ) -> Likeness:
     """Find the rows that are a distribution in every pass. The scores spare a look at nearly all others."""
     rows = np.empty(len(energy), np.int64)
-    count = _list_suspects(np.ascontiguousarray(energy), np.ascontiguousarray(max_prob), shape[2], rows)
+    count = _list_suspects(energy, max_prob, shape[2], rows)
     return of_rows(logits.reshape(shape), rows[:count]) if count else _UNLIKE
 
 
