@@ -156,11 +156,19 @@ def _add_pass(mean: _Row, ratios: _Row, weight: float) -> None:
 
 @compiled(_nrt=False)
 def wide_rows(
-    values: _Row, are_probs: bool, scratch: _Row, votes: Integers, table: Floats, tops: Integers, offset: int
+    values: _Row,
+    are_probs: bool,
+    scratch: _Row,
+    votes: Integers,
+    table: Floats,
+    tops: Integers,
+    means: _Row,
+    offset: int,
 ) -> None:
     """Summarise `[S, B, C]` outputs, into the columns from `offset` on.
 
-    `scratch` has three rows of C in whole vectors. For several passes, `votes` is C + S zeros.
+    `scratch` has three rows of C in whole vectors. For several passes, `votes` is C + S zeros, and `means`
+    gets their mean probabilities unless it is empty.
     """
     n_passes, n_items, width = values.shape
     logits, mean, ratios, voted = scratch[0, :width], scratch[1, :width], scratch[2], votes[width:]
@@ -198,6 +206,8 @@ def wide_rows(
         if n_passes > 1:
             for number in range(n_passes):
                 votes[voted[number]] = 0
+            for place in range(width if len(means) else 0):
+                means[column, place] = mean[place]
             _take_logarithms(mean, logits)
             top, summary = _summarise_row(logits, upcoming, ratios, False)
             table[EXPECTED_ENTROPY, column] = (entropy_sum + surprise_sum) / n_passes

@@ -37,11 +37,17 @@ class QuickScores(NamedTuple):
     are_probs: bool
     unit: Unit
     on_device: Rows | None = None  # a GPU's own copy, whose table begins with the scores
+    means: Array | None = None  # [B, C]: the probabilities over several passes, within `error`, if kept
+
+    @property
+    def passes(self) -> Array:
+        """The outputs as `[S, B, C]`."""
+        return self.outputs.reshape(passes_rows_classes(self.outputs, ""))
 
     def score_exactly(self, rows: Integers) -> None:
         """Replace those rows' scores and predictions by the exact code's."""
         score = score_probs if self.are_probs else score_logits
-        passes = self.outputs.reshape(passes_rows_classes(self.outputs, ""))
+        passes = self.passes
         n_rows = max(_EXACT_NUMBERS // (passes.shape[0] * passes.shape[2]), 1)
         for first in range(0, len(rows), n_rows):
             block = rows[first : first + n_rows]
@@ -58,11 +64,7 @@ class QuickScores(NamedTuple):
 
     def probs(self) -> Floats:
         """Give the exact code's probabilities, `[B, C]`, of outputs that lie on the host."""
-        passes = self.outputs.reshape(passes_rows_classes(self.outputs, ""))
-        means = np.empty(passes.shape[1:])
-        for first, block in _blocks(passes, _lane_for(passes)):
-            kernels.exact_probs(block, self.are_probs, means[first:])
-        return means
+        return exact_probs(self.passes, self.are_probs)
 
     def settle_near(self, score: str, thresholds: Floats) -> None:
         """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
@@ -74,6 +76,25 @@ class QuickScores(NamedTuple):
             self.score_exactly(rows)
 
 
+def exact_probs(passes: Array, are_probs: bool) -> Floats:
+    """Give the exact code's probabilities, `[B, C]`, of valid `[S, B, C]` outputs on the host."""
+    means = np.empty(passes.shape[1:])
+    for first, block in _blocks(passes.view(), _lane_for(passes)):
+        kernels.exact_probs(block, are_probs, means[first:])
+    return means
+
+
+def contiguous(passes: Array, copy: bool) -> Array:
+    """Give `[S, B, C]` outputs in one piece, and in the type in which the loops read them."""
+    lane = _lane_for(passes)
+    if passes.dtype == lane:
+        return np.array(passes, order="C") if copy else np.ascontiguousarray(passes)
+    whole = np.empty(passes.shape, lane)
+    for first, block in _copied_blocks(passes, lane):
+        whole[:, first : first + block.shape[1]] = block
+    return whole
+
+
 def rows_near(
     scores: Floats, sizes: Floats, thresholds: Floats, error: float, is_energy: bool = False
 ) -> Integers:
@@ -82,8 +103,12 @@ def rows_near(
     return rows[: _list_near(scores, sizes, thresholds, error, is_energy, rows)]
 
 
-def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") -> QuickScores:
+def score_quickly(
+    outputs: Array, are_probs: bool = False, unit: Unit = "bits", keep_means: bool = False
+) -> QuickScores:
     """Score `[C]`, `[B, C]` or `[S, B, C]` logits or probabilities, and refuse what `score_logits` does.
+
+    `keep_means` applies to several passes of wide rows on the host.
 
     >>> score_quickly(np.zeros((1, 4))).scores["entropy"]
     array([2.])
@@ -94,7 +119,7 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
         return _score_on_device(outputs, names[:-1] if are_probs else names, are_probs, unit)
     table = np.empty((len(names), n_items + -n_items % quick_kernels.LANES))
     tops = np.empty(n_items, np.int64)
-    lane = _lane_for(outputs)
+    lane, means = _lane_for(outputs), None
     if width <= quick_kernels.NARROW:
         error = _DOUBLE_ERROR
         for first, block in _blocks(outputs.reshape(shape), lane):
@@ -103,12 +128,14 @@ def score_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") 
         error = _SINGLE_ERROR if lane is _SINGLE else _DOUBLE_ERROR
         scratch = _aligned_rows(np.empty(3 * width + 4 * BYTES, lane), 3, width)
         votes = np.zeros(width + n_passes if n_passes > 1 else 0, np.int64)
+        means = np.empty((n_items, width), lane) if keep_means and n_passes > 1 else None
+        kept = scratch[:0] if means is None else means
         for first, block in _blocks(outputs.reshape(shape), lane):
-            quick_kernels.wide_rows(block, are_probs, scratch, votes, table, tops, first)
+            quick_kernels.wide_rows(block, are_probs, scratch, votes, table, tops, kept, first)
     any_in_doubt = quick_kernels.finish(table, n_items, width, n_passes, NATS_PER[unit], are_probs, error)
     names = names[:-1] if are_probs else names
     scores = QuickScores(
-        tops, ScoreTable(names, table[: len(names), :n_items]), error, outputs, are_probs, unit
+        tops, ScoreTable(names, table[: len(names), :n_items]), error, outputs, are_probs, unit, means=means
     )
     if any_in_doubt:
         scores.score_exactly(quick_kernels.rows_in_doubt(table, n_items, n_passes, are_probs, error))

@@ -41,6 +41,32 @@ def test_ties_on_a_threshold_are_decided_as_the_calibration_decided_them(passes,
     ).tolist()
 
 
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"guarantee": "coverage", "method": method} for method in ("lac", "aps", "raps")),
+        {"guarantee": "coverage", "per_class": True},
+        {"guarantee": "coverage", "per_class": True, "method": "aps"},
+        {"guarantee": "recall", "positive": [0, 1]},
+    ],
+    ids=str,
+)
+def test_sets_are_the_same_with_and_without_every_probability(passes, options):
+    """Each segment's threshold is the very nonconformity of one of its rows."""
+    engine, logits = Engine(), (wide_logits(passes, 400, 60) * 2).round() / 2
+    logits[..., :3] += 6
+    inputs = {"logits": logits, "segments": np.arange(400) % 2}
+    labels = (logits[0] + np.random.default_rng(1).gumbel(size=(400, 60))).argmax(1)
+    engine.calibrate({"name": "a", "inputs": inputs, "labels": labels, "alpha": 0.1, **options})
+    served = inputs | {"calibration": "a"}
+    expected, result = engine.score(served)["decisions"], engine.score_arrays(served)
+    logits[:] = 0
+    assert result.decisions == expected
+    assert [row.nonzero()[0].tolist() for row in result.sets] == [sorted(each["set"]) for each in expected]
+    assert result.sets.sum(axis=1).max() > 1
+
+
 def test_wide_scores_do_not_depend_on_the_fields_and_probabilities_are_worked_out_only_on_request(
     monkeypatch,
 ):

@@ -13,6 +13,7 @@ from demur.scoring.items.decisions import Decisions
 from demur.scoring.kinds.table import KINDS
 from demur_core.arrays import Array
 from demur_core.calibration import intervals, sets
+from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
 from demur_core.row_scores import WIDE
@@ -68,9 +69,10 @@ def _load_the_gates_loops() -> None:
     intervals.paired_ends(zero, np.ones(1), 1.0)
     intervals.moved_out(np.zeros(2), 1.0)
     for float_type in (np.float32, np.float64):
-        score_quickly(np.zeros((1, 2), float_type)).probs()
-    for method in ("lac", "aps"):
-        sets.members(np.eye(2), method, zero)
+        estimate = EstimatedProbs.of(score_quickly(np.zeros((1, 2), float_type)), copy=False)
+        for method in ("lac", "aps"):
+            sets.sizes_of(estimate.members(method, np.full(2, 0.5)))
+            sets.members(estimate.exact(np.arange(1)), method, zero)
     decisions = Decisions.answering(1)
     decisions.abstain(zero > 0, "novel")
     for is_writable in (True, False):  # scores that came as a request's bytes are not

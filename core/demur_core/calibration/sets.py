@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from demur_core.arrays import Flags, Floats, Integers, in_blocks, rows_by_value
+from demur_core.arrays import Array, Flags, Floats, Integers, in_blocks, rows_by_value
 from demur_core.calibration.conformal import items_needed, too_many_unscorable
 from demur_core.calibration.risk import threshold_by_draw
 from demur_core.compiled import compiled
@@ -15,7 +15,7 @@ from demur_core.rounding import round_in_place, rounded
 SetMethod = Literal["lac", "aps", "raps"]
 
 _RAPS_PENALTY = 0.01
-_NEAR = 1e-10  # far more than rounding moves a score of at most 1
+NEAR = 1e-10  # far more than rounding moves a score of at most 1
 
 
 def nonconformity(probs: Floats, method: SetMethod) -> Floats:
@@ -36,26 +36,62 @@ def members(probs: Floats, method: SetMethod, thresholds: Floats) -> Flags:
     """
     if method != "lac":
         return nonconformity(probs, method) <= thresholds
-    flags, in_doubt = np.empty(probs.shape, np.bool_), np.empty(len(probs), np.bool_)
     of_each_class = np.full(probs.shape[1], thresholds, np.float64)
-    _compare_unrounded(np.ascontiguousarray(probs, np.float64), of_each_class, flags, in_doubt)
+    flags, in_doubt = _compare_unrounded(np.ascontiguousarray(probs, np.float64), of_each_class, True)
     if in_doubt.any():
         flags[in_doubt] = nonconformity(probs[in_doubt], method) <= thresholds
     return flags
 
 
+def likely_labels(probs: Floats, thresholds: Floats) -> Flags:
+    """Flag the labels of multi-label `[B, C]` whose 1 - p, once rounded, is at most their own of `[C]`.
+
+    >>> likely_labels(np.array([[0.7, 0.7]]), np.array([0.3, 0.2])).tolist()
+    [[True, False]]
+    """
+    flags, in_doubt = _compare_unrounded(np.ascontiguousarray(probs, np.float64), thresholds, False)
+    if in_doubt.any():
+        flags[in_doubt] = rounded(1 - probs[in_doubt]) <= thresholds
+    return flags
+
+
+def penalty_of(method: SetMethod) -> float:
+    """Give what a method adds to a class's nonconformity for each more probable class."""
+    return _RAPS_PENALTY if method == "raps" else 0.0
+
+
+def most_probable_first(probs: Array, flags: Flags) -> Integers:
+    """List the flagged classes row by row, each row's from the most probable down. Ties go by column."""
+    rows, columns = flags.nonzero()
+    return columns[np.lexsort((-probs[rows, columns], rows))]
+
+
+@compiled()
+def sizes_of(flags: Flags) -> Integers:
+    """Count each row's flags. NumPy's sum takes ten times as long."""
+    sizes, ones = np.empty(len(flags), np.int64), flags.view(np.uint8)
+    for row in range(len(ones)):
+        size = np.uint32(0)
+        for column in range(ones.shape[1]):
+            size = np.uint32(size + ones[row, column])
+        sizes[row] = size
+    return sizes
+
+
 @compiled(fastmath={"reassoc"})
-def _compare_unrounded(probs: Floats, thresholds: Floats, flags: Flags, in_doubt: Flags) -> None:
+def _compare_unrounded(probs: Floats, thresholds: Floats, are_distributions: bool) -> tuple[Flags, Flags]:
     """Flag where 1 - p is at most the threshold, and the rows for which `nonconformity` may say otherwise."""
+    flags, in_doubt = np.empty(probs.shape, np.bool_), np.empty(len(probs), np.bool_)
     for row in range(len(probs)):
         total, n_near = 0.0, 0
         for column in range(len(thresholds)):
             excess = 1 - probs[row, column] - thresholds[column]
             flags[row, column] = excess <= 0
-            n_near += abs(excess) <= _NEAR
+            n_near += abs(excess) <= NEAR
             total += probs[row, column]
         # The top class's score is the sum of the others, which is 1 - p only if the row sums to 1.
-        in_doubt[row] = n_near > 0 or not abs(total - 1) <= _NEAR / 10
+        in_doubt[row] = n_near > 0 or (are_distributions and not abs(total - 1) <= NEAR / 10)
+    return flags, in_doubt
 
 
 def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
@@ -67,8 +103,7 @@ def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
         return rounded(np.where(is_top, others, 1 - probs))
 
     probs = np.ascontiguousarray(probs, np.float64)
-    penalty = _RAPS_PENALTY if method == "raps" else 0.0
-    return round_in_place(_mass_above(probs, np.argsort(-probs, axis=1), penalty))
+    return round_in_place(_mass_above(probs, np.argsort(-probs, axis=1), penalty_of(method)))
 
 
 @compiled()

@@ -10,7 +10,6 @@ from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
 from demur_core.arrays import Floats
 from demur_core.calibration import sets
-from demur_core.loop_inputs import row_maxima
 from demur_core.rounding import round_in_place
 
 
@@ -24,12 +23,15 @@ class FlagGate(Gate):
     def decide(self, items: Items) -> Decisions:
         view, decisions = items.class_view, Decisions.answering(len(items))
         assert view is not None
-        members = decisions.members = improbability(items) <= self.threshold
-        are_positive = np.zeros(members.shape[1], np.bool_)
-        are_positive[self.columns] = True
-        members &= np.tile(are_positive, (len(members), 1))  # broadcasting is slow over short rows
-        decisions.abstain(row_maxima(members & ~view.predicted_flags), "ambiguous_set")
-        decisions.abstain(np.isnan(view.probs[:, 0]), "unscorable")
+        limits = np.full(view.probs.shape[1], -np.inf)  # only the positive classes are ever flagged
+        limits[self.columns] = self.threshold
+        if items.multi_label is None:
+            members = decisions.members = view.members("lac", limits)
+        else:
+            members = decisions.members = sets.likely_labels(view.probs, limits)
+        n_unpredicted = sets.sizes_of(members) - view.count_predicted_among(members)
+        decisions.abstain(n_unpredicted > 0, "ambiguous_set")
+        decisions.abstain(view.unscorable, "unscorable")
         return decisions
 
     def describe(self) -> Description:

@@ -5,6 +5,8 @@ import numpy as np
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur_core.arrays import Floats
+from demur_core.caching import computed_once
 from demur_core.calibration import sets
 
 
@@ -16,15 +18,20 @@ class SetGate(Gate):
     threshold: float | list[float | None]  # per class, None is always in the set
     class_sizes: list[int] | None
 
+    @computed_once
+    def _limits(self) -> Floats:
+        limits = np.array(self.threshold, dtype=np.float64)
+        return np.where(np.isnan(limits), np.inf, limits)
+
     def decide(self, items: Items) -> Decisions:
-        assert items.classes is not None
-        probs, predicted = items.classes.probs, items.classes.predicted
-        limits, decisions = np.array(self.threshold, dtype=np.float64), Decisions.answering(len(probs))
-        members = sets.members(probs, self.method, np.where(np.isnan(limits), np.inf, limits))
-        decisions.members, sizes = members, members.sum(axis=1)
-        decisions.abstain((sizes > 1) | ~members[np.arange(len(members)), predicted], "ambiguous_set")
+        view, decisions = items.classes, Decisions.answering(len(items))
+        assert view is not None
+        members = decisions.members = view.members(self.method, self._limits)
+        sizes = sets.sizes_of(members)
+        n_unpredicted = sizes - view.count_predicted_among(members)
+        decisions.abstain(n_unpredicted > 0, "ambiguous_set")
         decisions.abstain(sizes == 0, "empty_set")
-        decisions.abstain(np.isnan(probs[:, 0]), "unscorable")
+        decisions.abstain(view.unscorable, "unscorable")
         return decisions
 
     def describe(self) -> Description:

@@ -231,10 +231,6 @@ def _mark_over(scores: Floats, threshold: float, code: int, stopper: int, codes:
 
 def _listed(members: Flags, classes: ClassView) -> list[list[Any] | None]:
     """Each set by name, most probable first; None for a row that has no probabilities."""
-    rows, columns = members.nonzero()
-    names = classes.named(columns[np.lexsort((-classes.probs[rows, columns], rows))])
+    names = classes.named(classes.most_probable_first(members))
     spans = pairwise([0, *members.sum(axis=1).cumsum().tolist()])
-    return [
-        None if null else names[a:b]
-        for null, (a, b) in zip(np.isnan(classes.probs[:, 0]), spans, strict=True)
-    ]
+    return [None if null else names[a:b] for null, (a, b) in zip(classes.unscorable, spans, strict=True)]

@@ -1,6 +1,6 @@
 """What some kinds know of their items beyond the scores."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from demur_core.arrays import Flags, Floats, Integers, rows_by_value
 from demur_core.caching import computed_once
+from demur_core.calibration import sets
+from demur_core.calibration.quick_sets import EstimatedProbs
+from demur_core.collector import without_collections
 
 _NULL = np.float64(np.nan).tobytes()
 SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur chose its classes' order
@@ -29,6 +32,33 @@ class ClassView(NamedTuple):
     predicted: NDArray[Any]  # [B] column numbers; for multi-label items, [B, C] flags
     names: Sequence[str | int] | None
     order_is_guessed: bool = False  # Demur sorted the names, so a column's place means nothing to the user
+    estimate: EstimatedProbs | None = None  # stands for `probs`, which are then unknown, in making sets
+
+    @property
+    def unscorable(self) -> Flags:
+        """Flags for the items that have no probabilities."""
+        if self.estimate is not None:
+            return np.zeros(len(self.predicted), np.bool_)
+        return np.isnan(self.probs[:, 0])
+
+    def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
+        """Flag the classes whose nonconformity is at most the threshold, or their own of `[C]`."""
+        if self.estimate is not None:
+            return self.estimate.members(method, thresholds)
+        return sets.members(self.probs, method, thresholds)
+
+    def count_predicted_among(self, flags: Flags) -> Integers:
+        """Count, for each item, the flagged classes that it is predicted to have."""
+        if self.predicted.ndim == 2:
+            return sets.sizes_of(flags & self.predicted)
+        places = np.arange(0, flags.size, flags.shape[1]) + self.predicted
+        return np.asarray(flags.take(places), np.int64)
+
+    def most_probable_first(self, flags: Flags) -> Integers:
+        """List the flagged classes item by item, each item's from the most probable down."""
+        if self.estimate is not None:
+            return self.estimate.most_probable_first(flags)
+        return sets.most_probable_first(self.probs, flags)
 
     def named(self, columns: Integers) -> list[Any]:
         numbers: list[int] = columns.tolist()
@@ -55,18 +85,13 @@ class ClassView(NamedTuple):
 
     def take(self, rows: Integers) -> "ClassView":
         if self.probs.strides == (0, 0):
-            return self.without_probs(self.predicted[rows], self.probs.shape[1], self.names)
+            taken = self.without_probs(self.predicted[rows], self.probs.shape[1], self.names)
+            return taken._replace(estimate=self.estimate and self.estimate.take(rows))
         return self._replace(probs=self.probs[rows], predicted=self.predicted[rows])
 
     @property
     def all_names(self) -> list[Any]:
         return self.named(np.arange(self.probs.shape[1]))
-
-    @property
-    def predicted_flags(self) -> Flags:
-        """`[B, C]`."""
-        predicted = self.predicted
-        return predicted if predicted.ndim == 2 else np.arange(self.probs.shape[1]) == predicted[:, None]
 
     def columns_of(self, names: Iterable[str | int]) -> list[int | None]:
         """Of two classes, false is the first and true the second, unless they are so named."""
@@ -85,10 +110,15 @@ class _LabelLists(Sequence[list[Any]]):
         self._view = view
 
     @computed_once
+    @without_collections
     def _lists(self) -> list[list[Any]]:
         flags = self._view.predicted
-        names = self._view.named(flags.nonzero()[1])
-        return [names[start:end] for start, end in pairwise([0, *flags.sum(axis=1).cumsum().tolist()])]
+        names = self._view.named(np.flatnonzero(flags) % flags.shape[1])
+        ends = sets.sizes_of(np.ascontiguousarray(flags)).cumsum().tolist()
+        return [names[start:end] for start, end in pairwise([0, *ends])]
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return iter(self._lists)
 
     def __len__(self) -> int:
         return len(self._view.predicted)

@@ -19,6 +19,7 @@ from demur.scoring.kinds.passes import (
 )
 from demur.scoring.runtime import device_of
 from demur_core.arrays import Array, Flags, Floats, copy_back, host
+from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.classification import Classification, score_logits, score_probs
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import QuickScores, score_quickly
@@ -27,6 +28,7 @@ from demur_core.row_scores import Unit
 from demur_core.sigmoid import score_sigmoids
 
 _VARIANCES = ("probs_var", "epistemic_var", "total_var")
+_MANY_OUTPUTS = 2048
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
 _LIKE_ONE_ITEM = "These were read as two items. If they are one item's two classes, send the second."
@@ -53,17 +55,22 @@ class ClassifierOutputs:
 
     def measure_quickly(self, needs: GateNeeds, fields: frozenset[str]) -> Measured:
         """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
-        wants_probs = needs.probs or not fields.isdisjoint(MOMENTS)
-        if needs.exact_scores or not self._gains_by_quick_loops(wants_probs):
+        shows_probs = not fields.isdisjoint(MOMENTS)
+        if needs.exact_scores or not self._gains_by_quick_loops(shows_probs):
             return self.measure_exactly()
 
-        score = score_sigmoids_quickly if self.is_sigmoid else score_quickly
-        quick = score(self.values, self.are_probs, self.unit)
+        estimates = needs.probs and not shows_probs and self._gains_by_estimates()
+        quick = self._score_quickly(keep_means=estimates)
         for name, thresholds in needs.thresholds.items():
             quick.settle_near(name, thresholds)
 
-        moments = self._moments(quick, needs, fields) if wants_probs else {}
-        view = self._view(quick.prediction, host(moments["probs"]) if needs.probs else None)
+        view, moments = self._view(quick.prediction), {}
+        if estimates and isinstance(quick, QuickScores):
+            # Sets are put in order only when the decisions are read. By then the outputs may differ.
+            view = view._replace(estimate=EstimatedProbs.of(quick, copy="decisions" in fields))
+        elif needs.probs or shows_probs:
+            moments = self._moments(quick, needs, fields)
+            view = view._replace(probs=host(moments["probs"])) if needs.probs else view
         measured = self._measured(quick.scores, view, moments)
         if isinstance(quick, QuickScores) and quick.on_device is not None:
             table, top = quick.on_device
@@ -74,13 +81,25 @@ class ClassifierOutputs:
     def _is_on_host(self) -> bool:
         return isinstance(self.values, np.ndarray)
 
-    def _gains_by_quick_loops(self, wants_probs: bool) -> bool:
+    def _gains_by_quick_loops(self, shows_probs: bool) -> bool:
         if self.is_sigmoid:
             return self._is_on_host  # a GPU has no such loops for sigmoids
-        if not wants_probs or not self._is_on_host:
+        if not shows_probs or not self._is_on_host:
             return True
         # The exact code is as quick for one pass of narrow rows, if their probabilities are wanted anyway.
         return self.values.ndim == 3 or self.shape[2] > NARROW
+
+    def _gains_by_estimates(self) -> bool:
+        """Say whether sets come sooner from estimates than from every exact probability."""
+        n_passes, n_rows, width = self.shape
+        if self.is_sigmoid or not self._is_on_host or n_passes * n_rows * width < _MANY_OUTPUTS:
+            return False
+        return n_passes == 1 or width > NARROW  # the loop for narrow rows keeps no means
+
+    def _score_quickly(self, keep_means: bool) -> QuickScores | QuickSigmoids:
+        if self.is_sigmoid:
+            return score_sigmoids_quickly(self.values, self.are_probs, self.unit)
+        return score_quickly(self.values, self.are_probs, self.unit, keep_means)
 
     def _score_exactly(self) -> Classification:
         if self.is_sigmoid:
@@ -103,7 +122,7 @@ class ClassifierOutputs:
 
         return _by_field(*mean_and_variance_of_probs(self.values.reshape(self.shape), self.are_probs))
 
-    def _view(self, predicted: Array, probs: Floats | None) -> ClassView:
+    def _view(self, predicted: Array, probs: Floats | None = None) -> ClassView:
         is_multi_label = predicted.ndim == 2
         if is_multi_label:
             predicted = predicted.astype(np.bool_, copy=False)
