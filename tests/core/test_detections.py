@@ -176,3 +176,16 @@ def test_labels_are_masked_before_assigning():
     assert got["object_score"]["either"] == {"mean": 0.75, "std": 0.25}
     assert (got["match"]["iou"], got["match"]["var"], got["miss"]["vr"]) == pytest.approx((0.2, 0.5, 0.5))
     assert np.isnan(got["ghost"]["ie"])
+
+
+@pytest.mark.parametrize("batch_numbers", [500, 2**16])
+def test_images_summarized_together_get_the_very_numbers_that_each_gets_alone(monkeypatch, batch_numbers):
+    monkeypatch.setattr(objects, "_BATCH_NUMBERS", batch_numbers)
+    rng = np.random.default_rng(0)
+    images = [random_image(rng).ordered(min_score=rng.choice([0, 0, 0, 2])) for _ in range(60)]
+    images = [found._replace(probs=None) if rng.random() < 0.2 else found for found in images]
+    images.sort(key=lambda found: found.n_passes)
+    objects_of = list(map(grouping.by_matching, images))
+    summaries = objects.summarize_each(images, objects_of)
+    for found, object_of, together in zip(images, objects_of, summaries, strict=True):
+        np.testing.assert_equal(tuple(together), tuple(objects.summarize(found, object_of)))

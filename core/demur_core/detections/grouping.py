@@ -3,6 +3,7 @@
 import numpy as np
 
 from demur_core.arrays import Floats, Integers
+from demur_core.compiled import compiled
 from demur_core.detections.image import Detections
 from demur_core.detections.overlap import assign, overlapping
 from demur_core.errors import TooLargeError
@@ -18,23 +19,36 @@ _LEAST_IOU_WITH_CLUSTER = 0.1
 def by_matching(found: Detections, iou: float = 0.5) -> Integers:
     """Assign each pass optimally to the objects' running fused boxes, whatever the labels."""
     n = len(found.boxes)
-    object_of, fused, mass, n_objects = np.empty(n, np.int64), np.empty((n, 4)), np.zeros(n), 0
-    all_weights = found.weights
+    object_of, fused, mass, n_objects = np.full(n, -1), np.empty((n, 4)), np.zeros(n), 0
+    all_boxes, weights = np.ascontiguousarray(found.boxes, np.float64), found.weights
     for rows in found.pass_rows():
         if rows.start == rows.stop:
             continue
-        boxes, weights = found.boxes[rows], all_weights[rows]
+        boxes = all_boxes[rows]
         matched, known, _ = assign(*overlapping(boxes, fused[:n_objects], iou))
         objects = object_of[rows]
-        objects[:] = -1
         objects[matched] = known
-        new = np.flatnonzero(objects < 0)
-        objects[new] = n_objects + np.arange(len(new))
-        n_objects += len(new)
-        fused[objects[new]] = boxes[new]
-        mass[objects] += weights
-        fused[objects] += (boxes - fused[objects]) * (weights / mass[objects])[:, None]
+        n_objects = _fuse(boxes, weights[rows], objects, fused, mass, n_objects)
     return object_of
+
+
+@compiled(nogil=False)
+def _fuse(
+    boxes: Floats, weights: Floats, objects: Integers, fused: Floats, mass: Floats, n_objects: int
+) -> int:
+    """Add each box to its object's weighted mean, or to a new one if that is -1. Count the objects."""
+    for row in range(len(boxes)):
+        if objects[row] < 0:
+            objects[row] = n_objects
+            for side in range(4):
+                fused[n_objects, side] = boxes[row, side]
+            n_objects += 1
+        number = objects[row]
+        mass[number] += weights[row]
+        share = weights[row] / mass[number]
+        for side in range(4):
+            fused[number, side] += (boxes[row, side] - fused[number, side]) * share
+    return n_objects
 
 
 def by_weighted_fusion(found: Detections, iou: float = 0.5) -> Integers:

@@ -1,5 +1,6 @@
 """One image's detections over all its passes, as columns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +22,27 @@ class Detections(NamedTuple):
         """The scores, such that members that all score 0 still have a mean."""
         return np.maximum(self.scores, 1e-12)
 
+    @classmethod
+    def joined(cls, images: Sequence["Detections"]) -> "Detections":
+        """Put images end to end. They must agree on the number of passes, and of classes."""
+        vectors = [image.probs for image in images if image.probs is not None]
+        return cls(
+            images[0].n_passes,
+            np.concatenate([image.passes for image in images]),
+            np.concatenate([image.places for image in images]),
+            np.concatenate([image.boxes for image in images]),
+            np.concatenate([image.labels for image in images]),
+            np.concatenate([image.scores for image in images]),
+            np.concatenate(vectors) if vectors else None,
+        )
+
     def take(self, rows: Integers) -> "Detections":
-        probs = None if self.probs is None else self.probs[rows]
+        probs = None if self.probs is None else self.probs.take(rows, 0)
         return Detections(
             self.n_passes,
             self.passes[rows],
             self.places[rows],
-            self.boxes[rows],
+            self.boxes.take(rows, 0),
             self.labels[rows],
             self.scores[rows],
             probs,
@@ -40,5 +55,5 @@ class Detections(NamedTuple):
 
     def pass_rows(self) -> list[slice]:
         """Of ordered detections."""
-        ends = np.searchsorted(self.passes, np.arange(self.n_passes + 1)).tolist()
+        ends = self.passes.searchsorted(np.arange(self.n_passes + 1)).tolist()
         return list(map(slice, ends, ends[1:]))

@@ -1,5 +1,7 @@
 """Each object's fused box, label and scores. Entropies are in nats; NaN is undefined."""
 
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,8 @@ SCORES = (
     "surface_perimeter",
 )
 ENTROPIES = ("entropy", "mutual_information")
+# Images are summarized together up to about this many numbers, which bounds the temporary arrays.
+_BATCH_NUMBERS = 2**16
 
 
 class Objects(NamedTuple):
@@ -31,6 +35,37 @@ class Objects(NamedTuple):
     labels: Integers  # the one with the highest summed score
     probs: Floats | None  # the members' mean vector; NaN unless all have one
     scores: dict[str, Floats]
+
+    def take(self, rows: slice) -> "Objects":
+        probs = None if self.probs is None else self.probs[rows]
+        scores = {name: values[rows] for name, values in self.scores.items()}
+        return Objects(self.boxes[rows], self.labels[rows], probs, scores)
+
+
+def summarize_each(images: Sequence[Detections], objects_of: Sequence[Integers]) -> list[Objects]:
+    """Give what `summarize` gives for each image. One call for many small images is far quicker."""
+    summaries = []
+    for batch in _batches(images):
+        counts = [int(object_of.max(initial=-1)) + 1 for object_of in objects_of[batch]]
+        spans = list(pairwise([0, *accumulate(counts)]))
+        renumbered = [
+            object_of + start for object_of, (start, _) in zip(objects_of[batch], spans, strict=True)
+        ]
+        together = summarize(Detections.joined(images[batch]), np.concatenate(renumbered))
+        summaries += [together.take(slice(*span)) for span in spans]
+    return summaries
+
+
+def _batches(images: Sequence[Detections]) -> Iterator[slice]:
+    """Split the images into runs that can be joined, and are not too large."""
+    widths = [0 if image.probs is None else image.probs.shape[1] for image in images]
+    ends = accumulate(len(image.boxes) * (4 + width) for image, width in zip(images, widths, strict=True))
+    keys = [
+        (image.n_passes, width, end // _BATCH_NUMBERS)
+        for image, width, end in zip(images, widths, ends, strict=True)
+    ]
+    sizes = [len(list(run)) for _, run in groupby(keys)]
+    return starmap(slice, pairwise([0, *accumulate(sizes)]))
 
 
 def summarize(found: Detections, object_of: Integers) -> Objects:

@@ -54,16 +54,32 @@ def overlapping(boxes: Floats, others: Floats, least: float) -> Pairs:
 
 def assign(rows: Integers, columns: Integers, ious: Floats) -> Pairs:
     """Of the allowed pairs, the one-to-one choice with the largest summed IoU."""
-    used_rows, used_columns = np.flatnonzero(np.bincount(rows)), np.flatnonzero(np.bincount(columns))
-    if len(used_rows) == len(used_columns) == len(ious):
+    if _are_one_to_one(rows, columns):
         return rows, columns, ious
     from scipy.optimize import linear_sum_assignment
 
+    used_rows, used_columns = np.bincount(rows).nonzero()[0], np.bincount(columns).nonzero()[0]
     table = np.zeros((len(used_rows), len(used_columns)))
-    table[np.searchsorted(used_rows, rows), np.searchsorted(used_columns, columns)] = ious
+    table[used_rows.searchsorted(rows), used_columns.searchsorted(columns)] = ious
     i, j = linear_sum_assignment(table, maximize=True)
-    allowed = table[i, j] > 0
-    return used_rows[i[allowed]], used_columns[j[allowed]], table[i, j][allowed]
+    chosen = table[i, j]
+    allowed = chosen > 0
+    return used_rows[i[allowed]], used_columns[j[allowed]], chosen[allowed]
+
+
+@compiled(nogil=False)
+def _are_one_to_one(rows: Integers, columns: Integers) -> bool:
+    """Whether no row and no column is in two pairs."""
+    for numbers in (rows, columns):
+        highest = 0
+        for number in numbers:
+            highest = max(highest, number)
+        is_seen = np.zeros(highest + 1, np.bool_)
+        for number in numbers:
+            if is_seen[number]:
+                return False
+            is_seen[number] = True
+    return True
 
 
 def match_truth(

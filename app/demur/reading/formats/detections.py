@@ -44,20 +44,29 @@ class Pass(NamedTuple):
     own_format: BoxFormat | None = None  # where the records say it, so that box_format does not apply
     image_id: Label | None = None  # where COCO's records give it
 
-    def corners(self, box_format: BoxFormat) -> Floats:
+    def unchecked_corners(self, box_format: BoxFormat) -> Floats:
+        """Give the boxes as x1, y1, x2, y2, whatever their width and height."""
         box_format = self.own_format or box_format
-        first, second = self.boxes[:, :2], self.boxes[:, 2:]
+        if box_format == "xyxy":
+            return self.boxes
+        place, size = self.boxes[:, :2], self.boxes[:, 2:]
         if box_format == "xywh":
-            second = first + second
-        elif box_format == "cxcywh":
-            first, second = first - second / 2, first + second / 2
-        if (second < first).any():
-            row = int((second < first).any(1).argmax())
+            return np.concatenate([place, place + size], axis=1)
+        return np.concatenate([place - size / 2, place + size / 2], axis=1)
+
+    def corners(self, box_format: BoxFormat) -> Floats:
+        """Give the boxes as x1, y1, x2, y2. Refuse one that is inside out."""
+        corners = self.unchecked_corners(box_format)
+        is_negative = corners[:, 2:] < corners[:, :2]
+        if is_negative.any():
+            row = int(is_negative.any(1).argmax())
             field = "bbox" if self.own_format == "xywh" else "box"
             path = ("boxes", row) if self.keys is None else (self.keys[row], field)
             advice = "" if self.own_format else "; check box_format"
-            raise InputError(path, f"has a negative width or height as {box_format}{advice}")
-        return np.concatenate([first, second], axis=1)
+            raise InputError(
+                path, f"has a negative width or height as {self.own_format or box_format}{advice}"
+            )
+        return corners
 
 
 _EMPTY = Pass(np.empty((0, 4)), [], np.empty(0), None, (), np.empty(0, np.bool_))
@@ -79,8 +88,9 @@ def read_pass(value: object, scored: bool = True) -> Pass:
     )
     form = _form_of(records[0])
     fields = form if scored else form[:2]
+    needed = set(fields)
     for key, record in zip(keys, records, strict=True):
-        if not isinstance(record, dict) or not all(field in record for field in fields):
+        if not isinstance(record, dict) or not record.keys() >= needed:
             lacking = [field for field in fields if not isinstance(record, dict) or field not in record]
             raise InputError((key,), f"must be a detection, and lacks {', '.join(lacking)}")
 
@@ -100,21 +110,33 @@ def read_pass(value: object, scored: bool = True) -> Pass:
         found = found._replace(own_format="xyxy")
     if not scored:
         return found
+    return found._replace(probs=_vectors_of_records(keys, records, form))
+
+
+def _vectors_of_records(keys: Sequence[Any], records: list[dict[str, Any]], form: _Form) -> Floats | None:
+    """Read the class vectors, which each record may give under any of their names, or leave out."""
     given: dict[str, list[int]] = {}
-    for row, record in enumerate(records):
-        given.setdefault(next((name for name in _VECTORS if record.get(name) is not None), ""), []).append(
-            row
-        )
+    for row, name in enumerate(map(_vector_name, records)):
+        if name is not None:
+            given.setdefault(name, []).append(row)
     probs = None
-    for name in sorted(given.keys() - {""}):
-        rows = given[name]
+    for name, rows in sorted(given.items()):
         with _naming_records([keys[row] for row in rows], form):
             vectors = _read_vectors([records[row][name] for row in rows], name, len(rows))
+        if len(rows) == len(records):
+            return vectors
         probs = np.full((len(records), vectors.shape[1]), np.nan) if probs is None else probs
         if probs.shape[1] != vectors.shape[1]:
             raise InputError((keys[rows[0]], name), f"must have {probs.shape[1]} classes, like the others")
         probs[rows] = vectors
-    return found._replace(probs=probs)
+    return probs
+
+
+def _vector_name(record: Mapping[str, Any]) -> str | None:
+    for name in _VECTORS:
+        if record.get(name) is not None:
+            return name
+    return None
 
 
 def _form_of(record: object) -> _Form:
@@ -170,27 +192,32 @@ def _read_columns(columns: Mapping[str, Any], scored: bool, keys: Sequence[Any] 
             ("boxes", MAX_BOXES_IN_PASS), f"is past the limit of {MAX_BOXES_IN_PASS} boxes a pass"
         )
 
-    labels = columns.get("labels")
-    if is_encoded(labels):
-        labels = numbers.tolist() if (numbers := _numbers(labels, "labels")).size == count else None
-    if not isinstance(labels, list) or len(labels) != count:
-        raise InputError(("labels",), f"must have one label for each of the {count} boxes")
-    names = []
-    for row, label in enumerate(labels):
-        try:
-            names.append(as_identifier(label))
-        except InputError as error:
-            raise InputError(("labels", row), error.problem) from None
-
+    names = _read_labels(columns.get("labels"), count)
     scores = _numbers(columns.get("scores"), "scores") if scored else np.ones(count)
     if scores.shape != (count,):
         raise InputError(("scores",), "must be one number to a box")
-    if len(outside := np.flatnonzero((scores < 0) | (scores > 1))):
-        raise InputError(("scores", int(outside[0])), "must be between 0 and 1")
-    name = next((name for name in _VECTORS if columns.get(name) is not None), None)
+    for row, score in enumerate(scores.tolist()):  # on a pass's few, NumPy takes longer
+        if not 0.0 <= score <= 1.0:
+            raise InputError(("scores", row), "must be between 0 and 1")
+    name = _vector_name(columns)
     probs = _read_vectors(columns[name], name, count) if name and count and scored else None
     crowds = None if scored else _read_crowds(columns.get("iscrowd"), count)
     return Pass(boxes.reshape(count, 4), names, scores, probs, keys, crowds)
+
+
+def _read_labels(labels: object, count: int) -> list[Label]:
+    if is_encoded(labels):
+        tensor = _numbers(labels, "labels")
+        labels = tensor.tolist() if tensor.size == count else None
+    if not isinstance(labels, list) or len(labels) != count:
+        raise InputError(("labels",), f"must have one label for each of the {count} boxes")
+    names = []
+    try:
+        for label in labels:
+            names.append(as_identifier(label))
+    except InputError as error:
+        raise InputError(("labels", len(names)), error.problem) from None
+    return names
 
 
 def _read_crowds(given: object, count: int) -> Flags:

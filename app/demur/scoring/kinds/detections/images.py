@@ -10,6 +10,7 @@ from demur.errors import excerpt
 from demur.reading.formats.detections import BoxFormat, Label, Pass, read_pass
 from demur.reading.wire.fields import Record, at_path
 from demur.scoring.kinds.base import ScoreRequest
+from demur_core.arrays import Floats
 from demur_core.detections.image import Detections
 from demur_core.errors import InputError, TooLargeError
 
@@ -43,7 +44,7 @@ class Image(Record):
 
     @property
     def labels(self) -> set[Label]:
-        return {label for each in self.passes for label in each.labels}
+        return set[Label]().union(*(each.labels for each in self.passes))
 
     @property
     def vector_widths(self) -> set[int]:
@@ -77,33 +78,40 @@ class Image(Record):
                 raise TooLargeError((), f"has {count} {what}; the limit is {most}")
         if len({each.image_id for each in self.passes} - {None}) > 1:
             raise InputError(("passes",), "differ in image_id; give each image its own entry in images")
-        widths = self.vector_widths - {0}
+        all_widths = self.vector_widths
+        widths = all_widths - {0}
         if len(widths) > 1:
             raise InputError(
                 ("passes",), f"must agree on the number of classes, not {min(widths)} and {max(widths)}"
             )
-        if widths and 0 in self.vector_widths and sum(sizes) * max(widths) > _MAX_FILLED_ELEMENTS:
+        if widths and 0 in all_widths and sum(sizes) * max(widths) > _MAX_FILLED_ELEMENTS:
             raise TooLargeError(
                 ("passes",), "give such long class vectors for only some boxes; give all or none"
             )
-        boxes = []
-        for number, each in enumerate(self.passes):
-            with at_path("passes", number):
-                boxes.append(each.corners(box_format))
         vectors = [
             np.full((size, width), np.nan) if each.probs is None else each.probs
             for width in widths
             for each, size in zip(self.passes, sizes, strict=True)
         ]
+        pass_of = np.arange(len(sizes)).repeat(sizes)
         return Detections(
             len(sizes),
-            np.repeat(np.arange(len(sizes)), sizes),
-            np.concatenate([np.arange(size) for size in sizes]),
-            np.concatenate(boxes),
+            pass_of,
+            np.arange(len(pass_of)) - pass_of.searchsorted(pass_of),
+            self._corners(box_format),
             np.array([numbers[label] for each in self.passes for label in each.labels], dtype=np.int64),
             np.concatenate([each.scores for each in self.passes]),
             np.concatenate(vectors) if vectors else None,
         ).ordered(min_score)
+
+    def _corners(self, box_format: BoxFormat) -> Floats:
+        """Check all the boxes at once. Only if one is at fault does its pass need finding."""
+        boxes = np.concatenate([each.unchecked_corners(box_format) for each in self.passes])
+        if (boxes[:, 2:] < boxes[:, :2]).any():
+            for number, each in enumerate(self.passes):
+                with at_path("passes", number):
+                    each.corners(box_format)
+        return boxes
 
 
 def number_labels(labels: Iterable[Label]) -> dict[Label, int]:

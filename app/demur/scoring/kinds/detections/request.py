@@ -1,6 +1,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -90,26 +91,17 @@ class DetectionsRequest(ScoreRequest):
     def measure(self, runtime: Runtime) -> Measured:
         if self.eps is not None and self.grouping != "dbscan":
             raise InputError(("eps",), "applies only to grouping dbscan")
-        frames = []
-        for number, image in enumerate(self.images):
-            numbers = number_labels(image.labels)
-            with at_path("images", number):
-                found = image.detections(numbers, self.box_format, self.min_score)
-                object_of, about_grouping = self._group(found)
-            fused = objects.summarize(found, object_of)
-            order = np.argsort(fused.scores["doubt"], kind="stable")
-            names = list(numbers)
-            labels = [names[label] for label in fused.labels[order].tolist()]
-            frames.append(_Frame(found, object_of, fused, order, labels, about_grouping))
-
+        frames = self._frames()
+        starts = accumulate((len(each.order) for each in frames), initial=0)
+        order = np.concatenate([each.order + start for each, start in zip(frames, starts, strict=False)])
         scores = {
-            name: np.concatenate([each.fused.scores[name][each.order] for each in frames])
+            name: np.concatenate([each.fused.scores[name] for each in frames])[order]
             for name in objects.SCORES
         }
         scores |= {name: rounded(scores[name] / NATS_PER[self.unit]) for name in objects.ENTROPIES}
         bundles = Bundles(*self.bundles_of_items, [len(each.order) for each in frames])
         n_passes = np.array([each.found.n_passes for each in frames])
-        undisturbed = np.array([_passes_are_identical(each.found) for each in frames]) & (n_passes > 1)
+        undisturbed = np.array([_passes_are_identical(each.found) for each in frames])
         predicted = [label for each in frames for label in each.labels]
         numbers = number_labels(predicted)
         classes = Groups(list(numbers), np.array([numbers[label] for label in predicted], np.int64))
@@ -129,9 +121,26 @@ class DetectionsRequest(ScoreRequest):
             ]
             if undisturbed.any()
             else [],
-            boxes=np.concatenate([each.fused.boxes[each.order] for each in frames]),
+            boxes=np.concatenate([each.fused.boxes for each in frames])[order],
             traits=lambda reads: passes_traits(np.repeat(undisturbed, bundles.sizes), reads),
         )
+
+    def _frames(self) -> list["_Frame"]:
+        """Group each image's detections into objects, and score those."""
+        numbers = number_labels(label for image in self.images for label in image.labels)
+        images, groupings = [], []
+        for number, image in enumerate(self.images):
+            with at_path("images", number):
+                images.append(image.detections(numbers, self.box_format, self.min_score))
+                groupings.append(self._group(images[-1]))
+        summaries = objects.summarize_each(images, [object_of for object_of, _ in groupings])
+
+        names, frames = list(numbers), []
+        for found, (object_of, about_grouping), fused in zip(images, groupings, summaries, strict=True):
+            order = fused.scores["doubt"].argsort(kind="stable")
+            labels = [names[label] for label in fused.labels[order].tolist()]
+            frames.append(_Frame(found, object_of, fused, order, labels, about_grouping))
+        return frames
 
     def _group(self, found: Detections) -> tuple[Integers, dict[str, Any]]:
         if self.grouping == "dbscan":
@@ -229,8 +238,12 @@ def _describe(image: int, frame: _Frame) -> list[dict[str, Any]]:
 
 
 def _passes_are_identical(found: Detections) -> bool:
-    first, *others = found.pass_rows()
-    columns = found.boxes, found.labels, found.scores
-    return not others or (
-        len(found.boxes) > 0 and all(np.array_equal(c[first], c[rows]) for rows in others for c in columns)
+    """Whether there are several passes, which found something, and all the very same."""
+    size, remainder = divmod(len(found.boxes), found.n_passes)
+    if found.n_passes == 1 or size == 0 or remainder:
+        return False
+    # Each pass must then repeat the one before it.
+    repeats = all(
+        (column[size:] == column[:-size]).all() for column in (found.scores, found.boxes, found.labels)
     )
+    return repeats and bool((np.bincount(found.passes) == size).all())
