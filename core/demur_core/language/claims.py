@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -18,44 +19,48 @@ PREMISE_SENTENCES = 3
 
 
 class _Samples:
-    """The samples' sentences, indexed by word."""
+    """The samples' sentences, indexed by the claims' words."""
 
-    def __init__(self, samples: Sequence[str | None], n_claims: int) -> None:
+    def __init__(self, samples: Sequence[str | None], claims: Sequence[Statement]) -> None:
         split = [[text[a:b] for a, b in sentence_spans(text)] if text else [] for text in samples]
         self.sentences = [sentence for sentences in split for sentence in sentences]
-        if n_claims * max(len(self.sentences), len(samples)) > MAX_COMPARISONS:
+        if len(claims) * max(len(self.sentences), len(samples)) > MAX_COMPARISONS:
             raise TooLargeError(
                 (), f"needs over {MAX_COMPARISONS} comparisons of a claim with a sentence; split it"
             )
         self.statements = list(map(Statement, self.sentences))
-        words = [statement.words for statement in self.statements]
-        ends = np.cumsum([len(sentences) for sentences in split]).tolist()
-        self.spans = [slice(end - len(each), end) for each, end in zip(split, ends, strict=True) if each]
+        sizes = [len(sentences) for sentences in split if sentences]
+        self.spans = list(starmap(slice, pairwise([0, *accumulate(sizes)])))
+
+        claimed = frozenset().union(*(claim.words for claim in claims))
+        words = [statement.words & claimed for statement in self.statements]
         self.vocabularies = [frozenset().union(*words[span]) for span in self.spans]
-        holders: dict[str, list[int]] = {}
+        holders: dict[str, list[int]] = {word: [] for word in claimed}
         for number, found in enumerate(words):
             for word in found:
-                holders.setdefault(word, []).append(number)
-        self._holders = {word: np.array(numbers) for word, numbers in holders.items()}
-        self._starts = np.array([span.start for span in self.spans], np.int64)
-        self._sample_of = np.repeat(np.arange(len(self.spans)), np.diff([*self._starts, len(words)]))
-        self._shortest_first = np.lexsort((np.array(list(map(len, words))), self._sample_of))
+                holders[word].append(number)
+        self._holders = {word: np.array(numbers, np.int64) for word, numbers in holders.items()}
 
-    def closest(self, shared: Floats) -> Iterator[tuple[int, int]]:
-        """Each sample that shares anything, and its sentence that shares most.
+        self._starts = np.array([span.start for span in self.spans], np.int64)
+        self._sample_of = np.arange(len(sizes)).repeat(sizes)
+        lengths = np.array([len(statement.words) for statement in self.statements])
+        self._shortest_first = np.lexsort((lengths, self._sample_of))
+
+    def closest(self, shared: Floats) -> dict[int, int]:
+        """Map each sample that shares anything to its sentence that shares most.
 
         Of sentences that share as much, the shortest adds least that could read as a flip.
         """
         ranked = shared[self._shortest_first]
         is_best = (ranked > 0) & (ranked == np.maximum.reduceat(shared, self._starts)[self._sample_of])
-        samples, firsts = np.unique(self._sample_of[is_best], return_index=True)
-        return zip(samples.tolist(), self._shortest_first[is_best][firsts].tolist(), strict=True)
+        shortest_last = self._shortest_first[is_best][::-1]
+        return dict(zip(self._sample_of[shortest_last].tolist(), shortest_last.tolist(), strict=True))
 
     def weigh(self, claim: frozenset[str]) -> tuple[dict[str, float], Floats]:
         """The claim's words, rarer ones heavier, and how much of that weight each sentence shares."""
         weights, shared = {}, np.zeros(len(self.sentences))
         for word in sorted(claim):
-            holders = self._holders.get(word, np.empty(0, np.int64))
+            holders = self._holders[word]
             weights[word] = math.log(1 + (len(self.sentences) + 1) / (len(holders) + 1))
             shared[holders] += weights[word]
         return weights, shared
@@ -66,15 +71,16 @@ def lexical_support(claims: Sequence[str], samples: Sequence[str | None]) -> Flo
 
     A sample whose closest sentence flips the claim's negation or a number gives none, like a blank one.
     """
-    index, support = _Samples(samples, len(claims)), []
-    for claim in claims:
-        statement = Statement(claim)
+    statements = list(map(Statement, claims))
+    index, support = _Samples(samples, statements), []
+    for statement in statements:
         own = statement.words
         weights, shared = index.weigh(own)
-        found: Counter[str] = Counter()
-        for sample, sentence in index.closest(shared):
+        supported: list[str] = []
+        for sample, sentence in index.closest(shared).items():
             if not statement.contradicts(index.statements[sentence]):
-                found.update(own & index.vocabularies[sample])
+                supported += own & index.vocabularies[sample]
+        found = Counter(supported)
         total = math.fsum(weights.values()) * len(samples)
         support.append(math.fsum(weights[word] * n for word, n in found.items()) / total if own else math.nan)
     return np.minimum(support, 1.0)
@@ -82,9 +88,10 @@ def lexical_support(claims: Sequence[str], samples: Sequence[str | None]) -> Flo
 
 def entailed_support(claims: Sequence[str], samples: Sequence[str | None], entailment: Entailment) -> Floats:
     """The probability that a sample's closest sentences entail the claim, averaged over samples."""
-    index, pairs = _Samples(samples, len(claims)), []
-    for claim in claims:
-        _, shared = index.weigh(Statement(claim).words)
+    statements = list(map(Statement, claims))
+    index, pairs = _Samples(samples, statements), []
+    for claim, statement in zip(claims, statements, strict=True):
+        _, shared = index.weigh(statement.words)
         for span in index.spans:
             closest = np.sort(np.argsort(-shared[span], kind="stable")[:PREMISE_SENTENCES]) + span.start
             pairs.append((" ".join(index.sentences[i] for i in closest), claim))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from functools import cached_property
 
+from demur_core.caching import computed_once
 from demur_core.language import maths, spelling
 
 # Brackets after "in" or "is" hold an interval or a list, and those after a lone letter an index.
@@ -16,6 +16,7 @@ _CITATION = re.compile(
     | (?<=\])\(https?://[^\s()]{1,500}\) | (?:(?<=[.,;])|(?<=[a-z]{4})|(?<=[12]\d{3}))\^\d{1,2}(?!\w)""",
     re.VERBOSE,
 )
+_CITATION_SIGN = re.compile(r"[\[【(^]")  # each citation has one, and it is far quicker to look for
 _NEGATIONS = frozenset(
     re.findall(
         r"\S+",
@@ -61,17 +62,26 @@ _COUNTS = {
 }
 _COUNT, _SCALE = rf"(?:{'|'.join(_COUNTS)})\b", rf"(?:{'|'.join(maths.SCALES)})(?![a-z])"
 _QUANTITY = re.compile(
-    rf"""(?: (?<![a-z\d])(?P<digits>(?:(?<![\w)])-)?(?:\d+|(?=\.\d)(?<![\w.]))(?:[.,]\d+)*+(?<=\d))
+    rf"""(?<![a-z]) (?: (?<!\d)(?P<digits>(?:(?<![\w)])-)?(?:\d+|(?=\.\d)(?<![\w.]))(?:[.,]\d+)*+(?<=\d))
         | \b{_COUNT} | \b(?=[a-z]){_SCALE} )
     (?P<words>(?: \ ?{_SCALE} | (?<=[a-z])(?:[-\ ]|(?<=hundred)\ and\ )(?<!\w){_COUNT} ){{0,8}})
     | [{spelling.VULGAR_FRACTIONS}]""",
     re.VERBOSE,
 )
+_NUMBER_WORD = re.compile(f"{_COUNT}|{_SCALE}")
+_PLAIN_DIGITS = re.compile(r"-?\d{0,18}(?:\.\d{1,9})?")
 _SHORT_YEAR = re.compile(r"\b((1\d|20)\d\d ?- ?)(\d\d)\b(?!-)")
 
 
 def without_citations(folded: str) -> str:
+    if not _CITATION_SIGN.search(folded):
+        return folded
     return _CITATION.sub(lambda found: found["kept"] or " ", folded)
+
+
+def _with_whole_years(folded: str) -> str:
+    """Write 1990-95 as 1990-1995."""
+    return _SHORT_YEAR.sub(r"\1\2\3", folded) if "-" in folded else folded
 
 
 def terms(folded: str) -> list[Decimal | str]:
@@ -81,7 +91,7 @@ def terms(folded: str) -> list[Decimal | str]:
     [Decimal('25'), 'of', Decimal('1500.0')]
     """
     found: list[Decimal | str] = []
-    text, position = _SHORT_YEAR.sub(r"\1\2\3", folded), 0
+    text, position = _with_whole_years(folded), 0
     for quantity in _QUANTITY.finditer(text):
         found += [*spelling.word_list(text[position : quantity.start()]), _value(quantity)]
         position = quantity.end()
@@ -101,24 +111,32 @@ class Statement:
         self._folded = without_citations(spelling.fold(text))
         self.words = spelling.words(self._folded)
 
-    @cached_property
+    @computed_once
     def numbers(self) -> frozenset[Decimal | str]:
         """By value, so that 5 million is 5,000,000. A lone "one" is as often a pronoun."""
-        found = _QUANTITY.finditer(_SHORT_YEAR.sub(r"\1\2\3", self._folded))
+        found = _QUANTITY.finditer(_with_whole_years(self._folded))
         return frozenset(_value(quantity) for quantity in found if quantity[0] != "one")
 
-    @cached_property
+    @computed_once
     def clauses(self) -> list[frozenset[str]]:
         unnamed = self._text if self._text.istitle() else _IN_A_NAME.sub("", self._text)
         text = without_citations(spelling.fold(unnamed))
         return list(map(spelling.words, _CLAUSE_EDGE.split(_NON.sub(r"non\1", _NO_DENIAL.sub(" ", text)))))
 
-    @cached_property
+    @computed_once
+    def _may_deny(self) -> bool:
+        """Whether its clauses need reading. In ASCII, every denial shows in the words alone."""
+        text = self._folded
+        return not text.isascii() or "n't" in text or "non" in text or not self.words.isdisjoint(_NEGATIONS)
+
+    @computed_once
     def is_negated(self) -> bool:
-        return any(map(has_negation, self.clauses))
+        return self._may_deny and any(map(has_negation, self.clauses))
 
     def denies_by_prefix(self, other: "Statement") -> bool:
         """Whether it has "non-toxic" where the other has "toxic"."""
+        if not self._may_deny:
+            return False
         own, others = (frozenset().union(*each.clauses) for each in (self, other))
         return any(
             word.startswith("non") and word[3:] in others and word[3:] not in own for word in own - others
@@ -126,12 +144,14 @@ class Statement:
 
     def contradicts(self, other: "Statement") -> bool:
         """Whether one alone denies what they share, or each has a number that the other lacks."""
-        return self.flips(other, asides=False) or bool(
-            self.numbers - other.numbers and other.numbers - self.numbers
-        )
+        if self.flips(other, asides=False):
+            return True
+        return bool(self.numbers and self.numbers - other.numbers and other.numbers - self.numbers)
 
     def flips(self, other: "Statement", asides: bool = True) -> bool:
         """Whether their polarity differs. Without `asides`, a denial of something else does not count."""
+        if not (self._may_deny or other._may_deny):
+            return False
         own = self.is_negated and (asides or not self._denies_only_asides(other))
         others = other.is_negated and (asides or not other._denies_only_asides(self))
         # "Non-toxic" and "not toxic" agree.
@@ -158,10 +178,10 @@ def has_negation(words: frozenset[str]) -> bool:
 
 def _value(quantity: re.Match[str]) -> Decimal | str:
     digits = spelling.plain_number(quantity["digits"] or "0")
-    if quantity["words"] is None or not re.fullmatch(r"-?\d{0,18}(?:\.\d{1,9})?", digits):
+    if quantity["words"] is None or not _PLAIN_DIGITS.fullmatch(digits):
         return quantity[0]
     total, group = Decimal(0), Decimal(digits)
-    for word in re.findall(f"{_COUNT}|{_SCALE}", quantity[0]):
+    for word in _NUMBER_WORD.findall(quantity[0]):
         if word in _COUNTS:
             group += _COUNTS[word]
         elif word == "hundred":

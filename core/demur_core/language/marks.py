@@ -28,11 +28,12 @@ def _table(rows: str) -> dict[str, Mark]:
 
 
 def _any_of(table: dict[str, Mark]) -> str:
-    longest_first = sorted(table, key=len, reverse=True)
-    return "|".join(
-        "(?<![a-z])" * each[0].isalpha() + re.escape(each) + "(?![a-z])" * each[-1].isalpha()
-        for each in longest_first
-    )
+    """Make a pattern for the longest of the spellings that stands here, and is no part of a word."""
+    words, signs = list[str](), list[str]()
+    for each in sorted(table, key=len, reverse=True):
+        pattern = re.escape(each) + "(?![a-z])" * each[-1].isalpha()
+        (words if each[0].isalpha() else signs).append(pattern)
+    return f"(?<![a-z])(?:{'|'.join(words)})|{'|'.join(signs)}"
 
 
 _MONEY = _table(

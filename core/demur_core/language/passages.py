@@ -4,16 +4,17 @@ import math
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from demur_core.arrays import Floats, Integers
+from demur_core.caching import computed_once
 from demur_core.errors import TooLargeError
 from demur_core.language import marks, spelling
 from demur_core.language.claims import MAX_COMPARISONS, PREMISE_SENTENCES
 from demur_core.language.contradictions import ANAPHORIC, Statement, has_negation, terms, without_citations
+from demur_core.language.marks import Marks, Slot
 from demur_core.language.meanings import Entailment
 from demur_core.language.names import FUNCTION_WORDS, Capitals, capitals_in
 from demur_core.language.sentences import sentence_spans
@@ -24,6 +25,7 @@ _BROKEN_NUMBER = re.compile(r"(?<![\d.,])\d{1,3}(?:(?:, \d{3})+|\. \d{1,3})(?!\d
 _SAME_SUBJECT = 0.5
 # Marks only choose among sentences whose words are as close.
 _MARKS_WEIGHT = 1e-6
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)\Z")
 _DEFINITE = ("the", "our", "its", "their", "his", "her", "your")
 
 _Term = Decimal | str
@@ -34,14 +36,20 @@ class _Sentence:
         self.text = text
         self.terms = terms(without_citations(spelling.fold(text)))
         self.pairs = list(pairwise(self.terms))
-        self.marks = marks.marks_in(text)
-        self.meanings = [(slot, each) for slot, own in self.marks.items() for mark in own for each in mark]
 
-    @cached_property
+    @computed_once
+    def marks(self) -> Marks:
+        return marks.marks_in(self.text)
+
+    @computed_once
+    def meanings(self) -> list[tuple[Slot, str]]:
+        return [(slot, each) for slot, own in self.marks.items() for mark in own for each in mark]
+
+    @computed_once
     def statement(self) -> Statement:
         return Statement(self.text)
 
-    @cached_property
+    @computed_once
     def capitals(self) -> Capitals:
         return Capitals(*(each.intersection(self.terms) for each in capitals_in(self.text)))
 
@@ -51,12 +59,12 @@ def _sentences(text: str) -> list[_Sentence]:
 
 
 class _Sources:
-    """The passages' sentences, indexed by word and by pair of words."""
+    """The passages' sentences, indexed by the claims' words, pairs of words and marks."""
 
-    def __init__(self, passages: Sequence[str], n_claims: int) -> None:
+    def __init__(self, passages: Sequence[str], claims: Sequence[_Sentence]) -> None:
         split = [sentences for sentences in map(_sentences, passages) if sentences]
         self.sentences = [sentence for sentences in split for sentence in sentences]
-        if n_claims * len(self.sentences) > MAX_COMPARISONS:
+        if len(claims) * len(self.sentences) > MAX_COMPARISONS:
             raise TooLargeError(
                 (), f"needs over {MAX_COMPARISONS} comparisons of a claim with a sentence; split it"
             )
@@ -64,23 +72,35 @@ class _Sources:
         self._starts, self._passage_of = sizes.cumsum() - sizes, np.repeat(np.arange(len(split)), sizes)
         self.spans = [slice(start, start + size) for start, size in zip(self._starts, sizes, strict=True)]
         self._lengths = np.array([len(sentence.terms) for sentence in self.sentences])
+        self._terms = set[_Term]().union(*(sentence.terms for sentence in self.sentences))
         self._holders: dict[Hashable, list[int]] = {}
-        self._marks: marks.Marks = {}
-        for number, sentence in enumerate(self.sentences):
-            for key in {*sentence.terms, *sentence.pairs, *sentence.meanings}:
-                self._holders.setdefault(key, []).append(number)
-            for slot, own in sentence.marks.items():
-                self._marks.setdefault(slot, set()).update(own)
+        self._marks: Marks = {}
+        self._index_words(claims)
+        if any(claim.meanings for claim in claims):  # marks are slow to read, and most claims have none
+            self._index_marks()
         self._arrays: dict[Hashable, Integers] = {}
         broken = (found for passage in passages for found in _BROKEN_NUMBER.findall(passage))
         self._mended = {term for number in broken for term in terms(re.sub(r" (?=\d)", "", number))}
 
+    def _index_words(self, claims: Sequence[_Sentence]) -> None:
+        claimed = {key for claim in claims for key in (*claim.terms, *claim.pairs)}
+        for number, sentence in enumerate(self.sentences):
+            for key in claimed.intersection([*sentence.terms, *sentence.pairs]):
+                self._holders.setdefault(key, []).append(number)
+
+    def _index_marks(self) -> None:
+        for number, sentence in enumerate(self.sentences):
+            for key in set(sentence.meanings):
+                self._holders.setdefault(key, []).append(number)
+            for slot, own in sentence.marks.items():
+                self._marks.setdefault(slot, set()).update(own)
+
     def lacks_name_or_number(self, claim: _Sentence) -> bool:
         def has(name: str) -> bool:
-            return any(form in self._holders for form in (name, f"{name}s", name.removesuffix("s")))
+            return not self._terms.isdisjoint((name, f"{name}s", name.removesuffix("s")))
 
         numbers = claim.statement.numbers - self._mended
-        has_all = all(map(self._holders.__contains__, numbers)) and all(map(has, claim.capitals.names))
+        has_all = numbers <= self._terms and all(map(has, claim.capitals.names))
         return not has_all or self._lacks_mark(claim, numbers)
 
     def _lacks_mark(self, claim: _Sentence, numbers: frozenset[_Term]) -> bool:
@@ -129,7 +149,7 @@ class _Sources:
 
     def _contradicts(self, source: _Sentence, claim: _Sentence) -> bool:
         numbers = claim.statement.numbers - self._mended, source.statement.numbers
-        if marks.differ(claim.marks, source.marks):
+        if claim.meanings and marks.differ(claim.marks, source.marks):
             return True
         return source.terms != claim.terms and (
             _replaces(source, claim, *numbers)
@@ -141,7 +161,7 @@ class _Sources:
         """An ordinary first word counts as a name where it takes the place of one."""
         (names, openers), (rivals, rival_openers) = claim.capitals, source.capitals
         # "Delivery" may reword "Shipping", but not if the passages speak of both, or it begins a name.
-        distinct = {word for word, after in claim.pairs if word in self._holders or after in names} & openers
+        distinct = {word for word, after in claim.pairs if word in self._terms or after in names} & openers
         # "Rust is the language" against "The language is Kotlin".
         is_identified = any(
             word in openers and word not in source.terms and verb in ("is", "was") and after in _DEFINITE
@@ -167,12 +187,14 @@ def _replaces(source: _Sentence, claim: _Sentence, own: frozenset[_Term], others
 
 def _flips(source: Statement, claim: Statement) -> bool:
     """Whether one of the two denies what the other asserts. A denial of something else does not count."""
+    if source.denies_by_prefix(claim) or claim.denies_by_prefix(source):
+        return source.is_negated == claim.is_negated  # "non-toxic" and "not toxic" agree
+    if not (source.is_negated or claim.is_negated):
+        return False
     (denied, asserted), (own_denied, own_asserted) = _polarity(source), _polarity(claim)
     is_retracted = any(
         has_negation(clause) and not _content(clause - ANAPHORIC) for clause in source.clauses[1:]
     )
-    if source.denies_by_prefix(claim) or claim.denies_by_prefix(source):
-        return source.is_negated == claim.is_negated  # "non-toxic" and "not toxic" agree
     asserts_what_is_denied = not (own_asserted - own_denied).isdisjoint(denied - asserted)
     denies_what_is_asserted = not (own_denied - own_asserted).isdisjoint(asserted - denied) and (
         own_denied.isdisjoint(denied) or own_denied <= asserted
@@ -191,7 +213,7 @@ def _polarity(statement: Statement) -> tuple[frozenset[str], frozenset[str]]:
 def _content(words: frozenset[str]) -> frozenset[str]:
     """Without endings, since "ships" is denied by "does not ship"."""
     kept = (word for word in words - FUNCTION_WORDS if not has_negation(frozenset({word})))
-    return frozenset(re.sub(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)\Z", "", word) for word in kept)
+    return frozenset(_ENDING.sub("", word) for word in kept)
 
 
 def lexical_support(claims: Sequence[str], passages: Sequence[str]) -> Floats:
@@ -209,7 +231,7 @@ def lexical_support(claims: Sequence[str], passages: Sequence[str]) -> Floats:
     array([1., 0.])
     """
     split = [[sentence for sentence in _sentences(claim) if sentence.terms] for claim in claims]
-    sources = _Sources(passages, sum(map(len, split)))
+    sources = _Sources(passages, [sentence for each in split for sentence in each])
     return np.minimum([min(map(sources.lexical_support, each), default=math.nan) for each in split], 1.0)
 
 
@@ -222,7 +244,8 @@ def entailed_support(claims: Sequence[str], passages: Sequence[str], entailment:
     >>> entailed_support(["It rains."], ["It pours.", "It is dry."], lambda pairs: np.array([0.9, 0.1]))
     array([0.9])
     """
-    sources, read = _Sources(passages, len(claims)), list(map(_Sentence, claims))
+    read = list(map(_Sentence, claims))
+    sources = _Sources(passages, read)
     support = np.array([0.0 if claim.terms else math.nan for claim in read])
     asked = [n for n, claim in enumerate(read) if claim.terms and not sources.lacks_name_or_number(claim)]
     pairs = []

@@ -16,8 +16,6 @@ _SENTENCE_START = re.compile(r"(?:\A|[\n.!?。>\]▷])[ \t]*\Z")
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final(?: ?<\|constrain\|>\w{1,20})?<\|message\|>|assistantfinal")
 _OTHER_CHANNEL = re.compile(r"\A\s*analysis[A-Z\d]|<\|channel\|>(?:analysis|commentary)|assistantcommentary")
 _GRANITE = re.compile(r"\s*Here(?: is|'s) my thought process:.*?Here(?: is|'s) my response:", re.DOTALL)
-# Every pattern above needs one of these, and they are far quicker to look for.
-_SIGNS_OF_REASONING = ("<", "[", "◁", "analysis", "assistant", "my thought process")
 
 # A fenced block, or code within a line. A fence that is left open, or that meets another's opening, is none.
 _CODE = re.compile(
@@ -45,6 +43,8 @@ def without_reasoning(reply: str) -> str:
     >>> without_reasoning("analysisIt is 6 x 8.assistantfinal48<|return|>")
     '48'
     """
+    if not _may_have_markup(reply):
+        return reply.strip()
     return "\n".join(reply[start:end] for start, end in answer_spans(reply)).strip()
 
 
@@ -89,8 +89,14 @@ def _before_end_tokens(text: str, start: int, end: int) -> int:
         end = token.start()
 
 
+def _may_have_markup(reply: str) -> bool:
+    """Look for what every tag, channel and chat token has. That is far quicker than to look for them."""
+    has_bracket = "<" in reply or "[" in reply or "◁" in reply
+    return has_bracket or "analysis" in reply or "assistant" in reply or "my thought process" in reply
+
+
 def _outside_reasoning(reply: str) -> list[tuple[int, int]]:
-    if not any(sign in reply for sign in _SIGNS_OF_REASONING):
+    if not _may_have_markup(reply):
         return [(0, len(reply))]
     reply = with_code_hidden(reply)
     start = max((channel.end() for channel in _FINAL_CHANNEL.finditer(reply)), default=0)

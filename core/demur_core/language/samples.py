@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ _PERMUTATIONS = 999
 
 # What a log-prob is of: a whole text, or tokens that the model may have gone on from.
 Spelling = str | tuple[str, ...] | None
+# `spelling.normalize`, or a form of it that remembers the texts which it has seen.
+Normalize = Callable[[str], str]
 
 
 class Clusters(NamedTuple):
@@ -43,24 +45,28 @@ class Clusters(NamedTuple):
 
 
 def agreement_scores(
-    clusters: Clusters, answers: Sequence[str | None], worded: bool = True
+    clusters: Clusters, answers: Sequence[str | None], normalize: Normalize | None = spelling.normalize
 ) -> dict[str, float]:
     """From the clusters' shares (Farquhar et al., 2024), and the words that samples share with the answer.
 
-    Answers that are not `worded`, such as numbers, share all or nothing: 1/2 is not partly 2/1.
+    Without `normalize`, as for numbers, answers share all or nothing: 1/2 is not partly 2/1.
     """
     n = len(answers)
     if clusters.answer is None or n < 2:
         return dict.fromkeys(AGREEMENT_SCORES, math.nan)
     entropy = math.fsum(len(each) / n * math.log(n / len(each)) for each in clusters.members)
     size = len(clusters.answer)
-    shared = _total_overlap(answers[clusters.answer[0]] or "", answers) if worded else size
+    shared = _total_overlap(answers[clusters.answer[0]] or "", answers, normalize) if normalize else size
     values = size / n, (n - size) / n, entropy, entropy / math.log(n), 1 - shared / n
     return dict(zip(AGREEMENT_SCORES, values, strict=True))
 
 
 def served_scores(
-    served: str, n_agreeing: int, clusters: Clusters, answers: Sequence[str | None], worded: bool = True
+    served: str,
+    n_agreeing: int,
+    clusters: Clusters,
+    answers: Sequence[str | None],
+    normalize: Normalize | None = spelling.normalize,
 ) -> dict[str, float]:
     """`agreement_scores` for an answer that is given, and is not itself one of the n samples.
 
@@ -69,29 +75,29 @@ def served_scores(
         n_agreeing: How many of the samples mean the same.
         clusters: Of the samples alone, as the entropies are.
         answers: Each sample's, `[n]`.
+        normalize: Spells an answer whose words are compared. Without it, answers share all or nothing.
 
     >>> served_scores("Lyon", 1, Clusters.of("PPPL"), ["Paris"] * 3 + ["lyon"])["disagreement"]
     0.75
     """
-    scores, n = agreement_scores(clusters, answers, worded=False), len(answers)
+    scores, n = agreement_scores(clusters, answers, normalize=None), len(answers)
     if n == 0:
         return scores
-    shared = _total_overlap(served, answers) if worded else n_agreeing
+    shared = _total_overlap(served, answers, normalize) if normalize else n_agreeing
     shares = {"confidence": n_agreeing, "disagreement": n - n_agreeing, "lexical_spread": n - shared}
     return scores | {name: count / n for name, count in shares.items()}
 
 
-def _total_overlap(answer: str, answers: Sequence[str | None]) -> float:
-    chosen, overlaps = _word_set(answer), []
+def _total_overlap(answer: str, answers: Sequence[str | None], normalize: Normalize) -> float:
+    chosen, overlaps = _word_set(normalize(answer)), []
     for text, count in Counter(filter(None, answers)).items():
-        found = _word_set(text)
+        found = chosen if text == answer else _word_set(normalize(text))
         shared = len(found & chosen)
         overlaps.append(count * shared / (len(found) + len(chosen) - shared))
     return math.fsum(overlaps)
 
 
-def _word_set(text: str) -> frozenset[str]:
-    normalized = spelling.normalize(text)
+def _word_set(normalized: str) -> frozenset[str]:
     return spelling.words(normalized.casefold()) or frozenset({normalized})
 
 
@@ -105,7 +111,8 @@ def log_masses(
         distinct: dict[Spelling, float] = {}
         for index in cluster:
             distinct[sequences[index]] = max(exclusive[index], distinct.get(sequences[index], -math.inf))
-        masses.append(np.logaddexp.reduce(sorted(distinct.values())))
+        terms = sorted(distinct.values())
+        masses.append(terms[0] if len(terms) == 1 else np.logaddexp.reduce(terms))
     return np.array(masses)
 
 

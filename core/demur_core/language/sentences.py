@@ -14,7 +14,8 @@ _LANGUAGES = {"ru": re.compile("[\u0400-\u04ff]"), "el": re.compile("[\u0370-\u0
 # with only so many of the marks that may open one. Hardly any paragraph of prose fills a window.
 _UP_TO_A_MARK = r"[\w\s.,;:!?。、\uff0c]*+."
 _SETTLED = re.compile(rf"(?:{_UP_TO_A_MARK}){{0,6000}}+")
-_LOOKAHEAD = re.compile(rf"(?:{_UP_TO_A_MARK}){{2000}}+")  # shows where a quotation closes
+_MARKS_AHEAD = 2000
+_LOOKAHEAD = re.compile(rf"(?:{_UP_TO_A_MARK}){{{_MARKS_AHEAD}}}+")  # shows where a quotation closes
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
@@ -38,12 +39,14 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
 
 def _sentence_starts(block: str) -> Iterator[int]:
     """Yield the offset of each sentence of a block, in time that is linear in its length."""
-    language = next(
-        (name for name, script in _LANGUAGES.items() if 3 * len(script.findall(block)) > len(block)), "en"
-    )
+    language = _language_of(block)
     yield 0
     position = 0
-    while (settled := _SETTLED.match(block, position)) and (ahead := _LOOKAHEAD.match(block, settled.end())):
+    while (
+        len(block) >= _MARKS_AHEAD
+        and (settled := _SETTLED.match(block, position))
+        and (ahead := _LOOKAHEAD.match(block, settled.end()))
+    ):
         starts = _later_starts(block, position, ahead.end(), language)
         sure = [start for start in starts if start <= settled.end()]
         yield from sure
@@ -51,6 +54,14 @@ def _sentence_starts(block: str) -> Iterator[int]:
         halfway = (position + settled.end()) // 2
         position = sure[-1] if sure and sure[-1] > halfway else settled.end()
     yield from _later_starts(block, position, len(block), language)
+
+
+def _language_of(block: str) -> str:
+    if not block.isascii():
+        for name, script in _LANGUAGES.items():
+            if 3 * len(script.findall(block)) > len(block):
+                return name
+    return "en"
 
 
 def _later_starts(block: str, position: int, end: int, language: str) -> list[int]:

@@ -35,6 +35,8 @@ _FORMULA = re.compile(
 _UNIT_SYMBOL = r"(?<![^\W\d_])(?:[a-z][A-Z\u03a9][a-zA-Z]?|(?:(?<=\d)|(?<=\d ))[MGT][a-z](?:ps)?)\b"
 _CASED_IN_PROSE = re.compile(f"({_UNIT_SYMBOL})")
 _CASED_IN_FORMULA = re.compile(rf"({_UNIT_SYMBOL}|\\[A-Za-z]+|(?<![^\W\d_])[^\W\d_]{{1,2}}(?![^\W\d_]))")
+# In ASCII, a formula is spelt as prose is unless it has one of these. Most names and sentences have none.
+_MAY_BE_SYMBOL = re.compile(r"[A-Z](?![a-z]{2})|[a-z][A-Z]|[MGT][a-z]ps|\\|a(?<!\Sa) ")
 _ARTICLE = re.compile(r"(?=[TtAa])(?<!\S)(?i:the|an) (?=\w)")
 # A is as often a choice, a grade, a note or a variable: A B, vitamin A, A minor, a plus b.
 _ARTICLE_A = re.compile(
@@ -55,12 +57,15 @@ _OWN_MARK = re.compile(rf"(?:(?:[\d)}}]|{_LETTER}) ?!{{1,3}}|[\d,+] ?\.\.\.)\Z")
 _PRIME = re.compile(rf"""(?:[\d)]|{_LETTER})['"]{{1,3}}\Z""")
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_NUMBER = r"(?:(?<![\w)])-)?(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+)*+(?<=\d)"  # with its sign and point
+_ENDING = r"(?:'t\b|\+\+|#)?"
 _WORD = (
-    r"(?:(?<![\w)])-)?(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+)*+(?<=\d)"  # a number, with its sign and point
-    rf"|ない|ません|[{VULGAR_FRACTIONS}{CIRCLED_NUMBERS}]"
+    rf"{_NUMBER}|ない|ません|[{VULGAR_FRACTIONS}{CIRCLED_NUMBERS}]"
     rf"|[{_UNSPACED}]\p{{M}}*"  # scripts with no spaces count by the character
-    rf"|\p{{L}}[[\p{{L}}\p{{M}}\d]--[{_UNSPACED}]]*(?:'t\b|\+\+|#)?"
+    rf"|\p{{L}}[[\p{{L}}\p{{M}}\d]--[{_UNSPACED}]]*{_ENDING}"
 )
+_ASCII_WORD = re.compile(rf"[A-Za-z][A-Za-z0-9]*+{_ENDING}|(?=[-.0-9]){_NUMBER}")  # the same, and quicker
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*(?:\.\d+)?")
 _NUMBER_WORDS = {
     word: str(value)
@@ -99,7 +104,7 @@ def normalize(text: str) -> str:
     ['hague', '-5', 'b', 'a b', 'R-r', '5!']
     """
     bare = without_punctuation(text)
-    if bare.islower() and "a " not in bare:  # nothing then depends on whether it is a formula
+    if not _may_have_symbols(bare):
         return unify(_ARTICLE.sub("", bare).casefold())
     if _FORMULA.search(bare):
         parts = _CASED_IN_FORMULA.split(_ARTICLE.sub("", bare))
@@ -109,18 +114,28 @@ def normalize(text: str) -> str:
     return "".join(parts)
 
 
+def _may_have_symbols(text: str) -> bool:
+    """Whether a capital or an "a" may have to stay. If not, it is no matter whether the text is a formula."""
+    if text.islower() and "a " not in text:
+        return False
+    return not text.isascii() or _MAY_BE_SYMBOL.search(text) is not None
+
+
 def without_punctuation(text: str) -> str:
     """Without the quotes, emphasis and sentence marks around it, unless nothing else is there."""
     spaced = " ".join(unify(text).split())
-    return _strip(_CHOICE.sub(r"\1\2.", spaced)) or spaced
+    if ")" in spaced:
+        spaced = _CHOICE.sub(r"\1\2.", spaced)
+    return _strip(spaced) or spaced
 
 
 def _strip(text: str) -> str:
-    # Brackets may make an interval of a list, and a set or a floor of a number.
-    kept = "([{" if "," in text or ";" in text else "[{" if re.search(r"\d|\b[a-z]\b", text) else ""
-    start, end = 0, len(text)
+    start, end, kept = 0, len(text), None
     while start < end:
-        first, last, tail = text[start], text[end - 1], (max(start, end - 6), end)
+        first, last = text[start], text[end - 1]
+        if first.isalnum() and last.isalnum():
+            break
+        tail = max(start, end - 6), end
         if _is_loose(last) and not (
             _OWN_MARK.search(text, *tail)
             or (first != last and first != "\u2018" and _PRIME.search(text, *tail))
@@ -130,11 +145,22 @@ def _strip(text: str) -> str:
             _BULLET.match(text, start, end)
         ):
             start += 1
-        elif end - start > 2 and _WRAPPERS.get(first) == last and first not in kept:
+        elif end - start > 2 and _WRAPPERS.get(first) == last:
+            if kept is None:
+                kept = _meaningful_brackets(text)
+            if first in kept:
+                break
             start, end = start + 1, end - 1
         else:
             break
     return text[start:end]
+
+
+def _meaningful_brackets(text: str) -> str:
+    """List those that make an interval of a list, or a set or a floor of a number."""
+    if "," in text or ";" in text:
+        return "([{"
+    return "[{" if re.search(r"\d|\b[a-z]\b", text) else ""
 
 
 def _is_loose(character: str) -> bool:
@@ -150,9 +176,12 @@ def _word_finder() -> Callable[[str], list[str]]:
 
 
 def words(folded: str) -> frozenset[str]:
+    """Give the distinct words, with each number in one spelling."""
+    found = word_list(folded)
+    if "".join(found).isalpha() and _NUMBER_WORDS.keys().isdisjoint(found):
+        return frozenset(found)
     return frozenset(
-        plain_number(word) if word[-1].isdigit() else _NUMBER_WORDS.get(word, word)
-        for word in _word_finder()(folded)
+        [plain_number(word) if word[-1].isdigit() else _NUMBER_WORDS.get(word, word) for word in found]
     )
 
 
@@ -162,6 +191,8 @@ def word_list(folded: str) -> list[str]:
     >>> word_list("c++ isn't 1,200.50")
     ['c++', "isn't", '1,200.50']
     """
+    if folded.isascii():
+        return _ASCII_WORD.findall(folded)
     return _word_finder()(folded)
 
 
@@ -180,4 +211,4 @@ def plain_number(number: str) -> str:
         number = "".join(str(unicodedata.decimal(character, character)) for character in number)
     if _THOUSANDS.fullmatch(number):
         number = number.replace(",", "").replace(" ", "")
-    return number.rstrip("0").rstrip(".") if re.fullmatch(r"-?\d+\.\d+", number) else number
+    return number.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(number) else number

@@ -39,9 +39,9 @@ def mean_top_entropy(top_logprobs: Sequence[Sequence[float]]) -> float:
     >>> round(mean_top_entropy([[math.log(0.5), math.log(0.25)]]) / math.log(2), 9)
     1.5
     """
-    sizes = np.array([len(top) for top in top_logprobs], np.int64)
-    if len(sizes) == 0 or not sizes.all():
+    if len(top_logprobs) == 0 or not all(map(len, top_logprobs)):
         return math.nan
+    sizes = np.array([len(top) for top in top_logprobs], np.int64)
     probs = np.exp(np.minimum(np.concatenate(top_logprobs, dtype=np.float64), 1))
     listed = np.add.reduceat(probs, sizes.cumsum() - sizes)
     if not (listed <= MOST_MASS).all():

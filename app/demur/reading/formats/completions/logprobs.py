@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from demur_core.errors import InputError
 
+_LOGPROB_TYPES = frozenset({int, float, type(None)})
 # OpenAI and vLLM write this where they have no log-prob to give.
 _MARKER = -9999
 _CERTAIN = -1e-6
@@ -227,7 +228,7 @@ def _spell(tokens: Sequence[Token], text: str) -> bool:
 
 def total(logprobs: Sequence[Any]) -> float:
     """NaN if one is missing. An echoed prompt's first token has none."""
-    if not all(value is None or type(value) in (int, float) for value in logprobs):
+    if not _LOGPROB_TYPES.issuperset(map(type, logprobs)):
         raise InputError((), "must hold log-probabilities as numbers")
     if any(value is not None and value > 1e-3 for value in logprobs):
         raise InputError((), "holds a positive log-probability; send logarithms, which are 0 or less")

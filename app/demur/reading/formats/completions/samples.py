@@ -13,10 +13,11 @@ from demur.reading.formats.completions.tool_calls import read_calls
 from demur.reading.wire.fields import at_path
 from demur.reading.wire.tensors import decode_tensor, is_encoded
 from demur_core.errors import InputError
-from demur_core.language.reasoning import has_reasoning
+from demur_core.language.reasoning import has_reasoning, without_end_tokens
 
 _EXPECTED = "must be text, null or {text, logprob}; send a server's replies as completions"
 _OWN_KEYS = {"text", "finish_reason", "tool_calls"}
+_TEXT_AND_LOGPROBS = frozenset({"text", "logprob", "token_logprobs", "top_logprobs"})
 
 
 def read_answer(value: object) -> Generation:
@@ -56,35 +57,41 @@ def _read_own_form(value: object) -> Generation:
         return Generation(value)
     if not isinstance(value, dict):
         raise InputError((), _EXPECTED)
-    with refusing_other_shapes(_EXPECTED):
-        failure = NO_END if value.get("done") is False else stated_failure(value)
-        part = Part(
-            "whole",
-            value["text"],
-            calls=read_calls(value),
-            reason=value.get("finish_reason"),
-            failure=failure,
-        )
-        generation = generation_of([part])
+    generation = _read_text_and_ending(value)
     if (stored := parsed_if_reply(generation.text)) is not generation.text:
         reply = _read_lone_reply(stored, "send it as completions")
         generation = reply._replace(failure=gravest(generation.failure, reply.failure))
-    whole, each = (_read_logprobs(value, field) for field in ("logprob", "token_logprobs"))
+    whole, each = _read_logprobs(value, "logprob"), _read_logprobs(value, "token_logprobs")
     if (given := whole or each) is None:
         return generation
     if generation.tool_calls or has_reasoning(generation.text or ""):
         return generation._replace(logprob=math.nan)
-    generation = generation._replace(logprob=given.total)
     if each is None or math.isnan(each.total):
-        return generation
+        return generation._replace(logprob=given.total)
     tops = _read_tops(value, len(each.terms))
     if are_placeholders(each.terms, tops):
         return generation._replace(logprob=math.nan)
     return generation._replace(
+        logprob=given.total,
         token_logprobs=each.terms,
         tops=tops,
         first_token=_first_token(generation.text or "", each.terms, tops),
     )
+
+
+def _read_text_and_ending(sample: dict[str, Any]) -> Generation:
+    if isinstance(sample.get("text"), str) and _TEXT_AND_LOGPROBS.issuperset(sample):
+        return Generation(without_end_tokens(sample["text"]))
+    with refusing_other_shapes(_EXPECTED):
+        failure = NO_END if sample.get("done") is False else stated_failure(sample)
+        part = Part(
+            "whole",
+            sample["text"],
+            calls=read_calls(sample),
+            reason=sample.get("finish_reason"),
+            failure=failure,
+        )
+        return generation_of([part])
 
 
 def _first_token(text: str, logprobs: list[float], tops: list[Top | None]) -> Token | None:

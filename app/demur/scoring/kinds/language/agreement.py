@@ -43,32 +43,33 @@ class SampleSet:
         self._groups, self._generations, self._answers = prompt.groups, generations, answers
         self._is_served = prompt.answer is not None
         # Calls of different tools never agree. A text names none, so it agrees only while there is just one.
-        has_several_tools = prompt.clusters is None and len({each.tool for each in answers} - {None}) > 1
-        self._tools = [each.tool if has_several_tools else None for each in answers]
-        meanings = [
-            answer.text and (meaning if tool is None else ("tool", tool, meaning))
-            for answer, meaning, tool in zip(answers, meanings, self._tools, strict=True)
-        ]
+        tools = {each.tool for each in answers} - {None}
+        self._has_several_tools = prompt.clusters is None and len(tools) > 1
+        if self._has_several_tools:
+            meanings = [
+                meaning if answer.tool is None else ("tool", answer.tool, meaning)
+                for answer, meaning in zip(answers, meanings, strict=True)
+            ]
+        meanings = [answer.text and meaning for answer, meaning in zip(answers, meanings, strict=True)]
         self._sampled = answers[self._is_served :]
         self._clusters = self._pooled = samples.Clusters.of(meanings[self._is_served :])
         if self._is_served:
             members = samples.Clusters.of(meanings).members
             own = next(each for each in members if each[0] == 0)
             self._pooled = samples.Clusters(members, own if answers[0].text else None)
+        self.prediction = Answer() if self._pooled.answer is None else answers[self._pooled.answer[0]]
 
-    @property
-    def prediction(self) -> Answer:
-        return Answer() if self._pooled.answer is None else self._answers[self._pooled.answer[0]]
-
-    def _comparable(self) -> list[Answer]:
+    def _comparable(self) -> Sequence[Answer]:
         """The samples' answers, blank where they are for another tool than the prediction."""
-        own = self._tools[self._pooled.answer[0]] if self._pooled.answer else None
-        tools = self._tools[self._is_served :]
-        return [each if tool == own else Answer() for each, tool in zip(self._sampled, tools, strict=True)]
+        if not self._has_several_tools:
+            return self._sampled
+        return [each if each.tool == self.prediction.tool else Answer() for each in self._sampled]
 
     def failures(self) -> list[str]:
         """What to say of the generations that give no answer."""
-        said = []
+        said: list[str] = []
+        if all(answer.text is not None for answer in self._answers):
+            return said
         for subject, part in (
             ("the answer", slice(self._is_served)),
             ("a sample", slice(self._is_served, None)),
@@ -79,17 +80,18 @@ class SampleSet:
             said += [f"{subject} {fault}, so counts as failed" for fault in faults]
         return said
 
-    def score(self, worded: bool) -> Scored:
-        """An answer that is not `worded`, such as a number, shares all or nothing with another."""
+    def score(self, normalize: samples.Normalize | None) -> Scored:
+        """Score the prompt. Without `normalize`, as for numbers, two answers share all or nothing."""
         if self._pooled.answer is None:
             return Scored({}, [])
         texts, prediction = [answer.text for answer in self._comparable()], self.prediction
-        worded = worded and prediction.exact is None
+        if prediction.exact is not None:
+            normalize = None
         if self._is_served:
             agreeing = len(self._pooled.answer) - 1
-            scores = samples.served_scores(prediction.text or "", agreeing, self._clusters, texts, worded)
+            scores = samples.served_scores(prediction.text or "", agreeing, self._clusters, texts, normalize)
         else:
-            scores = samples.agreement_scores(self._clusters, texts, worded)
+            scores = samples.agreement_scores(self._clusters, texts, normalize)
         if self._groups is not None:
             scores |= samples.group_scores(self._clusters, self._groups)
 

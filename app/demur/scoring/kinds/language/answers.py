@@ -62,6 +62,8 @@ class Reading(NamedTuple):
         return Answer(text, Exact("json", json_values.spell(value)))
 
     def of_text(self, text: str | None) -> Answer:
+        if self.extract is None:
+            return Answer(without_reasoning(text or "") or None)
         found = extract_quantity(text, self.extract)
         return Answer() if found is None else Answer(found.number, unit=found.unit)
 

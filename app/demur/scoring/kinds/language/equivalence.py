@@ -1,6 +1,7 @@
 """When two answers are the same: for clustering samples, and for judging against accepted answers."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Literal
 
 from demur.scoring.kinds.language.answers import Answer
@@ -21,6 +22,8 @@ class Equivalence:
         self._embedder = runtime.embedder.get() if name == "embedding" else None
         self._entailment = runtime.entailment.get() if name == "nli" else None
         self.warnings: list[str] = []
+        # Clustering and then scoring need each text's spelling. They are kept only as long as the request.
+        self.normalize = cache(spelling.normalize)
 
     def spelling_of(self, answer: str) -> Hashable:
         if self._name == "exact":
@@ -29,7 +32,7 @@ class Equivalence:
             return maths.canonical(answer)
         if self._extract and maths.is_maths(bare := spelling.without_punctuation(answer)):
             return maths.canonical(bare)
-        return spelling.normalize(answer)
+        return self.normalize(answer)
 
     def _is_prose(self, answer: str) -> bool:
         """A model cannot be trusted to tell one piece of extracted maths from another."""
@@ -52,14 +55,14 @@ class Equivalence:
 
         With `first_only`, a model is asked only which answers mean the same as the set's first.
         """
-        first_spelt = [self._first_with_spelling(answers) for answers in answer_sets]
-        first_meant: list[dict[str, str]] = [{} for _ in answer_sets]
+        firsts = [self._first_with_spelling(answers) for answers in answer_sets]
         if self._name in ("embedding", "nli"):
-            distinct = [list(dict.fromkeys(first.values())) for first in first_spelt]
-            first_meant = self._by_model(distinct, questions, first_only)
+            distinct = [list(dict.fromkeys(first.values())) for first in firsts]
+            for first, meant in zip(firsts, self._by_model(distinct, questions, first_only), strict=True):
+                first.update({text: meant.get(spelt, spelt) for text, spelt in first.items()})
         return [
-            [None if answer is None else meant.get(spelt[answer], spelt[answer]) for answer in answers]
-            for answers, spelt, meant in zip(answer_sets, first_spelt, first_meant, strict=True)
+            [None if answer is None else first[answer] for answer in answers]
+            for answers, first in zip(answer_sets, firsts, strict=True)
         ]
 
     def _by_model(
@@ -103,6 +106,8 @@ def _told_apart(answers: Sequence[Answer], of_texts: Sequence[str | None]) -> li
     for answer, meaning in zip(answers, of_texts, strict=True):
         if answer.unit is not None:
             units.setdefault(meaning, set()).add(answer.unit)
+    if not units:
+        return [answer.exact or meaning for answer, meaning in zip(answers, of_texts, strict=True)]
     return [
         answer.exact or (("unit", meaning, answer.unit) if len(units.get(meaning, ())) > 1 else meaning)
         for answer, meaning in zip(answers, of_texts, strict=True)

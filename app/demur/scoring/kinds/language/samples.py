@@ -164,7 +164,8 @@ class SamplesRequest(ScoreRequest):
                 self.prompts, generation_sets, answer_sets, meaning_sets, strict=True
             )
         ]
-        scored = [each.score(worded=self.extract not in ("last_number", "boxed")) for each in sets]
+        is_worded = self.extract not in ("last_number", "boxed")
+        scored = [each.score(equivalence.normalize if is_worded else None) for each in sets]
         for row, _ in scored:
             row.update({name: row[name] / NATS_PER[self.unit] for name in _ENTROPIES if name in row})
         faults = [each.failures() + own for each, (_, own) in zip(sets, scored, strict=True)]
