@@ -48,11 +48,14 @@ class Client(Routes):
             if isinstance(url, str | httpx.URL)
             else url
         )
-        self._address = local_address(url) if isinstance(url, str | httpx.URL) and transport is None else None
+        address = local_address(url) if isinstance(url, str | httpx.URL) and transport is None else None
+        self._line = DirectLine(self._to, address) if address and isinstance(self._to, httpx.Client) else None
 
     def send(self, call: Call[Result]) -> Result:
         if not isinstance(self._to, httpx.Client):
             return perform(self._to, call)
+        if self._line is not None and self._line.is_usable:
+            return self._line.send(call)
         with transport_errors():
             return result_of(call, self._to.send(request_of(call, self._to)))
 
@@ -75,17 +78,15 @@ class Client(Routes):
                 Calibrate on stretches of the same length. A stop stands until `reset`.
             options: The request's other fields, such as `context`.
         """
-        line = (
-            DirectLine(self._to, self._address)
-            if isinstance(self._to, httpx.Client) and self._address
-            else None
-        )
-        return EpisodeMonitor(self, calibration, deadline, options | {"segments": segments}, stretch, line)
+        options["segments"] = segments
+        return EpisodeMonitor(self, calibration, deadline, options, stretch, self._line)
 
     def close(self) -> None:
         """An engine stays open: it is its owner's to close."""
         if isinstance(self._to, httpx.Client):
             self._to.close()
+        if self._line is not None:
+            self._line.close()
 
     def __enter__(self) -> Client:
         return self

@@ -1,7 +1,8 @@
 """Arrays and tensors as MessagePack bytes, in the type that they already have."""
 
+import os
 import sys
-from collections.abc import AsyncIterable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -13,16 +14,47 @@ from demur_client.errors import EncodingError
 
 _TYPE_OF_KIND = {"f": "FP", "i": "INT", "u": "UINT"}
 _MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
+_LEAST_UNCOPIED = 2**16  # bytes; for a shorter array, a copy costs less than a write of its own
+_STAND_IN = os.urandom(16)  # it holds a long array's place, and is never sent
+_BIN_32 = b"\xc6"  # MessagePack's mark for bytes, before their count
+
+Part = bytes | memoryview
 
 
 def pack(body: Mapping[str, Any]) -> bytes:
+    return b"".join(pack_in_parts(body))
+
+
+def pack_in_parts(body: Mapping[str, Any]) -> list[Part]:
+    """Give the bytes to be sent one after another. A long array is not copied, but is a part of its own."""
+    long_arrays: list[memoryview] = []
+
+    def encode(value: Any) -> Any:
+        encoded = _encode(value)
+        data = encoded.get("data") if isinstance(encoded, dict) else None
+        if not isinstance(data, memoryview) or not _LEAST_UNCOPIED <= data.nbytes < 2**32:
+            return encoded
+        long_arrays.append(data.cast("B"))
+        return encoded | {"data": _STAND_IN}
+
+    packed = _packed(body, encode)
+    if not long_arrays:
+        return [packed]
+    *befores, last = packed.split(msgpack.packb(_STAND_IN))
+    parts: list[Part] = []
+    for before, data in zip(befores, long_arrays, strict=True):
+        parts += before + _BIN_32 + len(data).to_bytes(4, "big"), data
+    return [*parts, last] if last else parts
+
+
+def _packed(body: Mapping[str, Any], encode: Callable[[Any], Any]) -> bytes:
     if _holds_steps(body) or _holds_steps(body.get("inputs")):
         raise EncodingError(
             "token_logits may hold a [B,V] for each step, as generate() gives; "
             "send one [B,T,V], as from torch.stack(logits, dim=1)."
         )
     try:
-        packed: bytes = msgpack.packb(body, default=_encode)
+        packed: bytes = msgpack.packb(body, default=encode)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise EncodingError(f"The request cannot be sent: {error}") from error
     return packed
@@ -53,6 +85,8 @@ def as_floats(value: Any) -> NDArray[np.float64]:
 
 
 def _encode(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return _encode_array(value)
     if is_torch_tensor(value):
         torch, tensor = sys.modules["torch"], value.detach().cpu()
         if tensor.ndim == 0:
@@ -81,6 +115,8 @@ def _encode(value: Any) -> Any:
 
 def names_of(value: Any) -> dict[str, list[str]]:
     """Read the column names of a pandas, Polars or Arrow table, or the index of a Series of named values."""
+    if type(value) in (np.ndarray, list):
+        return {}
     for attribute in ("column_names", "columns"):
         if hasattr(type(value), attribute):
             return {"columns": list(map(str, getattr(value, attribute)))}

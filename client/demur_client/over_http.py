@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 IDLE_SECONDS = 4
 _LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=IDLE_SECONDS)
 
+BODY_HEADERS = {"content-type": "application/msgpack", "accept": ACCEPT}
+
 # Those that are not a POST to their own name.
 _ROUTES = {
     "feedback": "POST /calibrations/{}/feedback",
@@ -46,6 +48,8 @@ def http_options(
     transport: object,
     transport_class: type[httpx.HTTPTransport | httpx.AsyncHTTPTransport],
 ) -> dict[str, Any]:
+    if api_key and not api_key.isprintable():
+        raise ValueError("The API key holds a line break or another control character. Strip it.")
     if (path := _socket_path(url)) is not None:
         url, transport = "http://localhost", transport or transport_class(uds=path, limits=_LIMITS)
     return {
@@ -93,27 +97,26 @@ def _is_loopback(host: str) -> bool:
 @lru_cache(maxsize=256)
 def _joined(base: httpx.URL, path: str) -> httpx.URL:
     """Parsing it anew would be a tenth of a robot's step."""
-    return base.copy_with(raw_path=base.raw_path + path.lstrip("/").encode())
+    return base.copy_with(raw_path=base.raw_path + path.encode())
 
 
-def route_of(call: Call[Any], http: httpx.Client | httpx.AsyncClient) -> tuple[str, httpx.URL]:
-    method, path = _ROUTES.get(
-        call.operation, f"POST /{call.operation}{'/{}' if call.subject else ''}"
-    ).split()
-    if call.subject is not None:
-        if not call.subject.strip("."):
-            raise EncodingError(f"{call.subject!r} is not a calibration's name.")
-        path = path.format(quote(call.subject, safe="@"))
-    return method, _joined(http.base_url, path)
+def route_of(operation: str, subject: str | None) -> tuple[str, str]:
+    """Give the method, and the path below the server's root."""
+    method, path = _ROUTES.get(operation, f"POST /{operation}{'/{}' if subject else ''}").split()
+    if subject is not None:
+        if not subject.strip("."):
+            raise EncodingError(f"{subject!r} is not a calibration's name.")
+        path = path.format(quote(subject, safe="@"))
+    return method, path.lstrip("/")
 
 
 def request_of(call: Call[Any], http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
-    method, url = route_of(call, http)
+    method, path = route_of(call.operation, call.subject)
+    url = _joined(http.base_url, path)
     timeout = http.timeout if call.timeout is None else call.timeout
     if call.body is None:
         return http.build_request(method, url, timeout=timeout)
-    headers = {"content-type": "application/msgpack", "accept": ACCEPT}
-    return http.build_request(method, url, content=pack(call.fields), headers=headers, timeout=timeout)
+    return http.build_request(method, url, content=pack(call.fields), headers=BODY_HEADERS, timeout=timeout)
 
 
 def result_of(call: Call[Result], response: httpx.Response) -> Result:
@@ -125,7 +128,7 @@ def read_reply(call: Call[Result], status: int, media_type: str, content: bytes,
     try:
         with collector_paused():
             reply = unpack(content, media_type)
-            if httpx.codes.is_success(status):
+            if 200 <= status < 300:
                 return call.parse(reply)
         problem = reply if isinstance(reply, dict) else {}
     except (ValueError, KeyError, TypeError) as error:
