@@ -79,8 +79,24 @@ def test_a_move_within_the_tolerance_is_a_stall():
 
 
 def test_a_sum_never_falls():
-    _, peaks, sums = signals.advance(signals.Signal(), np.array([np.nan, 2, -3, 1, 5]))
+    values = np.array([np.nan, 2, -3, 1, 5])
+    after_each = [signals.advance(signals.Signal(), values[:end]) for end in range(1, 6)]
+    peaks, sums = [each.peak for each in after_each], [each.peak_total for each in after_each]
     assert (peaks, sums) == ([-np.inf, 2, 2, 2, 5], [-np.inf, 2, 2, 2, 5])
+
+
+@pytest.mark.parametrize("score", ["max_own", "sum_own"])
+def test_the_first_step_over_a_threshold_is_found_among_the_new_steps(score):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        values, cut = rng.integers(-3, 5, 12).astype(float), rng.integers(1, 12)
+        values[rng.random(12) < 0.2] = np.nan
+        running = values if score == "max_own" else np.where(np.isnan(values), np.nan, np.nancumsum(values))
+        threshold = float(rng.integers(-2, 8))
+        over = np.flatnonzero(running > threshold)
+        earlier = advance(Progress(), Steps({}, {"own": values[:cut]}), Options())
+        update = advance(earlier.progress, Steps({}, {"own": values[cut:]}), Options())
+        assert update.first_step_over(score, "own", threshold) == (max(over[0], cut) if len(over) else None)
 
 
 @pytest.mark.parametrize(("n", "alpha"), [(19, 0.2), (20, 0.2), (29, 0.2), (99, 0.1)])

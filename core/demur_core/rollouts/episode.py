@@ -1,9 +1,10 @@
 """An episode's streams, folded into its progress so far."""
 
+import bisect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ STREAM_OF = {
 YIELDING = frozenset({"chunk_magnitude", "chunk_jump", "chunk_spread"})
 # Where features are listed beside the signals, they go by the one name that no signal can have.
 FEATURES = ""
+_UNBEGUN = Signal()
 
 
 class Steps(NamedTuple):
@@ -70,29 +72,40 @@ class Progress:
         lengths = {name: signal.steps for name, signal in self.signals.items()}
         return lengths | {FEATURES: self.feature_steps} if self.feature_steps else lengths
 
-    @property
-    def clock(self) -> int:
-        return max([self.feature_steps] + [signal.steps for signal in self.signals.values()])
-
     def scores(self, signals: Iterable[str]) -> list[float]:
-        """Each signal's peak and peak sum, which are NaN until its first value, and then the clock."""
+        """Give each signal's peak and peak sum, NaN until its first value, and then the longest's steps."""
         scores: list[float] = []
+        clock = self.feature_steps
         for name in signals:
-            signal = self.signals.get(name)
-            if signal is None or signal.first_value is None:
+            signal = self.signals.get(name, _UNBEGUN)
+            if signal.steps > clock:
+                clock = signal.steps
+            if signal.first_value is None:
                 scores += math.nan, math.nan
             else:
                 scores += signal.peak, signal.peak_total
-        return [*scores, self.clock]
+        return [*scores, clock]
 
 
 class Update(NamedTuple):
+    before: Progress
     progress: Progress
     values: dict[str, Floats]  # signal -> its value at each new step
-    running: dict[str, list[float]]  # score -> what it stood at after each new step
     execution_variability: Floats | None
 
+    def first_step_over(self, score: str, signal: str, threshold: float) -> int | None:
+        """Find the first of the signal's new steps after which its score is over the threshold."""
+        if signal not in self.values or not self.progress.signals[signal].highest(score) > threshold:
+            return None
+        start, new = self.before.signals.get(signal, _UNBEGUN), self.values[signal]
 
+        def score_after(place: int) -> float:
+            return signals.advance(start, new[: place + 1]).highest(score)
+
+        return start.steps + bisect.bisect_right(range(len(new)), threshold, key=score_after)
+
+
+@lru_cache(maxsize=1024)  # each step asks it of the same few scores, several times
 def signal_of(score: str) -> str | None:
     return score[len("max_") :] if score.startswith(("max_", "sum_")) else None
 
@@ -116,15 +129,16 @@ def advance(progress: Progress, steps: Steps, options: Options) -> Update:
         values["variability"] = variability.mean(-1)
     if "chunks" in streams:
         last_plan, found = chunks.advance(last_plan, streams["chunks"], options.stride, rotations)
-        values |= {name: each for name, each in found.items() if name not in options.yielded}
+        for name in options.yielded:
+            found.pop(name, None)
+        values |= found
     values |= steps.own_signals
 
-    tracked, running = dict(progress.signals), {}
+    tracked = dict(progress.signals)
     for name, new in values.items():
-        before = tracked.get(name) or Signal()
-        tracked[name], running["max_" + name], running["sum_" + name] = signals.advance(before, new)
+        tracked[name] = signals.advance(tracked.get(name, _UNBEGUN), new)
     feature_steps = progress.feature_steps + (0 if steps.features is None else len(steps.features))
-    return Update(Progress(motions, last_plan, tracked, feature_steps), values, running, variability)
+    return Update(progress, Progress(motions, last_plan, tracked, feature_steps), values, variability)
 
 
 @cache

@@ -9,6 +9,9 @@ import numpy as np
 
 from demur_core.arrays import Flags, Floats
 from demur_core.calibration.conformal import conformal_rank
+from demur_core.compiled import compiled
+
+_NOWHERE = -1
 
 
 class Signal(NamedTuple):
@@ -28,30 +31,45 @@ class Signal(NamedTuple):
         """Whether it has started, and has not fallen silent since."""
         return self.first_value is not None and self.died is None
 
+    def highest(self, score: str) -> float:
+        """Give the peak for a score such as `max_stall`, and the highest sum for `sum_stall`."""
+        return self.peak if score.startswith("max_") else self.peak_total
+
     def silent_from(self, allowed_warm_up: int) -> int | None:
         """The first step at which the signal should have had a value and did not."""
         return allowed_warm_up if self.warm_up > allowed_warm_up else self.died
 
 
-def advance(signal: Signal, values: Floats) -> tuple[Signal, list[float], list[float]]:
-    """Add values, NaN for null. Also gives the highest value and running sum so far, after each of them."""
-    step, first_value, died, peak, total, peak_total = signal
-    peaks, peak_totals = [], []
-    # A plain loop: a streamed call brings one value, for which it beats any array operation.
-    for value in values.tolist():
-        if value == value:  # not NaN
-            if first_value is None:
-                first_value = step
-            if value > peak:
-                peak = value
-            if (total := total + value) > peak_total:
-                peak_total = total
-        elif first_value is not None and died is None:
-            died = step
-        peaks.append(peak)
-        peak_totals.append(peak_total)
-        step += 1
-    return Signal._make((step, first_value, died, peak, total, peak_total)), peaks, peak_totals
+def advance(signal: Signal, values: Floats) -> Signal:
+    """Add values, with NaN for null."""
+    steps, first_value, died, peak, total, peak_total = signal
+    start, death, peak, total, peak_total = _add_up(values, first_value is not None, peak, total, peak_total)
+    if start != _NOWHERE:
+        first_value = steps + start
+    if death != _NOWHERE and died is None:
+        died = steps + death
+    return Signal(steps + len(values), first_value, died, peak, total, peak_total)
+
+
+@compiled(nogil=False)
+def _add_up(
+    values: Floats, has_started: bool, peak: float, total: float, peak_total: float
+) -> tuple[int, int, float, float, float]:
+    """Give the places at which the signal starts and dies, and then its new peak, sum and highest sum."""
+    start = death = _NOWHERE
+    for place, value in enumerate(values):
+        if math.isnan(value):
+            if has_started and death == _NOWHERE:
+                death = place
+            continue
+        if not has_started:
+            start, has_started = place, True
+        total += value
+        if value > peak:
+            peak = value
+        if total > peak_total:
+            peak_total = total
+    return start, death, peak, total, peak_total
 
 
 def allowed_warm_up(signals: Sequence[Signal | None], level: float | Fraction) -> tuple[int, Flags]:

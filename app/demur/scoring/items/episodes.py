@@ -227,13 +227,11 @@ class Episodes(Items):
             memory, peaks, _, rate = self.tracks[score][number]
             over = len(peaks) - bisect.bisect_right(peaks, threshold) if memory.peak > threshold else 0
             return math.floor((memory.ticks - over) * rate) if over else _NEVER
-        name, episode = signal_of(score), self.updates[number]
-        if name is None:
+        if (name := signal_of(score)) is None:
             overdue = self._longer_than(number, threshold)
             return min((self.control_step(math.floor(threshold), name) for name in overdue), default=_NEVER)
-        running = episode.running.get(score, [])
-        over = len(running) - bisect.bisect_right(running, threshold)
-        return self.control_step(episode.progress.signals[name].steps - over, name) if over else _NEVER
+        step = self.updates[number].first_step_over(score, name, threshold)
+        return _NEVER if step is None else self.control_step(step, name)
 
 
 def _out_of_step(lengths: Mapping[str, int], longest: Mapping[str, int]) -> tuple[str, str] | None:
