@@ -35,16 +35,20 @@ def advance(
 def _compare_in_turn(plan: Floats, chunks: Floats, width: int, stride: int, found: Floats) -> None:
     """The usual case, one sample with no rotations, on flat arrays. It gives `_advance_any`'s very bits."""
     size = len(chunks) // found.shape[1]
-    moves = np.empty(size)
+    overlap = size - stride * width  # how many of a chunk's numbers the one before has planned too
+    changes, jump = np.empty(overlap), np.empty(width)
     for at in range(found.shape[1]):
-        chunk, overlap = chunks[at * size : (at + 1) * size], len(plan) - width
+        chunk = chunks[at * size : (at + 1) * size]
         found[0, at] = found[2, at] = math.nan
         found[1, at] = math.sqrt(sum_of_squares(chunk) / size)
         if len(plan):
-            for place in range(len(plan)):  # the chunk's first row is set beside two of the plan's
-                moves[place] = chunk[place if place < width else place - width] - plan[place]
-            found[0, at] = sum_of_squares(moves[width : len(plan)]) / overlap
-            found[2, at] = math.sqrt(sum_of_squares(moves[:width]))
+            for place in range(width):
+                jump[place] = chunk[place] - plan[place]
+            ahead = plan[width:]
+            for place in range(overlap):
+                changes[place] = chunk[place] - ahead[place]
+            found[0, at] = sum_of_squares(changes) / overlap
+            found[2, at] = math.sqrt(sum_of_squares(jump))
         plan = chunk[(stride - 1) * width :]
 
 

@@ -115,15 +115,12 @@ def advance(progress: Progress, steps: Steps, options: Options) -> Update:
     motions, last_plan, variability = dict(progress.motions), progress.last_plan, None
     values: dict[str, Floats] = {}
 
-    def move(stream: str, rotations: Rotations, watched: Watched) -> tuple[Floats, Floats]:
-        before = motions.get(stream) or Motion.start(streams[stream].shape[1])
-        motions[stream], acceleration, stall = motion.advance(before, streams[stream], rotations, watched)
-        return acceleration, stall
-
     if "actions" in streams:
-        values["action_acceleration"], values["stall"] = move("actions", rotations, options.watched)
+        moved = motion.advance(motions.get("actions"), streams["actions"], rotations, options.watched)
+        motions["actions"], values["action_acceleration"], values["stall"] = moved
     if "tcp" in streams:
-        values["tcp_acceleration"], _ = move("tcp", Rotations(), Watched())
+        moved = motion.advance(motions.get("tcp"), streams["tcp"], Rotations(), Watched())
+        motions["tcp"], values["tcp_acceleration"], _ = moved
     if "ensemble" in streams:
         variability = disagreement.execution_variability(streams["ensemble"], rotations, options.bounds)
         values["variability"] = variability.mean(-1)

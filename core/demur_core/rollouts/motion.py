@@ -50,9 +50,10 @@ class Watched(NamedTuple):
 
 
 def advance(
-    motion: Motion, rows: Floats, rotations: Rotations, watched: Watched
+    motion: Motion | None, rows: Floats, rotations: Rotations, watched: Watched
 ) -> tuple[Motion, Floats, Floats]:
     """Add `[T, D]` rows. Also gives each one's acceleration (NaN for an episode's first three) and stall."""
+    motion = motion or Motion.start(rows.shape[1])
     window = np.concatenate([motion.recent, rows])
     moves = watched_moves = np.ascontiguousarray(rotations.differences(window))
     if watched.two_valued:

@@ -29,9 +29,12 @@ def _fill(means: Floats, rows: Floats, count: int, rooted: bool) -> None:
 
 @compiled(nogil=False)
 def sum_of_squares(row: Floats) -> float:
+    return _of_a_block(row) if len(row) <= _BLOCK else _of_many_blocks(row)
+
+
+@compiled(nogil=False)
+def _of_many_blocks(row: Floats) -> float:
     """A long row is halved until its parts are blocks, whose sums are added in pairs."""
-    if len(row) <= _BLOCK:
-        return _of_a_block(row)
     pending, sums = [(0, len(row))], [0.0]
     while pending:
         start, size = pending.pop()
@@ -48,17 +51,14 @@ def sum_of_squares(row: Floats) -> float:
 
 @compiled(nogil=False)
 def _of_a_block(row: Floats) -> float:
-    even = row[: len(row) // _LANES * _LANES]
-    total = (_lanes(even, 0) + _lanes(even, 2)) + (_lanes(even, 4) + _lanes(even, 6))
-    for value in row[len(even) :]:
-        total += value * value
+    """Eight lanes each take every eighth value, and are added in pairs. The values left over come last."""
+    a = b = c = d = e = f = g = h = 0.0
+    n_rounds = len(row) // _LANES
+    for number in range(n_rounds):
+        at = number * _LANES
+        a, b, c, d = a + row[at] ** 2, b + row[at + 1] ** 2, c + row[at + 2] ** 2, d + row[at + 3] ** 2
+        e, f, g, h = e + row[at + 4] ** 2, f + row[at + 5] ** 2, g + row[at + 6] ** 2, h + row[at + 7] ** 2
+    total = ((a + b) + (c + d)) + ((e + f) + (g + h))
+    for at in range(n_rounds * _LANES, len(row)):
+        total += row[at] ** 2
     return total
-
-
-@compiled(nogil=False)
-def _lanes(row: Floats, first: int) -> float:
-    """Two neighbouring lanes, each of every eighth value."""
-    one, other = 0.0, 0.0
-    for at in range(first, len(row), _LANES):
-        one, other = one + row[at] * row[at], other + row[at + 1] * row[at + 1]
-    return one + other

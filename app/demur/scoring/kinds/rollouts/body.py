@@ -16,14 +16,13 @@ from demur.scoring.items.traits import Kept
 from demur.scoring.kinds import columns as named_columns
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.rollouts.state import StreamState
-from demur.scoring.kinds.rollouts.streams import TABLE_STREAMS, Episode
+from demur.scoring.kinds.rollouts.streams import TABLE_STREAMS, Episode, own_stream
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
 from demur_core.checks import MAX_MAGNITUDE
 from demur_core.errors import InputError
 from demur_core.rollouts import motion
 from demur_core.rollouts.episode import (
-    STREAM_OF,
     YIELDING,
     Options,
     Steps,
@@ -182,9 +181,6 @@ class RolloutsBody(ScoreRequest):
                 found.update(name for own, name in _OWN_YIELDING.items() if own in each.state.shapes)
         return frozenset(found)
 
-    def _stream_of(self, signal: str) -> str:
-        return _own(signal) if signal in self._yielded else STREAM_OF.get(signal) or _own(signal)
-
     def _options(self) -> Options:
         bounds: tuple[Floats, Floats] | None = None
         if self.bounds is not None:
@@ -248,7 +244,7 @@ class RolloutsBody(ScoreRequest):
             if state.shapes.get(stream, shape) != shape:
                 raise InputError((stream,), f"must keep the shape of its steps, {state.shapes[stream]}")
         for name in self._yielded & state.progress.signals.keys():
-            if _own(name) not in state.shapes:
+            if own_stream(name) not in state.shapes:
                 raise InputError(("signals", name), "is the name of a built-in signal; choose another")
         layout = episode.actions and episode.actions.layout
         if layout and state.action_layout and layout != state.action_layout:
@@ -268,15 +264,13 @@ class RolloutsBody(ScoreRequest):
             raise InputError(("state",), "does not fit these chunks")
 
 
-def _own(signal: str) -> str:
-    return f"signals/{signal}"
-
-
-_OWN_YIELDING = {_own(name): name for name in YIELDING}
+_OWN_YIELDING = {own_stream(name): name for name in YIELDING}
 
 
 def _step_shapes(steps: Steps) -> dict[str, list[int]]:
-    own = {_own(name): [1] for name in steps.own_signals}
+    shapes = {stream: list(rows.shape[1:]) for stream, rows in steps.streams.items()}
+    for name in steps.own_signals:
+        shapes[own_stream(name)] = [1]
     if steps.features is not None:
-        own["features"] = [steps.features.shape[1]]
-    return {stream: list(rows.shape[1:]) for stream, rows in steps.streams.items()} | own
+        shapes["features"] = [steps.features.shape[1]]
+    return shapes

@@ -19,7 +19,7 @@ from demur.scoring.kinds.measured import Decided, Measured
 from demur.scoring.kinds.rollouts.body import RolloutsBody, Switch
 from demur.scoring.kinds.rollouts.details import describe, shown_peaks
 from demur.scoring.kinds.rollouts.state import StreamState, encode_state
-from demur.scoring.kinds.rollouts.streams import MAX_SIGNALS, TABLE_STREAMS
+from demur.scoring.kinds.rollouts.streams import MAX_SIGNALS, TABLE_STREAMS, streams_behind
 from demur.scoring.kinds.rollouts.traits import traits_of
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags
@@ -27,6 +27,7 @@ from demur_core.errors import InputError, TooLargeError
 from demur_core.rollouts.episode import (
     YIELDING,
     Progress,
+    Steps,
     advance,
     load_loops,
     signal_of,
@@ -49,9 +50,6 @@ def _scores_and_default(
     names = (*[summary + signal for signal in signals for summary in ("max_", "sum_")], "clock")
     defaults = (name for name in _DEFAULT_SCORES if name in names and signal_of(name) not in yielded)
     return names, next(defaults, f"max_{signals[0]}" if len(signals) == 1 else None)
-
-
-_UNNAMED = columns.trait_of(None)  # made once, since nearly every streamed step has it
 
 
 class RolloutsRequest(RolloutsBody):
@@ -101,9 +99,11 @@ class RolloutsRequest(RolloutsBody):
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         # A call may lack new rows of a learned score's slower stream. If it falls behind, it counts as dead.
-        learned_from = self._watched(reads.learned_from) | {*["features"] * reads.features}
+        learned_from = streams_behind(tuple(reads.learned_from), self._yielded)
+        if reads.features:
+            learned_from |= {"features"}
         traits = self._shapes_of(learned_from, self._shapes_so_far) if learned_from else {}
-        watched, shapes = self._watched(reads.scores), self._new_shapes
+        watched, shapes = streams_behind(tuple(reads.scores), self._yielded), self._new_shapes
         if "clock" in reads.scores:
             # It counts the longest stream, whichever that is. Features need not come with every call.
             shapes = [
@@ -116,9 +116,7 @@ class RolloutsRequest(RolloutsBody):
         else:
             traits |= self._shapes_of(watched, shapes)
         for stream in (watched | learned_from).intersection(TABLE_STREAMS):
-            traits[columns.trait_name(stream)] = (
-                self._named_columns(stream) if self.column_names else _UNNAMED
-            )
+            traits[columns.trait_name(stream)] = self._named_columns(stream)
         go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
         if go_by_place and not self.action_keys and "actions" in watched | learned_from:
             self._refuse_mixed_actions()
@@ -127,15 +125,14 @@ class RolloutsRequest(RolloutsBody):
         return traits
 
     def _named_columns(self, stream: str) -> Choice:
+        if not self.column_names:
+            return columns.trait_of(None)
         orders = {tuple(names) for (_, its), names in self.column_names.items() if its == stream}
         if len(orders) > 1:
             raise InputError(("episodes",), f"must agree on the columns of {stream}")
         return columns.trait_of(next(iter(orders), None))
 
-    def _watched(self, scores: Sequence[str]) -> set[str]:
-        return set(map(self._stream_of, filter(None, map(signal_of, scores))))
-
-    def _shapes_of(self, watched: set[str], shapes: list[dict[str, list[int]]]) -> Traits:
+    def _shapes_of(self, watched: frozenset[str], shapes: list[dict[str, list[int]]]) -> Traits:
         traits: Traits = {}
         for stream in sorted(watched):
             found = [each[stream] for each in shapes if stream in each]
@@ -211,8 +208,9 @@ class RolloutsRequest(RolloutsBody):
 
     def measure(self, runtime: Runtime) -> Measured:
         options, checksum = self._options(), self._options_checksum()
-        ordered, updates = self._steps_in_order(), []
-        for number, (episode, steps) in enumerate(zip(self.episodes, ordered, strict=True)):
+        episodes, ordered, updates = self.episodes, self._steps_in_order(), []
+        for number, episode in enumerate(episodes):
+            steps = ordered[number]
             self._check_options_fit(steps, options.rotations)
             if episode.state is not None:
                 with at_path("episodes", number):
@@ -225,28 +223,31 @@ class RolloutsRequest(RolloutsBody):
         names, default = _scores_and_default(tuple(signals), self._yielded)
         table = np.array([each.progress.scores(signals) for each in updates], np.float64, order="F").T
 
-        def details(decided: Decided | None) -> dict[str, Any]:
-            described = [
-                describe(*each, self.stream) for each in zip(self.episodes, ordered, updates, strict=True)
-            ]
-            for name, tracks in items.tracks.items():
-                for own, track in zip(described, tracks, strict=True):
-                    own["steps"] = {name: shown_peaks(track.peaks)} | own["steps"]
-            for number in range(len(updates) if self.stream else 0):
-                described[number]["state"] = self._state(number, items, decided, checksum)
-            return {"episodes": described}
-
         items = Episodes(
-            {name: table[place] for place, name in enumerate(names)},
+            dict(zip(names, table, strict=False)),
             updates=updates,
-            features=[steps.features for steps in self._steps],
-            alarms=[episode.state and episode.state.alarm for episode in self.episodes],
-            memories=[episode.state and episode.state.memories for episode in self.episodes],
+            features=[steps.features for steps in ordered],
+            alarms=[episode.state and episode.state.alarm for episode in episodes],
+            memories=[episode.state and episode.state.memories for episode in episodes],
             options=options,
         )
-        if any(episode.partial for episode in self.episodes):
-            items.partial = np.array([episode.partial for episode in self.episodes])
-        return Measured(items, default, details=details, traits=partial(traits_of, items, self._stream_of))
+        if any(are_partial := [episode.partial for episode in episodes]):
+            items.partial = np.array(are_partial)
+        details = partial(self._details, items, ordered, checksum)
+        return Measured(items, default, details=details, traits=partial(traits_of, items))
+
+    def _details(
+        self, items: Episodes, ordered: list[Steps], checksum: int, decided: Decided | None
+    ) -> dict[str, Any]:
+        described = []
+        for number, episode in enumerate(self.episodes):
+            own = describe(episode, ordered[number], items.updates[number], self.stream)
+            for name, tracks in items.tracks.items():
+                own["steps"] = {name: shown_peaks(tracks[number].peaks)} | own["steps"]
+            if self.stream:
+                own["state"] = self._state(number, items, decided, checksum)
+            described.append(own)
+        return {"episodes": described}
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
         episode, alarm = self.episodes[number], items.alarms[number]

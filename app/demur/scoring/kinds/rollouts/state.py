@@ -90,7 +90,7 @@ def _unpack(packed: _Packed) -> StreamState:
         (width,) = shapes[stream]
         rows = _array(numbers, [3 + min(steps, 3), width])
         motions[stream] = Motion(steps, rows[3:], rows[:3], stall)
-    signals = {name: Signal._make(fields) for name, fields in packed_signals.items()}
+    signals = {name: Signal(*fields) for name, fields in packed_signals.items()}
     last_plan = None if plan is None else _array(plan[1], plan[0])
     memories = {
         name: Memory(

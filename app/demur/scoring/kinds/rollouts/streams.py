@@ -1,6 +1,7 @@
 """An episode as it is sent, and its checked steps."""
 
-from typing import Annotated, Any, Self, TypeGuard
+from functools import lru_cache
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from demur_core import checks
 from demur_core.arrays import Floats
 from demur_core.errors import InputError, TooLargeError
 from demur_core.rollouts.disagreement import MAX_CHUNK_SAMPLES
-from demur_core.rollouts.episode import STREAM_OF, YIELDING, Steps
+from demur_core.rollouts.episode import STREAM_OF, YIELDING, Steps, signal_of
 
 MAX_SIGNALS = 256
 TABLE_STREAMS = ("actions", "tcp", "ensemble", "chunks", "features")  # their columns may have names
@@ -83,12 +84,16 @@ class Episode(Schema):
         return self.model_copy(update={stream: self.actions._replace(rows=rows)})
 
     def read(self) -> Steps:
-        """The streams that have a step."""
-        streams = {name: _stream(rows, name) for name, rows in self._tensors().items() if _has_steps(rows)}
-        own = {
-            name: _signal(values, name) for name, values in (self.signals or {}).items() if _has_steps(values)
-        }
-        if (features := self.features if _has_steps(self.features) else None) is not None:
+        """Check and copy the streams that have a step."""
+        streams, own = {}, {}
+        for name, rows in self._tensors().items():
+            if rows is not None and _has_steps(rows):
+                streams[name] = _stream(rows, name)
+        for name, values in (self.signals or {}).items():
+            if _has_steps(values):
+                own[name] = _signal(values, name)
+        features = self.features if self.features is not None and _has_steps(self.features) else None
+        if features is not None:
             checks.require_finite(features, "features")
         elif not streams and not own and self.state is None:
             raise InputError((), f"needs a step of {', '.join(_SHAPES)}, features or signals")
@@ -117,8 +122,24 @@ class Episode(Schema):
         return seconds
 
 
-def _has_steps(tensor: NDArray[Any] | None) -> TypeGuard[NDArray[Any]]:
-    return tensor is not None and tensor.shape[:1] != (0,)
+def own_stream(signal: str) -> str:
+    """Name the stream of a signal of the caller's own."""
+    return f"signals/{signal}"
+
+
+def stream_of(signal: str, yielded: frozenset[str]) -> str:
+    """Name a signal's stream. `yielded` are the built-in signals whose names the caller's own have taken."""
+    return STREAM_OF[signal] if signal in STREAM_OF and signal not in yielded else own_stream(signal)
+
+
+@lru_cache(maxsize=256)  # a calibration asks it again at every step
+def streams_behind(scores: tuple[str, ...], yielded: frozenset[str]) -> frozenset[str]:
+    """Name the streams that these scores are made from."""
+    return frozenset(stream_of(signal, yielded) for signal in map(signal_of, scores) if signal)
+
+
+def _has_steps(tensor: NDArray[Any]) -> bool:
+    return tensor.ndim == 0 or len(tensor) > 0  # a lone number is refused later, by its shape
 
 
 def _stream(tensor: NDArray[Any], name: str) -> Floats:

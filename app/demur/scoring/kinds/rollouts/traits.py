@@ -1,16 +1,18 @@
 """The traits of episodes that scoring shows: how their streams keep time, and how large their values are."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.scored import LEARNED
 from demur.scoring.items.traits import NO_SPAN, Range, Reads, Span, Traits
+from demur.scoring.kinds.rollouts.streams import stream_of, streams_behind
 from demur_core.arrays import Floats
 from demur_core.checks import MAX_MAGNITUDE
-from demur_core.rollouts.episode import FEATURES, signal_of
+from demur_core.rollouts.episode import FEATURES, Options, signal_of
 
 _OFF_RATE = 1.5  # times, where the recorded rates were steady
 _SLACK_STEPS = 2  # one stream may be sent a little ahead of another
@@ -20,10 +22,9 @@ _TOO_SMALL = 4  # times less than the lowest, where the recorded values were ste
 _TOO_LONG = 2  # times the longest episode
 
 
-def traits_of(episodes: Episodes, stream_of: Callable[[str], str], reads: Reads) -> Traits:
+def traits_of(episodes: Episodes, reads: Reads) -> Traits:
     """Report the rates of the watched streams and, under a learned alarm, the ranges of its inputs."""
-    watched = {stream_of(signal) for signal in map(signal_of, reads.scores) if signal}
-    traits = _rates(episodes, sorted(watched), stream_of)
+    traits = _rates(episodes, streams_behind(tuple(reads.scores), episodes.options.yielded))
     if not reads.has_learned_score:
         return traits
     for signal in filter(None, map(signal_of, reads.learned_from)):
@@ -35,27 +36,35 @@ def traits_of(episodes: Episodes, stream_of: Callable[[str], str], reads: Reads)
     return traits | {"a number of steps": _length(episodes)}
 
 
-def _rates(episodes: Episodes, watched: Sequence[str], stream_of: Callable[[str], str]) -> Traits:
+def _rates(episodes: Episodes, watched: frozenset[str]) -> Traits:
     """A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped."""
+    traits: Traits = {}
     if not watched:
-        return {}
-    lengths = [
-        {stream_of(name): signal.steps for name, signal in update.progress.signals.items()}
-        for update in episodes.updates
-    ]
-    streams, traits = sorted({stream for each in lengths for stream in each}), Traits()
-    for own in watched:
+        return traits
+    options, lengths = episodes.options, []
+    for update in episodes.updates:
+        signals = update.progress.signals
+        counted_by = _signal_of_each_stream(tuple(signals), options.yielded)
+        lengths.append({stream: signals[name].steps for stream, name in counted_by.items()})
+    streams = sorted({stream for each in lengths for stream in each})
+    for own in sorted(watched):
         for other in streams:
             if other != own:
                 counts = [(each.get(own, 0), each.get(other, 0)) for each in lengths]
-                slacks = _slack(own, episodes), _slack(other, episodes)
-                traits[f"steps of {own} for each of {other}"] = _rate(counts, *slacks)
+                rate = _rate(counts, _slack(own, options), _slack(other, options))
+                traits[f"steps of {own} for each of {other}"] = rate
     return traits
 
 
-def _slack(stream: str, episodes: Episodes) -> int:
+@lru_cache(maxsize=32)  # a robot's every step has the same signals
+def _signal_of_each_stream(signals: tuple[str, ...], yielded: frozenset[str]) -> dict[str, str]:
+    """Choose one signal of each stream, to count its steps by."""
+    return {stream_of(signal, yielded): signal for signal in signals}
+
+
+def _slack(stream: str, options: Options) -> int:
     """A chunk's actions may be sent all at once."""
-    return _SLACK_STEPS if stream == "chunks" else max(_SLACK_STEPS, episodes.options.stride)
+    return _SLACK_STEPS if stream == "chunks" else max(_SLACK_STEPS, options.stride)
 
 
 def _rate(counts: Sequence[tuple[int, int]], own_slack: int, other_slack: int) -> Range:
