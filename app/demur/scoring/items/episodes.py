@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import compress
@@ -119,12 +119,8 @@ class Episodes(Items):
         decisions = Decisions.answering(len(self.updates))
         decisions.steps, decisions.warming_up = [], np.zeros(len(self.updates), np.bool_)
         for number, alarm in enumerate(self.alarms):
-            step, by = min([(self._crossing_step(number, s, most), s) for s, most in thresholds.items()])
-            silence, silent = min([(self._silent_step(number, s, warm_ups.get(s, 0)), s) for s in thresholds])
-            if "novel" in self.unlike_from and (novel_from := self.unlike_from["novel"][number]) <= step:
-                step, by = novel_from, NOVELTY
-            if "unscorable" in self.unlike_from and self.unlike_from["unscorable"][number] < silence:
-                silence, silent = self.unlike_from["unscorable"][number], ""
+            step, by = self._first_crossing(number, thresholds)
+            silence, silent = self._first_silence(number, thresholds, warm_ups)
             if alarm is None and step != _NEVER and step <= silence:
                 alarm = Alarm(int(step), by)
             decisions.steps.append(alarm and alarm.step)
@@ -132,11 +128,31 @@ class Episodes(Items):
                 decisions.abstain(number, "novel" if alarm.by == NOVELTY else over, alarm.by)
             elif silence != _NEVER:
                 decisions.abstain(number, "unscorable", silent or None)
-            else:
-                decisions.warming_up[number] = all(
-                    map(math.isnan, [self._now(number, s) for s in thresholds])
-                )
+            elif not self._has_any_score(number, thresholds):
+                decisions.warming_up[number] = True
         return decisions
+
+    def _first_crossing(self, number: int, thresholds: Mapping[str, float]) -> tuple[float, str]:
+        """Give the first step at which a score is over its threshold, or a trait is novel, and the score."""
+        first = _NEVER, ""
+        for score, threshold in thresholds.items():
+            if (crossing := (self._crossing_step(number, score, threshold), score)) < first:
+                first = crossing
+        if "novel" in self.unlike_from and self.unlike_from["novel"][number] <= first[0]:
+            return self.unlike_from["novel"][number], NOVELTY
+        return first
+
+    def _first_silence(
+        self, number: int, scores: Iterable[str], warm_ups: Mapping[str, int]
+    ) -> tuple[float, str]:
+        """Give the first step that cannot be scored, and the score that fell silent, if one did."""
+        first = _NEVER, ""
+        for score in scores:
+            if (silence := (self._silent_step(number, score, warm_ups.get(score, 0)), score)) < first:
+                first = silence
+        if "unscorable" in self.unlike_from and self.unlike_from["unscorable"][number] < first[0]:
+            return self.unlike_from["unscorable"][number], ""
+        return first
 
     def alarm_figures(self, decisions: Decisions, truth: Truth, alpha: float) -> dict[str, float]:
         figures = {"steps_spared": self.steps_spared(decisions, truth)}
@@ -206,8 +222,8 @@ class Episodes(Items):
     def control_step(self, index: float, signal: str) -> float:
         return index * self.options.stride if self.options.stream_of(signal) == "chunks" else index
 
-    def _now(self, number: int, score: str) -> float:
-        return self.scores[score][number] if score in self.scores else math.nan
+    def _has_any_score(self, number: int, scores: Iterable[str]) -> bool:
+        return any(score in self.scores and not math.isnan(self.scores[score][number]) for score in scores)
 
     def _silent_step(self, number: int, score: str, warm_up: int) -> float:
         if score in (LEARNED, NOVELTY):

@@ -166,17 +166,17 @@ class RolloutsBody(ScoreRequest):
     def _new_shapes(self) -> list[dict[str, list[int]]]:
         return list(map(_step_shapes, self._steps))
 
-    @computed_once
-    def _shapes_so_far(self) -> list[dict[str, list[int]]]:
-        pairs = zip(self.episodes, self._new_shapes, strict=True)
-        return [each.state.shapes | new if each.state else new for each, new in pairs]
+    def _shapes_so_far(self, number: int) -> dict[str, list[int]]:
+        state, new = self.episodes[number].state, self._new_shapes[number]
+        return state.shapes | new if state else new
 
     @computed_once
     def _yielded(self) -> frozenset[str]:
         """The built-in signals whose names some episode's own have taken."""
         found: set[str] = set()
         for each in self.episodes:
-            found.update(YIELDING.intersection(each.signals or ()))
+            if each.signals:
+                found.update(YIELDING.intersection(each.signals))
             if each.state and not each.state.shapes.keys().isdisjoint(_OWN_YIELDING):
                 found.update(name for own, name in _OWN_YIELDING.items() if own in each.state.shapes)
         return frozenset(found)

@@ -102,27 +102,34 @@ class RolloutsRequest(RolloutsBody):
         learned_from = streams_behind(tuple(reads.learned_from), self._yielded)
         if reads.features:
             learned_from |= {"features"}
-        traits = self._shapes_of(learned_from, self._shapes_so_far) if learned_from else {}
-        watched, shapes = streams_behind(tuple(reads.scores), self._yielded), self._new_shapes
+        watched = streams_behind(tuple(reads.scores), self._yielded)
+        traits: Traits = {}
+        if learned_from:
+            traits = self._shapes_of(learned_from, [*map(self._shapes_so_far, range(len(self.episodes)))])
         if "clock" in reads.scores:
-            # It counts the longest stream, whichever that is. Features need not come with every call.
-            shapes = [
-                new | {name: shape for name, shape in so_far.items() if name == "features"}
-                for new, so_far in zip(self._new_shapes, self._shapes_so_far, strict=True)
-            ]
-            streams = set[str]().union(*shapes)
-            traits["streams"] = ", ".join(sorted(streams))
-            traits |= self._shapes_of(watched | streams, shapes)
-        else:
-            traits |= self._shapes_of(watched, shapes)
-        for stream in (watched | learned_from).intersection(TABLE_STREAMS):
+            traits |= self._shapes_for_the_clock(watched)
+        elif watched:
+            traits |= self._shapes_of(watched, self._new_shapes)
+        read = watched | learned_from
+        for stream in read.intersection(TABLE_STREAMS):
             traits[columns.trait_name(stream)] = self._named_columns(stream)
-        go_by_place = self.columns or self.two_valued or self.angles or self.quaternions
-        if go_by_place and not self.action_keys and "actions" in watched | learned_from:
+        if "actions" in read and not self.action_keys and self._names_columns_by_place():
             self._refuse_mixed_actions()
             remedy = "calibrate again with action_keys"
             traits["actions"] = Choice([*self._action_forms], remedy, are_phrases=True)
         return traits
+
+    def _names_columns_by_place(self) -> bool:
+        return bool(self.columns or self.two_valued or self.angles or self.quaternions)
+
+    def _shapes_for_the_clock(self, watched: frozenset[str]) -> Traits:
+        """It counts the longest stream, whichever that is. Features need not come with every call."""
+        shapes = []
+        for number, new in enumerate(self._new_shapes):
+            features = self._shapes_so_far(number).get("features")
+            shapes.append(new if features is None else new | {"features": features})
+        streams = set[str]().union(*shapes)
+        return {"streams": ", ".join(sorted(streams)), **self._shapes_of(watched | streams, shapes)}
 
     def _named_columns(self, stream: str) -> Choice:
         if not self.column_names:
@@ -250,20 +257,20 @@ class RolloutsRequest(RolloutsBody):
         return {"episodes": described}
 
     def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
-        episode, alarm = self.episodes[number], items.alarms[number]
+        episode, segments = self.episodes[number], self.segments
+        before, actions, alarm = episode.state, episode.actions, items.alarms[number]
         steps = decided and decided.decisions.steps
         if alarm is None and decided and steps and (step := steps[number]) is not None:
             alarm = Alarm(step, decided.decisions.stopper_of(number))
         return encode_state(
             StreamState(
                 checksum,
-                episode.state.calls + 1 if episode.state else 1,
+                before.calls + 1 if before else 1,
                 decided and decided.calibration,
                 alarm,
-                self.segments and self.segments.name_of(number),
-                (episode.actions and episode.actions.layout)
-                or (episode.state and episode.state.action_layout),
-                self._shapes_so_far[number],
+                segments and segments.name_of(number),
+                (actions and actions.layout) or (before and before.action_layout),
+                self._shapes_so_far(number),
                 items.updates[number].progress,
                 {name: tracks[number].memory for name, tracks in items.tracks.items()},
             )

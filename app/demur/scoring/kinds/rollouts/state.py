@@ -57,15 +57,13 @@ _PACKED = TypeAdapter[_Packed](_Packed).validator
 
 def encode_state(state: StreamState) -> str:
     progress, plan = state.progress, state.progress.last_plan
-    motions = {
-        stream: (motion.steps, _to_bytes(motion.totals) + _to_bytes(motion.recent), motion.stall)
-        for stream, motion in progress.motions.items()
-    }
+    motions, memories = {}, {}
+    for stream, (steps, recent, totals, stall) in progress.motions.items():
+        motions[stream] = steps, _to_bytes(totals) + _to_bytes(recent), stall
+    for name, (ticks, peak, values, waiting) in state.memories.items():
+        packed_waiting = None if waiting is None else list(map(_to_bytes, waiting))
+        memories[name] = ticks, peak, _to_bytes(values), packed_waiting
     packed_plan = None if plan is None else (plan.shape, _to_bytes(plan))
-    memories = {
-        name: (ticks, peak, _to_bytes(values), None if waiting is None else list(map(_to_bytes, waiting)))
-        for name, (ticks, peak, values, waiting) in state.memories.items()
-    }
     payload = msgpack.packb(
         (*state[:-2], motions, packed_plan, progress.signals, progress.feature_steps, memories)
     )
@@ -92,15 +90,10 @@ def _unpack(packed: _Packed) -> StreamState:
         motions[stream] = Motion(steps, rows[3:], rows[:3], stall)
     signals = {name: Signal(*fields) for name, fields in packed_signals.items()}
     last_plan = None if plan is None else _array(plan[1], plan[0])
-    memories = {
-        name: Memory(
-            ticks,
-            peak,
-            _numbers(values),
-            None if waiting is None else [np.frombuffer(each, _DOUBLE) for each in waiting],
-        )
-        for name, (ticks, peak, values, waiting) in packed_memories.items()
-    }
+    memories = {}
+    for name, (ticks, peak, values, waiting) in packed_memories.items():
+        rows_ahead = None if waiting is None else [np.frombuffer(each, _DOUBLE) for each in waiting]
+        memories[name] = Memory(ticks, peak, _numbers(values), rows_ahead)
     progress = Progress(motions, last_plan, signals, feature_steps)
     return StreamState(
         options, calls, calibration, alarm and Alarm(*alarm), segment, layout, shapes, progress, memories

@@ -104,7 +104,9 @@ class Episode(Schema):
         return {"actions": actions, "tcp": self.tcp, "ensemble": self.ensemble, "chunks": self.chunks}
 
     def _given(self) -> list[NDArray[Any]]:
-        arrays = (*self._tensors().values(), *(self.signals or {}).values())
+        arrays = [*self._tensors().values()]
+        if self.signals:
+            arrays += self.signals.values()
         return [each for each in arrays if each is not None and each.ndim]
 
     def n_steps(self) -> int:
@@ -115,9 +117,11 @@ class Episode(Schema):
         seconds = 5e-5
         for each in self._given():
             seconds += 5e-5 + 1e-6 * len(each) + 6e-8 * each.size
-        seconds += 0 if self.features is None else 1e-5 + 2e-9 * self.features.size
-        if self.chunks is not None and self.chunks.ndim == 4 and self.chunks.shape[1] > 1:
-            queries, samples, rows, width = self.chunks.shape
+        features, chunks = self.features, self.chunks
+        if features is not None:
+            seconds += 1e-5 + 2e-9 * features.size
+        if chunks is not None and chunks.ndim == 4 and chunks.shape[1] > 1:
+            queries, samples, rows, width = chunks.shape
             seconds += queries * (1e-4 + samples**2 * (8e-8 + 1e-9 * rows * width))
         return seconds
 
