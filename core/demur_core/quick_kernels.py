@@ -27,6 +27,7 @@ from demur_core.simd.vectors import (
     filled,
     is_double,
     lane_numbers,
+    lanes_of,
     largest,
     load,
     multiply_add,
@@ -41,7 +42,7 @@ LANES = BYTES // 8  # of float64; a table's columns are padded to a multiple
 NARROW = 40  # the most classes for which a row to a lane is quicker
 
 # A summary's rows. The sums are over the classes other than the top one, of w, w^2 and -w log w, where w is a
-# probability over the top one. The peak is NaN for a row that is no valid input.
+# probability over the top one. The peak is NaN for a row that is left to the exact code.
 PEAK, SECOND, REST, SQUARES, ENTROPIES = range(5)
 # The first eight rows become `row_scores.SCORES`. Several passes add these, and the last is the energy.
 EXPECTED_ENTROPY, MUTUAL_INFORMATION, VARIATION_RATIO = range(8, 11)
@@ -49,20 +50,15 @@ _ENTROPY, _MAX_PROB, _MARGIN = map(SCORES.index, ("entropy", "max_prob", "margin
 _MAX_PROB_INV = SCORES.index("max_prob_inv")
 
 _BLOCK = 1024  # so many float32 terms lose little in a sum
+_LEAST_SINGLE_GAP = -80  # whose exponential is a normal float32
+_LEAST_SINGLE_ENTROPY = 1e-22  # beside which the terms below that gap are negligible
 _Row = NDArray[np.floating[Any]]
-
-
-@inlined
-def _exp_unless_negligible(gaps: Vector) -> tuple[Vector, Vector]:
-    """Give e^gap and the gap, both 0 where that is positive, or so low that its square would be subnormal."""
-    counts = (gaps <= 0) & (gaps >= (-350 if is_double(gaps) else -40))
-    return where(counts, exp(gaps), 0), where(counts, gaps, 0)
 
 
 @inlined
 def _vector_at(row: _Row, start: int) -> Vector:
     """Read from `start`, or the row's last whole vector with the lanes before `start` at minus infinity."""
-    last = len(row) - BYTES // row.itemsize
+    last = len(row) - lanes_of(row)
     if start <= last:
         return load(row, start)
     return where(lane_numbers(row) >= start - last, load(row, last), -math.inf)
@@ -71,7 +67,7 @@ def _vector_at(row: _Row, start: int) -> Vector:
 @inlined
 def _top_two(row: _Row) -> tuple[int, float, float]:
     """Give the first largest's place and value, which is NaN if any is, and the largest of the others."""
-    lanes = BYTES // row.itemsize
+    lanes = lanes_of(row)
     winners = runners_up = filled(row, -math.inf)
     won_in = faults = turn = filled(row, 0)
     for start in range(0, len(row), lanes):
@@ -93,35 +89,51 @@ def _top_two(row: _Row) -> tuple[int, float, float]:
     return top, np.float64(peak + total(faults)), np.float64(second)
 
 
-@called
-def _summarise_row(
-    row: _Row, upcoming: _Row, ratios: _Row, keeps_ratios: bool
-) -> tuple[int, tuple[float, ...]]:
-    """Give the top class and the summary. `ratios` may get each other class's probability over the second's.
+@inlined
+def _terms_of(values: Vector, second: float, are_probs: bool) -> tuple[Vector, Vector]:
+    """Give each probability over the second largest, and the logarithm of that.
 
-    Terms are relative to the second largest logit, so however sure the row, they neither underflow nor drown.
+    Both are 0 for a class above that one, or so far below it that its square would be subnormal.
+    """
+    least_gap = -350 if is_double(values) else -40
+    if are_probs:
+        terms = values / second
+        gaps = log(terms)
+        counts = (terms <= 1) & (gaps >= least_gap)
+    else:
+        gaps = values - second
+        terms = exp(gaps)
+        counts = (gaps <= 0) & (gaps >= least_gap)
+    return where(counts, terms, 0), where(counts, gaps, 0)
+
+
+@inlined
+def _summarise_row(row: _Row, are_probs: bool, upcoming: _Row) -> tuple[int, tuple[float, ...]]:
+    """Give the top class and the summary of logits, or of probabilities.
+
+    Terms are relative to the second largest, so however sure the row, they neither underflow nor drown.
     The `upcoming` row is fetched from memory meanwhile.
     """
     top, peak, second = _top_two(row)
-    lead = peak - second
-    ratio_sum = square_sum = -1.0 if lead == 0 else 0.0  # a tied top one is among the terms
-    moment_sum, lanes = 0.0, BYTES // row.itemsize
+    ratio_sum = square_sum = -1.0 if peak == second else 0.0  # a tied top one is among the terms
+    moment_sum, lanes = 0.0, lanes_of(row)
     for block in range(0, len(row), _BLOCK):
         sums = squares = moments = filled(row, 0)
         for start in range(block, min(block + _BLOCK, len(row)), lanes):
             prefetch(upcoming, start)
-            values = _vector_at(row, start)
-            terms, gaps = _exp_unless_negligible(values - second)
+            terms, gaps = _terms_of(_vector_at(row, start), second, are_probs)
             sums += terms
             moments = multiply_add(terms, gaps, moments)
-            if keeps_ratios:  # of one pass among several, whose squares are not needed
-                store(ratios, start, terms)
-            else:
-                squares = multiply_add(terms, terms, squares)
+            squares = multiply_add(terms, terms, squares)
         ratio_sum += total(sums)
         square_sum += total(squares)
         moment_sum += total(moments)
-    scale = math.exp(-lead)
+    if are_probs:
+        scale = second / peak
+        lead = -math.log(scale)
+    else:
+        lead = peak - second
+        scale = math.exp(-lead)
     entropies = scale * (lead * ratio_sum - moment_sum) if scale > 0 else 0.0
     return top, (peak, scale, scale * ratio_sum, scale * scale * square_sum, entropies)
 
@@ -129,7 +141,7 @@ def _summarise_row(
 @called
 def _take_logarithms(probs: _Row, logits: _Row) -> bool:
     """Fill `logits`, and say whether the row is plainly a distribution."""
-    lanes, probability_sum = BYTES // probs.itemsize, 0.0
+    lanes, probability_sum = lanes_of(probs), 0.0
     least = filled(probs, 0)
     for block in range(0, len(probs), _BLOCK):
         sums = filled(probs, 0)
@@ -143,19 +155,70 @@ def _take_logarithms(probs: _Row, logits: _Row) -> bool:
     return abs(probability_sum - 1) <= PLAIN_SUM_SLACK and smallest(least) >= 0
 
 
+@compiled(_nrt=False)
+def wide_rows(
+    values: _Row, are_probs: bool, scratch: _Row, table: Floats, tops: Integers, offset: int
+) -> None:
+    """Summarise `[1, B, C]` outputs, into the columns from `offset` on. `scratch` has a row of C."""
+    _, n_items, width = values.shape
+    logits = scratch[0, :width]
+    for item in range(n_items):
+        row, upcoming = values[0, item], values[0, min(item + 1, n_items - 1)]
+        is_valid = not are_probs or _take_logarithms(row, logits)
+        tops[offset + item], summary = _summarise_row(logits if are_probs else row, False, upcoming)
+        _write_summary(summary, is_valid, table, offset + item)
+
+
 @inlined
-def _add_pass(mean: _Row, ratios: _Row, weight: float) -> None:
-    """Add the terms that `_summarise_row` kept. Its last vector overlaps the one before."""
-    lanes = BYTES // mean.itemsize
-    last = len(mean) - lanes
-    for start in range(0, last, lanes):
-        store(mean, start, multiply_add(load(ratios, start), weight, load(mean, start)))
-    last_start = (len(mean) - 1) // lanes * lanes
-    store(mean, last, multiply_add(load(ratios, last_start), weight, load(mean, last)))
+def _write_summary(summary: tuple[float, ...], is_valid: bool, table: Floats, column: int) -> None:
+    for place in range(len(summary)):
+        table[place, column] = summary[place]
+    if not (is_valid and math.isfinite(summary[PEAK])):
+        table[PEAK, column] = math.nan
+
+
+@inlined
+def _weigh_pass(logits: _Row, upcoming: _Row, ratios: _Row) -> tuple[int, float, float, float]:
+    """Fill `ratios` with each w, as `_vector_at` lays a row out.
+
+    Give the top class, the peak, and the others' sums of w and of -w log w. The last is NaN if any logit is.
+    """
+    lanes = lanes_of(logits)
+    last, zeros, peaks = len(logits) - lanes, filled(logits, 0), filled(logits, -math.inf)
+    for start in range(0, len(logits), lanes):
+        peaks = max(peaks, load(logits, min(start, last)))
+    peak, least_gap = largest(peaks), -700 if is_double(peaks) else _LEAST_SINGLE_GAP
+    top, n_tops, rest, entropies = 0, 0.0, 0.0, 0.0
+    for block in range(0, len(logits), _BLOCK):
+        sums = moments = ties = zeros
+        places = filled(logits, _BLOCK)
+        for start in range(block, min(block + _BLOCK, len(logits)), lanes):
+            prefetch(upcoming, start)
+            gaps = max(_vector_at(logits, start) - peak, least_gap)
+            terms, are_top = where(gaps > least_gap, exp(gaps), 0), gaps == 0
+            store(ratios, start, terms)
+            sums += where(are_top, 0, terms)
+            moments = multiply_add(terms, gaps, moments)
+            ties += where(are_top, 1, zeros)
+            places = min(places, where(are_top, lane_numbers(logits) + (min(start, last) - block), places))
+        top = top if n_tops else block + int(smallest(places))
+        n_tops += total(ties)
+        rest += total(sums)
+        entropies -= total(moments)
+    return min(top, len(logits) - 1), np.float64(peak), rest + (n_tops - 1), entropies
+
+
+@inlined
+def _close_up(laid_out: _Row, width: int) -> None:
+    """Make a plain row of one that is laid out as `_vector_at` reads it, by moving its last vector."""
+    lanes = lanes_of(laid_out)
+    last, last_start = width - lanes, len(laid_out) - lanes
+    are_own = lane_numbers(laid_out) >= last_start - last
+    store(laid_out, last, where(are_own, load(laid_out, last_start), load(laid_out, last)))
 
 
 @compiled(_nrt=False)
-def wide_rows(
+def wide_passes(
     values: _Row,
     are_probs: bool,
     scratch: _Row,
@@ -165,59 +228,52 @@ def wide_rows(
     means: _Row,
     offset: int,
 ) -> None:
-    """Summarise `[S, B, C]` outputs, into the columns from `offset` on.
+    """Summarise the mean of `[S, B, C]` outputs, into the columns from `offset` on.
 
-    `scratch` has three rows of C in whole vectors. For several passes, `votes` is C + S zeros, and `means`
-    gets their mean probabilities unless it is empty.
+    `scratch` has three rows of C in whole vectors, and `votes` is C + S zeros. Unless `means` is empty, it
+    gets the mean probabilities.
     """
     n_passes, n_items, width = values.shape
-    logits, mean, ratios, voted = scratch[0, :width], scratch[1, :width], scratch[2], votes[width:]
+    logits, sums, ratios, voted = scratch[0, :width], scratch[1], scratch[2], votes[width:]
+    lanes = lanes_of(values)
     for item in range(n_items):
         column, is_valid = offset + item, True
         entropy_sum, peak_sum, surprise_sum, excess, most_votes = 0.0, 0.0, 0.0, 0.0, 0
-        for place in range(width if n_passes > 1 else 0):
-            mean[place] = 0
+        for start in range(0, width, lanes):
+            store(sums, start, filled(sums, 0))
         for number in range(n_passes):
-            row = values[number, item]
-            is_last = number + 1 == n_passes
+            row, is_last = values[number, item], number + 1 == n_passes
             upcoming = values[0, min(item + 1, n_items - 1)] if is_last else values[number + 1, item]
-            if are_probs:
-                is_valid &= _take_logarithms(row, logits)
-                top, summary = _summarise_row(logits, upcoming, ratios, n_passes > 1)
-            else:
-                top, summary = _summarise_row(row, upcoming, ratios, n_passes > 1)
-            peak, second, rest, _, entropies = summary
-            is_valid &= math.isfinite(peak)
-            if n_passes > 1:
-                top_share = 1 / (1 + rest) / n_passes
-                top_so_far = mean[top] + top_share  # if tied, it is among the terms too
-                _add_pass(mean, ratios, second * top_share)
-                mean[top] = top_so_far
-                entropy_sum += entropies / (1 + rest)
-                peak_sum += peak / n_passes
-                # This is the product of each 1 + rest, less 1, so that one logarithm does for many passes.
-                excess += rest + excess * rest
-                if is_last or excess > 1e200:
-                    surprise_sum += math.log1p(excess)
-                    excess = 0.0
-                voted[number] = top
-                votes[top] += 1
-                most_votes = max(most_votes, votes[top])
-        if n_passes > 1:
-            for number in range(n_passes):
-                votes[voted[number]] = 0
-            for place in range(width if len(means) else 0):
-                means[column, place] = mean[place]
-            _take_logarithms(mean, logits)
-            top, summary = _summarise_row(logits, upcoming, ratios, False)
-            table[EXPECTED_ENTROPY, column] = (entropy_sum + surprise_sum) / n_passes
-            table[VARIATION_RATIO, column] = (n_passes - most_votes) / n_passes
-            table[-1, column] = -(peak_sum + surprise_sum / n_passes)
-        tops[column] = top
-        for place in range(len(summary)):
-            table[place, column] = summary[place]
-        if not is_valid:
-            table[PEAK, column] = math.nan
+            is_valid &= not are_probs or _take_logarithms(row, logits)
+            top, peak, rest, entropies = _weigh_pass(logits if are_probs else row, upcoming, ratios)
+            is_valid &= math.isfinite(peak + entropies)
+            top_share = 1 / ((1 + rest) * n_passes)
+            for start in range(0, width, lanes):
+                store(sums, start, multiply_add(load(ratios, start), top_share, load(sums, start)))
+            entropy_sum += entropies * top_share
+            peak_sum += peak / n_passes
+            # This is the product of each 1 + rest, less 1, so that one logarithm does for many passes.
+            excess += rest + excess * rest
+            if is_last or excess > 1e200:
+                surprise_sum += math.log1p(excess) / n_passes
+                excess = 0.0
+            voted[number] = top
+            votes[top] += 1
+            most_votes = max(most_votes, votes[top])
+        for number in range(n_passes):
+            votes[voted[number]] = 0
+
+        _close_up(sums, width)
+        mean = sums[:width]
+        for place in range(width if len(means) else 0):
+            means[column, place] = mean[place]
+        expected_entropy = entropy_sum + surprise_sum
+        has_underflowed = values.itemsize == 4 and expected_entropy < _LEAST_SINGLE_ENTROPY
+        tops[column], summary = _summarise_row(mean, True, mean)
+        _write_summary(summary, is_valid and not has_underflowed, table, column)
+        table[EXPECTED_ENTROPY, column] = expected_entropy
+        table[VARIATION_RATIO, column] = (n_passes - most_votes) / n_passes
+        table[-1, column] = -(peak_sum + surprise_sum)
 
 
 @inlined

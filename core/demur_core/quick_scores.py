@@ -131,7 +131,10 @@ def score_quickly(
         means = np.empty((n_items, width), lane) if keep_means and n_passes > 1 else None
         kept = scratch[:0] if means is None else means
         for first, block in _blocks(outputs.reshape(shape), lane):
-            quick_kernels.wide_rows(block, are_probs, scratch, votes, table, tops, kept, first)
+            if n_passes == 1:
+                quick_kernels.wide_rows(block, are_probs, scratch, table, tops, first)
+            else:
+                quick_kernels.wide_passes(block, are_probs, scratch, votes, table, tops, kept, first)
     any_in_doubt = quick_kernels.finish(table, n_items, width, n_passes, NATS_PER[unit], are_probs, error)
     names = names[:-1] if are_probs else names
     scores = QuickScores(

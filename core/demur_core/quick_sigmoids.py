@@ -25,10 +25,10 @@ from demur_core.row_scores import NATS_PER, SCORES, Unit
 from demur_core.simd.elementary import exp, log, log1p
 from demur_core.simd.inlining import inlined
 from demur_core.simd.vectors import (
-    BYTES,
     Vector,
     filled,
     lane_numbers,
+    lanes_of,
     largest,
     load,
     multiply_add,
@@ -174,7 +174,7 @@ def _minority(outputs: Vector, are_probs: bool) -> Vector:
 def _highest_minorities(outputs: Reals, are_probs: bool) -> tuple[Floats, bool]:
     """Reduce `[B, C]` outputs to `[B]`. Also say that none is NaN, nor a probability outside 0 to 1."""
     n_items, width = outputs.shape
-    lanes, least = BYTES // outputs.itemsize, 0.0 if are_probs else -math.inf
+    lanes, least = lanes_of(outputs), 0.0 if are_probs else -math.inf
     highest, flat, n_faults = np.empty(n_items), outputs.reshape(-1), 0
     if width == 1:
         for item in range(n_items):

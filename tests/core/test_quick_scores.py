@@ -73,6 +73,15 @@ def test_a_fault_is_refused_as_the_exact_code_refuses_it(width, n_passes, are_pr
         assert (quick.value.path, quick.value.problem) == (exact.value.path, exact.value.problem)
 
 
+@pytest.mark.parametrize("width", [41, 64, 1030, 2100])
+def test_passes_vote_for_the_first_of_tied_classes_wherever_it_lies(width):
+    rng = np.random.default_rng(width)
+    logits = rng.normal(size=(7, 40, width)).astype(np.float32)
+    places = [0, 15, 16, width - 17, width - 16, width - 2, width - 1, min(1024, width - 3)]
+    np.put_along_axis(logits, rng.choice(places, (7, 40, 2)), 6, axis=2)
+    assert_agree(logits)
+
+
 @pytest.mark.parametrize("width", [10, 50])
 def test_whole_numbers_are_read_and_a_masked_row_is_refused(width):
     assert_agree(np.random.default_rng(0).integers(-9, 9, (2, 20, width), np.int8))

@@ -23,9 +23,9 @@ _CAT = {"box": [0, 0, 9, 9], "label": 0, "score": 1}
 _BODIES = (
     {"token_logits": np.zeros((1, WIDE))},
     *(
-        {"logits": np.zeros((1, width), float_type), "fields": []}
+        {"logits": np.zeros(shape, float_type), "fields": []}
         for float_type in (np.float16, np.float32, np.float64)
-        for width in (NARROW, NARROW + 1)
+        for shape in ((1, NARROW), (1, NARROW + 1), (2, 1, NARROW + 1))
     ),
     {"embeddings": [[0]], "centroids": [[1]]},
     {"images": [{"passes": [[_CAT, _CAT]] * 2}]},

@@ -157,6 +157,16 @@ def filled(_: Any, array: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lanes_of(_: Any, array: Any) -> Any:
+    """Count the lanes in a vector of the array's type.
+
+    Unlike `itemsize` it is a constant, so a loop in such steps starts without a division.
+    """
+    lanes = _vector_of(array.dtype).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, lanes)
+
+
+@intrinsic
 def lane_numbers(_: Any, array: Any) -> Any:
     """Give a vector of the array's type that holds 0, 1, 2 and so on."""
     vector = _vector_of(array.dtype)
