@@ -1,5 +1,7 @@
 """Checks on arrays that name the first element at fault."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from demur_core.arrays import Array, Flags, Floats, Integers, host
@@ -15,6 +17,11 @@ PLAIN_SUM_SLACK = 0.0199  # a kernel leaves a row whose sum is further from 1 to
 def first_index(flags: Flags) -> tuple[int, ...]:
     """The index of the first true element."""
     return tuple(int(i) for i in np.unravel_index(flags.argmax(), flags.shape))
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    """Name a shape in a refusal. An empty array comes as an empty list, so its own shape is unknown."""
+    return "an empty array" if 0 in shape else f"shape {list(shape)}"
 
 
 def refuse_where(faulty: Flags, name: str, problem: str) -> None:

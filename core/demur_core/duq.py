@@ -42,19 +42,23 @@ class Kernels(NamedTuple):
 def kernel_classes(kernels: Array) -> int:
     """C, once the shape is known to be `[B, C]`."""
     if kernels.ndim != 2 or 0 in kernels.shape:
-        raise InputError(("kernels",), f"must be a non-empty [B,C], not shape {list(kernels.shape)}")
+        raise InputError(
+            ("kernels",), f"must be a non-empty [B,C], not {checks.describe_shape(kernels.shape)}"
+        )
     return int(kernels.shape[1])
 
 
 def centroid_classes(embeddings: Array, centroids: Array) -> int:
     """C, once the shapes are known to fit each other."""
     if centroids.ndim != 2 or 0 in centroids.shape:
-        raise InputError(("centroids",), f"must be a non-empty [C,n], not shape {list(centroids.shape)}")
+        raise InputError(
+            ("centroids",), f"must be a non-empty [C,n], not {checks.describe_shape(centroids.shape)}"
+        )
     classes, width = centroids.shape
     if embeddings.shape[1:] not in ((width,), (classes, width)) or 0 in embeddings.shape:
         raise InputError(
             ("embeddings",),
-            f"must be [B,{width}] or [B,{classes},{width}], not shape {list(embeddings.shape)}",
+            f"must be [B,{width}] or [B,{classes},{width}], not {checks.describe_shape(embeddings.shape)}",
         )
     most_rows = min(MAX_KERNELS // classes, MAX_DIFFERENCES // (classes * width))
     if len(embeddings) > most_rows:

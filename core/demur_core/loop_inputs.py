@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur_core.arrays import Array, Floats, in_blocks
 from demur_core.simd.inlining import inlined
-from demur_core.simd.vectors import BYTES, prefetch
+from demur_core.simd.vectors import BYTES, lanes_of, prefetch
 
 Reals = NDArray[np.floating[Any]]
+Lane = TypeVar("Lane", bound=np.floating[Any])
 
 LANES = BYTES // 8  # of float64
 
@@ -46,17 +47,24 @@ def in_whole_vectors(count: int) -> int:
 
 @inlined
 def scratch_for(passes: Reals) -> Floats:
-    """Make room for some columns of `[S, N]`: whole vectors, unless there are fewer.
+    """Make room in float64 for some columns of `[S, N]`."""
+    return scratch_like(np.empty(0), passes)
+
+
+@inlined
+def scratch_like(like: NDArray[Lane], passes: Reals) -> NDArray[Lane]:
+    """Make room, in the type of `like`, for some columns of `[S, N]`: whole vectors, unless there are fewer.
 
     A vector may then reach into the next rows, so some spare ones follow.
     """
     n_passes, n_columns = passes.shape
-    width = min(in_whole_vectors(_SCRATCH_NUMBERS // n_passes + 1), n_columns)
-    return np.zeros((n_passes + LANES // width + 1, width))
+    lanes = lanes_of(like)
+    width = min((_SCRATCH_NUMBERS // n_passes // lanes + 1) * lanes, n_columns)
+    return np.zeros((n_passes + lanes // width + 1, width), like.dtype)
 
 
 @inlined
-def widen_columns(passes: Reals, first: int, scratch: Floats) -> int:
+def widen_columns(passes: Reals, first: int, scratch: Reals) -> int:
     """Copy as many columns of `[S, N]` as fit into `scratch`, from `first` on, and count them."""
     count: int = min(scratch.shape[1], passes.shape[1] - first)
     for number in range(len(passes)):
@@ -64,7 +72,7 @@ def widen_columns(passes: Reals, first: int, scratch: Floats) -> int:
         for column in range(count):
             target[column] = source[column]
         # Rows that lie far apart are too many streams for the CPU to foresee.
-        for column in range(count, min(2 * count, len(source)), BYTES // passes.itemsize):
+        for column in range(count, min(2 * count, len(source)), lanes_of(passes)):
             prefetch(source, column)
     return count
 

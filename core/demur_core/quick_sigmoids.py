@@ -1,7 +1,8 @@
 """The scores of sigmoid outputs from vectorised loops, each worked out only when it is read.
 
-`sigmoid.score_sigmoids` defines the scores, and these agree with it to about 12 digits. Whoever compares a
-score with a threshold has the rows near it scored again.
+`sigmoid.score_sigmoids` defines the scores, and these agree with it to about 12 digits. Several passes of
+float32 or narrower logits are combined in float32, and agree to about 6. Whoever compares a score with a
+threshold has the rows near it scored again.
 
 An output's *minority* is the logit or the probability of its less likely class. The scores of one
 distribution depend on nothing else, and an item's worst label is the one with the highest minority.
@@ -9,17 +10,18 @@ distribution depend on nothing else, and an item's worst label is the one with t
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from demur_core import sigmoid
 from demur_core.arrays import Array, Flags, Floats, Integers
-from demur_core.classification import OF_PASSES
+from demur_core.classification import OF_PASSES, Classification
 from demur_core.compiled import compiled
 from demur_core.kernels import scores_of
-from demur_core.loop_inputs import LANES, Reals, apply_loop, in_whole_vectors, scratch_for, widen_columns
+from demur_core.loop_inputs import LANES, Reals, apply_loop, in_whole_vectors, scratch_like, widen_columns
+from demur_core.quick_scores import rows_near
 from demur_core.rounding import round_in_place, rounded
 from demur_core.row_scores import NATS_PER, SCORES, Unit
 from demur_core.simd.elementary import exp, log, log1p
@@ -27,6 +29,7 @@ from demur_core.simd.inlining import inlined
 from demur_core.simd.vectors import (
     Vector,
     filled,
+    is_double,
     lane_numbers,
     lanes_of,
     largest,
@@ -37,9 +40,11 @@ from demur_core.simd.vectors import (
     where,
 )
 
-_ERROR = 1e-10  # a bound on a score's relative error
+_DOUBLE_ERROR = 1e-10  # a bound on a score's relative error
+_SINGLE_ERROR, _SINGLE_ERROR_PER_PASS = 3e-6, 2e-7  # the same in float32, where each sum loses a little
 _LEAST_PRESENT_LOGIT = -(2.0**-54)  # whose probability still rounds to 0.5
-_LEAST_GAP = -708.0  # whose exponential is a normal number
+_LEAST_GAP, _LEAST_SINGLE_GAP = -708.0, -80.0  # whose exponentials are normal numbers
+_LEAST_SINGLE_ENTROPY = 1e-24  # beside which the terms below that gap are negligible
 _PASSES_PER_LOGARITHM = 32  # a product of so many numbers up to 2 is within the range of `log`
 _ENTROPY, _ENTROPY_NORM, _MAX_PROB_INV = map(SCORES.index, ("entropy", "entropy_norm", "max_prob_inv"))
 _LN_2 = math.log(2)
@@ -54,7 +59,7 @@ class SigmoidScores(Mapping[str, Floats]):
         self._replacements: list[tuple[Integers, Mapping[str, Floats]]] = []
 
     def replace(self, rows: Integers, scores: Mapping[str, Floats]) -> None:
-        """Give those rows other scores, which are not yet rounded."""
+        """Give those rows other scores, which need not be rounded yet."""
         self._replacements.append((rows, scores))
         for name, values in self._known.items():
             values[rows] = rounded(scores[name])
@@ -79,7 +84,8 @@ class SigmoidScores(Mapping[str, Floats]):
         return len(self._names)
 
 
-class QuickSigmoids(NamedTuple):
+@dataclass(slots=True)
+class QuickSigmoids:
     """It reads `passes` again in its methods, so they must not change until then."""
 
     prediction: Array  # [B] class numbers for one output, and else [B, C] flags
@@ -87,39 +93,64 @@ class QuickSigmoids(NamedTuple):
     passes: Array  # [S, B, C]
     are_probs: bool
     unit: Unit
+    error: float = _DOUBLE_ERROR
+    means: Reals | None = None  # [B, C]: the probabilities over several passes, within `error`, if kept
+    settled: dict[str, Floats] = field(default_factory=dict)  # the thresholds given to `settle_near`
 
-    def score_exactly(self, rows: Integers) -> None:
-        """Replace those rows' scores and predictions by the exact code's."""
-        if len(rows):
-            exact = sigmoid.score_sigmoids(self.passes[:, rows], self.are_probs, self.unit)
-            self.prediction[rows] = exact.prediction
-            self.scores.replace(rows, exact.scores)
+    def score_again(self, rows: Integers) -> None:
+        """Score those rows more precisely, and exactly if they are then still near a threshold.
+
+        What float32 has scored goes to the same loops in float64, and what those have to the exact code.
+        """
+        if len(rows) == 0:
+            return
+        outputs = self.passes[:, rows]
+        finer: Classification | QuickSigmoids
+        if self.error == _DOUBLE_ERROR:
+            finer = sigmoid.score_sigmoids(outputs, self.are_probs, self.unit)
+        else:
+            finer = score_sigmoids_quickly(outputs.astype(np.float64), self.are_probs, self.unit)
+            for score, thresholds in self.settled.items():
+                finer.settle_near(score, thresholds)
+        self.prediction[rows] = finer.prediction
+        self.scores.replace(rows, finer.scores)
 
     def settle_near(self, score: str, thresholds: Floats) -> None:
-        """Score exactly the rows whose score may lie on the other side of one of the sorted thresholds."""
+        """Score again the rows whose score may lie on the other side of one of the sorted thresholds."""
+        self.settled[score] = thresholds
+        self.score_again(self._rows_near(score, thresholds))
+
+    def _rows_near(self, score: str, thresholds: Floats) -> Integers:
+        values = self.scores[score]
         if score == "variation_ratio":  # a count has no error
-            return
-        # Mutual information is a difference of entropies, whose error does not shrink with it.
-        reach = _ERROR if score == "mutual_information" else _ERROR * np.abs(thresholds) + 1e-280
-        lows, highs, values = thresholds - reach, thresholds + reach, self.scores[score]
+            return np.empty(0, np.int64)
+        if score == "mutual_information":  # a difference of two entropies has the errors of both
+            return rows_near(values, self.scores["entropy"], thresholds, 2 * self.error)
+        reach = self.error * np.abs(thresholds) + 1e-280
+        lows, highs = thresholds - reach, thresholds + reach
         if len(thresholds) == 1:
-            are_near = (values >= lows[0]) & (values <= highs[0])
-        else:
-            are_near = lows.searchsorted(values, "right") > highs.searchsorted(values, "left")
-        self.score_exactly(are_near.nonzero()[0])
+            return np.flatnonzero((values >= lows[0]) & (values <= highs[0]))
+        return np.flatnonzero(lows.searchsorted(values, "right") > highs.searchsorted(values, "left"))
 
     def probs(self) -> Floats:
         """Give the probabilities that `score_sigmoids` does, to the last bit."""
-
-        def of_block(block: Reals) -> list[Floats]:
-            pairs = _mean_pairs(block.reshape(len(block), -1), self.are_probs)
-            return [pairs if block.shape[2] == 1 else pairs[:, 1].reshape(block.shape[1:]).copy()]
-
-        return np.asarray(apply_loop(of_block, self.passes, axis=1)[0])
+        return exact_sigmoid_probs(self.passes, self.are_probs)
 
 
-def score_sigmoids_quickly(outputs: Array, are_probs: bool = False, unit: Unit = "bits") -> QuickSigmoids:
-    """Score what `score_sigmoids` does, and refuse what it does.
+def exact_sigmoid_probs(passes: Array, are_probs: bool) -> Floats:
+    """Give the exact code's probabilities of valid `[S, B, C]` outputs: `[B, C]`, or `[B, 2]` if C is 1."""
+
+    def of_block(block: Reals) -> list[Floats]:
+        pairs = _mean_pairs(block.reshape(len(block), -1), are_probs)
+        return [pairs if block.shape[2] == 1 else pairs[:, 1].reshape(block.shape[1:]).copy()]
+
+    return np.asarray(apply_loop(of_block, passes, axis=1)[0])
+
+
+def score_sigmoids_quickly(
+    outputs: Array, are_probs: bool = False, unit: Unit = "bits", keep_means: bool = False
+) -> QuickSigmoids:
+    """Score what `score_sigmoids` does, and refuse what it does. `keep_means` applies to several passes.
 
     >>> score_sigmoids_quickly(np.array([0.0, np.inf])).scores["entropy"]
     array([1., 0.])
@@ -127,22 +158,29 @@ def score_sigmoids_quickly(outputs: Array, are_probs: bool = False, unit: Unit =
     name = "probs" if are_probs else "logits"
     passes = outputs.reshape(sigmoid.passes_rows_outputs(outputs, name))
     doubted_blocks: list[bool] = []
-    summarise = _summarise_pass if len(passes) == 1 else _summarise_passes
-    summary = apply_loop(partial(summarise, are_probs, doubted_blocks), passes, axis=1)
+    summarise = _summarise_pass if len(passes) == 1 else partial(_summarise_passes, keep_means=keep_means)
+    are_present, *summary = apply_loop(partial(summarise, are_probs, doubted_blocks), passes, axis=1)
     if any(doubted_blocks):
         sigmoid.check_outputs(outputs, name)
-    are_present, minorities, *of_passes = summary
     prediction = are_present.reshape(-1).astype(np.int64) if passes.shape[2] == 1 else are_present
     if len(passes) == 1:
-        return QuickSigmoids(
-            prediction, SigmoidScores(minorities, are_probs, unit, {}), passes, are_probs, unit
+        scores = SigmoidScores(summary[0], are_probs, unit, {})
+        return QuickSigmoids(prediction, scores, passes, are_probs, unit)
+
+    means, *columns = summary
+    minorities, expected_entropy, information, dissent = np.array(columns, np.float64)
+    is_single = means.dtype == np.float32
+    error = _SINGLE_ERROR + _SINGLE_ERROR_PER_PASS * len(passes) if is_single else _DOUBLE_ERROR
+    in_doubt = minorities > 0.5 - error  # rounding may have chosen their class
+    if is_single:  # passes that hardly differ, or that are too sure for float32
+        in_doubt |= (information <= 10 * error * expected_entropy) | (
+            expected_entropy < _LEAST_SINGLE_ENTROPY
         )
-    expected_entropy, information, _ = of_passes
-    expected_entropy /= NATS_PER[unit]
-    information /= NATS_PER[unit]
+    of_passes = expected_entropy / NATS_PER[unit], information / NATS_PER[unit], dissent / len(passes)
     known = dict(zip(OF_PASSES, map(round_in_place, of_passes), strict=True))
-    quick = QuickSigmoids(prediction, SigmoidScores(minorities, True, unit, known), passes, are_probs, unit)
-    quick.score_exactly(np.flatnonzero(minorities > 0.5 - _ERROR))  # rounding may have chosen their class
+    scores = SigmoidScores(minorities, True, unit, known)
+    quick = QuickSigmoids(prediction, scores, passes, are_probs, unit, error, means if keep_means else None)
+    quick.score_again(np.flatnonzero(in_doubt))
     return quick
 
 
@@ -156,12 +194,22 @@ def _summarise_pass(are_probs: bool, doubted_blocks: list[bool], block: Reals) -
     return [outputs >= (0.5 if are_probs else _LEAST_PRESENT_LOGIT), minorities]
 
 
-def _summarise_passes(are_probs: bool, doubted_blocks: list[bool], block: Reals) -> list[Array]:
-    """Give the same for the mean of the passes, and then each item's highest of `OF_PASSES`, in nats."""
+def _summarise_passes(
+    are_probs: bool, doubted_blocks: list[bool], block: Reals, keep_means: bool
+) -> list[Array]:
+    """Give the flags of the passes' mean, that mean if it is kept, and four numbers for each item.
+
+    Those are its outputs' highest minority, expected entropy and mutual information in nats, and count of
+    passes that are outvoted.
+    """
     n_passes, n_items, width = block.shape
-    are_present, table, are_plainly_valid = _combine_passes(block.reshape(n_passes, -1), are_probs, width)
+    lane = np.dtype(np.float64) if are_probs else block.dtype  # probabilities are often exactly 0 or 1
+    means = np.empty((n_items, width * keep_means), lane)
+    highest_bits = np.zeros((4, n_items), f"i{lane.itemsize}")
+    outputs = block.reshape(n_passes, -1)
+    are_present, are_plainly_valid = _combine_passes(outputs, are_probs, means.reshape(-1), highest_bits)
     doubted_blocks.append(not are_plainly_valid)
-    return [are_present.reshape(n_items, width), *table]
+    return [are_present.reshape(n_items, width), means, *highest_bits.view(lane)]
 
 
 @inlined
@@ -206,7 +254,8 @@ def _odds(minorities: Vector, are_probs: bool) -> Vector:
     """Give the less likely class's probability over the other's."""
     if are_probs:
         return max(minorities, 0) / (1 - minorities)
-    return where(minorities >= _LEAST_GAP, exp(minorities), 0)
+    least_gap = _LEAST_GAP if is_double(minorities) else _LEAST_SINGLE_GAP
+    return where(minorities >= least_gap, exp(minorities), 0)
 
 
 @inlined
@@ -236,22 +285,22 @@ def _one_score(minorities: Floats, are_probs: bool, place: int, nats_per_unit: f
 
 
 @inlined
-def _fill_odds(outputs: Floats, n_numbers: int, are_probs: bool, odds: Floats, log_odds: Floats) -> float:
+def _fill_odds(outputs: Reals, n_numbers: int, are_probs: bool, odds: Reals, log_odds: Reals) -> float:
     """Fill in each output's odds and their logarithm, and count the outputs that are not plainly valid."""
     least, faults = 0.0 if are_probs else -math.inf, filled(outputs, 0)
-    for start in range(0, n_numbers, LANES):
+    for start in range(0, n_numbers, lanes_of(outputs)):
         minorities = _minority(load(outputs, start), are_probs)
         faults = where(minorities >= least, faults, 1)
         store(odds, start, _odds(minorities, are_probs))
         store(log_odds, start, minorities)
-    for start in range(0, n_numbers if are_probs else 0, LANES):
+    for start in range(0, n_numbers if are_probs else 0, lanes_of(outputs)):
         store(log_odds, start, log(load(odds, start)))
     return float(total(faults))
 
 
 @inlined
 def _sum_passes(
-    outputs: Floats, odds: Floats, log_odds: Floats, n_passes: int, start: int, middle: float
+    outputs: Reals, odds: Reals, log_odds: Reals, n_passes: int, start: int, middle: float
 ) -> tuple[Vector, ...]:
     """Sum a vector of columns: the probabilities of absence and presence, the entropy, and the votes."""
     zeros = absent = present = entropy = votes = filled(outputs, 0)
@@ -272,52 +321,61 @@ def _sum_passes(
 
 
 @compiled()
-def _combine_passes(passes: Reals, are_probs: bool, width: int) -> tuple[Flags, Floats, bool]:
-    """Combine `[S, B * C]` outputs, for `_summarise_passes`. Also say that all are plainly valid.
+def _combine_passes(passes: Reals, are_probs: bool, means: Reals, highest_bits: Array) -> tuple[Flags, bool]:
+    """Combine `[S, B * C]` outputs in the type of `means`, for `_summarise_passes`.
 
-    Each step is a short loop of its own, since a CPU overlaps the turns of those far better.
+    Give the flags, and say that all outputs are plainly valid. Each step is a short loop of its own, since a
+    CPU overlaps the turns of those far better.
     """
     n_passes, n_outputs = passes.shape
-    outputs, odds, log_odds = scratch_for(passes), scratch_for(passes), scratch_for(passes)
-    stride, middle, n_faults = in_whole_vectors(outputs.shape[1]), 0.5 if are_probs else 0.0, 0.0
-    leads, of_outputs = np.empty(stride), np.empty((4, stride))
-    are_present, of_items = np.empty(n_outputs, np.bool_), np.zeros((4, n_outputs // width))
+    width, lanes = n_outputs // highest_bits.shape[1], lanes_of(means)
+    outputs = scratch_like(means, passes)
+    odds, log_odds = np.zeros_like(outputs), np.zeros_like(outputs)
+    stride = outputs.shape[1] + -outputs.shape[1] % lanes
+    shares, of_outputs = np.empty(stride, means.dtype), np.empty((4, stride), means.dtype)
+    bits, are_present = of_outputs.view(highest_bits.dtype), np.empty(n_outputs, np.bool_)
+    middle, n_faults = 0.5 if are_probs else 0.0, 0.0
     for first in range(0, n_outputs, stride):
         count = widen_columns(passes, first, outputs)
         n_faults += _fill_odds(outputs, n_passes * outputs.shape[1], are_probs, odds, log_odds)
-        for start in range(0, count, LANES):
+        for start in range(0, count, lanes):
             absent, present, entropy, votes = _sum_passes(outputs, odds, log_odds, n_passes, start, middle)
-            store(leads, start, present - absent)
-            store(of_outputs, start, min(absent, present) / (absent + present))
+            share = 1 / (absent + present)
+            store(shares, start, present * share)
+            store(of_outputs, start, min(absent, present) * share)
             store(of_outputs, stride + start, entropy / n_passes)
-            store(of_outputs, 3 * stride + start, min(votes, n_passes - votes) / n_passes)
-        for start in range(0, count, LANES):
+            store(of_outputs, 3 * stride + start, min(votes, n_passes - votes))
+        for start in range(0, count, lanes):
             entropy = _score_vector(load(of_outputs, start), True, _ENTROPY, 1.0)
             gap = entropy - load(of_outputs, stride + start)
             store(of_outputs, 2 * stride + start, where(gap > 1e-12 * entropy, gap, 0))
-        own_flags = are_present[first:]
+        own_flags, own_means = are_present[first:], means[first:]
         for column in range(count):
-            own_flags[column] = leads[column] > 0
-        for row in range(len(of_items)):
-            _raise_maxima(of_items[row], of_outputs[row, :count], first, width)
-    return are_present, of_items, n_faults == 0
+            own_flags[column] = shares[column] > 0.5
+        for column in range(count if len(means) else 0):
+            own_means[column] = shares[column]
+        for row in range(len(bits)):
+            _raise_maxima(highest_bits[row], bits[row, :count], first, width)
+    return are_present, n_faults == 0
 
 
 @inlined
-def _raise_maxima(of_items: Floats, of_outputs: Floats, first: int, width: int) -> None:
-    """Raise each item's number to the highest of its outputs', which are given from number `first` on."""
+def _raise_maxima(of_items: Array, of_outputs: Array, first: int, width: int) -> None:
+    """Raise each item's number to the highest of its outputs', which are given from number `first` on.
+
+    It takes the numbers' bits. Those have the same order, since none is negative, and their maximum is one
+    that the compiler vectorises.
+    """
     if width == 1:
         own = of_items[first:]
         for place in range(len(of_outputs)):
             own[place] = of_outputs[place]
         return
-    # Numbers that are not negative have the order of their bits, whose maximum the compiler vectorises.
-    highest, bits = of_items.view(np.int64), of_outputs.view(np.int64)
-    for item in range(first // width, (first + len(bits) - 1) // width + 1):
-        own_bits, peak = bits[max(item * width - first, 0) : (item + 1) * width - first], highest[item]
-        for place in range(len(own_bits)):
-            peak = max(peak, own_bits[place])
-        highest[item] = peak
+    for item in range(first // width, (first + len(of_outputs) - 1) // width + 1):
+        own, peak = of_outputs[max(item * width - first, 0) : (item + 1) * width - first], of_items[item]
+        for place in range(len(own)):
+            peak = max(peak, own[place])
+        of_items[item] = peak
 
 
 @compiled()

@@ -80,7 +80,7 @@ def members_rows_outputs(values: Array, name: str) -> tuple[int, int, int]:
     shape = tuple(values.shape) if name == "members" else (1, *values.shape)
     if len(shape) not in (2, 3) or 0 in shape:
         forms = "[S,B] or [S,B,D]" if name == "members" else "[B] or [B,D]"
-        raise InputError((name,), f"must be a non-empty {forms}, not shape {list(values.shape)}")
+        raise InputError((name,), f"must be a non-empty {forms}, not {checks.describe_shape(values.shape)}")
     members, rows, outputs = (*shape, 1)[:3]
     return members, rows, outputs
 

@@ -16,7 +16,7 @@ def passes_rows_outputs(outputs: Array, name: str) -> tuple[int, int, int]:
     """The (S, B, C) that a `[B]`, `[B, C]` or `[S, B, C]` array stands for."""
     if not 1 <= outputs.ndim <= 3 or 0 in outputs.shape:
         raise InputError(
-            (name,), f"must be a non-empty [B], [B,C] or [S,B,C], not shape {list(outputs.shape)}"
+            (name,), f"must be a non-empty [B], [B,C] or [S,B,C], not {checks.describe_shape(outputs.shape)}"
         )
     passes, rows, width = (1, len(outputs), 1) if outputs.ndim == 1 else (1, *outputs.shape)[-3:]
     return passes, rows, width

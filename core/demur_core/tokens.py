@@ -40,7 +40,7 @@ def sequences_positions_vocabulary(token_logits: Array) -> tuple[int, int, int]:
     if len(shape) not in (2, 3) or 0 in shape or shape[-1] < 2:
         raise InputError(
             ("token_logits",),
-            f"must be a non-empty [T,V] or [B,T,V] with V of 2 or more, not shape {list(shape)}",
+            f"must be a non-empty [T,V] or [B,T,V] with V of 2 or more, not {checks.describe_shape(shape)}",
         )
     sequences, positions, vocabulary = (1, *shape)[-3:]
     return sequences, positions, vocabulary

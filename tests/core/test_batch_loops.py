@@ -61,10 +61,15 @@ def test_quick_sigmoids_agree_with_the_exact_code_and_decide_as_it_does(shape, a
     assert_equal(quick.probs(), exact.probs)
     assert list(quick.scores) == list(exact.scores)
     alone = score_sigmoids_quickly(outputs[:, -1:], are_probs)
+    is_in_float32 = shape[0] > 1 and not are_probs and dtype not in (np.float64, np.int32)
+    error = 2e-6 if is_in_float32 else 3e-11
+    assert quick.error > 1.5 * error
     for name in exact.scores:
         expected = rounded(exact.scores[name])
         slack = 1e-12 if name in ("margin", "mutual_information") else 1e-290
-        np.testing.assert_allclose(quick.scores[name], expected, rtol=3e-11, atol=slack, err_msg=name)
+        if is_in_float32 and name in ("margin", "mutual_information"):
+            slack = 2e-6 * exact.scores["entropy"]
+        assert (abs(quick.scores[name] - expected) <= error * expected + slack).all(), name
         assert alone.scores[name][0] == quick.scores[name][-1]
         if name in ("margin", "max_prob"):  # no gate reads a confidence
             continue

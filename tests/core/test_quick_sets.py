@@ -10,7 +10,9 @@ from demur_core.calibration import sets
 from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.classification import score_logits, score_probs
 from demur_core.quick_scores import score_quickly
+from demur_core.quick_sigmoids import score_sigmoids_quickly
 from demur_core.rounding import rounded
+from demur_core.sigmoid import score_sigmoids
 
 
 def awkward_logits(n_passes, width, float_type):
@@ -29,7 +31,7 @@ def thresholds_at(scores, rng):
     lowest_few = np.sort(scores, axis=1)[:, :4]
     met = np.concatenate([rng.choice(lowest_few.ravel(), 20), rng.choice(scores.ravel(), 10)])
     near = [met * (1 + step) for step in (0, 1e-12, -1e-12, 1e-7, -1e-7)]
-    alone = np.concatenate([*near, [0, 1e-300, 0.5, 1 - 1e-12, 1, 1.05, np.inf]])
+    alone = np.concatenate([*near, [-np.inf, 0, 1e-300, 0.5, 1 - 1e-12, 1, 1.05, np.inf]])
     width = scores.shape[1]
     per_class = [scores[row] for row in rng.choice(len(scores), 4)]
     per_class += [np.where(rng.random(width) < 0.3, np.inf, rng.choice(met, width)) for _ in range(4)]
@@ -60,6 +62,28 @@ def test_sets_and_their_order_are_the_exact_codes(n_passes, width, float_type, a
             )
 
 
+@pytest.mark.parametrize("are_probs", [False, True])
+@pytest.mark.parametrize("float_type", [np.float32, np.float64])
+@pytest.mark.parametrize(("n_passes", "width"), [(1, 2), (1, 75), (3, 5), (3, 45)])
+def test_likely_labels_and_their_order_are_the_exact_codes(n_passes, width, float_type, are_probs):
+    outputs = awkward_logits(n_passes, width, float_type)
+    outputs[:, -1, 0] = np.inf
+    if are_probs:
+        outputs = special.expit(outputs)
+        outputs[:, -2, :2] = 1.0002, 1.0005
+    probs, rows = score_sigmoids(outputs, are_probs).probs, np.arange(outputs.shape[1])[::-1]
+    estimate = EstimatedProbs.of(score_sigmoids_quickly(outputs, are_probs, keep_means=True), copy=True)
+    estimate, scores, order = (
+        estimate.take(rows),
+        rounded(1 - probs[rows]),
+        np.argsort(-probs[rows], 1, "stable"),
+    )
+    for thresholds in thresholds_at(scores, np.random.default_rng(0)):
+        flags = estimate.members("lac", thresholds)
+        assert np.array_equal(flags, scores <= thresholds), thresholds
+        assert np.array_equal(estimate.most_probable_first(flags), order[np.take_along_axis(flags, order, 1)])
+
+
 @pytest.mark.parametrize("method", ["lac", "aps"])
 @pytest.mark.parametrize("number_type", [np.float16, BFLOAT16, np.int64])
 def test_any_type_and_layout_gives_the_same_sets_for_any_rows(number_type, method):
@@ -76,9 +100,10 @@ def test_any_type_and_layout_gives_the_same_sets_for_any_rows(number_type, metho
 def test_few_usual_rows_need_their_exact_probabilities(monkeypatch, method, threshold):
     logits = np.random.default_rng(2).normal(scale=4, size=(400, 120)).astype(np.float32)
     logits[::2, 0] += 30
-    redone, exact = [], EstimatedProbs.exact
-    monkeypatch.setattr(EstimatedProbs, "exact", lambda own, rows: redone.extend(rows) or exact(own, rows))
-    estimate_of(logits).members(method, np.array(threshold))
+    estimate, redone = estimate_of(logits), []
+    exact = estimate.exact
+    monkeypatch.setattr(type(estimate), "exact", lambda _, rows: redone.extend(rows) or exact(rows))
+    estimate.members(method, np.array(threshold))
     assert len(redone) < 8
 
 

@@ -67,6 +67,20 @@ def test_sets_are_the_same_with_and_without_every_probability(passes, options):
     assert result.sets.sum(axis=1).max() > 1
 
 
+@pytest.mark.parametrize("passes", [1, 3])
+def test_flagged_labels_are_the_same_with_and_without_every_probability(passes):
+    engine, logits = Engine(), wide_logits(passes, 400, 12).round(1)
+    inputs, labels = {"logits": logits, "activation": "sigmoid"}, logits[0] > wide_logits(400, 12, seed=1)
+    engine.calibrate(
+        {"name": "a", "inputs": inputs, "labels": labels, "guarantee": "recall", "positive": [1, 2, 5]}
+    )
+    served = inputs | {"calibration": "a"}
+    expected, result = engine.score(served), engine.score_arrays(served)
+    logits[:] = 0
+    assert (result.decisions, result.prediction) == (expected["decisions"], expected["prediction"])
+    assert {each["action"] for each in result.decisions} == {"answer", "abstain"}
+
+
 def test_wide_scores_do_not_depend_on_the_fields_and_probabilities_are_worked_out_only_on_request(
     monkeypatch,
 ):
@@ -105,6 +119,13 @@ def test_a_tensor_gives_tensors_and_its_buffer_may_be_reused(field, shape, other
     for key in ("mean", "probs", "total_var"):
         assert (values := getattr(result, key)) is None or values.tolist() == expected[key]
     assert (result.prediction is None) == (expected["prediction"] is None)
+
+
+@pytest.mark.parametrize("field", ["logits", "probs", "members", "token_logits", "kernels"])
+@pytest.mark.parametrize("shape", [(0, 120), (3, 0, 120)])
+def test_an_empty_batch_is_refused_as_such(field, shape):
+    with pytest.raises(demur.DemurError, match=f"{field}: must be a non-empty .*, not an empty array"):
+        Engine().score_arrays({field: np.zeros(shape)})
 
 
 def test_names_come_as_a_list_and_a_missing_class_as_nan():

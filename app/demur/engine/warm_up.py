@@ -16,6 +16,7 @@ from demur_core.calibration import intervals, sets
 from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
+from demur_core.quick_sigmoids import score_sigmoids_quickly
 from demur_core.row_scores import WIDE
 
 _CAT = {"box": [0, 0, 9, 9], "label": 0, "score": 1}
@@ -57,6 +58,7 @@ def _batches(float_type: type) -> list[dict[str, Any]]:
     return [
         {"logits": passes[0], "activation": "sigmoid"},
         {"logits": passes, "activation": "sigmoid"},
+        {"probs": passes, "activation": "sigmoid"},
         {"kernels": passes[0]},
         {"members": passes, "variances": passes},
         {"lower": passes[0], "upper": passes[1]},
@@ -73,6 +75,8 @@ def _load_the_gates_loops() -> None:
         for method in ("lac", "aps"):
             sets.sizes_of(estimate.members(method, np.full(2, 0.5)))
             sets.members(estimate.exact(np.arange(1)), method, zero)
+        labels = score_sigmoids_quickly(np.zeros((1, 2), float_type))
+        EstimatedProbs.of(labels, copy=False).members("lac", zero)
     decisions = Decisions.answering(1)
     decisions.abstain(zero > 0, "novel")
     for is_writable in (True, False):  # scores that came as a request's bytes are not

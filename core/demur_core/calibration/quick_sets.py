@@ -1,11 +1,13 @@
-"""Prediction sets straight from a softmax's outputs, without working out every probability in float64.
+"""Sets of classes straight from a classifier's outputs, without working out every probability in float64.
 
-`sets.members` defines the sets, and these are the very same. Each row is first decided from estimates whose
-error is bounded. A row that those leave in doubt is decided again from its exact probabilities.
+`sets.members` and `sets.likely_labels` define the sets, and these are the very same. A row is first decided
+from estimates whose error is bounded. One that those leave in doubt is decided from its exact probabilities.
 """
 
 import math
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,148 +16,205 @@ from demur_core.calibration import sets
 from demur_core.compiled import compiled
 from demur_core.loop_inputs import Reals, for_loops
 from demur_core.quick_scores import QuickScores, contiguous, exact_probs
+from demur_core.quick_sigmoids import QuickSigmoids, exact_sigmoid_probs
 from demur_core.simd.inlining import inlined
 
 _ROUNDINGS = 64  # a few, of a log probability that is at most about 23 in size
 _UNDERFLOW = 1e-280
-_LEAST_MEAN = 1e-15  # the quick loops leave terms below e^-40 out of a mean over passes
+_LEAST_MEAN = 1e-25  # beside which the terms that a float32 mean over passes has lost are negligible
 _MOST_CLASSES_WITHIN_ROUNDING = 10_000  # the sum of so many probabilities rounds to at most 1
 
 
-class EstimatedProbs(NamedTuple):
-    """Stands for a softmax's `[B, C]` probabilities, and can work out those of any row exactly."""
+class _Tops(NamedTuple):
+    """Each row's most probable class."""
 
-    weights: Reals  # [B, C]: logits, or numbers in proportion to the probabilities
-    are_logits: bool
-    tops: Integers  # [B]: each row's most probable class
-    top_probs: Floats
-    misses: Floats  # 1 - top_probs, without its loss of digits
-    error: float  # a bound on the relative error of a probability or a miss
+    columns: Integers
+    probs: Floats
+    misses: Floats  # 1 - probs, without its loss of digits
+
+
+class _Blur(NamedTuple):
+    """How near two probabilities must be for the exact code to rank them otherwise."""
+
+    share: float
+    least: float
+    of_ties: bool  # whether even equal weights may differ there
+
+
+@dataclass(slots=True)
+class EstimatedProbs(ABC):
+    """Stands for `[B, C]` probabilities, and can work out those of any row exactly."""
+
+    weights: Reals  # [B, C]: one pass's very outputs, or the mean probabilities of several
+    error: float  # a bound on the relative error of a probability that is estimated from them
     outputs: Array  # [S, any number of rows, C]
-    places: Integers  # [B]: where each row lies in `outputs`
     are_probs: bool  # of `outputs`
+    places: Integers  # [B]: where each row lies in `outputs`
 
-    @classmethod
-    def of(cls, quick: QuickScores, copy: bool) -> "EstimatedProbs":
+    @staticmethod
+    def of(quick: QuickScores | QuickSigmoids, copy: bool) -> "EstimatedProbs":
         """Take the estimates from quick scores, which must have kept their means if there are passes.
 
-        With `copy`, the outputs may change afterwards.
+        Sigmoids must be multi-label. With `copy`, the outputs may change afterwards.
         """
         outputs = contiguous(quick.passes, copy)
         _, n_rows, width = outputs.shape
-        weights = outputs[0] if quick.means is None else quick.means
+        weights, places = for_loops(outputs[0] if quick.means is None else quick.means), np.arange(n_rows)
+        if isinstance(quick, QuickSigmoids):
+            return _OfSigmoids(weights, quick.error, outputs, quick.are_probs, places)
         # A weight and its row's total each have an error, and are then compared in the weights' own type.
         error = 2 * quick.error + _ROUNDINGS * float(np.finfo(weights.dtype).eps)
-        return cls(
-            for_loops(weights),
-            are_logits=quick.means is None and not quick.are_probs,
-            tops=quick.prediction,
-            top_probs=np.array(quick.scores["max_prob"]),
-            misses=quick.scores["max_prob_inv"] * (1 - 1 / width),
-            error=error,
-            outputs=outputs,
-            places=np.arange(n_rows),
-            are_probs=quick.are_probs,
-        )
+        misses = quick.scores["max_prob_inv"] * (1 - 1 / width)
+        tops = _Tops(quick.prediction, np.array(quick.scores["max_prob"]), misses)
+        return _OfSoftmax(weights, error, outputs, quick.are_probs, places, tops)
 
-    def take(self, rows: Integers) -> "EstimatedProbs":
-        """Give the estimates of those rows."""
-        return self._replace(
-            weights=for_loops(self.weights.take(rows, axis=0)),
-            tops=self.tops[rows],
-            top_probs=self.top_probs[rows],
-            misses=self.misses[rows],
-            places=self.places[rows],
-        )
+    @abstractmethod
+    def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
+        """Flag the classes whose exact nonconformity is at most the threshold, or their own of `[C]`."""
 
+    @abstractmethod
     def exact(self, rows: Integers) -> Floats:
         """Work out the probabilities of those rows, as the exact code does."""
-        return exact_probs(self.outputs[:, self.places[rows]], self.are_probs)
 
-    def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
-        """Give what `sets.members` does for the exact probabilities."""
-        flags = np.empty_like(self.weights, np.bool_)
-        in_doubt = np.empty(len(flags), np.bool_)
-        of_each_class = np.full(self.weights.shape[1], thresholds, np.float64)
-        if method == "lac":
-            self._flag_by_probability(of_each_class, flags, in_doubt)
-        else:
-            self._flag_by_mass_above(of_each_class, sets.penalty_of(method), flags, in_doubt)
-        (rows,) = in_doubt.nonzero()
-        if len(rows):
-            flags[rows] = sets.members(self.exact(rows), method, thresholds)
-        return flags
+    @abstractmethod
+    def _as_probs(self, weights: Floats, rows: Integers) -> Floats:
+        """Turn weights from those rows into numbers in proportion to each row's probabilities."""
+
+    def take(self, rows: Integers) -> Self:
+        """Give the estimates of those rows."""
+        return replace(self, weights=for_loops(self.weights.take(rows, axis=0)), places=self.places[rows])
 
     def most_probable_first(self, flags: Flags) -> Integers:
         """Give what `sets.most_probable_first` does for the exact probabilities."""
-        rows, _ = flags.nonzero()
+        rows = np.repeat(np.arange(len(flags)), sets.sizes_of(flags))
         columns = sets.most_probable_first(self.weights, flags)
-        weights = self.weights[rows, columns].astype(np.float64)
-        if self.are_logits:
-            weights = np.exp(weights - self.weights[rows, self.tops[rows]])
-        # The exact order of two neighbours is unknown if they are within the error of each other.
-        are_near = weights[1:] >= weights[:-1] * (1 - self._order_error) - self._least_weight
-        in_doubt = np.unique(rows[1:][are_near & (rows[1:] == rows[:-1])])
+        weights = self.weights[rows, columns]
+        probs, blur = self._as_probs(weights.astype(np.float64), rows), self._blur
+        # Each class is set beside the one before it in its row.
+        are_near = (rows[1:] == rows[:-1]) & (probs[1:] >= probs[:-1] * (1 - blur.share) - blur.least)
+        if not blur.of_ties:
+            are_near &= weights[1:] != weights[:-1]
+        in_doubt = np.unique(rows[1:][are_near])
         if len(in_doubt):
             columns[np.isin(rows, in_doubt)] = sets.most_probable_first(self.exact(in_doubt), flags[in_doubt])
         return columns
 
     @property
-    def _has_passes(self) -> bool:
-        return len(self.outputs) > 1
+    def _are_logits(self) -> bool:
+        return len(self.outputs) == 1 and not self.are_probs
 
     @property
-    def _order_error(self) -> float:
-        """One pass's weights are its very outputs, whose order only float64's rounding can blur."""
-        return self.error if self._has_passes else sets.NEAR
+    def _blur(self) -> _Blur:
+        if len(self.outputs) == 1:  # only float64's own rounding can change the outputs' order
+            return _Blur(sets.NEAR, _UNDERFLOW, of_ties=False)
+        return _Blur(2 * self.error, _LEAST_MEAN, of_ties=True)
 
-    @property
-    def _least_weight(self) -> float:
-        return _LEAST_MEAN if self._has_passes else _UNDERFLOW
 
-    def _flag_by_probability(self, thresholds: Floats, flags: Flags, in_doubt: Flags) -> None:
-        bounds = np.empty((2, len(thresholds)), self.weights.dtype)
-        _fill_bounds(thresholds, self.error, self.are_logits, bounds)
-        _flag_within_bounds(*self[:6], thresholds, bounds, flags, in_doubt)
+@dataclass(slots=True)
+class _OfSoftmax(EstimatedProbs):
+    tops: _Tops
 
-    def _flag_by_mass_above(self, thresholds: Floats, penalty: float, flags: Flags, in_doubt: Flags) -> None:
+    def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
+        of_each_class = np.full(self.weights.shape[1], thresholds, np.float64)
+        if method == "lac":
+            flags, in_doubt = self._by_probability(of_each_class)
+        else:
+            flags, in_doubt = self._by_mass_above(of_each_class, sets.penalty_of(method))
+        if in_doubt.any():
+            flags[in_doubt] = sets.members(self.exact(np.flatnonzero(in_doubt)), method, thresholds)
+        return flags
+
+    def exact(self, rows: Integers) -> Floats:
+        return exact_probs(self.outputs[:, self.places[rows]], self.are_probs)
+
+    def take(self, rows: Integers) -> Self:
+        tops = _Tops._make(each[rows] for each in self.tops)
+        return replace(EstimatedProbs.take(self, rows), tops=tops)
+
+    def _as_probs(self, weights: Floats, rows: Integers) -> Floats:
+        if not self._are_logits:
+            return weights
+        return np.asarray(np.exp(weights - self.weights[rows, self.tops.columns[rows]]))
+
+    def _by_probability(self, thresholds: Floats) -> tuple[Flags, Flags]:
+        bounds = _probability_bounds(thresholds, self.error)
+        if self._are_logits:
+            with np.errstate(divide="ignore"):
+                bounds = np.log(bounds)
+        lows, highs = bounds.astype(self.weights.dtype)
+        return _flag_by_probability(
+            self.weights, self._are_logits, self.tops, self.error, thresholds, lows, highs
+        )
+
+    def _by_mass_above(self, thresholds: Floats, penalty: float) -> tuple[Flags, Flags]:
         if penalty == 0 and len(thresholds) <= _MOST_CLASSES_WITHIN_ROUNDING:
-            thresholds[thresholds >= 1] = np.inf
+            thresholds = np.where(thresholds >= 1, np.inf, thresholds)
         ranked = np.sort(self.weights, axis=1)
-        blur = (self._order_error, self._least_weight, self._has_passes)
-        _flag_by_rank(*self[:6], thresholds, ranked, penalty, blur, flags, in_doubt)
+        return _flag_by_rank(
+            self.weights, self._are_logits, self.tops, self.error, thresholds, ranked, penalty, self._blur
+        )
+
+
+@dataclass(slots=True)
+class _OfSigmoids(EstimatedProbs):
+    def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
+        assert method == "lac"  # the others rank the classes of one distribution
+        of_each_class = np.full(self.weights.shape[1], thresholds, np.float64)
+        bounds = _probability_bounds(of_each_class, self.error)
+        if self._are_logits:
+            with np.errstate(divide="ignore"):
+                bounds = np.log(bounds) - np.log1p(-bounds.clip(max=1))
+        flags, in_doubt = _flag_within(self.weights, *bounds)
+        if in_doubt.any():
+            flags[in_doubt] = sets.likely_labels(self.exact(np.flatnonzero(in_doubt)), of_each_class)
+        return flags
+
+    def exact(self, rows: Integers) -> Floats:
+        return exact_sigmoid_probs(self.outputs[:, self.places[rows]], self.are_probs)
+
+    def _as_probs(self, weights: Floats, rows: Integers) -> Floats:
+        if not self._are_logits:
+            return weights.clip(max=1)  # one that was stored a little over 1 counts as 1
+        return np.asarray(np.exp(-np.logaddexp(0, -weights)))
 
 
 @compiled(nogil=False)
-def _fill_bounds(thresholds: Floats, error: float, in_logarithms: bool, bounds: Reals) -> None:
-    """Give each class the probability below which it is surely out, and that from which it is surely in."""
-    low = high = 0.0
-    for column, threshold in enumerate(thresholds):
-        if column == 0 or threshold != thresholds[column - 1]:
-            low = max((1 - threshold) * (1 - error) - sets.NEAR, 0.0)
-            high = (1 - threshold) * (1 + error) + sets.NEAR if threshold < 1 else 0.0
-            if in_logarithms:
-                low, high = np.log(low), np.log(high)
-        bounds[0, column], bounds[1, column] = low, high
+def _probability_bounds(thresholds: Floats, error: float) -> Floats:
+    """Give `[2, C]`: the probability below which a class is surely out, and from which it is surely in.
+
+    Both are NaN, which nothing reaches, for a class that is never in.
+    """
+    bounds = np.empty((2, len(thresholds)))
+    for column in range(len(thresholds)):
+        least = 1 - thresholds[column] if thresholds[column] >= 0 else math.nan
+        bounds[0, column] = np.maximum(least * (1 - error) - sets.NEAR, 0.0)
+        bounds[1, column] = 0.0 if least <= 0 else least * (1 + error) + sets.NEAR
+    return bounds
 
 
 @compiled()
-def _flag_within_bounds(
-    weights: Reals,
-    are_logits: bool,
-    tops: Integers,
-    top_probs: Floats,
-    misses: Floats,
-    error: float,
-    thresholds: Floats,
-    bounds: Reals,
-    flags: Flags,
-    in_doubt: Flags,
-) -> None:
-    """Flag the members under `lac`, and the rows that have a class between its bounds."""
-    lane, lows, highs = weights.dtype.type, bounds[0], bounds[1]
+def _flag_within(weights: Reals, lows: Floats, highs: Floats) -> tuple[Flags, Flags]:
+    """Flag the weights that reach their high bound, and the rows with one that reaches only its low bound."""
+    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
     for row in range(len(weights)):
-        top = tops[row]
+        is_near = False
+        for column in range(len(lows)):
+            weight = weights[row, column]
+            flags[row, column] = weight >= highs[column]
+            is_near |= (weight >= lows[column]) & (weight < highs[column])
+        in_doubt[row] = is_near
+    return flags, in_doubt
+
+
+@compiled()
+def _flag_by_probability(
+    weights: Reals, are_logits: bool, tops: _Tops, error: float, thresholds: Floats, lows: Reals, highs: Reals
+) -> tuple[Flags, Flags]:
+    """Flag a softmax's members under `lac`, and the rows that have a class between its bounds."""
+    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
+    lane, (top_columns, top_probs, misses) = weights.dtype.type, tops
+    for row in range(len(weights)):
+        top = top_columns[row]
         # These turn a logit into a log probability, and any other weight into a probability.
         if are_logits:
             origin, scale, shift = weights[row, top], lane(1), lane(math.log(top_probs[row]))
@@ -173,32 +232,30 @@ def _flag_within_bounds(
         excess = misses[row] - thresholds[top]
         flags[row, top] = excess <= 0
         in_doubt[row] = (n_near > 0) | (abs(excess) <= error * misses[row] + _UNDERFLOW)
+    return flags, in_doubt
 
 
 @compiled()
 def _flag_by_rank(
     weights: Reals,
     are_logits: bool,
-    tops: Integers,
-    top_probs: Floats,
-    misses: Floats,
+    tops: _Tops,
     error: float,
     thresholds: Floats,
     ranked: Reals,
     penalty: float,
-    blur: tuple[float, float, bool],
-    flags: Flags,
-    in_doubt: Flags,
-) -> None:
+    blur: _Blur,
+) -> tuple[Flags, Flags]:
     """Flag the members under `aps` or `raps`, and the rows in doubt. `ranked` is the sorted weights."""
+    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
     width, highest = len(thresholds), 0.0
     for threshold in thresholds:
         highest = max(highest, threshold if threshold < math.inf else 0.0)
     scores = np.empty(width)
     for row in range(len(weights)):
-        ascending, reach = ranked[row], error * misses[row] + sets.NEAR
+        ascending, reach = ranked[row], error * tops.misses[row] + sets.NEAR
         first, is_blurred = _score_highest(
-            ascending, are_logits, top_probs[row], penalty, highest + reach, blur, scores
+            ascending, are_logits, tops.probs[row], penalty, highest + reach, blur, scores
         )
         for column in range(width):
             flags[row, column] = thresholds[column] == math.inf
@@ -209,6 +266,7 @@ def _flag_by_rank(
                 flags[row, column] = score <= thresholds[column]
                 n_near += score > 0 and abs(score - thresholds[column]) <= reach  # a 0 has no error
         in_doubt[row] = is_blurred or n_near > 0
+    return flags, in_doubt
 
 
 @inlined
@@ -218,15 +276,13 @@ def _score_highest(
     top_prob: float,
     penalty: float,
     most: float,
-    blur: tuple[float, float, bool],
+    blur: _Blur,
     scores: Floats,
 ) -> tuple[int, bool]:
     """Score sorted weights from the highest down, until a score passes `most`.
 
     Give the last place that was scored, and whether the exact code may rank those classes otherwise.
-    `blur` is how near two weights must be for that, as a share and as a number, and whether a tie counts.
     """
-    share, least, ties_count = blur
     last = len(ascending) - 1
     peak = np.float64(ascending[last])
     mass, previous, is_blurred = top_prob, 1.0, False
@@ -234,8 +290,8 @@ def _score_highest(
     for place in range(last - 1, -1, -1):
         ratio = math.exp(ascending[place] - peak) if are_logits else ascending[place] / peak
         is_tied = ascending[place] == ascending[place + 1]
-        if ties_count or not is_tied:
-            is_blurred |= ratio >= previous * (1 - share) - least
+        if blur.of_ties or not is_tied:
+            is_blurred |= ratio >= previous * (1 - blur.share) - blur.least
         scores[place] = scores[place + 1] if is_tied else mass + penalty * (last - place)
         if scores[place] > most:
             return place + 1, is_blurred

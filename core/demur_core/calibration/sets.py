@@ -62,7 +62,7 @@ def penalty_of(method: SetMethod) -> float:
 
 def most_probable_first(probs: Array, flags: Flags) -> Integers:
     """List the flagged classes row by row, each row's from the most probable down. Ties go by column."""
-    rows, columns = flags.nonzero()
+    rows, columns = np.divmod(np.flatnonzero(flags), flags.shape[1])  # `nonzero` is slow in two dimensions
     return columns[np.lexsort((-probs[rows, columns], rows))]
 
 

@@ -25,10 +25,7 @@ class FlagGate(Gate):
         assert view is not None
         limits = np.full(view.probs.shape[1], -np.inf)  # only the positive classes are ever flagged
         limits[self.columns] = self.threshold
-        if items.multi_label is None:
-            members = decisions.members = view.members("lac", limits)
-        else:
-            members = decisions.members = sets.likely_labels(view.probs, limits)
+        members = decisions.members = view.members("lac", limits)
         n_unpredicted = sets.sizes_of(members) - view.count_predicted_among(members)
         decisions.abstain(n_unpredicted > 0, "ambiguous_set")
         decisions.abstain(view.unscorable, "unscorable")

@@ -42,9 +42,14 @@ class ClassView(NamedTuple):
         return np.isnan(self.probs[:, 0])
 
     def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
-        """Flag the classes whose nonconformity is at most the threshold, or their own of `[C]`."""
+        """Flag the classes whose nonconformity is at most the threshold, or their own of `[C]`.
+
+        Multi-label items take only `lac`, and a threshold for each class.
+        """
         if self.estimate is not None:
             return self.estimate.members(method, thresholds)
+        if self.predicted.ndim == 2:
+            return sets.likely_labels(self.probs, thresholds)
         return sets.members(self.probs, method, thresholds)
 
     def count_predicted_among(self, flags: Flags) -> Integers:

@@ -28,7 +28,7 @@ from demur_core.row_scores import Unit
 from demur_core.sigmoid import score_sigmoids
 
 _VARIANCES = ("probs_var", "epistemic_var", "total_var")
-_MANY_OUTPUTS = 2048
+_MANY_OUTPUTS = 4096
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
 _LIKE_ONE_ITEM = "These were read as two items. If they are one item's two classes, send the second."
@@ -65,7 +65,7 @@ class ClassifierOutputs:
             quick.settle_near(name, thresholds)
 
         view, moments = self._view(quick.prediction), {}
-        if estimates and isinstance(quick, QuickScores):
+        if estimates:
             # Sets are put in order only when the decisions are read. By then the outputs may differ.
             view = view._replace(estimate=EstimatedProbs.of(quick, copy="decisions" in fields))
         elif needs.probs or shows_probs:
@@ -92,14 +92,15 @@ class ClassifierOutputs:
     def _gains_by_estimates(self) -> bool:
         """Say whether sets come sooner from estimates than from every exact probability."""
         n_passes, n_rows, width = self.shape
-        if self.is_sigmoid or not self._is_on_host or n_passes * n_rows * width < _MANY_OUTPUTS:
+        if not self._is_on_host or n_passes * n_rows * width < _MANY_OUTPUTS:
             return False
+        if self.is_sigmoid:
+            return width > 1  # one output is two classes of a distribution
         return n_passes == 1 or width > NARROW  # the loop for narrow rows keeps no means
 
     def _score_quickly(self, keep_means: bool) -> QuickScores | QuickSigmoids:
-        if self.is_sigmoid:
-            return score_sigmoids_quickly(self.values, self.are_probs, self.unit)
-        return score_quickly(self.values, self.are_probs, self.unit, keep_means)
+        score = score_sigmoids_quickly if self.is_sigmoid else score_quickly
+        return score(self.values, self.are_probs, self.unit, keep_means)
 
     def _score_exactly(self) -> Classification:
         if self.is_sigmoid:
