@@ -9,9 +9,9 @@ from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 from demur_core.simd.inlining import called, inlined
 from demur_core.simd.vectors import (
-    BYTES,
     Vector,
     binary_exponent,
+    lanes_of,
     load,
     look_up,
     nearest_whole,
@@ -95,7 +95,7 @@ def round_block(scores: Floats, scales: Floats) -> None:
     for place in range(len(scores)):
         scales[place] = _plain_scale(abs(scores[place]))
         n_hard += scales[place] == 0
-    for start in range(0, len(scores), BYTES // scores.itemsize):
+    for start in range(0, len(scores), lanes_of(scores)):
         vector, scale = load(scores, start), load(scales, start)
         if n_hard and smallest(scale) == 0:
             store(scores, start, _round_vector(vector))
@@ -105,7 +105,7 @@ def round_block(scores: Floats, scales: Floats) -> None:
 
 @compiled()
 def _round_flat(scores: Floats) -> None:
-    lanes = BYTES // scores.itemsize
+    lanes = lanes_of(scores)
     in_whole_vectors = len(scores) - len(scores) % lanes
     scales = np.empty(min(in_whole_vectors, _BLOCK))
     for start in range(0, in_whole_vectors, _BLOCK):

@@ -1,6 +1,9 @@
 """The records that detectors and data sets write, as outputs and as truth."""
 
+import numpy as np
 import pytest
+
+from demur import Engine
 
 CORNERS = {"x1": 10, "y1": 20, "x2": 40, "y2": 60}
 COCO = {"image_id": 1, "category_id": "cup", "bbox": [10, 20, 30, 40], "score": 0.8}
@@ -78,3 +81,9 @@ def test_cocos_crowds_count_for_nothing(api):
 )
 def test_what_could_be_misread_is_refused(api, passes, says):
     assert says in api.score(422, images=image(*passes))["detail"]
+
+
+def test_large_class_numbers_in_an_array_stay_apart():
+    labels = np.array([2**60, 2**60 + 1])
+    found = {"boxes": [[0, 0, 9, 9], [20, 20, 29, 29]], "labels": labels, "scores": [0.9, 0.8]}
+    assert Engine().score({"images": [{"passes": [found]}]})["prediction"] == labels.tolist()

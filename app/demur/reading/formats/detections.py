@@ -207,7 +207,10 @@ def _read_columns(columns: Mapping[str, Any], scored: bool, keys: Sequence[Any] 
 
 def _read_labels(labels: object, count: int) -> list[Label]:
     if is_encoded(labels):
-        tensor = _numbers(labels, "labels")
+        with at_path("labels"):
+            tensor = decode_tensor(labels)
+        if tensor.dtype.kind not in "iu":  # float64 would merge large whole numbers
+            tensor = checks.finite(tensor, "labels")
         labels = tensor.tolist() if tensor.size == count else None
     if not isinstance(labels, list) or len(labels) != count:
         raise InputError(("labels",), f"must have one label for each of the {count} boxes")
