@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Context
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,7 @@ from demur.engine.replies.encoding import as_plain
 from demur.engine.replies.result import UQResult
 from demur.engine.warm_up import warm_up
 from demur.errors import ConfigurationError
+from demur.reading.wire.body import Document
 from demur.reading.wire.objects import as_document, torch_device_in
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import DEVICE_PATTERN, Runtime
@@ -30,6 +32,15 @@ Reply = dict[str, Any]
 Form = TypeVar("Form")
 
 _ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions"]
+_NUMPY_HAS_CONTEXTS = np.lib.NumpyVersion(np.__version__) >= "2.0.0"
+
+
+def _apart_from_the_host(work: Callable[..., Form], *arguments: Any) -> Form:
+    """Do some work under NumPy's default handling of overflow and the like, whatever the caller has set."""
+    if _NUMPY_HAS_CONTEXTS:  # `errstate` would add a twentieth to a row
+        return Context().run(work, *arguments)
+    with np.errstate(divide="warn", over="warn", invalid="warn", under="ignore"):
+        return work(*arguments)
 
 
 class Engine:
@@ -77,11 +88,13 @@ class Engine:
 
     @between_forks
     def _run(self, finish: Callable[[Any], Form], operation: str, body: Body, subject: str | None) -> Form:
-        def run() -> Form:
-            return finish(OPERATIONS[operation].read(self.resources, as_document(body), subject).run())
+        document = refusing(as_document, body)
+        return _apart_from_the_host(refusing, self._perform, finish, operation, document, subject)
 
-        with np.errstate(divide="warn", over="warn", invalid="warn", under="ignore"):  # not the host's
-            return refusing(run)
+    def _perform(
+        self, finish: Callable[[Any], Form], operation: str, document: Document, subject: str | None
+    ) -> Form:
+        return finish(OPERATIONS[operation].read(self.resources, document, subject).run())
 
     def _reply(self, operation: str, body: Body | None = None, subject: str | None = None) -> Reply:
         reply: Reply = self.perform(operation, body, subject)

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.deciding.calibration.version import Version
 from demur.errors import Message, MisfitError, Part, Send
-from demur.scoring.items.traits import Difference, Traits, difference_of, differences, lacking
+from demur.scoring.items.traits import Difference, Traits, difference_of, differences
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.measured import Measured
 
@@ -37,7 +37,7 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
         )
     if request.segments is None and version.learned is not None and version.learned.reads_segments:
         raise MisfitError(f"The score of {version.reference} was learned with segments. Send segments too.")
-    for option in request.model_fields_set.intersection(request.kept_options):
+    for option in request.__pydantic_fields_set__.intersection(request.kept_options):
         given = getattr(request, option)
         kept = version.options.get(option, type(request).model_fields[option].default)
         if given is not None and given != kept:
@@ -47,7 +47,7 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
 
 def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
     """Refuse a request that is unlike the calibration's as a whole. Give the differences of single items."""
-    found = differences(traits, version.usable_definition().traits)
+    found = differences(traits, version.traits)
     for difference in found:
         if difference.items is None:
             raise _misfit(difference, version)
@@ -59,14 +59,16 @@ def stop_unlike_items(measured: Measured, known: Traits, found: list[Difference]
 
     `known` are the traits that the request had before it was scored, and `found` their differences.
     """
-    definition, items = version.usable_definition(), measured.items
+    items = measured.items
     traits = measured.traits(version.reads) if measured.traits else {}
-    traits |= lacking(definition.traits, known, traits)
+    for name in version.traits_to_report:
+        if name not in known and name not in traits:
+            traits[name] = None
     for difference in found + refuse_if_unlike(traits, version):
         items.mark_unlike(difference)
         measured.warnings.append(_warning(difference, version))
     if items.unlike is not None and items.unlike.all():  # so a score that none of them has is no fault
-        nulls = {score: np.full(len(items), np.nan) for score in definition.scores}
+        nulls = {score: np.full(len(items), np.nan) for score in version.usable_definition().scores}
         items.scores = {**items.scores, **nulls, **items.scores}
 
 

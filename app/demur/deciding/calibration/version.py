@@ -20,7 +20,7 @@ from demur.deciding.learned.fitted import Learned
 from demur.errors import FAULTS, MisfitError, UnavailableError, excerpt
 from demur.scoring.items.decisions import Decisions, Reason
 from demur.scoring.items.scored import LEARNED, Items
-from demur.scoring.items.traits import Reads
+from demur.scoring.items.traits import Kept, Reads, names_to_report
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.measured import GateNeeds
 from demur.scoring.kinds.table import KINDS
@@ -249,6 +249,14 @@ class Version:
     def reads(self) -> Reads:
         definition = self.usable_definition()
         return reads_of(definition.gate.description.scores, definition.guarantee, self.learned)
+
+    @computed_once
+    def traits(self) -> Kept:
+        return self.usable_definition().traits
+
+    @computed_once
+    def traits_to_report(self) -> list[str]:
+        return names_to_report(self.traits)
 
     @computed_once
     def needs(self) -> GateNeeds:

@@ -184,11 +184,9 @@ def differences(traits: Traits, kept: Kept) -> list[Difference]:
     return found
 
 
-def lacking(kept: Kept, *reported: Traits) -> Traits:
-    """Report as none each kept trait that the request lacks. A range has nothing to compare, and fits."""
-    if not (names := set(kept).difference(*reported)):
-        return {}
-    return {name: None for name in sorted(names) if not _is_stored_as("from", kept[name])}
+def names_to_report(kept: Kept) -> list[str]:
+    """List the kept traits that count as none if a request lacks them. A range then has nothing to compare."""
+    return sorted(name for name, value in kept.items() if not _is_stored_as("from", value))
 
 
 def difference_of(name: str, kept: object, given: object) -> Difference:
