@@ -89,7 +89,8 @@ class Engine:
     @between_forks
     def _run(self, finish: Callable[[Any], Form], operation: str, body: Body, subject: str | None) -> Form:
         document = refusing(as_document, body)
-        return _apart_from_the_host(refusing, self._perform, finish, operation, document, subject)
+        reply: Form = _apart_from_the_host(refusing, self._perform, finish, operation, document, subject)
+        return reply
 
     def _perform(
         self, finish: Callable[[Any], Form], operation: str, document: Document, subject: str | None

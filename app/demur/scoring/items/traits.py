@@ -185,7 +185,7 @@ def differences(traits: Traits, kept: Kept) -> list[Difference]:
 
 
 def names_to_report(kept: Kept) -> list[str]:
-    """List the kept traits that count as none if a request lacks them. A range then has nothing to compare."""
+    """List the kept traits that count as none if a request lacks them. A range is not among them."""
     return sorted(name for name, value in kept.items() if not _is_stored_as("from", value))
 
 
