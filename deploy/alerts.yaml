@@ -79,6 +79,20 @@ groups:
           summary: "{{ $labels.calibration }}@{{ $labels.version }} answers {{ $value | humanizePercentage }}, far less than when it was calibrated."
           description: Its inputs may have shifted. Its page under /ui gives the reasons.
 
+      - alert: DemurStoppingEpisodes
+        # The low answer rate of a robot's gate. Episodes are fewer than items, so the window is longer.
+        expr: >-
+          sum by (job, calibration, version) (increase(demur_episodes_stopped_total[2h]))
+          / (sum by (job, calibration, version) (increase(demur_episodes_total[2h])) >= 30)
+          > 1 - 0.75 * max by (job, calibration, version) (demur_calibrated_answer_rate)
+          unless on (job, calibration, version) demur_calibration_out_of_service
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.calibration }}@{{ $labels.version }} stops {{ $value | humanizePercentage }} of the episodes, far more than when it was calibrated."
+          description: The policy fails more often, or its signals have shifted. Its page under /ui gives the reasons.
+
       # These two wait for longer than their window, so that a few mistakes in passing raise nothing.
       - alert: DemurCalibrationRefusing
         expr: >-

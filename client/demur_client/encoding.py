@@ -105,6 +105,8 @@ def _encode(value: Any) -> Any:
             return list(value)
         if isinstance(value, AsyncIterable):
             raise TypeError("a stream is asynchronous; send [chunk async for chunk in stream]")
+        if type(value).__name__ == "NAType":  # pandas' null
+            return None
         raise TypeError(f"a {type(value).__name__} is not an array, a number or text")
     array, names = np.asarray(value), names_of(value)
     if names and array.dtype == object and all(isinstance(each, Real | np.bool_) for each in array.flat):

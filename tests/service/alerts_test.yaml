@@ -117,6 +117,24 @@ tests:
           - { labels: '{alertname="DemurAnswerRateHigh", calibration="flipped"}', value: 1 }
           - { labels: '{alertname="DemurAnswerRateHigh", calibration="rare-alarms"}', value: 1 }
 
+  - name: a robot's gate is judged by its episodes, once there are enough
+    interval: 1m
+    input_series:
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="stuck", version="1", kind="rollouts"}', values: 0.8x150 }
+      - { series: 'demur_episodes_total{job="demur", calibration="stuck", version="1"}', values: 0+1x150 }
+      - { series: 'demur_episodes_stopped_total{job="demur", calibration="stuck", version="1"}', values: 0+0.5x150 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="usual", version="1", kind="rollouts"}', values: 0.8x150 }
+      - { series: 'demur_episodes_total{job="demur", calibration="usual", version="1"}', values: 0+1x150 }
+      - { series: 'demur_episodes_stopped_total{job="demur", calibration="usual", version="1"}', values: 0+0.3x150 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="idle", version="1", kind="rollouts"}', values: 0.8x150 }
+      - { series: 'demur_episodes_total{job="demur", calibration="idle", version="1"}', values: 0+0.1x150 }
+      - { series: 'demur_episodes_stopped_total{job="demur", calibration="idle", version="1"}', values: 0+0.1x150 }
+    promql_expr_test:
+      - expr: count by (alertname, calibration) (ALERTS{alertstate="firing", calibration!=""})
+        eval_time: 140m
+        exp_samples:
+          - { labels: '{alertname="DemurStoppingEpisodes", calibration="stuck"}', value: 1 }
+
   - name: a calibration whose requests are refused shows among others that are served, and a passing mistake does not
     interval: 1m
     input_series:

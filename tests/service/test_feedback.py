@@ -43,7 +43,7 @@ def test_one_failing_class_refutes_a_promise_for_every_class(api):
 
 def test_an_alarm_is_refuted_only_by_good_episodes(api):
     def episodes(values):
-        return {"episodes": [{"signals": {"probe": [None, value]}} for value in values]}
+        return {"episodes": [{"signals": {"probe": [None, value, value]}} for value in values]}
 
     api.calibrate(episodes(range(99)))
     reply = feedback(api, 1, inputs=episodes([500] * 50), correct=[False] * 50)

@@ -191,6 +191,8 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     calibrate(engine, "gate", {"segments": odd}), refute(engine, "gate", segments=odd)
     calibrate(engine, "whole"), refute(engine, "whole")
     api.score(values=[0], calibration="whole")
+    api.calibrate({"episodes": (episodes := [{"signals": {"load": [n]}} for n in range(9)])}, name="arm")
+    api.score(episodes=episodes, calibration="arm")
     promtool("check", "metrics", given=(text := api.get("/metrics").text))
     assert list(series(api, "demur_segment_suspended", "calibration", "version", "segment")) == [
         ("gate", "1", odd)

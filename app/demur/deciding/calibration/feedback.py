@@ -19,10 +19,12 @@ from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Needs
 from demur.errors import InvalidRequestError
 from demur.reading.wire.fields import AlsoAsLongTensor, Identifier, one_of
+from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.judged import Judged
 from demur.scoring.items.views import Groups
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
+from demur.scoring.kinds.rollouts.outcomes import require_none_ends_at_its_alarm
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import rows_by_value
 from demur_core.calibration.monitoring import Outcome
@@ -63,7 +65,7 @@ class FeedbackRequest(LabelledInputs):
 
 class FeedbackReply(FeedbackSoFar):
     state: State
-    counted: bool = Field(description="False if the batch was seen before, and this call changed nothing.")
+    counted: bool = Field(description="False if it changed nothing: it was seen before, or lacks outcomes.")
     version: int
     warnings: list[str]
 
@@ -97,6 +99,8 @@ def judge_inputs(
     items = assessed.measured.items
     truth = judge(asked, assessed, needs, definition.tolerance, runtime, version)
     judged = Judged(items, version.decide_by_gate(items), truth)
+    if isinstance(items, Episodes):
+        require_none_ends_at_its_alarm(items.end_at_alarm(judged.decisions), truth.correct)
     return judged, digests.of_content(judged, assessed.measured.prediction)
 
 

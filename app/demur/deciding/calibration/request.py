@@ -28,7 +28,7 @@ _Labels = Annotated[
 _Flags = Annotated[
     Any,
     PlainValidator(
-        lambda value: value, json_schema_input_type=list[bool] | list[list[bool]] | _Encoded | None
+        lambda value: value, json_schema_input_type=list[bool | None] | list[list[bool]] | _Encoded | None
     ),
 ]
 

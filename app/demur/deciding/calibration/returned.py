@@ -70,7 +70,7 @@ def _judge(asked: FeedbackRequest, version: Version) -> Judged:
     if definition.guarantee.needs == "values":
         return Judged(items, decisions, _read_values(asked, rows, items, decisions, definition))
     if one_of(asked, "labels", "correct") == "correct":
-        truth = Truth.of(read_correct(asked.correct, items))
+        truth = Truth.of(read_correct(asked.correct, items, are_episodes=definition.kind == "rollouts"))
     else:
         truth = Truth.of(_compare(asked.labels, predictions, decisions.answered, definition))
     if getattr(definition.guarantee, "per_class", False):

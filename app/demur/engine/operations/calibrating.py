@@ -21,12 +21,13 @@ from demur.deciding.calibration.shift import CheckReply, CheckRequest, LastCheck
 from demur.deciding.calibration.status import feedback_so_far
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Version
-from demur.deciding.calibration.watch import Totals
+from demur.deciding.calibration.watch import Totals, Watch
 from demur.engine.operations.base import Resources, Task, operation
 from demur.engine.operations.scoring import cost_as_decided_by
 from demur.reading.cost import Cost
 from demur.reading.wire.body import Document
 from demur.scoring.kinds.memberships import Membership
+from demur.scoring.kinds.rollouts.outcomes import UnknownOutcomesError
 from demur_core.errors import InputError
 
 if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
@@ -96,10 +97,13 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
     def run() -> FeedbackReply:
         version = calibrations.latest(reference)
         promised_by(version)
-        if request is None:
-            judged, content = judge_decisions(asked, version)
-        else:
-            judged, content = judge_inputs(asked, request, version, resources.runtime)
+        try:
+            if request is None:
+                judged, content = judge_decisions(asked, version)
+            else:
+                judged, content = judge_inputs(asked, request, version, resources.runtime)
+        except UnknownOutcomesError as error:
+            return _not_counted(version, calibrations, f"This batch counts for nothing. {error}.")
         totals, counted, warnings = _count(vet(asked, judged, content, version), version, calibrations)
         return FeedbackReply(
             **feedback_so_far(version, totals),
@@ -119,6 +123,18 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
         return cost_with_labels(Cost(_SECONDS_PER_DECISION * count), asked.seconds(), asked.segments)
 
     return Task(cost, run)
+
+
+def _not_counted(version: Version, calibrations: "Calibrations", why: str) -> FeedbackReply:
+    """Reply with the version's account as it stands. The batch's id stays free."""
+    totals = calibrations.standing(version.reference).watch or Totals(Watch(), {})
+    return FeedbackReply(
+        **feedback_so_far(version, totals),
+        state="violated" if totals.violated or version.violated else "holding",
+        counted=False,
+        version=version.number,
+        warnings=[why],
+    )
 
 
 def _count(

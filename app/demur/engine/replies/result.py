@@ -8,6 +8,7 @@ import numpy as np
 
 from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, DecisionRows, Reason
+from demur.scoring.items.episodes import Episodes
 from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
 from demur_core.arrays import Array, host, host_tensor, is_tensor, to_device
 from demur_core.caching import computed_once
@@ -23,6 +24,7 @@ class Tally(NamedTuple):
     calibration: str
     version: int
     by_reason: dict[Reason | None, int]  # None counts the answers
+    episodes: tuple[int, int] | None = None  # those that began, and those that were first stopped
 
 
 def _moment(name: str) -> computed_once[Array | None]:
@@ -161,16 +163,17 @@ class UQResult:
         if self._decided is None:
             return None
         decisions, used = self._decided.decisions, self.metadata["calibration"]
-        codes = decisions.codes
+        codes, items = decisions.codes, self._measured.items
+        episodes = items.begun_and_stopped(decisions) if isinstance(items, Episodes) else None
         if decisions.closed is not None:  # a recall gate that is out of service keeps every object
-            codes = np.where(codes == 0, decisions.closed[self._measured.items.bundle_of_item], codes)
+            codes = np.where(codes == 0, decisions.closed[items.bundle_of_item], codes)
         if len(codes) == 1:
-            return Tally(used["name"], used["version"], {REASONS[codes.item()]: 1})
+            return Tally(used["name"], used["version"], {REASONS[codes.item()]: 1}, episodes)
         counts = (
             Counter(codes.tolist()) if len(codes) <= _FEW else dict(enumerate(np.bincount(codes).tolist()))
         )
         by_reason = {REASONS[code]: count for code, count in counts.items() if count}
-        return Tally(used["name"], used["version"], by_reason)
+        return Tally(used["name"], used["version"], by_reason, episodes)
 
     @property
     def _is_on_a_gpu(self) -> bool:

@@ -98,6 +98,8 @@ def _plain(value: Any, depth: int) -> Any:
         raise InputError((), "is an asynchronous stream; send [chunk async for chunk in stream]")
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
+    if kind.__name__ == "NAType":  # pandas' null
+        return None
     raise InputError((), f"is a {kind.__name__}, and not an array, a number or text")
 
 

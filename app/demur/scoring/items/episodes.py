@@ -16,7 +16,7 @@ from demur.scoring.items.decisions import Decisions, Reason
 from demur.scoring.items.scored import LEARNED, NOVELTY, Items, Ranking
 from demur.scoring.items.traits import Difference
 from demur.scoring.items.truth import Truth
-from demur_core.arrays import Floats, Integers
+from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.conformal import conformal_threshold, items_needed
 from demur_core.errors import InputError
 from demur_core.rollouts.episode import FEATURES, Options, Update, signal_of
@@ -55,6 +55,8 @@ class Episodes(Items):
     features: list[NDArray[Any] | None]  # the new rows
     alarms: list[Alarm | None]  # that earlier calls raised
     memories: list[Mapping[str, Memory] | None]  # None for an episode that begins with this call
+    were_stopped: list[bool]  # by an earlier call, for any reason
+    are_free_runs: list[bool]  # chosen beforehand to go on past any alarm
     options: Options
     tracks: dict[str, list[Track]] = field(default_factory=dict)
     # For each reason: the control step from which each episode is unlike its calibration's.
@@ -64,7 +66,7 @@ class Episodes(Items):
 
     def take(self, bundles: Integers) -> Self:
         taken, numbers = Items.take(self, bundles), bundles.tolist()
-        for name in ("updates", "features", "alarms", "memories"):
+        for name in ("updates", "features", "alarms", "memories", "were_stopped", "are_free_runs"):
             values = getattr(self, name)
             setattr(taken, name, [values[n] for n in numbers])
         taken.tracks = {name: [tracks[n] for n in numbers] for name, tracks in self.tracks.items()}
@@ -153,6 +155,25 @@ class Episodes(Items):
         if "unscorable" in self.unlike_from and self.unlike_from["unscorable"][number] < first[0]:
             return self.unlike_from["unscorable"][number], ""
         return first
+
+    def begun_and_stopped(self, decisions: Decisions) -> tuple[int, int]:
+        """Count the episodes that begin with this call, and those that it is the first to stop."""
+        n_stopped = 0
+        for code, was_stopped in zip(decisions.codes.tolist(), self.were_stopped, strict=True):
+            if code and not was_stopped:
+                n_stopped += 1
+        return self.memories.count(None), n_stopped
+
+    def end_at_alarm(self, decisions: Decisions) -> Flags:
+        """Flag the episodes that their alarm may have ended, since it came in their last tick."""
+        flags = np.zeros(len(self), np.bool_)
+        for number, step in enumerate(decisions.steps or ()):
+            if step is None or self.are_free_runs[number]:
+                continue
+            length = self._length_for(number, decisions.stopper_of(number) or "clock")
+            ticks = min(filter(None, self.updates[number].progress.lengths().values()))
+            flags[number] = length - step <= math.ceil(length / ticks)
+        return flags
 
     def alarm_figures(self, decisions: Decisions, truth: Truth, alpha: float) -> dict[str, float]:
         figures = {"steps_spared": self.steps_spared(decisions, truth)}

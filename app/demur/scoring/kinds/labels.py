@@ -12,9 +12,11 @@ from pydantic import AfterValidator, Field, PlainValidator
 from demur.errors import excerpt
 from demur.reading.wire.fields import AlsoAsTensor, as_identifier, at_path
 from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView, TargetView
+from demur.scoring.kinds.rollouts.outcomes import require_known
 from demur_core import checks
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.errors import InputError
@@ -73,7 +75,7 @@ def column(values: Any, name: str, n_items: int) -> NDArray[Any]:
     return tensor.flatten()
 
 
-def read_correct(correct: Any, items: Items) -> Flags:
+def read_correct(correct: Any, items: Items, are_episodes: bool = False) -> Flags:
     """A flag per item; where items come in images or responses, also as a list for each of those."""
     if (
         items.bundles
@@ -88,7 +90,18 @@ def read_correct(correct: Any, items: Items) -> Flags:
                     ("correct", number), f"has {len(flags)} flags for {size} {items.bundles.items}"
                 )
         correct = [flag for flags in correct for flag in flags]
+    if are_episodes or isinstance(items, Episodes):
+        return _read_outcomes(correct, len(items))
     return checks.flags(column(correct, "correct", len(items)), "correct")
+
+
+def _read_outcomes(correct: Any, n_episodes: int) -> Flags:
+    """Read whether each episode succeeded. A null or a NaN among the flags is an unknown outcome."""
+    if isinstance(correct, list):
+        correct = [float(each) if isinstance(each, bool) else each for each in correct]
+    given = column(correct, "correct", n_episodes)
+    require_known(np.isnan(given), "is null")
+    return checks.flags(given, "correct")
 
 
 def _is_table(labels: Any) -> bool:

@@ -76,6 +76,7 @@ class Metrics(Collector):
         in_use = {each.reference: each for each in (*pinned_versions(calibrations, live), *active)}
         yield from _by_name(live)
         yield _by_version_and_reason(live)
+        yield from _episodes(live)
         yield from _states(list(in_use.values()))
 
         numbers = GaugeMetricFamily(
@@ -118,6 +119,18 @@ def _by_version_and_reason(live: Snapshot) -> Metric:
                     action = "abstain" if reason else "answer"
                     family.add_metric([name, str(number), action, reason or "none"], count)
     return family
+
+
+def _episodes(live: Snapshot) -> Iterator[Metric]:
+    """Count robots' episodes, each once, however many calls it takes."""
+    begun = CounterMetricFamily("demur_episodes", "Episodes that began.", labels=_VERSION)
+    stopped = CounterMetricFamily("demur_episodes_stopped", "Episodes that were stopped.", labels=_VERSION)
+    for name, number in live.places:
+        usage = live.of((name, number))
+        if usage.episodes.any() and usage.used_at > live.at - _RETIRED_SECONDS:
+            for family, count in zip((begun, stopped), usage.episodes.tolist(), strict=True):
+                family.add_metric([name, str(number)], count)
+    yield from (begun, stopped)
 
 
 def _states(in_use: list[Version]) -> Iterator[Metric]:

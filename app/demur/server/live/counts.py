@@ -1,4 +1,4 @@
-"""Decisions by version and reason, since the start and over the last hour.
+"""Decisions by version and reason, and robots' episodes, since the start and over the last hour.
 
 Each worker writes to arrays of its own, and any of them can add all up. Prometheus's counters cannot give the
 last hour, and reading thousands of them would hold up small calls.
@@ -19,12 +19,14 @@ from demur_core.arrays import Integers
 SLOT_SECONDS, SLOTS = 300, 12
 _RECORDS_IN_BLOCK = 128
 _PLACES = {reason: place for place, reason in enumerate(REASONS)}
+# After a count for each reason come those of the episodes that began, and that were stopped.
+_BEGUN, _STOPPED, _COUNTS = len(REASONS), len(REASONS) + 1, len(REASONS) + 2
 
 # A record is a row of 64-bit words. Its name is written before the first, so a reader who has seen that
 # one set finds the name whole.
 _USED_AT, _PINNED_AT, _NUMBER, _NAME, _TOTALS = 0, 1, 2, 3, 11
-_RING = _TOTALS + len(REASONS)
-_SLOT_WORDS = 1 + len(REASONS)  # which period it holds, then the counts
+_RING = _TOTALS + _COUNTS
+_SLOT_WORDS = 1 + _COUNTS  # which period it holds, then the counts
 _WORDS = _RING + SLOTS * _SLOT_WORDS
 _SUFFIX = f".counts{_WORDS}"
 
@@ -38,6 +40,16 @@ class Usage(NamedTuple):
     slots: Integers  # [SLOTS, reasons], oldest first
     used_at: int
     pinned_at: int  # when it last decided while the bare name did not mean it
+    episodes: Integers  # begun and stopped, since the start
+
+
+class Recent(NamedTuple):
+    """Of one version, over the last hour."""
+
+    answers: int = 0
+    decisions: int = 0
+    episodes_begun: int = 0
+    episodes_stopped: int = 0
 
 
 class Snapshot(NamedTuple):
@@ -47,6 +59,8 @@ class Snapshot(NamedTuple):
     totals: Integers
     slots: Integers
     times: Integers  # [versions, 2]
+    episodes: Integers  # [versions, 2]: begun and stopped
+    recent_episodes: Integers  # the same, over the last hour
 
     @property
     def first_slot_at(self) -> float:
@@ -54,13 +68,16 @@ class Snapshot(NamedTuple):
 
     def of(self, key: Key) -> Usage:
         if (place := self.places.get(key)) is None:
-            return Usage(np.zeros(len(REASONS), np.int64), np.zeros((SLOTS, len(REASONS)), np.int64), 0, 0)
-        return Usage(self.totals[place], self.slots[place], *self.times[place].tolist())
+            slots = np.zeros((SLOTS, len(REASONS)), np.int64)
+            return Usage(slots[0], slots, 0, 0, np.zeros(2, np.int64))
+        used_at, pinned_at = self.times[place].tolist()
+        return Usage(self.totals[place], self.slots[place], used_at, pinned_at, self.episodes[place])
 
-    def answers_and_decisions(self) -> dict[Key, list[int]]:
-        """Over the last hour."""
-        recent = self.slots.sum(axis=1)
-        return dict(zip(self.places, np.stack([recent[:, 0], recent.sum(axis=1)], 1).tolist(), strict=True))
+    def last_hour(self) -> dict[Key, Recent]:
+        """Add up each version's last hour."""
+        by_reason = self.slots.sum(axis=1)
+        table = np.column_stack([by_reason[:, 0], by_reason.sum(axis=1), self.recent_episodes])
+        return dict(zip(self.places, map(Recent._make, table.tolist()), strict=True))
 
     def pinned_since(self, moment: float) -> list[Key]:
         keys = list(self.places)
@@ -88,6 +105,10 @@ class LiveCounts:
             place = _PLACES[reason]
             record[_TOTALS + place] += count
             record[slot + 1 + place] += count
+        if tally.episodes is not None and any(tally.episodes):  # most steps neither begin nor stop one
+            for place, count in zip((_BEGUN, _STOPPED), tally.episodes, strict=True):
+                record[_TOTALS + place] += count
+                record[slot + 1 + place] += count
         record[_USED_AT] = now
         if is_pinned:
             record[_PINNED_AT] = now
@@ -132,11 +153,15 @@ def _added_up(records: Integers, now: float, started_at: float) -> Snapshot:
 
     order = np.argsort(owners, kind="stable")
     starts = np.unique(owners[order], return_index=True)[1]
+    totals = np.add.reduceat(records[order, _TOTALS:_RING], starts)
+    slots = np.add.reduceat(recent[order], starts)
     return Snapshot(
         now,
         started_at,
         places,
-        np.add.reduceat(records[order, _TOTALS:_RING], starts),
-        np.add.reduceat(recent[order], starts),
+        totals[:, :_BEGUN],
+        slots[:, :, :_BEGUN],
         np.maximum.reduceat(records[order, :_NUMBER], starts),
+        totals[:, _BEGUN:],
+        slots[:, :, _BEGUN:].sum(axis=1),
     )

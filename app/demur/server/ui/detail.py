@@ -72,7 +72,7 @@ def detail(
         "active": active,
         "condition": condition_of(version, watch),
         "pinned": pinned_in_trouble(calibrations, live).get(version.name, []),
-        "rates": Rates.of(version, int(usage.slots[:, 0].sum()), int(usage.slots.sum())),
+        "rates": Rates.of(version, live.last_hour().get(key)),
         "decisions": decisions_plot(live, usage),
         "reasons": _reasons(usage),
         "watch": watch,

@@ -49,10 +49,8 @@ def listing(calibrations: Calibrations, live: Snapshot, query: Mapping[str, str]
         if version.is_active and (trouble := trouble_of(version)) is not None:
             troubles[version.name] = trouble.label
 
-    recent = live.answers_and_decisions()
-    rates = {
-        each.name: Rates.of(each, *recent.get((each.name, each.number), ())) for each in unhurried(current)
-    }
+    recent = live.last_hour()
+    rates = {each.name: Rates.of(each, recent.get((each.name, each.number))) for each in unhurried(current)}
     low = {name for name, each in rates.items() if each.is_low and name not in troubles}
 
     sought = query.get("q", "").strip()

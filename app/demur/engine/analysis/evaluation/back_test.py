@@ -9,7 +9,9 @@ from demur.deciding.calibration.pipeline import Assessed, Labelled, judge
 from demur.deciding.calibration.version import Version
 from demur.deciding.guarantees.base import Guarantee, Needs
 from demur.engine.analysis.evaluation.request import EvaluateRequest
+from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.judged import Judged
+from demur.scoring.kinds.rollouts.outcomes import require_none_ends_at_its_alarm
 from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError
 
@@ -37,6 +39,8 @@ def back_test(
             "gate's figures here are over rows."
         )
     judged = Judged(items, version.decide_by_gate(items), truth)
+    if isinstance(items, Episodes):
+        assessed.measured.warnings += _check_outcomes(items, judged)
     gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
     gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)
     gate["segments"] = {name: _rates(guarantee, part) for name, part in judged.by_segment()} or None
@@ -46,6 +50,22 @@ def back_test(
             "With no tolerance, an item counts as right if its interval holds it."
         )
     return Labelled(*assessed, truth, np.zeros_like(truth.correct)), gate
+
+
+def _check_outcomes(episodes: Episodes, judged: Judged) -> list[str]:
+    """Refuse episodes that this gate has stopped, and warn of the few that may end at an alarm by chance."""
+    _, decisions, truth = judged
+    ends_at_alarm = episodes.end_at_alarm(decisions)
+    n_doubtful = np.count_nonzero(ends_at_alarm & truth.wrong)
+    n_caught = np.count_nonzero(~decisions.answered & truth.wrong)
+    if 2 * n_doubtful > n_caught:
+        require_none_ends_at_its_alarm(ends_at_alarm, truth.correct)
+    if not n_doubtful:
+        return []
+    return [
+        f"{n_doubtful} of the failed episodes end at their alarm. If it stopped them, their outcome is "
+        "unknown, and each may be a false alarm that these figures lack."
+    ]
 
 
 def _inside_their_intervals(guarantee: Guarantee, judged: Judged) -> Any:

@@ -236,6 +236,8 @@ class RolloutsRequest(RolloutsBody):
             features=[steps.features for steps in ordered],
             alarms=[episode.state and episode.state.alarm for episode in episodes],
             memories=[episode.state and episode.state.memories for episode in episodes],
+            were_stopped=[bool(episode.state and episode.state.is_stopped) for episode in episodes],
+            are_free_runs=[episode.free_run for episode in episodes],
             options=options,
         )
         if any(are_partial := [episode.partial for episode in episodes]):
@@ -262,12 +264,14 @@ class RolloutsRequest(RolloutsBody):
         steps = decided and decided.decisions.steps
         if alarm is None and decided and steps and (step := steps[number]) is not None:
             alarm = Alarm(step, decided.decisions.stopper_of(number))
+        is_stopped = items.were_stopped[number] or bool(decided and decided.decisions.codes[number])
         return encode_state(
             StreamState(
                 checksum,
                 before.calls + 1 if before else 1,
                 decided and decided.calibration,
                 alarm,
+                is_stopped,
                 segments and segments.name_of(number),
                 (actions and actions.layout) or (before and before.action_layout),
                 self._shapes_so_far(number),

@@ -28,6 +28,7 @@ class StreamState(NamedTuple):
     calls: int  # so far
     calibration: str | None  # name@version
     alarm: Alarm | None
+    is_stopped: bool  # some call has abstained, so that an episode's stop is counted once
     segment: str | None
     action_layout: str | None
     shapes: dict[str, list[int]]  # of one step of each stream
@@ -43,6 +44,7 @@ _Packed = tuple[
     _Count,
     Annotated[str, Field(pattern=REFERENCE_PATTERN)] | None,
     tuple[_Count, str | None] | None,
+    bool,
     str | None,
     str | None,
     dict[str, _Shape],
@@ -81,8 +83,8 @@ def decode_state(text: object) -> StreamState:
 
 
 def _unpack(packed: _Packed) -> StreamState:
-    options, calls, calibration, alarm, segment, layout, shapes = packed[:7]
-    packed_motions, plan, packed_signals, feature_steps, packed_memories = packed[7:]
+    options, calls, calibration, alarm, is_stopped, segment, layout, shapes = packed[:8]
+    packed_motions, plan, packed_signals, feature_steps, packed_memories = packed[8:]
     motions = {}
     for stream, (steps, numbers, stall) in packed_motions.items():
         (width,) = shapes[stream]
@@ -95,8 +97,9 @@ def _unpack(packed: _Packed) -> StreamState:
         rows_ahead = None if waiting is None else [np.frombuffer(each, _DOUBLE) for each in waiting]
         memories[name] = Memory(ticks, peak, _numbers(values), rows_ahead)
     progress = Progress(motions, last_plan, signals, feature_steps)
+    raised = alarm and Alarm(*alarm)
     return StreamState(
-        options, calls, calibration, alarm and Alarm(*alarm), segment, layout, shapes, progress, memories
+        options, calls, calibration, raised, is_stopped, segment, layout, shapes, progress, memories
     )
 
 

@@ -43,6 +43,11 @@ class Episode(Schema):
         description="True for the short last stretch of a run. An alarm's threshold must then hold both with "
         "and without such episodes.",
     )
+    free_run: bool = Field(
+        default=False,
+        description="True if it was chosen beforehand to go on past any alarm. Its failure is then believed "
+        "even where it ends at one.",
+    )
     actions: Annotated[Actions, PlainValidator(read_actions, json_schema_input_type=_ActionForms)] | None = (
         Field(default=None, description="`[T,D]`, or a record per step.")
     )
