@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from typing import Any, TypeVar
 
 import httpx
@@ -10,7 +11,7 @@ import httpx
 from demur_client.calls import Call
 from demur_client.direct import DirectLine
 from demur_client.in_process import Engine, perform
-from demur_client.monitor import AsyncEpisodeMonitor, EpisodeMonitor
+from demur_client.monitor import AsyncEpisodeMonitor, EpisodeMonitor, Plan
 from demur_client.over_http import http_options, local_address, request_of, result_of, transport_errors
 from demur_client.routes import Routes
 
@@ -61,25 +62,30 @@ class Client(Routes):
 
     def monitor(
         self,
-        calibration: str,
+        calibration: str | None = None,
         *,
         deadline: float = 0.1,
         segments: str | int | None = None,
         stretch: int | None = None,
+        record: str | os.PathLike[str] | None = None,
+        free_runs: float = 0.0,
         **options: Any,
     ) -> EpisodeMonitor:
-        """Watch one episode, a step at a time.
+        """Watch one episode, a step at a time, or record it, or both.
 
         Args:
-            calibration: `name`, or `name@3`.
+            calibration: `name`, or `name@3`. With none, it only records, and calls no server.
             deadline: Each step gets a decision within this many seconds.
             segments: The episode's task, where the calibration was given tasks. `reset` can change it.
             stretch: For work with no end: begin the scores afresh after this many control steps.
                 Calibrate on stretches of the same length. A stop stands until `reset`.
+            record: A JSON Lines file, to which `finish` appends each episode for `demur episodes`.
+            free_runs: The share of episodes, drawn beforehand, that are recorded and not watched. No alarm
+                stops them, so their outcomes are true. Use it only where a failure is safe.
             options: The request's other fields, such as `context`.
         """
-        options["segments"] = segments
-        return EpisodeMonitor(self, calibration, deadline, options, stretch, self._line)
+        plan = Plan(calibration, deadline, options | {"segments": segments}, stretch, record, free_runs)
+        return EpisodeMonitor(self, plan, self._line)
 
     def close(self) -> None:
         """An engine stays open: it is its owner's to close."""
@@ -120,15 +126,18 @@ class AsyncClient(Routes):
 
     def monitor(
         self,
-        calibration: str,
+        calibration: str | None = None,
         *,
         deadline: float = 0.1,
         segments: str | int | None = None,
         stretch: int | None = None,
+        record: str | os.PathLike[str] | None = None,
+        free_runs: float = 0.0,
         **options: Any,
     ) -> AsyncEpisodeMonitor:
         """As `Client.monitor`, with steps to be awaited."""
-        return AsyncEpisodeMonitor(self, calibration, deadline, options | {"segments": segments}, stretch)
+        plan = Plan(calibration, deadline, options | {"segments": segments}, stretch, record, free_runs)
+        return AsyncEpisodeMonitor(self, plan)
 
     async def close(self) -> None:
         if isinstance(self._to, httpx.AsyncClient):

@@ -143,9 +143,12 @@ def test_with_no_outcomes_a_command_stops_until_it_is_told(tmp_path, command, fo
 )
 def test_an_episode_with_an_unknown_outcome_is_neither_guessed_nor_left_out(tmp_path, unknown):
     path = write_lines(tmp_path, [LINE, {"actions": LINE["actions"]} | unknown])
-    with pytest.raises(FileError, match=r"line 2, key 'success': has no value.*--all-succeeded"):
+    with pytest.raises(FileError, match="line 2, key 'success': has no value, so the outcome is unknown"):
         read(path, skip_incomplete=True)
-    assert failures(read(path, failed="1")) == ["1"]
+
+
+def test_outcomes_that_a_recorder_never_fills_in_can_be_named(tmp_path):
+    assert failures(read(write_lines(tmp_path, [LINE | {"success": None}] * 2), failed="1")) == ["1"]
 
 
 def test_a_datasets_null_outcome_is_unknown(tmp_path):
@@ -240,7 +243,7 @@ def test_all_succeeded_does_not_overrule_the_file(tmp_path):
             read(write_lines(tmp_path, [LINE, LINE | {"success": false}]), all_succeeded=True)
     with pytest.raises(FileError, match=r"episode 0: next\.success is false, as in 2 of the 6"):
         read(write_dataset(tmp_path / "a", "v3.0"), all_succeeded=True)
-    assert failures(read(write_lines(tmp_path, [LINE, LINE | {"success": None}]), all_succeeded=True)) == []
+    assert failures(read(write_lines(tmp_path, [LINE | {"success": None}] * 2), all_succeeded=True)) == []
 
     def never_filled_in(frames):
         return [row | {"next.success": False} for row in frames]
@@ -449,3 +452,60 @@ def test_a_recording_is_cut_where_a_monitor_cuts_it(stride, length, steps):
     assert monitor.extend(**streams)
     expected = [list(map(len, each.streams.values())) for each in pieces]
     assert np.array(engine.stretches).tolist() == expected * 2
+
+
+@pytest.mark.parametrize(
+    ("said", "layout"),
+    [
+        ({"success": [0] * 5 + [1, 0, 0, 0, 0, 0, 0]}, {"until_success": True}),
+        ({"success": [False, True, True]}, {"until_success": True}),
+        ({"reward": [0.2, 0.9, 0.9]}, {"until_success": True, "min_reward": 0.9}),
+        ({"success": True, "success_step": 7}, {"until_success": True}),
+        ({"success": True, "done": {"at": 4}}, {"keys": {"success_step": "done.at"}}),
+    ],
+)
+def test_a_success_is_cut_after_the_query_in_which_it_came(tmp_path, said, layout):
+    streams = {
+        "actions": np.arange(12.0)[:, None].tolist(),
+        "chunks": np.ones((3, 4, 1)).tolist(),
+        "stride": 4,
+    }
+    failure = {"reward" if "reward" in said else "success": 0}
+    recordings = read(write_lines(tmp_path, [streams | said, streams | failure]), **layout)
+    assert [list(map(len, each.streams.values())) for each in recordings.episodes] == [[8, 2], [12, 3]]
+    assert "1 episodes were cut at their success" in " ".join(recordings.notes)
+
+
+def test_a_dataset_that_goes_on_after_success_is_pointed_out_and_can_be_cut(tmp_path):
+    root, options = (
+        write_dataset(tmp_path / "set", "v3.0"),
+        ["--alpha", "0.4", "--no-per-task", "--score", "clock"],
+    )
+    assert "4 episodes go on after their success" in run(tmp_path, "calibrate", root, *options)
+    assert "4 episodes were cut" in run(tmp_path, "calibrate", root, *options, "--until-success")
+    assert [each.ticks for each in read(root, until_success=True).episodes] == [6, 5, 5, 6, 5, 5]
+
+    def with_step(frames):
+        return [row | {"solved_at": 2} for row in frames]
+
+    root = write_dataset(tmp_path / "steps", "v2.1", edit=with_step)
+    assert [each.ticks for each in read(root, {"success_step": "solved_at"}).episodes] == [6, 3, 3, 6, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        (LINE, ["--until-success"]),
+        (LINE | {"at": -1}, ["--success-step", "at"]),
+        (LINE | {"at": 9}, ["--success-step", "at"]),
+    ],
+)
+def test_a_cut_needs_the_step_of_each_success(tmp_path, line, option):
+    refusal = run(tmp_path, "report", write_lines(tmp_path, [line]), *option, exit_code=1)
+    assert ("line 1" in refusal, "succeeded" in refusal) == (True, True)
+
+
+@pytest.mark.parametrize("layout", [{"failed": "1"}, {"all_succeeded": True}, {"skip_incomplete": True}])
+def test_no_option_overrules_a_null_among_known_outcomes(tmp_path, layout):
+    with pytest.raises(FileError, match=r"line 2, key 'success': has no value.*--free-runs"):
+        read(write_lines(tmp_path, [LINE, LINE | {"success": None, "actions": None}]), **layout)

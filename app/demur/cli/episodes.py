@@ -106,6 +106,15 @@ class Reading:
             "Where a person took over: leave the episode out, count it as failed there, or ignore the mark."
         ),
     ] = None
+    free_runs: Annotated[
+        bool, _of_outcome("Read only the runs chosen beforehand to go on past any alarm.", "--free-runs")
+    ] = False
+    until_success: Annotated[
+        bool, _of_outcome("End each success at its first successful step.", "--until-success")
+    ] = False
+    success_step: Annotated[
+        str | None, _of_outcome("End each success at the step, from 0, that this holds.", metavar="KEY")
+    ] = None
     rows: Rows
     actions: Annotated[str | None, _key("By default, actions or action.", "--actions", "--action")] = None
     chunks: Annotated[str | None, _key("The chunks that the policy predicted.")] = None
@@ -125,10 +134,11 @@ class Reading:
 
         options = given(self)
         layout = EpisodeLayout(
-            keys=picked(options, *STREAMS, "task", "id", "success"),
+            keys=picked(options, *STREAMS, "task", "id", "success", "success_step"),
             signals=tuple(self.signals or ()),
             options=given(self.scoring),
             **picked(options, "failed", "all_succeeded", "min_reward", "intervened", "stretch"),
+            **picked(options, "free_runs", "until_success"),
             **self.rows.layout_fields(),
         )
         return read_episodes(path, layout, begin("Reading"))
@@ -172,5 +182,6 @@ def calibrate(
         recordings = reading.read(source, begin)
         begin("Calibrating")
         ready = source_for(alarm, engine, recordings, recordings.episodes)
+        context = context or recordings.options.get("context")
         lines = calibrate_and_tell(engine, ready, {"name": name, **asdict(storing)}, context)
     print_lines(lines)

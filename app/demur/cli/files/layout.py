@@ -79,7 +79,9 @@ class LogLayout(FileLayout):
 
 @dataclass(frozen=True)
 class EpisodeLayout(FileLayout):
-    keys: dict[str, str] = field(default_factory=dict)  # of a stream, `task`, `id` or `success`
+    keys: dict[str, str] = field(
+        default_factory=dict
+    )  # of a stream, `task`, `id`, `success` or `success_step`
     signals: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)  # of the request
     failed: str | None = None  # a list of ids, or a file of them
@@ -87,3 +89,5 @@ class EpisodeLayout(FileLayout):
     min_reward: float | None = None
     intervened: Literal["skip", "failed", "keep"] | None = None
     stretch: int | None = None
+    free_runs: bool = False  # read only the episodes that were chosen beforehand to go on past any alarm
+    until_success: bool = False

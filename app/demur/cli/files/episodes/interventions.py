@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.cli.files.episodes.recordings import Recording, Recordings, rows_before
+from demur.cli.files.episodes.recordings import Recording, Recordings
 from demur.cli.files.layout import EpisodeLayout
 from demur.errors import FileError, excerpt
 from demur_core.arrays import Flags
@@ -148,11 +148,5 @@ def without_interventions(recordings: Recordings, layout: EpisodeLayout) -> Reco
 
 def _ticks_before_takeover(episode: Recording, stride: int | None) -> int:
     """Count the ticks that end before the first marked step. With no mark for each step, there are none."""
-    lengths = {len(rows) for rows in episode.streams.values()}
-    found = []
-    for flags in episode.marks:
-        is_per_step = len(flags) in lengths or math.ceil(len(flags) / (stride or 1)) == episode.ticks
-        if is_per_step:
-            ends = [rows_before(tick + 1, len(flags), episode.ticks, stride) for tick in range(episode.ticks)]
-            found.append(int(np.searchsorted(ends, flags.argmax(), side="right")))
-    return min(found, default=0)
+    counts = (episode.ticks_before(flags, stride) for flags in episode.marks)
+    return min((count for count in counts if count is not None), default=0)

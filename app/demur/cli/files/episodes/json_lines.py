@@ -6,8 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from demur.cli.files.episodes import monitored
+from demur.cli.files.episodes.after_success import USUAL_STEP_KEYS, with_success_steps
 from demur.cli.files.episodes.interventions import is_mark_key, with_marks
-from demur.cli.files.episodes.outcomes import outcome_key, require_no_stated_failure, with_outcomes
+from demur.cli.files.episodes.outcomes import (
+    outcome_key,
+    require_known_outcomes,
+    require_no_stated_failure,
+    splits_by_outcome,
+    with_outcomes,
+)
 from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.cli.files.episodes.sampling import in_chosen_split, with_subject
 from demur.cli.files.independence import Sampling, columns_of, require_sound
@@ -15,6 +23,7 @@ from demur.cli.files.layout import STREAMS, EpisodeLayout
 from demur.cli.files.records import ABSENT, Record, column_of, keys_in, listing_of, read_records, require_key
 from demur.errors import FileError, excerpt
 from demur.reading.formats.actions import read_actions
+from demur.reading.wire.columns import names_in, reordered
 from demur.reading.wire.fields import as_identifier
 from demur.reading.wire.tensors import decode_tensor
 from demur_core.errors import InputError
@@ -25,7 +34,10 @@ _USUAL_KEYS = {
     "task": ("task", "segment", "segments"),
     "id": ("id", "episode_index", "episode_id", "episode"),
     "stride": ("stride",),
+    "success_step": USUAL_STEP_KEYS,
+    "free_run": ("free_run",),
 }
+_OPTIONAL = ("id", "success", "success_step", "free_run")
 
 
 def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
@@ -33,6 +45,11 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     notes: list[str] = []
     sampling = layout.sampling
     chosen = _chosen_lines(path.name, records, sampling, notes)
+    if layout.free_runs:
+        chosen = monitored.free_runs_among(path.name, records, chosen, notes)
+    vetted = records if splits_by_outcome(layout) else [records[n] for n in chosen]
+    places = [_named(path.name, record, 0, {}) for record in vetted]
+    require_known_outcomes(places, [record.fields for record in vetted], layout)
     present = keys_in([records[n] for n in chosen])
     keys = _keys(path.name, [records[n] for n in chosen], present, layout)
     known = [_named(path.name, record, number, keys) for number, record in enumerate(records)]
@@ -45,6 +62,8 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
     episodes = with_marks(episodes, [record.fields for record in records], layout)
 
     used = {*keys.values(), sampling.split, *(key.split(".")[0] for key in keys.values())}
+    if any(monitored.monitor_of(record.fields) for record in records):
+        used.add(monitored.KEY)
     free = [key for key in present if key not in used and not is_mark_key(key)]
     outcome = outcome_key(layout, free, path.name)
     if layout.all_succeeded:
@@ -53,12 +72,19 @@ def read_json_lines(path: Path, layout: EpisodeLayout) -> Recordings:
         notes.append(f"These keys are not read: {excerpt(', '.join(unread), 300)}.")
     outcomes = [record.get(outcome) for record in records] if outcome else []
     episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
+    if step_key := keys.get("success_step"):
+        episodes = with_success_steps(episodes, [{step_key: each.get(step_key)} for each in records], layout)
+    names: dict[str, list[str]] = {}
     episodes = [
-        replace(episode, streams=_streams(record, episode.place, keys))
+        replace(episode, streams=_streams(record, episode.place, keys, names))
         for episode, record in zip(episodes, records, strict=True)
     ]
-    stride = _stride(records, keys, layout, path.name)
-    return Recordings(path.name, episodes, layout.options | stride, [*notes, note])
+    options = monitored.recorded_options(path.name, records, layout)
+    stretch = options.pop("stretch", None)
+    if stretch is not None and (type(stretch) is not int or stretch < 1):
+        raise FileError(f"{path.name}, key 'monitor.options.stretch': must be a whole number of steps.")
+    options |= layout.options | _stride(records, keys, layout, path.name)
+    return Recordings(path.name, episodes, options, [*notes, note], stretch, names)
 
 
 def _chosen_lines(name: str, records: Sequence[Record], sampling: Sampling, notes: list[str]) -> list[int]:
@@ -155,7 +181,9 @@ def _value(record: Record, key: str) -> Any:
 def _lacking(record: Record, keys: dict[str, str]) -> str | None:
     for role, key in keys.items():
         value = _value(record, key)
-        if role not in ("id", "success") and (value is ABSENT or value in (None, "", []) or value != value):
+        if role == "stride" and monitored.monitor_of(record.fields):  # its server may have been out of reach
+            continue
+        if role not in _OPTIONAL and (value is ABSENT or value in (None, "", []) or value != value):
             return key
     return None
 
@@ -170,24 +198,29 @@ def _named(name: str, record: Record, number: int, keys: dict[str, str]) -> Reco
         except InputError as error:
             raise FileError(f"{place}, key {keys[role]!r}: {error.problem}.") from None
 
-    return Recording(
-        text("id") or (f"line {record.line}" if "id" in keys else str(number)), place, text("task"), {}
-    )
+    own_id = text("id") or (f"line {record.line}" if "id" in keys else str(number))
+    return Recording(own_id, place, text("task"), {}, is_free_run=monitored.is_free_run(record.fields))
 
 
-def _streams(record: Record, place: str, keys: dict[str, str]) -> dict[str, Any]:
+def _streams(record: Record, place: str, keys: dict[str, str], names: dict[str, list[str]]) -> dict[str, Any]:
+    """Read a line's streams. `names` gathers each stream's column names, from the first line with any."""
     streams = {}
     for stream in filter(_is_stream, keys):
         value, where = _value(record, keys[stream]), f"{place}, key {excerpt(keys[stream])!r}"
         try:
             actions = read_actions(value) if stream == "actions" else None
             rows = decode_tensor(value) if actions is None else actions.rows
+            own_names = names_in(value, may_be_a_row=False) if isinstance(value, dict) else None
         except InputError as error:
             at = f" at {excerpt('/'.join(map(str, error.path)))}" if error.path else ""
             advice = "" if isinstance(value, list) else ". A line holds a whole episode, not one step"
             raise FileError(f"{where}{at}: {error.problem}{advice}.") from None
         if rows.ndim < (1 if stream.startswith(SIGNAL) else 2) or not len(rows):
             raise FileError(f"{where}: must have a row for each step. A line holds a whole episode.")
+        if own_names and stream in STREAMS:
+            if sorted(own_names) != sorted(names.setdefault(stream, own_names)):
+                raise FileError(f"{where}: its columns have other names than an earlier line's.")
+            rows = reordered(rows, own_names, names[stream])
         # Records stay records, so that the calibration keeps the motors' names.
         streams[stream] = value if actions is not None and actions.layout else rows
     return streams
@@ -197,6 +230,9 @@ def _stride(
     records: Sequence[Record], keys: dict[str, str], layout: EpisodeLayout, name: str
 ) -> dict[str, Any]:
     if "stride" not in keys:
+        return {}
+    records = [record for record in records if record.fields.get("stride") is not None]
+    if not records:
         return {}
     stride = layout.options.get("stride", records[0].get("stride"))
     for record in records:

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.cli.files.episodes.after_success import with_success_steps
 from demur.cli.files.episodes.interventions import is_mark_key, with_marks
 from demur.cli.files.episodes.lerobot_meta import Meta, read_meta
 from demur.cli.files.episodes.outcomes import (
     outcome_candidates,
     outcome_key,
+    require_known_outcomes,
     require_no_stated_failure,
+    splits_by_outcome,
     with_outcomes,
 )
 from demur.cli.files.episodes.parquet import column_names, plain_columns, read_arrays
@@ -74,7 +77,14 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     streams = _stream_columns(name, columns, of_episodes, layout)
     sampling, task = layout.sampling, layout.keys.get("task", "task_index")
     marks = [key for key in columns if is_mark_key(key) and layout.intervened != "keep"]
-    used = {*streams.values(), *marks, task, sampling.subject, sampling.split}
+    used = {
+        *streams.values(),
+        *marks,
+        task,
+        sampling.subject,
+        sampling.split,
+        layout.keys.get("success_step"),
+    }
     # Any other plain column might name a subject or a split.
     plain = sorted(set.intersection(*map(plain_columns, files)) - used - _BOOKKEEPING)
     wanted = used.union(plain, outcome_candidates(layout))
@@ -87,6 +97,8 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     # Keys with a slash, such as data/file_index, are LeRobot's own.
     unused = [key for key in (*plain, *of_episodes) if key not in used and "/" not in key]
     chosen = _sampled(dataset, whole, unused, sampling, notes)
+    vetted = whole if splits_by_outcome(layout) else list(chosen)
+    require_known_outcomes(list(map(dataset.episode, vetted)), list(map(dataset.fields, vetted)), layout)
     episodes = with_marks([*chosen.values()], [dataset.fields(index) for index in chosen], layout)
 
     free = [key for key in dict.fromkeys(columns + of_episodes) if key not in used and not is_mark_key(key)]
@@ -96,6 +108,7 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     outcomes = [dataset.fields(index).get(outcome) for index in chosen] if outcome else []
     known = [dataset.episode(index) for index in sorted(dataset.frames.keys() | meta.episodes.keys())]
     episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
+    episodes = with_success_steps(episodes, list(map(dataset.fields, chosen)), layout)
     if unread := [key for key in columns if key not in used and key != outcome]:
         notes.append(f"These columns are not read: {excerpt(', '.join(unread), 300)}.")
 
@@ -165,6 +178,8 @@ def _stream_columns(
 ) -> dict[str, str]:
     if "id" in layout.keys:
         raise FileError("--id applies only to JSON Lines. A dataset's ids are its episode_index.")
+    if layout.free_runs:
+        raise FileError("--free-runs applies only to JSON Lines. In a dataset, choose them with --split.")
     streams = {stream: layout.keys[stream] for stream in STREAMS if stream in layout.keys}
     streams |= {SIGNAL + key: key for key in layout.signals}
     listing = f"Its columns are: {excerpt(', '.join(columns), 300)}."

@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from demur.cli.files.episodes.interventions import with_marks
+from demur.cli.files.episodes.monitored import monitor_of
 from demur.cli.files.episodes.recordings import Recording
 from demur.cli.files.layout import EpisodeLayout
 from demur.cli.files.records import ABSENT
 from demur.errors import FileError, excerpt
+from demur_core.arrays import Flags
 
 _FLAGS = ("success", "next.success", "is_success", "succeeded", "correct")
 _REWARDS = ("next.reward", "reward", "rewards")
@@ -23,6 +26,7 @@ _WORDS = {
     **dict.fromkeys(("true", "yes", "1", "success", "succeeded"), 1.0),
     **dict.fromkeys(("false", "no", "0", "failure", "failed", "fail"), 0.0),
 }
+_INCOMPLETE = ("invalid_step", "too_long")  # a monitor's reasons for a line that lacks some steps
 _RANGE = re.compile(r"(\d{1,9})-(\d{1,9})")
 _WAYS = "Give --success KEY, --failed with their ids, or --all-succeeded."
 
@@ -36,6 +40,12 @@ def outcome_candidates(layout: EpisodeLayout) -> tuple[str, ...]:
     if layout.all_succeeded:
         return _FLAGS
     return _FLAGS + _REWARDS
+
+
+def splits_by_outcome(layout: EpisodeLayout) -> bool:
+    """Tell whether --split names a key that depends on how an episode ended."""
+    split = layout.sampling.split or ""
+    return split in (*_FLAGS, layout.keys.get("success")) or split.startswith("monitor.")
 
 
 def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str | None:
@@ -53,6 +63,34 @@ def outcome_key(layout: EpisodeLayout, present: Sequence[str], name: str) -> str
     if likely := found or [key for key in present if _MAY_TELL.search(key)]:
         raise FileError(f"{name} may tell its outcomes in {excerpt(' or '.join(likely), 200)}. {_WAYS}")
     raise FileError(f"Nothing in {name} says which episodes failed. {_WAYS}")
+
+
+def require_known_outcomes(
+    episodes: Sequence[Recording], fields: Sequence[Mapping[str, Any]], layout: EpisodeLayout
+) -> None:
+    """Refuse episodes that a monitor stopped, or whose success is null, whatever the options say of them."""
+    stated = [_steps_of(own.get("success", own.get("next.success", ABSENT))) for own in fields]
+    are_null = [bool(steps) and all(step is None or step != step for step in steps) for steps in stated]
+    # A recorder that knows no outcomes may write null for every episode.
+    is_never_filled_in = all(are_null)
+    if any(are_null):  # one in which a person took over is known to be no success
+        episodes = with_marks(episodes, fields, layout)
+    unknown = []
+    for episode, own, steps, is_null in zip(episodes, fields, stated, are_null, strict=True):
+        reason = monitor_of(own).get("stopped")
+        if reason and (1 not in steps or reason in _INCOMPLETE):
+            unknown.append(f"{episode.place}: the monitor ended it ({excerpt(str(reason), 40)})")
+        elif is_null and not is_never_filled_in and not episode.marks:
+            key = "success" if "success" in own else "next.success"
+            unknown.append(f"{episode.place}, key {key!r}: has no value")
+    if unknown:
+        raise FileError(
+            f"{unknown[0]}, so the outcome is unknown, as in {len(unknown):,} of the {len(episodes):,} "
+            "episodes. A stopped episode might have succeeded, so calling it failed or leaving it out hides "
+            "false alarms. Where that is safe, let some runs go on past the alarm, chosen beforehand: record "
+            "with monitor(name, record=..., free_runs=0.1), and give --free-runs to read only those. If "
+            "nothing stopped it, fill in its outcome."
+        )
 
 
 def require_no_stated_failure(episodes: Sequence[Recording], fields: Sequence[Mapping[str, Any]]) -> None:
@@ -95,7 +133,9 @@ def with_outcomes(
     episodes, since --failed may name one that is left out. One in which a person took over is no success.
     """
     if key is not None:
-        succeeded, note = _from_values(episodes, key, values, layout)
+        reached, note = _from_values(episodes, key, values, layout)
+        succeeded = [bool(flags.any()) for flags in reached]
+        episodes = [replace(each, success_flags=flags) for each, flags in zip(episodes, reached, strict=True)]
     elif layout.failed is not None:
         failed = _failed_ids(layout.failed, known)
         succeeded, note = [each.id not in failed for each in episodes], "All succeeded but those of --failed."
@@ -107,20 +147,21 @@ def with_outcomes(
 
 def _from_values(
     episodes: Sequence[Recording], key: str, values: Sequence[Any], layout: EpisodeLayout
-) -> tuple[list[bool], str]:
+) -> tuple[list[Flags], str]:
+    """Flag each episode's successful steps, or the episode as a whole. Also give a note on the rule."""
     least = 1 if layout.min_reward is None else layout.min_reward
-    succeeded = []
+    reached = []
     for episode, value in zip(episodes, values, strict=True):
-        peak = -math.inf if episode.marks else _peak(value, episode, key, layout)
+        numbers = np.array([-math.inf] if episode.marks else _checked(value, episode, key, layout), float)
         # A float32 0.95 lies a little under the 0.95 that was typed.
-        succeeded.append(peak >= least or math.isclose(peak, least, rel_tol=1e-7))
+        reached.append((numbers >= least) | np.isclose(numbers, least, rtol=1e-7, atol=0))
     rule = f"{key} was ever {'true, or 1' if layout.min_reward is None else f'{least:g} or more'}"
-    if not any(succeeded) and not any(each.marks for each in episodes):
+    if not any(map(np.any, reached)) and not any(each.marks for each in episodes):
         raise FileError(f"In no episode {rule}. Give --min-reward, another --success, or --failed.")
-    return succeeded, f"An episode is taken to have succeeded if its {rule}."
+    return reached, f"An episode is taken to have succeeded if its {rule}."
 
 
-def _peak(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> float:
+def _checked(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> list[float]:
     values = _steps_of(value)
     for each in values or [None]:
         # Such episodes are never just left out: if an alarm ended them, they are those that scored highest.
@@ -135,7 +176,7 @@ def _peak(value: Any, episode: Recording, key: str, layout: EpisodeLayout) -> fl
             raise FileError(
                 f"{episode.place}, {key}: {excerpt(repr(each), 40)} is not true or false.{advice}"
             )
-    return float(max(values))
+    return values
 
 
 def _failed_ids(given: str, episodes: Sequence[Recording]) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from demur.cli.files.episodes.after_success import until_success
 from demur.cli.files.episodes.interventions import without_interventions
 from demur.cli.files.episodes.json_lines import read_json_lines
 from demur.cli.files.episodes.lerobot import read_lerobot
@@ -26,11 +27,12 @@ def read_episodes(path: Path, layout: EpisodeLayout, show: Callable[[int, int], 
         raise FileError(f"There is no {path}. Give a JSON Lines file, or a LeRobot dataset's local folder.")
     read = read_lerobot(path, layout, show) if path.is_dir() else read_json_lines(path, layout)
     read = without_interventions(read, layout)
-    episodes = [replace(each, number=number) for number, each in enumerate(read.episodes)]
-    if "chunks" in episodes[0].streams and read.stride is None:
+    if "chunks" in read.episodes[0].streams and read.stride is None:
         raise FileError(
             "Chunks need --stride: how many of a chunk's rows are executed before the next query."
         )
+    read = until_success(read, layout)
+    episodes = [replace(each, number=number) for number, each in enumerate(read.episodes)]
     _require_same_shapes(episodes)
     failures, tasks = sum(not each.succeeded for each in episodes), len({each.task for each in episodes})
     if failures == len(episodes):
@@ -40,7 +42,8 @@ def read_episodes(path: Path, layout: EpisodeLayout, show: Callable[[int, int], 
         f"Read {len(episodes):,} episode{'s' * (len(episodes) > 1)}{of_tasks}, of which {failures:,} failed."
     )
     read = replace(read, episodes=episodes, notes=[summary, *read.notes, *_look_alikes(episodes)])
-    return in_stretches(read, layout.stretch) if layout.stretch else read
+    stretch = layout.stretch or read.stretch
+    return in_stretches(read, stretch) if stretch else read
 
 
 def _require_same_shapes(episodes: Sequence[Recording]) -> None:

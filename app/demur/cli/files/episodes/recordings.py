@@ -1,10 +1,12 @@
 """Recorded episodes, and the source that any of them make."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from demur.cli.files.places import Places
@@ -24,6 +26,12 @@ def rows_before(tick: int, rows: int, ticks: int, stride: int | None) -> int:
     return tick * rows // ticks
 
 
+def _as_tables(rows: Any, columns: list[str]) -> Any:
+    if np.ndim(rows) > 2:
+        return [_as_tables(step, columns) for step in rows]
+    return pd.DataFrame(rows, columns=columns)
+
+
 @dataclass(frozen=True)
 class Recording:
     """An episode, or a stretch of one."""
@@ -38,6 +46,9 @@ class Recording:
     marks: tuple[Flags, ...] = ()  # of a person's steps, from each key that marks any
     subject: str | None = None  # as --subject names it
     is_partial: bool = False  # a run's last stretch, where it is shorter than the others
+    is_free_run: bool = False  # chosen beforehand to go on past any alarm
+    success_flags: Flags | None = None  # its outcome's one value, or one for each step
+    success_step: int | None = None  # the control step at which it succeeded, where a key names that
 
     @property
     def draw(self) -> str | int:
@@ -57,6 +68,14 @@ class Recording:
             streams[name] = rows[start:stop]
         return streams
 
+    def ticks_before(self, flags: Flags, stride: int | None) -> int | None:
+        """Count the ticks that end before the first flagged step. It is None unless each step has a flag."""
+        lengths, ticks = {len(rows) for rows in self.streams.values()}, self.ticks
+        if len(flags) not in lengths and math.ceil(len(flags) / (stride or 1)) != ticks:
+            return None
+        ends = [rows_before(tick + 1, len(flags), ticks, stride) for tick in range(ticks)]
+        return int(np.searchsorted(ends, flags.argmax(), side="right"))
+
     def steps(self, stride: int | None) -> int:
         """In control steps. The last chunk counts in full, unless a faster stream tells otherwise."""
         longest = max(map(len, self.streams.values()))
@@ -67,7 +86,8 @@ class Recording:
         for name, rows in self.streams.items():
             if only in (None, name):
                 (episode["signals"] if name.startswith(SIGNAL) else episode)[name.removeprefix(SIGNAL)] = rows
-        return episode | ({"partial": True} if self.is_partial else {})
+        marks = {"partial": self.is_partial, "free_run": self.is_free_run}
+        return episode | {name: True for name, is_set in marks.items() if is_set}
 
 
 @dataclass(frozen=True)
@@ -120,9 +140,7 @@ class Recordings:
     def _with_names(self, episode: dict[str, Any]) -> dict[str, Any]:
         """Give streams as tables, so that a calibration keeps their column names."""
         named = episode.keys() & self.column_names.keys()
-        return episode | {
-            name: pd.DataFrame(episode[name], columns=self.column_names[name]) for name in named
-        }
+        return episode | {name: _as_tables(episode[name], self.column_names[name]) for name in named}
 
     def _how_to_watch(self, made: Calibration) -> str:
         first = self.episodes[0]
