@@ -99,7 +99,8 @@ def judge_inputs(
     items = assessed.measured.items
     truth = judge(asked, assessed, needs, definition.tolerance, runtime, version)
     judged = Judged(items, version.decide_by_gate(items), truth)
-    if isinstance(items, Episodes):
+    # A promise about the episodes that went on does not depend on how the stopped ones would have ended.
+    if isinstance(items, Episodes) and definition.guarantee.ranks_good_items:
         require_none_ends_at_its_alarm(items.end_at_alarm(judged.decisions), truth.correct)
     return judged, digests.of_content(judged, assessed.measured.prediction)
 
