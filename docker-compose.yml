@@ -12,6 +12,7 @@ x-demur: &demur
 x-keys: &keys
   DEMUR_API_KEY: ${DEMUR_API_KEY:-}
   DEMUR_SCORE_KEY: ${DEMUR_SCORE_KEY:-}
+  DEMUR_LABEL_KEY: ${DEMUR_LABEL_KEY:-}
   # With no key, these are the names by which other containers may call.
   DEMUR_ALLOWED_HOSTS: demur,demur-gpu,replica-1,replica-2,host.docker.internal,${DEMUR_ALLOWED_HOSTS:-}
 

@@ -1,5 +1,6 @@
 """Demur's refusals. Each has the status that HTTP gives it, and a message that says what to change."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,12 +13,12 @@ class Option:
     """An option that a message names, with the value that it advises, if any."""
 
     name: str
-    value: bool | None = None
+    value: bool | str | None = None
 
     def __str__(self) -> str:
         if self.value is None:
             return self.name
-        return f"{self.name}: {str(self.value).lower()}"
+        return f"{self.name}: {json.dumps(self.value)}"
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,12 @@ class ForbiddenError(DemurError):
 
 class UnknownCalibrationError(DemurError):
     status = 404
+
+
+class NoAuditError(UnknownCalibrationError):
+    @classmethod
+    def of(cls, name: str) -> Self:
+        return cls(f"{name} has no audit. Start one first, with the share of items to pick.")
 
 
 class SlowUploadError(DemurError):

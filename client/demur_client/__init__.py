@@ -18,13 +18,26 @@ from demur_client.errors import (
 )
 from demur_client.monitor import AsyncEpisodeMonitor, EpisodeMonitor
 from demur_client.noise import NoiseStudy, noise_study
-from demur_client.results import Calibration, Decision, Evaluation, Feedback, ShiftCheck, Status, UQResult
+from demur_client.results import (
+    Audit,
+    AuditItem,
+    Calibration,
+    Decision,
+    Evaluation,
+    Feedback,
+    Labels,
+    ShiftCheck,
+    Status,
+    UQResult,
+)
 
 __all__ = [
     "AccessError",
     "ApiError",
     "AsyncClient",
     "AsyncEpisodeMonitor",
+    "Audit",
+    "AuditItem",
     "Calibration",
     "Cascade",
     "Client",
@@ -36,6 +49,7 @@ __all__ = [
     "Evaluation",
     "Feedback",
     "InvalidRequestError",
+    "Labels",
     "MisfitError",
     "NoiseStudy",
     "NotFoundError",

@@ -26,6 +26,10 @@ BODY_HEADERS = {"content-type": "application/msgpack", "accept": ACCEPT}
 
 # Those that are not a POST to their own name.
 _ROUTES = {
+    "start_audit": "PUT /calibrations/{}/audit",
+    "read_audit": "GET /calibrations/{}/audit",
+    "stop_audit": "DELETE /calibrations/{}/audit",
+    "label": "POST /calibrations/{}/labels",
     "feedback": "POST /calibrations/{}/feedback",
     "check": "POST /calibrations/{}/check",
     "list_calibrations": "GET /calibrations",

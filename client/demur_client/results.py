@@ -9,7 +9,7 @@ from demur_client.errors import DemurError
 Json = dict[str, Any]
 Reply = TypeVar("Reply")
 
-_PLAIN_KEYS = ("action", "reason", "step", "by", "warming_up", "calibration")
+_PLAIN_KEYS = ("action", "reason", "step", "by", "warming_up", "calibration", "audit_id")
 
 
 def from_json(kind: type[Reply], reply: Json) -> Reply:
@@ -33,6 +33,7 @@ class Decision:
     by: str | None = None  # the score that stopped the item
     warming_up: bool = False  # an episode goes on because nothing has been scored yet
     calibration: str | None = None  # the version that decided, as name@n
+    audit_id: str | None = None  # where an audit picked the item, the id by which to label it
 
     def __bool__(self) -> bool:
         return self.action == "answer"
@@ -190,3 +191,50 @@ class ShiftCheck:
     shifted: bool
     p_value: float
     version: int
+
+
+@dataclass(frozen=True)
+class AuditItem:
+    """A picked item that waits for its label. An image's or a response's prediction is a list."""
+
+    id: str
+    at: str
+    kind: str
+    note: str | None
+    segment: str | None
+    prediction: Any
+    decision: Decision
+    decisions: list[Decision] | None  # of an image's objects, or a response's claims
+
+    @classmethod
+    def parse(cls, reply: Json) -> "AuditItem":
+        of_items = reply["decisions"] and _decisions(reply["decisions"])
+        return from_json(
+            cls, reply | {"decision": from_json(Decision, reply["decision"]), "decisions": of_items}
+        )
+
+
+@dataclass(frozen=True)
+class Audit:
+    name: str
+    share: float
+    keep_days: float
+    started_at: str
+    last_label_at: str | None
+    n_waiting: int
+    n_labelled: int
+    items: list[AuditItem]  # up to 100 of the waiting ones, drawn at random
+
+    @classmethod
+    def parse(cls, reply: Json) -> "Audit":
+        return from_json(cls, reply | {"items": list(map(AuditItem.parse, reply["items"]))})
+
+
+@dataclass(frozen=True)
+class Labels:
+    """How an audit stands once it has taken some labels."""
+
+    n_labelled: int
+    n_waiting: int
+    state: str  # of the active version, or "uncalibrated"
+    warnings: list[str]

@@ -1,6 +1,7 @@
 """A method for every route. `options` are the body's other fields, such as `calibration` and `classes`."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from demur_client.calls import Call, Route
 from demur_client.detections import detection_images
 from demur_client.results import (
+    Audit,
     Calibration,
     Decision,
     Evaluation,
     Feedback,
     Json,
+    Labels,
     ShiftCheck,
     Status,
     UQResult,
@@ -115,13 +118,15 @@ class Routes:
         self,
         /,
         name: str,
-        inputs: Mapping[str, Any],
+        inputs: Mapping[str, Any] | None = None,
         *,
         labels: Any = None,
         correct: Any = None,
         **options: Any,
     ) -> Call[Calibration]:
-        """Store a new version of `name`. `inputs` holds what `score` would be given."""
+        """Store a new version of `name`, from `inputs` as `score` takes them, or with `from_audit=True`."""
+        if isinstance(since := options.get("since"), datetime):
+            options["since"] = since.astimezone().isoformat()
         body = options | {"name": name, "inputs": inputs, "labels": labels, "correct": correct}
         return Call("calibrate", Calibration.parse, body, timeout=self.long_job_timeout)
 
@@ -198,6 +203,26 @@ class Routes:
             reference,
             self.long_job_timeout,
         )
+
+    @Route
+    def start_audit(self, /, name: str, share: float, *, keep_days: float | None = None) -> Call[Audit]:
+        """Keep a random share of the items that are scored under `name`, which need have no version."""
+        return Call("start_audit", Audit.parse, {"share": share, "keep_days": keep_days}, name)
+
+    @Route
+    def audit(self, /, name: str) -> Call[Audit]:
+        """Count the waiting and the labelled items, and draw up to 100 to label."""
+        return Call("read_audit", Audit.parse, subject=name)
+
+    @Route
+    def label(self, /, name: str, items: Sequence[Mapping[str, Any]]) -> Call[Labels]:
+        """Store labels, each `{"id": ..., "correct": ...}` or `{"id": ..., "label": ...}`: all, or none."""
+        return Call("label", partial(from_json, Labels), {"items": items}, name, self.long_job_timeout)
+
+    @Route
+    def stop_audit(self, /, name: str) -> Call[None]:
+        """Stop an audit, and erase its items."""
+        return Call("stop_audit", lambda _: None, subject=name, timeout=self.long_job_timeout)
 
     @Route
     def check(self, /, reference: str, inputs: Mapping[str, Any]) -> Call[ShiftCheck]:

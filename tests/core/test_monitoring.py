@@ -67,7 +67,8 @@ def test_evidence_is_a_fair_game_at_the_bound():
 def test_the_shift_test_is_valid_with_ties_and_finds_a_shift(levels):
     rng = np.random.default_rng(0)
     p_values = [
-        monitoring.shift_p_value(*(rng.integers(levels, size=n) / 1 for n in (200, 60))) for _ in range(300)
+        monitoring.score_difference(*(rng.integers(levels, size=n) / 1 for n in (200, 60))).p_value
+        for _ in range(300)
     ]
     assert np.mean(np.array(p_values) < 0.05) <= 0.07
-    assert monitoring.shift_p_value(rng.integers(levels, size=200) / 1, np.full(60, np.nan)) < 1e-6
+    assert monitoring.score_difference(rng.integers(levels, size=200) / 1, np.full(60, np.nan)).p_value < 1e-6

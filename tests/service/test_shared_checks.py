@@ -330,3 +330,93 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
     by_decisions = engine.feedback("gate@2", {"id": 1, **given, **groups})
     assert 0 < by_inputs["n"] <= (20 if grouping == "subjects" else 60)
     assert by_decisions | {"version": 1, "last_at": 0} == by_inputs | {"last_at": 0}
+
+
+AUDITED = [pair for pair in PAIRS if KINDS[pair[0]].is_audited]
+
+
+def audit_ids(reply):
+    """The id of each image, response or other item."""
+    details = reply["details"] or {}
+    bundles = details.get("images") or details.get("responses")
+    return [
+        each["audit_id"]
+        for each in ([each["decision"] for each in bundles] if bundles else reply["decisions"])
+    ]
+
+
+def score_and_label(engine, inputs, truth, reference="gate", cuts=(0, 1, 2, 30, None)):
+    """Score in batches of several sizes, and then label everything by id."""
+    ids = []
+    for start, end in pairwise(cuts):
+        part = {field: values[start:end] for field, values in inputs.items()}
+        ids += audit_ids(engine.score(part | {"calibration": reference, "fields": ["decisions", "details"]}))
+    ((field, values),) = truth.items()
+    key = "label" if field == "labels" else "correct"
+    items = [{"id": audit_id, key: value} for audit_id, value in zip(ids, values, strict=True)]
+    return engine.label("gate", {"items": items})
+
+
+def groups_for(grouping, count):
+    names = {"segments": ["a", "b"] * (count // 2), "subjects": [*range(count // 2)] * 2}
+    return {grouping: names[grouping]} if grouping else {}
+
+
+@pytest.mark.parametrize("pair", AUDITED, ids="-".join)
+@pytest.mark.parametrize("grouping", [None, "segments", "subjects"])
+def test_a_calibration_from_the_audit_is_that_from_the_same_inputs(pair, grouping):
+    body, audited, direct = body_for(*pair, count=2 * N), Engine(), Engine()
+    body["inputs"] |= groups_for(grouping, 2 * N)
+    expected = direct.calibrate(body)
+
+    audited.start_audit("gate", {"share": 1})
+    inputs, field = body.pop("inputs"), POPULATIONS[pair[0]].truth_field
+    score_and_label(audited, inputs, {field: body.pop(field)})
+    made = audited.calibrate(body | {"from_audit": True})
+    assert made | {"created_at": 0} == expected | {"created_at": 0}
+    stored = [engine.resources.calibrations for engine in (audited, direct)]
+    assert stored[0].serving("gate")[0].definition == stored[1].serving("gate")[0].definition
+    assert stored[0].arrays("gate", 1) == stored[1].arrays("gate", 1)
+
+
+@pytest.mark.parametrize("pair", [each for each in AUDITED if GUARANTEES[each[1]].promises], ids="-".join)
+@pytest.mark.parametrize("grouping", [None, "segments", "subjects"])
+def test_labels_by_id_give_the_evidence_of_feedback(pair, grouping):
+    body, engine = body_for(*pair, count=2 * N), Engine()
+    body["inputs"] |= groups_for(grouping, 2 * N)
+    engine.calibrate(body), engine.calibrate(body)
+    inputs, truth = POPULATIONS[pair[0]].sample(60, seed=3)
+    inputs |= groups_for(grouping, 60)
+    engine.feedback("gate@1", {"id": 1, "inputs": inputs, **truth})
+
+    engine.start_audit("gate", {"share": 1})
+    assert score_and_label(engine, inputs, truth, "gate@2")["n_labelled"] == 60
+    by_inputs, by_id = (engine.status(f"gate@{number}")["feedback"] | {"last_at": 0} for number in (1, 2))
+    assert by_inputs["n"] > 0
+    assert by_id == by_inputs
+
+
+@pytest.mark.parametrize("pair", AUDITED, ids="-".join)
+def test_an_audit_changes_nothing_but_the_ids_and_shows_what_was_served(pair):
+    engine, new = Engine(), new_inputs(pair[0]) | {"calibration": "gate"}
+    engine.calibrate(body_for(*pair))
+    plain = engine.score(new)
+    engine.start_audit("gate", {"share": 0.5})
+    reply = engine.score(new | {"notes": list(map(str, range(40)))})
+    ids = audit_ids(reply)
+    assert [each | {"audit_id": None} for each in reply["decisions"]] == plain["decisions"]
+    assert (reply["scores"], reply["prediction"]) == (plain["scores"], plain["prediction"])
+
+    items = engine.audit("gate")["items"]
+    assert {item["id"]: item["note"] for item in items} == {
+        each: str(n) for n, each in enumerate(ids) if each
+    }
+    for item in items:
+        places = [n for n, each in enumerate(reply["decisions"]) if each["audit_id"] == item["id"]]
+        served = [reply["decisions"][place] for place in places]
+        predicted = [(reply["prediction"] or [None] * 40)[place] for place in places]
+        if item["decisions"] is None:
+            assert ([item["decision"]], [item["prediction"]]) == (served, predicted)
+        else:
+            shown = [each["label"] if pair[0] == "detections" else each for each in item["prediction"]]
+            assert (item["decisions"], shown) == (served, predicted)

@@ -37,6 +37,7 @@ def run_workers(workers: int, finishing_seconds: float, **options: Any) -> None:
     options |= {
         "factory": True,
         "workers": workers,
+        "timeout_keep_alive": 5,  # the docs and the client rely on it
         "timeout_graceful_shutdown": math.ceil(finishing_seconds),
     }
     if workers == 1:

@@ -21,6 +21,7 @@ from demur.reading.wire.body import Document
 from demur.reading.wire.objects import as_document, torch_device_in
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import DEVICE_PATTERN, Runtime
+from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.export_file import read_export, write_export
 from demur.store.forks import between_forks
@@ -44,11 +45,12 @@ def _apart_from_the_host(work: Callable[..., Form], *arguments: Any) -> Form:
 
 
 class Engine:
-    """Scores, calibrates and decides as the service does, with no HTTP, threads or global settings.
+    """Scores, calibrates and decides as the service does, with no HTTP or global settings.
 
     Each operation takes its route's body as a dict, and returns its reply as one of plain lists and numbers.
     NumPy arrays and torch tensors may stand anywhere in a body, and a CUDA tensor is scored where it lies.
-    A refusal is a `DemurError` with the route's message. Threads may share an engine.
+    A refusal is a `DemurError` with the route's message. Threads may share an engine. It starts a thread only
+    to write what an audit has picked.
 
     Args:
         database_url: A server's store, such as `sqlite:///demur.sqlite3`. New versions and suspensions there
@@ -76,7 +78,10 @@ class Engine:
         if not re.fullmatch(DEVICE_PATTERN, device):
             raise ConfigurationError("The device must be cpu, auto, cuda or cuda:N.")
         runtime = Runtime(device, embedding_model, nli_model)
-        self.resources = Resources(runtime, Calibrations(open_database(database_url)))
+        calibrations = Calibrations(open_database(database_url))
+        self.resources = Resources(runtime, calibrations, Audits(calibrations))
+        if calibrations.cache.audit_shares:
+            self.resources.audits.sweep_if_due()
 
     def perform(self, operation: str, body: Body | None = None, subject: str | None = None) -> Any:
         """Any operation by its name in the API description. `subject` is what its path would name.
@@ -228,17 +233,41 @@ class Engine:
         """Delete every version: `engine.delete_calibration("pets")`. Their numbers are not used again."""
         self.perform("delete_calibration", subject=name)
 
+    def start_audit(self, name: str, body: Body) -> Reply:
+        """Keep a random `share` of the items that are scored under `name`, for `keep_days`.
+
+        >>> engine = Engine()
+        >>> audit = engine.start_audit("gate", {"share": 1})
+        >>> (decision,) = engine.score({"values": [0.3], "calibration": "gate"})["decisions"]
+        >>> engine.label("gate", {"items": [{"id": decision["audit_id"], "correct": True}]})["n_labelled"]
+        1
+        """
+        return self._reply("start_audit", body, name)
+
+    def audit(self, name: str) -> Reply:
+        """Count the waiting and labelled items, and draw some to label: `engine.audit("pets")["items"]`."""
+        return self._reply("read_audit", subject=name)
+
+    def label(self, name: str, body: Body) -> Reply:
+        """Store labels for the audit's `items`, each with its `id` and either `correct` or `label`."""
+        return self._reply("label", body, name)
+
+    def stop_audit(self, name: str) -> None:
+        """Stop an audit, and erase its items: `engine.stop_audit("pets")`."""
+        self.perform("stop_audit", subject=name)
+
     @between_forks
-    def save(self, path: str | os.PathLike[str], names: Sequence[str] = ()) -> int:
+    def save(self, path: str | os.PathLike[str], names: Sequence[str] = (), *, audit: bool = False) -> int:
         """Write every version of `names`, or of all, as `demur calibrations export` does. Gives their number.
 
         `engine.save("backup.json")` replaces that file, once the new one is whole. An export of no versions
-        never replaces a file that holds some.
+        never replaces a file that holds some. Audits' items, which hold users' text, come only with `audit`.
         """
         calibrations = self.resources.calibrations
         calibrations.write_refutations()
+        self.resources.audits.buffer.flush()
         with calibrations.database.snapshot() as connection:
-            export = export_calibrations(connection, [names] if isinstance(names, str) else names)
+            export = export_calibrations(connection, [names] if isinstance(names, str) else names, audit)
             return write_export(Path(path), export)
 
     @between_forks
@@ -273,8 +302,10 @@ class Engine:
     def close(self) -> None:
         """Let go of the database. An engine may also be used in a `with` block.
 
-        It first writes any refutation that the store lacks. If it cannot, an `UnavailableError` names it.
+        It first writes what audits have picked, and any refutation that the store lacks. An
+        `UnavailableError` names a refutation that it cannot write.
         """
+        self.resources.audits.buffer.flush()
         self.resources.calibrations.close()
 
     def __enter__(self) -> Self:

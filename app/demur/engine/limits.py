@@ -1,11 +1,12 @@
 """The limits on what a request may ask. Each is defined beside the code that enforces it."""
 
+from demur.deciding.audit import messages, records
 from demur.deciding.calibration.request import MAX_SCORES
 from demur.engine.analysis import mutation
 from demur.engine.analysis.evaluation import request as evaluation
 from demur.reading.formats import detections
 from demur.reading.wire import body, fields, tensors
-from demur.scoring.kinds import base, features, memberships
+from demur.scoring.kinds import base, features, memberships, notes
 from demur.scoring.kinds.detections import images
 from demur.scoring.kinds.language import choices, equivalence, samples
 from demur.scoring.kinds.rollouts import streams
@@ -26,6 +27,11 @@ LIMITS: dict[str, int] = {
     "max_segments": memberships.MAX_SEGMENTS,
     "max_subjects": memberships.MAX_SUBJECTS,
     "max_segment_length": memberships.MAX_NAME_LENGTH,
+    "max_note_length": notes.MAX_NOTE_LENGTH,
+    "max_audit_record_bytes": records.MAX_RECORD_BYTES,
+    "max_audit_records": records.MAX_RECORDS,
+    "max_audit_bytes": records.MAX_BYTES,
+    "max_labels": messages.MAX_LABELS,
     "max_duq_kernels": duq.MAX_KERNELS,
     "max_duq_differences": duq.MAX_DIFFERENCES,
     "max_passes": images.MAX_PASSES,

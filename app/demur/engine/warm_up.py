@@ -10,6 +10,7 @@ from demur.engine.replies.encoding import as_plain
 from demur.reading.wire import json_tensors
 from demur.reading.wire.objects import as_document
 from demur.scoring.items.decisions import Decisions
+from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.table import KINDS
 from demur_core.arrays import Array
 from demur_core.calibration import intervals, sets
@@ -38,6 +39,7 @@ def warm_up(resources: Resources) -> None:
     bodies += [*_batches(np.float32), *_batches(np.float64)]
     runtime.load_models()
     json_tensors.load()
+    row_fingerprints(np.zeros((1, 1)))
     _load_the_gates_loops()
     for kind in KINDS.values():
         kind.load_loops()

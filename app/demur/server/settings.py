@@ -26,9 +26,10 @@ class Settings(BaseSettings):
     database_url: str = Field(default_factory=_default_database_url, repr=False)
     # auto uses a GPU only for a text model. Naming a device that is absent fails at start.
     device: str = Field(default="auto", pattern=DEVICE_PATTERN)
-    # Bearer keys: the first allows everything, the second everything that changes nothing.
+    # Bearer keys: the first allows everything, the second scoring and reading, and the third labelling.
     api_key: SecretStr | None = None
     score_key: SecretStr | None = None
+    label_key: SecretStr | None = None
     max_body_mb: float = Field(default=256, gt=0, allow_inf_nan=False)
     # The bodies and replies that one worker holds at once; by default, two of the largest.
     max_in_flight_mb: float | None = Field(default=None, gt=0, allow_inf_nan=False)

@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from demur.deciding.calibration.version import Refuted, Version
+from demur.deciding.calibration.version import NoVersion, Refuted, Version
 from demur.errors import UnknownCalibrationError
-from demur.store import versions
+from demur.store import audit_rows, versions
 from demur.store.database import Database
 from demur.store.known_refutations import KnownRefutations
 
@@ -30,6 +30,8 @@ class VersionCache:
         self._numbered: dict[str, Version] = {}  # those, and older ones that episodes may be pinned to
         self._used_at: dict[str, float] = {}  # of those that were asked for by number
         self._parsed: WeakValueDictionary[str, Version] = WeakValueDictionary()  # all that are still about
+        self.audit_shares: dict[str, float] = {}
+        self._audited: dict[str, Version] = {}  # what serves those names while they have no active version
         self.refutations = KnownRefutations()
         self._known: tuple[int, int] | None = None  # the store's epoch and revision
         self._refreshing, self._changing = threading.Lock(), threading.Lock()
@@ -61,7 +63,7 @@ class VersionCache:
             return version
         if (version := self._numbered.get(reference)) is not None:
             self._used_at[reference] = time.monotonic()
-        return version
+        return version or self._audited.get(reference)
 
     def offer(self, version: Version) -> None:
         """Spare the next refresh from parsing this version, if its caller still has it by then."""
@@ -133,6 +135,7 @@ class VersionCache:
             return
         follows = known is not None and known[0] == now[0] and known[1] < now[1]
         changed = versions.changed_since(connection, known[1]) if known and follows else []
+        shares = {audit.name: audit.share for audit in audit_rows.read_audits(connection)}
         self._asking_since = None  # it answers; what follows may be long, but is no hang
         self.refutations.compare_with(connection)
         if 0 < len(changed) <= _NAMES_AT_ONCE:
@@ -143,6 +146,7 @@ class VersionCache:
             with self._changing:
                 self._take_in(set(changed), current, standing)
                 self._trim()
+                self._take_in_audits(shares)
                 self._known = now
             return
         current, older = versions.current(connection, self._parsed), []
@@ -156,8 +160,12 @@ class VersionCache:
             self._current = {each.name: self._numbered[each.reference] for each in current}
             self._parsed.update(self._numbered)
             self._trim()
+            self._take_in_audits(shares)
             self._known = now
         _name_the_unreadable(current)
+
+    def _take_in_audits(self, shares: dict[str, float]) -> None:
+        self.audit_shares, self._audited = shares, {name: NoVersion.under(name) for name in shares}
 
     def _take_in(self, changed: set[str], current: list[Version], standing: dict[str, Refuted]) -> None:
         for version in [each for each in self._numbered.values() if each.name in changed]:

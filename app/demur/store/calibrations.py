@@ -13,7 +13,7 @@ from demur.deciding.calibration.status import Standing
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Batch, Totals, Watch
-from demur.errors import MisfitError, StoreUnavailableError
+from demur.errors import MisfitError, StoreUnavailableError, UnknownCalibrationError
 from demur.store import accounts, feedback, refutations, versions
 from demur.store.cache import VersionCache
 from demur.store.database import Database
@@ -69,8 +69,17 @@ class Calibrations:
         is_fresh = self.is_followed or self._poll()
         if (version := cache.peek(reference)) is None:
             self._refuse_while_hanging()
-            version = cache.load(reference)
+            version = self._load(reference)
         return version, is_fresh and cache.is_current
+
+    def _load(self, reference: str) -> Version:
+        try:
+            return self.cache.load(reference)
+        except UnknownCalibrationError:
+            self.catch_up()  # another worker may have started an audit on it a moment ago
+            if (version := self.cache.peek(reference)) is None:
+                raise
+            return version
 
     def _poll(self) -> bool:
         """Ask the store if that is due and no other thread is asking. Say whether memory is up to date."""
@@ -121,7 +130,7 @@ class Calibrations:
     ) -> Version:
         new = Version.new(name, definition, arrays, fitted)
         try:
-            with self._writing() as connection:
+            with self.writing() as connection:
                 version = versions.add(connection, new, definition, arrays, fitted, is_active)
         except StoreUnavailableError:
             self._failed_bytes = len(arrays)
@@ -131,7 +140,7 @@ class Calibrations:
         return self._refutations.applied_to(version)
 
     def activate(self, name: str, number: int) -> Version:
-        with self._writing() as connection:
+        with self.writing() as connection:
             head = versions.activate(connection, name, number)
         return self._version_at(head)
 
@@ -145,12 +154,12 @@ class Calibrations:
 
     def note_check(self, name: str, number: int, check: LastCheck) -> None:
         """Its caller has the result, so a store that cannot take it is no reason to fail."""
-        with suppress(StoreUnavailableError), self._writing() as connection:
+        with suppress(StoreUnavailableError), self.writing() as connection:
             feedback.write_check(connection, name, number, check)
 
     def delete(self, name: str) -> None:
         self.write_refutations()
-        with self._writing() as connection:
+        with self.writing() as connection:
             refutations.keep_all_of(connection, versions.whole_name(name))
             versions.remove(connection, name)
         self.catch_up()
@@ -163,7 +172,7 @@ class Calibrations:
         """Also says whether the batch was new. Gives None, and adds nothing, if a subject of it is not."""
         key = Key(name, number, digest)
         try:
-            with self._writing() as connection:
+            with self.writing() as connection:
                 before = versions.head(connection, key.reference).refuted
                 if (outcome := feedback.add_batch(connection, name, number, batch)) is None:
                     return None
@@ -177,11 +186,14 @@ class Calibrations:
                 "This feedback refutes the promise, but the store is unavailable. This worker acts on it "
                 "now, and others will once it is written. Send it again shortly."
             ) from error.__cause__
-        after = outcome[0].refuted
-        if any(news := Refuted(after.whole and not before.whole, after.segments - before.segments)):
-            _log.warning("Feedback has refuted %s.", described(key, news))
+        self.log_refutation(key.reference, before, outcome[0].refuted)
         self.catch_up()
         return totals, is_new
+
+    def log_refutation(self, reference: str, before: Refuted, after: Refuted) -> None:
+        """Log what feedback has just refuted, if anything."""
+        if any(news := Refuted(after.whole and not before.whole, after.segments - before.segments)):
+            _log.warning("Feedback has refuted %s.", described(reference, news))
 
     def catch_up(self) -> None:
         """Take in a change at once, unless that would mean waiting for a store that hangs."""
@@ -229,6 +241,6 @@ class Calibrations:
         self._refuse_while_hanging()
         return self.database.reading()
 
-    def _writing(self) -> AbstractContextManager[Connection]:
+    def writing(self) -> AbstractContextManager[Connection]:
         self._refuse_while_hanging()
         return self.database.writing()

@@ -38,6 +38,9 @@ class Database:
     def make_room(self) -> None:
         """Create what must be there before a store can be."""
 
+    def forget_what_was_erased(self) -> None:
+        """Clear the copies of deleted rows that the database still has, where that is up to its users."""
+
     def is_unchanged_since(self, moment: float) -> bool:
         """Say whether it is known, without asking, that nothing was written since that monotonic time."""
         return False

@@ -94,18 +94,38 @@ class KeptRefutation(_Part):
     violated_segments: str
 
 
+class ExportedAudit(_Part):
+    share: float = Field(gt=0, le=1)
+    keep_days: float = Field(gt=0, allow_inf_nan=False)
+    started_at: int  # microseconds since 1970, as the next two are
+    last_label_at: int | None
+    violated_at: int | None
+    has_records: bool
+
+
+class AuditRecords(_Part):
+    """Some of an audit's records. They stand in the file's list after the versions."""
+
+    audit_of: _Name
+    records: bytes  # MessagePack
+
+
+Entry = ExportedVersion | AuditRecords
+
+
 class Header(_Part):
-    """All of an export but its versions."""
+    """All of an export but its list."""
 
     format: Literal["demur-calibrations-3"] = "demur-calibrations-3"
     last_versions: dict[_Name, _Number]
     active: dict[_Name, Activation]
     refutations: list[KeptRefutation]
+    audits: dict[_Name, ExportedAudit] = {}
 
 
 class Export(NamedTuple):
     header: Header
-    versions: Iterator[ExportedVersion]  # each is read when it is asked for
+    entries: Iterator[Entry]  # each is read when it is asked for
 
 
 class _SecondVersion(_StoredVersion):
@@ -156,7 +176,8 @@ class _FirstHeader(_Part):
     format: Literal["demur-calibrations-1"]
     last_versions: dict[_Name, _Number]
 
-    def upgraded(self, versions: Iterable[ExportedVersion]) -> Header:
+    def upgraded(self, entries: Iterable[Entry]) -> Header:
+        versions = (each for each in entries if isinstance(each, ExportedVersion))
         numbered = sorted((each.name, each.version) for each in versions)
         if any(number > self.last_versions.get(name, 0) for name, number in numbered):
             raise ValueError(_CHANGED)
@@ -178,12 +199,13 @@ def write_export(path: Path, export: Export) -> int:
                 output.write(piece)
 
             write(_opening(export.header.model_dump(mode="json")))
-            for count, version in enumerate(export.versions, 1):
-                if count > 1:
+            for place, entry in enumerate(export.entries):
+                if place > 0:
                     write(b", ")
                 output.write(b"\n")
-                for piece in _pieces(dict(version)):
+                for piece in _pieces(dict(entry)):
                     write(piece)
+                count += isinstance(entry, ExportedVersion)
             digest.update(b"]}")
             output.write(f'\n], "digest": "{digest.hexdigest()}"}}\n'.encode())
             output.flush()
@@ -238,7 +260,7 @@ def read_export(path: Path) -> Iterator[Export]:
         with _naming_the_file("read", path), _refusing_faults(path):
             fields = _copy_versions(path, lines)
             header = _header(path, fields, lines)
-        yield Export(header, _versions(path, fields["format"], lines))
+        yield Export(header, _entries(path, fields["format"], lines))
 
 
 def _copy_versions(path: Path, lines: IO[bytes]) -> dict[str, Any]:
@@ -265,7 +287,7 @@ def _copy_versions(path: Path, lines: IO[bytes]) -> dict[str, Any]:
 def _header(path: Path, fields: dict[str, Any], lines: IO[bytes]) -> Header:
     if fields["format"] == "demur-calibrations-1":
         first = _FirstHeader.model_validate(fields)
-        return first.upgraded(_versions(path, first.format, lines))
+        return first.upgraded(_entries(path, first.format, lines))
     if fields.pop("digest", None) != _digest(fields, lines):
         raise ValueError(_CHANGED)
     if fields["format"] == "demur-calibrations-2":
@@ -284,17 +306,20 @@ def _digest(header: dict[str, Any], lines: IO[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _versions(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[ExportedVersion]:
+def _entries(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[Entry]:
     lines.seek(0)
     for place, line in enumerate(lines):
+        entry: Entry
         with _refusing_faults(path, "versions", place):
             if file_format == "demur-calibrations-1":
-                version = _FirstVersion.model_validate_json(line).upgraded().upgraded()
+                entry = _FirstVersion.model_validate_json(line).upgraded().upgraded()
             elif file_format == "demur-calibrations-2":
-                version = _SecondVersion.model_validate_json(line).upgraded()
+                entry = _SecondVersion.model_validate_json(line).upgraded()
+            elif line.startswith(b'{"audit_of"'):
+                entry = AuditRecords.model_validate_json(line)
             else:
-                version = ExportedVersion.model_validate_json(line)
-        yield version
+                entry = ExportedVersion.model_validate_json(line)
+        yield entry
 
 
 @contextmanager

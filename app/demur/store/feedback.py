@@ -6,9 +6,11 @@ from contextlib import suppress
 from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select
 
+from demur.deciding.audit import records
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.watch import Batch, Watch
 from demur.errors import MisfitError
+from demur.store import audit_rows
 from demur.store.accounts import read_watch, write_watch
 from demur.store.refutations import refute
 from demur.store.tables import checks, feedback_ids, feedback_subjects, of_version, versions
@@ -55,7 +57,8 @@ def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> t
     if is_new:
         add_digests(connection, name, number, {batch.id: batch.content}, batch.subjects)
         write_watch(connection, name, number, watch)
-    refute(connection, name, number, watch.refuted)
+    if refute(connection, name, number, watch.refuted):
+        audit_rows.change_audit(connection, name, violated_at=records.now())
     return outcome
 
 

@@ -36,12 +36,12 @@ class Key(NamedTuple):
         return f"{self.name}@{self.number}"
 
 
-def described(key: Key, refuted: Refuted) -> str:
+def described(reference: str, refuted: Refuted) -> str:
     """Name what is refuted in one short line, whatever its segments are called."""
     if refuted.whole:
-        return key.reference
+        return reference
     segments = ", ".join(repr(excerpt(segment)) for segment in sorted(refuted.segments))
-    return f"{key.reference} (segments {excerpt(segments, 200)})"
+    return f"{reference} (segments {excerpt(segments, 200)})"
 
 
 class KnownRefutations:
@@ -76,7 +76,7 @@ class KnownRefutations:
         if is_news:
             _log.warning(
                 "Feedback has refuted %s. The store is unavailable, so only this process knows.",
-                described(key, refuted),
+                described(key.reference, refuted),
             )
 
     def _learn(self, key: Key, refuted: Refuted) -> Refuted:
@@ -102,7 +102,7 @@ class KnownRefutations:
                     self._unwritten.setdefault(key, [])
                 _log.warning(
                     "The store has lost the refutation of %s. This process will write it back.",
-                    described(key, refuted),
+                    described(key.reference, refuted),
                 )
 
     def write(self, database: Database) -> None:
@@ -120,7 +120,7 @@ class KnownRefutations:
 
     def unrecorded(self) -> UnrecordedRefutationError:
         """Say which are about to be lost, and what to do about it."""
-        lost = ", ".join(described(key, self._known[key]) for key in self._unwritten.copy())
+        lost = ", ".join(described(key.reference, self._known[key]) for key in self._unwritten.copy())
         return UnrecordedRefutationError(
             f"Feedback has refuted {lost}, but the store is unavailable and has not recorded that, so other "
             "processes will go on answering. Once the store is back, send that feedback again."

@@ -42,6 +42,14 @@ class SqliteFile(Database):
                 f"Cannot make the store's folder {self._path.parent}: {error.strerror}."
             ) from None
 
+    def forget_what_was_erased(self) -> None:
+        with self.reading() as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout = 200")  # writers wait meanwhile
+            try:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(1000 * PATIENCE_SECONDS)}")
+
     def _lock(self, connection: Connection, due: float) -> None:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {max(1, int(1000 * (due - time.monotonic())))}")
         try:
@@ -72,6 +80,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
     connection.execute(f"PRAGMA busy_timeout = {int(1000 * PATIENCE_SECONDS)}")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA secure_delete=ON")  # an erased note is overwritten
 
 
 class Memory(Database):

@@ -8,6 +8,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -32,7 +33,7 @@ def of_version(table: Table, name: str, version: int) -> ColumnElement[bool]:
     return (table.c.name == name) & (table.c.version == version)
 
 
-SCHEMA = "0004"
+SCHEMA = "0005"
 
 revisions = Table(  # one row
     "store_revision",
@@ -88,4 +89,44 @@ kept_refutations = _per_version(
     Column("identity", String(64), primary_key=True),
     Column("violated", Boolean, nullable=False),
     Column("violated_segments", Text, nullable=False),  # JSON
+)
+
+# Times here are microseconds since 1970.
+audits = Table(
+    "audits",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("share", Double, nullable=False),
+    Column("keep_days", Double, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("last_label_at", BigInteger),
+    Column("violated_at", BigInteger),
+    *(
+        Column(count, BigInteger, nullable=False, server_default="0")
+        for count in ("n_waiting", "n_labelled", "waiting_bytes", "labelled_bytes")
+    ),
+)
+audit_forms = Table(  # what many records share, such as the names of the classes
+    "audit_forms",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("digest", String(32), primary_key=True),
+    Column("form", LargeBinary, nullable=False),  # JSON
+    Column("used_at", BigInteger, nullable=False),  # by its newest record
+)
+audit_records = Table(
+    "audit_records",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("id", String(32), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("lot", Double, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("digest", String(32), nullable=False),  # of its form
+    Column("size", Integer, nullable=False),  # of its body and its label
+    Column("is_labelled", Boolean, nullable=False),
+    Column("label", LargeBinary),  # MessagePack
+    Column("body", LargeBinary, nullable=False),  # MessagePack
+    Index("audit_records_by_lot", "name", "is_labelled", "lot"),
+    Index("audit_records_by_time", "name", "is_labelled", "at"),
 )

@@ -1,18 +1,18 @@
 """Moving calibrations between stores, with their version numbers, scores and feedback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from demur.errors import FileError
-from demur.store import accounts, feedback, refutations
-from demur.store.export_file import Activation, Export, ExportedVersion, Header, KeptRefutation
+from demur.store import accounts, audit_transfer, feedback, refutations
+from demur.store.export_file import Activation, Entry, Export, ExportedVersion, Header, KeptRefutation
 from demur.store.tables import deleted, kept_refutations, names, of_version, versions
 from demur.store.versions import note_change, refuted, set_active, unknown
 
 
-def export_calibrations(connection: Connection, chosen: Sequence[str]) -> Export:
+def export_calibrations(connection: Connection, chosen: Sequence[str], with_audit: bool = False) -> Export:
     """Give every version of the chosen names, or of all. Each is read from the connection in turn."""
 
     def of_chosen(table: Table, *columns: str) -> Sequence[Any]:
@@ -22,7 +22,8 @@ def export_calibrations(connection: Connection, chosen: Sequence[str]) -> Export
         return sorted(connection.execute(query))
 
     keys = of_chosen(versions, "name", "version")
-    for name in sorted(set(chosen) - {name for name, _ in keys}):
+    audits = audit_transfer.export_audits(connection, chosen, with_audit)
+    for name in sorted(set(chosen) - {name for name, _ in keys} - audits.keys()):
         raise unknown(name)
     named = of_chosen(names)
     kept = of_chosen(kept_refutations)
@@ -30,8 +31,15 @@ def export_calibrations(connection: Connection, chosen: Sequence[str]) -> Export
         last_versions={row.name: row.last_version for row in named},
         active={row.name: Activation(version=row.active, at=row.activated_at) for row in named if row.active},
         refutations=[KeptRefutation(**row._asdict()) for row in kept],
+        audits=audits,
     )
-    return Export(header, (_exported(connection, name, number) for name, number in keys))
+
+    def entries() -> Iterator[Entry]:
+        yield from (_exported(connection, name, number) for name, number in keys)
+        for name in audits if with_audit else ():
+            yield from audit_transfer.export_records(connection, name)
+
+    return Export(header, entries())
 
 
 def _exported(connection: Connection, name: str, number: int) -> ExportedVersion:
@@ -43,9 +51,16 @@ def _exported(connection: Connection, name: str, number: int) -> ExportedVersion
 
 def import_calibrations(connection: Connection, export: Export) -> int:
     """Gives the number of versions added. A refuted version stays so, whichever side knew."""
+    for name, audit in export.header.audits.items():
+        audit_transfer.import_audit(connection, name, audit)
     for name, last in export.header.last_versions.items():
         note_change(connection, name, last)
-    added = sum(_import_version(connection, each) for each in export.versions)
+    added = 0
+    for entry in export.entries:
+        if isinstance(entry, ExportedVersion):
+            added += _import_version(connection, entry)
+        else:
+            audit_transfer.import_records(connection, entry)
     for kept in export.header.refutations:
         _import_refutation(connection, kept)
     for name, given in export.header.active.items():

@@ -58,9 +58,14 @@ def changed_since(connection: Connection, known: int) -> list[str]:
     return list(connection.scalars(select(names.c.name).where(names.c.changed_at > known)))
 
 
+def note_revision(connection: Connection) -> None:
+    """Have replicas look for what has changed."""
+    connection.execute(update(revisions).values(revision=revisions.c.revision + 1))
+
+
 def note_change(connection: Connection, name: str, last_version: int = 0) -> None:
     """So that replicas reload the name. It also raises the name's counter to `last_version`."""
-    connection.execute(update(revisions).values(revision=revisions.c.revision + 1))
+    note_revision(connection)
     last = _last_version(connection, name)
     row = update(names).where(names.c.name == name) if last else insert(names).values(name=name)
     connection.execute(row.values(last_version=max(last, last_version), changed_at=revision(connection)))

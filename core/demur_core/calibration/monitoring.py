@@ -102,9 +102,31 @@ def conformal_miss_bound(n: int, alpha: float | Fraction, chance: float, in_shar
     return float(special.betainccinv(most_lost + 1, n - most_lost, chance))
 
 
-def shift_p_value(before: Floats, now: Floats) -> float:
-    """The two-sample Kolmogorov-Smirnov test, which ties only make more cautious. NaN ranks highest."""
+class SampleDifference(NamedTuple):
+    size: float  # the most by which the share of some range or set of values differs between two samples
+    p_value: float
+
+
+def score_difference(one: Floats, other: Floats) -> SampleDifference:
+    """Apply the two-sample Kolmogorov-Smirnov test, which ties only make more cautious. NaN ranks highest."""
     from scipy import stats
 
-    ranks = np.unique(np.concatenate([before, now]), return_inverse=True)[1]
-    return float(stats.ks_2samp(ranks[: len(before)], ranks[len(before) :]).pvalue)
+    ranks = np.unique(np.concatenate([one, other]), return_inverse=True)[1]
+    test = stats.ks_2samp(ranks[: len(one)], ranks[len(one) :])
+    return SampleDifference(float(test.statistic), float(test.pvalue))
+
+
+def mix_difference(one: Floats, other: Floats) -> SampleDifference:
+    """Compare the share of each category by Fisher's exact test, with Bonferroni's correction.
+
+    >>> mix_difference(np.array([0, 0, 0, 1.0]), np.array([0, 1, 1, 1.0])).size
+    0.5
+    """
+    from scipy import stats
+
+    categories, places = np.unique(np.concatenate([one, other]), return_inverse=True)
+    in_both, in_one = np.bincount(places), np.bincount(places[: len(one)], minlength=len(categories))
+    chance = stats.hypergeom(len(places), in_both, len(one))
+    least_tail = np.minimum(chance.cdf(in_one), chance.sf(in_one - 1)).min()
+    gaps = np.abs(in_one / len(one) - (in_both - in_one) / len(other))
+    return SampleDifference(float(gaps.max()), min(1.0, 2 * len(categories) * float(least_tail)))

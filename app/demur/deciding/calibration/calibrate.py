@@ -42,7 +42,10 @@ class Made(NamedTuple):
     fitted: bytes | None  # and what was learned
 
 
-def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) -> Made:
+def calibrate(
+    asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime, on_inputs: Sequence[str] = ()
+) -> Made:
+    """Fit a gate, and give all that is to be stored of it. `on_inputs` are remarks for its reply."""
     guarantee = asked.for_guarantee(asked.guarantee or request.default_guarantee, asked.alpha)
     named = [asked.score] if isinstance(asked.score, str) else list(dict.fromkeys(asked.score or ()))
     with at_path("inputs"):
@@ -111,7 +114,12 @@ def calibrate(asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime) 
         segments=by_segment or None,
         classes=_classes(items),
         true_classes=truth.object_classes() or None,
-        remarks=[*remark_on_copies(items), *remarks, *performance.hidden_failures(guarantee, gate, judged)],
+        remarks=[
+            *on_inputs,
+            *remark_on_copies(items),
+            *remarks,
+            *performance.hidden_failures(guarantee, gate, judged),
+        ],
         learned=learned.parts() if learned else None,
         longest=items.longest(),
     )

@@ -27,6 +27,7 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.features import check_features
 from demur.scoring.kinds.labels import read_correct
 from demur.scoring.kinds.measured import GateNeeds, Measured
+from demur.scoring.kinds.notes import check_notes
 from demur.scoring.kinds.table import parse_request
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags
@@ -72,6 +73,8 @@ def assess(
         measured.items.segments = request.segments.of(measured.items, "segments")
     if request.subjects is not None:
         measured.items.subjects = request.subjects.of(measured.items, "subjects")
+    if request.notes is not None:
+        check_notes(request.notes, measured.items)
     if request.features is not None:
         check_features(request.features, measured.items)
     if version is not None and scores:

@@ -1,8 +1,9 @@
 """The bodies that bring labelled items."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, field_validator, model_validator
 
 from demur.deciding.guarantees.base import Level
 from demur.deciding.guarantees.table import GuaranteeName, GuaranteeOptions
@@ -31,6 +32,18 @@ _Flags = Annotated[
         lambda value: value, json_schema_input_type=list[bool | None] | list[list[bool]] | _Encoded | None
     ),
 ]
+_DATETIME = TypeAdapter(datetime)
+
+
+def _read_moment(value: object) -> datetime:
+    try:
+        moment = _DATETIME.validate_python(value)
+    except ValidationError:
+        raise InputError((), "must be a time, such as 2027-01-31 or 2027-01-31T09:30:00Z") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+_Moment = Annotated[datetime, PlainValidator(_read_moment, json_schema_input_type=str | float)]
 
 
 class LabelledInputs(Schema):
@@ -93,6 +106,17 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
     }
 
     name: str = Field(pattern=NAME_PATTERN, description="Using a name again adds a version.")
+    inputs: dict[str, Any] | None = Field(  # type: ignore[assignment]
+        default=None, fail_fast=True, description="The body that `/score/<kind>` takes."
+    )
+    from_audit: bool = Field(
+        default=False, description="In place of inputs and truth: the labelled items of the name's audit."
+    )
+    since: _Moment | None = Field(
+        default=None,
+        description="With `from_audit`: only items decided after this time, in ISO 8601 (UTC unless it says "
+        "otherwise) or seconds since 1970. By default, that of the name's last violation.",
+    )
     guarantee: GuaranteeName | None = Field(default=None, description="The default depends on the kind.")
     alpha: Level = Field(default=0.1, description="The rate that the promise bounds.")
     score: (
@@ -117,5 +141,16 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
     on_violation: Literal["suspend", "report"] = Field(
         default="suspend", description="Once feedback refutes the promise: abstain, or only warn."
     )
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if not self.from_audit and self.inputs is None:
+            raise InputError(("inputs",), "is required")
+        if not self.from_audit and self.since is not None:
+            raise InputError(("since",), "applies only with from_audit; leave it out")
+        for field in ("inputs", "labels", "correct") if self.from_audit else ():
+            if getattr(self, field) is not None:
+                raise InputError((field,), "does not go with from_audit, which has its own; leave it out")
+        return self
 
     _check_score = one_message("score", f"must be a score's name, or a list of 1 to {MAX_SCORES} names")

@@ -11,10 +11,11 @@ from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.calibration.version import Version
 from demur.errors import InvalidRequestError, MisfitError
 from demur.reading.wire.fields import Schema
+from demur.scoring.items.scored import Items
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Floats, Integers
-from demur_core.calibration.monitoring import shift_p_value
+from demur_core.calibration.monitoring import score_difference
 from demur_core.calibration.seeding import seed_from
 
 _SHIFTED_UNDER = 0.01
@@ -55,14 +56,19 @@ def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime:
             request.usable_score(measured, score), definition.gate.description.warm_ups.get(score)
         )
         if items.bundles is not None:
-            before, now = _medians(before, kept["unit_sizes"]), _medians(now, np.array(items.bundles.sizes))
+            before = _medians(before, kept["unit_sizes"])
         if "subjects" in kept:
             before = _one_of_each_subject(before, kept["subjects"])
-        if items.subjects is not None:
-            now = _one_of_each_subject(now, items.subjects.of)
-        p_values.append(shift_p_value(before, now))
+        p_values.append(score_difference(before, one_for_each_draw(items, now)).p_value)
     p_value = min(1.0, len(p_values) * min(p_values))
     return CheckReply(shifted=p_value < _SHIFTED_UNDER, p_value=p_value, version=version.number)
+
+
+def one_for_each_draw(items: Items, values: Floats) -> Floats:
+    """Give independent values from those of the items, for a test of two samples."""
+    if items.bundles is not None:
+        values = _medians(values, np.array(items.bundles.sizes))
+    return values if items.subjects is None else _one_of_each_subject(values, items.subjects.of)
 
 
 def _medians(scores: Floats, sizes: Integers) -> Floats:

@@ -303,6 +303,26 @@ class Version:
         return decisions
 
 
+class NoVersion(Version):
+    """Stands for a name that has an audit and no active version. It abstains on everything."""
+
+    @classmethod
+    def under(cls, name: str) -> "NoVersion":
+        return cls(name, 0, "", Refuted(), None, None, {}, None)
+
+    @computed_once
+    def out_of_service(self) -> Reason | None:
+        return "uncalibrated"
+
+    @property
+    def fault(self) -> str:
+        return f"{self.name} has no active version yet. Label its audit's items, and calibrate on them."
+
+    @computed_once
+    def as_used(self) -> dict[str, Any]:
+        return {"name": self.name, "version": None, "statement": "No promise."}
+
+
 def digest_of(text: object) -> str:
     """Digest a stored definition, which in a damaged row may be no text."""
     return hashlib.sha256(str(text).encode()).hexdigest()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from demur.reading.cost import Cost
 from demur.reading.formats.detections import BoxFormat
 from demur.reading.wire.fields import Schema, at_path
-from demur.scoring.kinds.detections.images import Image, MinScore, number_labels
+from demur.scoring.kinds.detections.images import Image, MinScore, check_is_of_image, number_labels
 from demur.scoring.kinds.detections.request import EXAMPLE_PASSES
 from demur_core.detections import mutation
 from demur_core.errors import InputError, TooLargeError
@@ -71,7 +71,7 @@ def compare_images(
     with at_path(*paths[0]):
         before = original.detections(numbers, box_format, min_score)
     with at_path(*paths[1]):
-        original.check_is_shown_by(mutant.passes)
+        check_is_of_image(mutant.passes, original.image_id)
         if (
             original.labels
             and mutant.labels

@@ -13,6 +13,7 @@ from demur.reading.wire.body import Document
 from demur.scoring.runtime import Runtime, is_gpu_failure
 
 if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
+    from demur.store.audits import Audits
     from demur.store.calibrations import Calibrations
 
 Value = TypeVar("Value")
@@ -21,6 +22,7 @@ Value = TypeVar("Value")
 class Resources(NamedTuple):
     runtime: Runtime
     calibrations: "Calibrations"
+    audits: "Audits"
 
 
 class Task(NamedTuple):
@@ -44,11 +46,17 @@ class Operation(NamedTuple):
     bodies: tuple[Any, ...] = ()  # schemas, each with an example
     status: int = 200
     changes_something: bool = False
+    is_for_labellers: bool = False  # the label key may call it, and the score key may not
 
 
 def operation(name: str, method: str, path: str, **description: Any) -> Callable[[Read], Operation]:
     """Make an `Operation` of the function that reads its document."""
     return lambda read: Operation(read, name, method, path, **description)
+
+
+def in_the_store(run: Callable[[], Result]) -> Task:
+    """Make a task of work that only waits for the store."""
+    return Task(lambda: Cost(0, uses_store=True), run)
 
 
 class NotLoadedError(Exception):

@@ -1,7 +1,10 @@
 """The operations that make a calibration, and test its promise."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from demur.deciding.audit.records import as_microseconds, in_order
+from demur.deciding.audit.sample import AuditSample, sample_from
 from demur.deciding.calibration import learning
 from demur.deciding.calibration.calibrate import calibrate
 from demur.deciding.calibration.clock import now
@@ -26,6 +29,7 @@ from demur.engine.operations.base import Resources, Task, operation
 from demur.engine.operations.scoring import cost_as_decided_by
 from demur.reading.cost import Cost
 from demur.reading.wire.body import Document
+from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.memberships import Membership
 from demur.scoring.kinds.rollouts.outcomes import UnknownOutcomesError
 from demur_core.errors import InputError
@@ -34,6 +38,7 @@ if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
     from demur.store.calibrations import Calibrations
 
 _SECONDS_PER_SEGMENT, _SECONDS_PER_DECISION = 5e-3, 2e-5
+_N_COMPARED = 2000  # of an audit's waiting items, with its labelled ones
 _SAME_ID = "A batch with this id was counted before, so this one was not. Give each batch its own id."
 
 
@@ -56,26 +61,44 @@ def cost_with_labels(cost: Cost, labels_seconds: float, segments: Membership | N
 )
 def make_calibration(resources: Resources, document: Document, _: object) -> Task:
     asked = CalibrateRequest.parse(document)
+    status = 200 if asked.dry_run else None
+    if asked.from_audit:
+        # How many items there are is not known yet, and comparing them imports scipy.stats.
+        unknown = Cost(1, uses_store=True, is_bulky=True)
+        return Task(lambda: unknown, lambda: _stored(resources, *_audit_sample(resources, asked)), status)
     request = asked.parse_inputs(asked.kind)
-
-    def run() -> CalibrationSummary:
-        definition, arrays, fitted = calibrate(asked, request, resources.runtime)
-        text = definition.model_dump_json()
-        if asked.dry_run:
-            version = Version.new(asked.name, text, arrays, fitted)
-        else:
-            version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
-        summary = summarise(version)
-        # The store has only the warnings' text. These still have their parts, for a command to word.
-        summary.warnings = definition.warnings + definition.remarks
-        return summary
 
     def cost() -> Cost:
         seconds = asked.seconds() + learning.seconds(asked, request)
         whole = cost_with_labels(request.cost(), seconds, request.segments)
         return whole._replace(is_bulky=True) if learning.fits_a_regression(asked, request) else whole
 
-    return Task(cost, run, 200 if asked.dry_run else None)
+    return Task(cost, lambda: _stored(resources, asked, request), status)
+
+
+def _stored(
+    resources: Resources, asked: CalibrateRequest, request: ScoreRequest, remarks: Sequence[str] = ()
+) -> CalibrationSummary:
+    """Calibrate and, unless it is a dry run, store the version."""
+    definition, arrays, fitted = calibrate(asked, request, resources.runtime, remarks)
+    text = definition.model_dump_json()
+    if asked.dry_run:
+        version = Version.new(asked.name, text, arrays, fitted)
+    else:
+        version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
+    summary = summarise(version)
+    # The store has only the warnings' text. These still have their parts, for a command to word.
+    summary.warnings = definition.warnings + definition.remarks
+    return summary
+
+
+def _audit_sample(resources: Resources, asked: CalibrateRequest) -> AuditSample:
+    audits, name = resources.audits, asked.name
+    audit = audits.read(name)
+    since = audit.violated_at if asked.since is None else as_microseconds(asked.since)
+    labelled = list(in_order(audits.page, name, is_labelled=True, after=since or 0))
+    waiting = audits.draw_waiting(name, _N_COMPARED, since or 0)
+    return sample_from(asked, labelled, waiting, since, resources.runtime)
 
 
 @operation(

@@ -2,6 +2,7 @@
 
 from demur.deciding.calibration.pipeline import assess
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
+from demur.engine.operations.recording import record_some, seconds_to_record
 from demur.engine.replies import schema
 from demur.engine.replies.result import UQResult
 from demur.reading.cost import Cost
@@ -22,18 +23,32 @@ _STALE = "The store is unavailable, so this calibration may since have been repl
     reply=schema.UQResult,
 )
 def score(resources: Resources, document: Document, kind: str | None) -> Task:
-    request, (runtime, calibrations) = parse_request(document, kind), resources
+    request, (runtime, calibrations, audits) = parse_request(document, kind), resources
     reference = request.reference()
 
     def run() -> UQResult:
         version, is_current = (None, True) if reference is None else calibrations.serving(reference)
-        matched, measured, scores = assess(request, runtime, version, replying=True)
+        assessed = assess(request, runtime, version if version and version.number else None, replying=True)
+        matched, measured, scores = assessed
         shown = matched.usable_score(measured, matched.score or scores[0])
         if not is_current:
             measured.warnings.append(_STALE)
-        return UQResult(matched.kind_name, measured, shown, matched.unit, matched.wanted_fields(), version)
+        decisions = None
+        if version is not None:
+            decisions = version.decide(measured.items)
+            if (share := audits.share_of(version.name)) is not None and matched.is_audited:
+                record_some(resources, assessed, decisions, version, share)
+        fields = matched.wanted_fields()
+        return UQResult(matched.kind_name, measured, shown, matched.unit, fields, version, decisions)
 
-    return Task(lambda: cost_as_decided_by(resources, request, reference), run)
+    def cost() -> Cost:
+        scoring = cost_as_decided_by(resources, request, reference)
+        share = reference and audits.share_of(reference.partition("@")[0])
+        if not share or not request.is_audited:
+            return scoring
+        return scoring._replace(seconds=scoring.seconds + share * seconds_to_record(request, scoring))
+
+    return Task(cost, run)
 
 
 def cost_as_decided_by(resources: Resources, request: ScoreRequest, reference: str | None) -> Cost:

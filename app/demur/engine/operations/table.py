@@ -1,6 +1,6 @@
 """The table of operations, from which the engine's methods, the routes and their description are drawn."""
 
-from demur.engine.operations import analysing, calibrating, scoring, versions
+from demur.engine.operations import analysing, auditing, calibrating, scoring, versions
 
 _IN_ORDER = (
     scoring.score,
@@ -13,6 +13,10 @@ _IN_ORDER = (
     versions.activate,
     versions.read_status,
     versions.delete_calibration,
+    auditing.start_audit,
+    auditing.read_audit,
+    auditing.stop_audit,
+    auditing.label,
     analysing.evaluate,
     analysing.total_correlation,
     analysing.fuse,

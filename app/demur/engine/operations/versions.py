@@ -1,17 +1,10 @@
 """The operations that list, read, activate and delete stored versions."""
 
-from collections.abc import Callable
-
 from demur.deciding.calibration.status import ActivateRequest, Status, status_of
 from demur.deciding.calibration.summary import CalibrationList, CalibrationSummary, summarise
-from demur.engine.operations.base import Resources, Task, operation
-from demur.engine.replies.encoding import Result
-from demur.reading.cost import Cost
+from demur.engine.operations.base import Resources, Task, in_the_store, operation
+from demur.errors import UnknownCalibrationError
 from demur.reading.wire.body import Document
-
-
-def _in_the_store(run: Callable[[], Result]) -> Task:
-    return Task(lambda: Cost(0, uses_store=True), run)
 
 
 @operation(
@@ -23,7 +16,7 @@ def _in_the_store(run: Callable[[], Result]) -> Task:
     reply=CalibrationList,
 )
 def list_calibrations(resources: Resources, _: Document, __: object) -> Task:
-    return _in_the_store(
+    return in_the_store(
         lambda: CalibrationList(calibrations=list(map(summarise, resources.calibrations.current())))
     )
 
@@ -37,7 +30,7 @@ def list_calibrations(resources: Resources, _: Document, __: object) -> Task:
     reply=CalibrationSummary,
 )
 def read_calibration(resources: Resources, _: Document, reference: str) -> Task:
-    return _in_the_store(lambda: summarise(resources.calibrations.stored(reference)))
+    return in_the_store(lambda: summarise(resources.calibrations.stored(reference)))
 
 
 @operation(
@@ -50,7 +43,7 @@ def read_calibration(resources: Resources, _: Document, reference: str) -> Task:
 )
 def list_versions(resources: Resources, _: Document, name: str) -> Task:
     history = resources.calibrations.history
-    return _in_the_store(lambda: CalibrationList(calibrations=history(name)))
+    return in_the_store(lambda: CalibrationList(calibrations=history(name)))
 
 
 @operation(
@@ -65,7 +58,7 @@ def list_versions(resources: Resources, _: Document, name: str) -> Task:
 )
 def activate(resources: Resources, document: Document, name: str) -> Task:
     number = ActivateRequest.parse(document).version
-    return _in_the_store(lambda: summarise(resources.calibrations.activate(name, number)))
+    return in_the_store(lambda: summarise(resources.calibrations.activate(name, number)))
 
 
 @operation(
@@ -77,7 +70,7 @@ def activate(resources: Resources, document: Document, name: str) -> Task:
     reply=Status,
 )
 def read_status(resources: Resources, _: Document, reference: str) -> Task:
-    return _in_the_store(lambda: status_of(resources.calibrations.standing(reference)))
+    return in_the_store(lambda: status_of(resources.calibrations.standing(reference)))
 
 
 @operation(
@@ -85,10 +78,18 @@ def read_status(resources: Resources, _: Document, reference: str) -> Task:
     "DELETE",
     "/calibrations/{name}",
     tag="Calibrations",
-    summary="Delete every version. Their numbers are not used again",
+    summary="Delete every version, and any audit. Their numbers are not used again",
     reply=None,
     status=204,
     changes_something=True,
 )
 def delete_calibration(resources: Resources, _: Document, name: str) -> Task:
-    return _in_the_store(lambda: resources.calibrations.delete(name))
+    def run() -> None:
+        had_an_audit = resources.audits.stop(name)
+        try:
+            resources.calibrations.delete(name)
+        except UnknownCalibrationError:
+            if not had_an_audit:
+                raise
+
+    return in_the_store(run)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.deciding.calibration.version import Version
-from demur.scoring.items.decisions import REASONS, DecisionRows, Reason
+from demur.scoring.items.decisions import REASONS, DecisionRows, Decisions, Reason
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
 from demur_core.arrays import Array, host, host_tensor, is_tensor, to_device
@@ -50,10 +50,11 @@ class UQResult:
         unit: Unit,
         fields: frozenset[str] = ALL_FIELDS,
         version: Version | None = None,
+        decisions: Decisions | None = None,
     ) -> None:
         items, warnings, self._decided = measured.items, measured.warnings, None
-        if version is not None:
-            self._decided = Decided(version.reference, version.decide(items))
+        if version is not None and decisions is not None:
+            self._decided = Decided(version.reference if version.number else None, decisions)
             warnings = warnings + version.warnings_on(items)
         scores = measured.shown_scores or items.scores
         self.kind, self._measured, self._score, self._scores = kind, measured, score, scores
@@ -156,7 +157,8 @@ class UQResult:
         if self._decided is None or not self._has_decisions:
             return None
         calibration, decisions = self._decided
-        return decisions.rows(self._measured.items.class_view, calibration)
+        rows = decisions.rows(self._measured.items.class_view, calibration)
+        return rows if decisions.audit_ids is None else rows.with_audit_ids(decisions.audit_ids.of_item)
 
     def tally(self) -> Tally | None:
         """Count the decisions, whether or not the reply shows them."""
@@ -168,12 +170,12 @@ class UQResult:
         if decisions.closed is not None:  # a recall gate that is out of service keeps every object
             codes = np.where(codes == 0, decisions.closed[items.bundle_of_item], codes)
         if len(codes) == 1:
-            return Tally(used["name"], used["version"], {REASONS[codes.item()]: 1}, episodes)
+            return Tally(used["name"], used["version"] or 0, {REASONS[codes.item()]: 1}, episodes)
         counts = (
             Counter(codes.tolist()) if len(codes) <= _FEW else dict(enumerate(np.bincount(codes).tolist()))
         )
         by_reason = {REASONS[code]: count for code, count in counts.items() if count}
-        return Tally(used["name"], used["version"], by_reason, episodes)
+        return Tally(used["name"], used["version"] or 0, by_reason, episodes)
 
     @property
     def _is_on_a_gpu(self) -> bool:

@@ -22,12 +22,15 @@ class Decision(BaseModel):
     step: int | None = Field(description="In an episode, the step that first raised the alarm.")
     by: str | None = Field(description="The score that stopped the item; null for an answer.")
     warming_up: bool = Field(description="True where an episode goes on because nothing has been scored yet.")
-    calibration: str = Field(description="The version that decided, as `name@n`.")
+    calibration: str | None = Field(
+        description="The version that decided, as `name@n`; null if there is none."
+    )
+    audit_id: str | None = Field(description="Where an audit picked the item, the id by which to label it.")
 
 
 class CalibrationUsed(BaseModel):
     name: str
-    version: int
+    version: int | None = Field(description="Null where the name has only an audit.")
     statement: str
 
 

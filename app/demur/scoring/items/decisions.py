@@ -58,9 +58,28 @@ class DecisionRows(NamedTuple):
         table[:] = forms
         return list(table[self.of_item].tolist())
 
+    def with_audit_ids(self, ids: dict[int, str]) -> "DecisionRows":
+        """Give those items rows of their own, with their ids."""
+        if self.of_item is None:
+            for item, audit_id in ids.items():
+                self.distinct[item]["audit_id"] = audit_id
+            return self
+        picked = list(ids)
+        shared = map(self.distinct.__getitem__, self.of_item[picked].tolist())
+        own = [row | {"audit_id": audit_id} for row, audit_id in zip(shared, ids.values(), strict=True)]
+        self.of_item[picked] = len(self.distinct) + np.arange(len(own))
+        return DecisionRows(self.distinct + own, self.of_item)
+
     def each(self) -> list[dict[str, Any]]:
         """Give each item a dict of its own."""
         return self.distinct if self.of_item is None else list(map(dict.copy, self.spread(self.distinct)))
+
+
+class AuditIds(NamedTuple):
+    """The ids of the bundles that an audit has picked, and the same by item."""
+
+    of_bundle: dict[int, str]
+    of_item: dict[int, str]
 
 
 @dataclass(slots=True)
@@ -73,6 +92,7 @@ class Decisions:
     steps: list[int | None] | None = None
     warming_up: Flags | None = None
     closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
+    audit_ids: AuditIds | None = None
 
     @classmethod
     def answering(cls, count: int) -> "Decisions":
@@ -118,12 +138,18 @@ class Decisions:
             self.closed = np.zeros(n_bundles, np.int8)
         self.closed[bundles] = _CODES[reason]
 
-    def on_bundles(self, n_bundles: int, calibration: str) -> list[dict[str, Any]]:
+    def on_bundles(self, n_bundles: int, calibration: str | None) -> list[dict[str, Any]]:
         """Whether the gate was in service for each, which an image with no objects cannot show otherwise."""
         codes = [0] * n_bundles if self.closed is None else self.closed.tolist()
+        ids = {} if self.audit_ids is None else self.audit_ids.of_bundle
         return [
-            {"action": "abstain" if code else "answer", "reason": REASONS[code], "calibration": calibration}
-            for code in codes
+            {
+                "action": "abstain" if code else "answer",
+                "reason": REASONS[code],
+                "calibration": calibration,
+                "audit_id": ids.get(bundle),
+            }
+            for bundle, code in enumerate(codes)
         ]
 
     def abstain(self, items: Flags | Integers | int, reason: Reason, by: str | None = None) -> None:
@@ -166,8 +192,8 @@ class Decisions:
         intervals[self.codes >= _NOVEL] = np.nan
         return intervals
 
-    def rows(self, classes: ClassView | None, calibration: str) -> DecisionRows:
-        """Lay the decisions out for a reply."""
+    def rows(self, classes: ClassView | None, calibration: str | None) -> DecisionRows:
+        """Lay the decisions out for a reply. `audit_id` is null in each."""
         are_plain = self.members is None and self.intervals is None and self.steps is None
         if are_plain and self.warming_up is None and len(self.codes) == 1:
             row = _plain_row(self.codes.item(), self.stoppers[self.by.item()], calibration)
@@ -181,7 +207,7 @@ class Decisions:
         return DecisionRows(distinct, (is_present.cumsum() - 1)[pairs])
 
     @without_collections
-    def _row_of_each(self, classes: ClassView | None, calibration: str) -> list[dict[str, Any]]:
+    def _row_of_each(self, classes: ClassView | None, calibration: str | None) -> list[dict[str, Any]]:
         nothing: Sequence[Any] = [None] * len(self.codes)
         sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
         intervals = nothing if self.intervals is None else as_lists(host(self.intervals))
@@ -197,13 +223,14 @@ class Decisions:
                 "by": self.stoppers[by] if code else None,
                 "warming_up": not code and bool(is_warming),
                 "calibration": calibration,
+                "audit_id": None,
             }
             for code, members, interval, step, by, is_warming in zip(*columns, strict=True)
         ]
 
 
 @lru_cache(maxsize=4096)
-def _plain_row(code: int, stopper: str | None, calibration: str) -> dict[str, Any]:
+def _plain_row(code: int, stopper: str | None, calibration: str | None) -> dict[str, Any]:
     """Lay out a decision that has no set, interval or step. The dict is shared, so copy it."""
     alone = Decisions(np.array([code], np.int8), np.zeros(1, np.int8), [stopper])
     return alone._row_of_each(None, calibration)[0]

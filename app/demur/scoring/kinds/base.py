@@ -13,14 +13,17 @@ from demur.reading.cost import Cost
 from demur.reading.wire.columns import column_names, may_have_names, reordered
 from demur.reading.wire.fields import REFERENCE_PATTERN, Schema, at_path
 from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Kept, Reads, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.features import Features
+from demur.scoring.kinds.forms import FixedTraits, Form
 from demur.scoring.kinds.measured import ALL_FIELDS, BULKY_FIELDS, FieldName, GateNeeds, Measured
 from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
+from demur.scoring.kinds.notes import NotesField
 from demur.scoring.runtime import Runtime
-from demur_core.arrays import Flags
+from demur_core.arrays import Flags, Integers
 from demur_core.caching import computed_once
 from demur_core.errors import InputError, TooLargeError
 from demur_core.row_scores import Unit
@@ -55,6 +58,7 @@ class ScoreRequest(Schema):
     table_fields: ClassVar[tuple[str, ...]] = ()
     # Stored with each calibration, and raised when a fault forces a change in what a score means.
     scoring_revision: ClassVar[int] = 1
+    is_audited: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]]
 
     kind: str | None = Field(default=None, description="The kind of the body; needed by no route.")
@@ -83,7 +87,11 @@ class ScoreRequest(Schema):
         default=None,
         description="`[B,F]`, for a learned score or novelty: an embedding, hidden states or signals.",
     )
-
+    notes: NotesField | None = Field(
+        default=None,
+        description="Text for whoever labels each item (image, response), or one for all. It is stored only "
+        "for those that an audit picks.",
+    )
     fields: list[FieldName] | None = Field(
         default=None,
         fail_fast=True,
@@ -178,6 +186,32 @@ class ScoreRequest(Schema):
         if reads.features:
             return {"features of width": self.n_features() or None} | traits
         return traits
+
+    def forms(self, runtime: Runtime) -> Sequence[Form]:
+        """Say what each bundle is like, or give one form for all of them.
+
+        A kind whose traits depend on the gate, or differ between bundles, makes them from its forms alone.
+        """
+        return [FixedTraits.of(self.traits(Reads(), runtime))]
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        """Give the fields that hold the data, with only those bundles in them."""
+        (field,) = self.data_fields
+        records = getattr(self, field)
+        return {field: [records[bundle] for bundle in bundles.tolist()]}
+
+    def take(self, bundles: Integers) -> Self:
+        """Give a request that measures only those bundles."""
+        taken = self.model_copy(update=self.data_of(bundles))
+        for cached in taken.__dict__.keys() - type(self).model_fields.keys() - {"column_names"}:
+            del taken.__dict__[cached]
+        return taken
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        """Give what `measure` did, from what an audit kept of it. The request has forms, and no data."""
+        raise NotImplementedError
 
     @classmethod
     def parse(cls, document: Any) -> Self:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Reads, Traits
@@ -29,6 +31,7 @@ from demur_core.sigmoid import score_sigmoids
 
 _VARIANCES = ("probs_var", "epistemic_var", "total_var")
 _MANY_OUTPUTS = 4096
+_DIGITS_OF_A_LOGIT = 9  # that come back right from its probability and the energy
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
 _LIKE_ONE_ITEM = "These were read as two items. If they are one item's two classes, send the second."
@@ -72,6 +75,7 @@ class ClassifierOutputs:
             moments = self._moments(quick, needs, fields)
             view = view._replace(probs=host(moments["probs"])) if needs.probs else view
         measured = self._measured(quick.scores, view, moments)
+        measured.is_quick = True
         if isinstance(quick, QuickScores) and quick.on_device is not None:
             table, top = quick.on_device
             measured.on_device = [(quick.scores, table), (quick.prediction, top)]
@@ -132,31 +136,14 @@ class ClassifierOutputs:
         return ClassView(probs, predicted, self.classes, is_multi_label and self.order_is_guessed)
 
     def _measured(self, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]) -> Measured:
-        """Gather the results, with the warnings and traits that show outputs sent by mistake."""
         n_passes, _, width = self.shape
-        identical = self._identical_passes(scores)
-        likeness = self._likeness_to_probs(scores)
-        warnings = identical_passes_warnings(identical)
-        if self._may_be_one_items_classes():
-            warnings.append(_LIKE_ONE_ITEM)
-        if likeness is not None and likeness.are_all:
-            warnings.append(_LIKE_PROBS)
-
-        def traits(reads: Reads) -> Traits:
-            found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
-            return found if identical is None else passes_traits(identical, reads) | found
-
         items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
-        return Measured(
-            items,
-            "max_prob_inv",
-            prediction=view.predictions,
-            moments=moments,
-            counts={"n_passes": n_passes, "n_classes": max(width, 2)},
-            warnings=warnings,
-            device=device_of(self.values),
-            traits=traits,
-        )
+        measured = _with_slips(items, view, self._identical_passes(scores), self._likeness_to_probs(scores))
+        measured.moments, measured.device = moments, device_of(self.values)
+        measured.counts = {"n_passes": n_passes, "n_classes": max(width, 2)}
+        if self.are_probs and self._may_be_one_items_classes():
+            measured.warnings.append(_LIKE_ONE_ITEM)
+        return measured
 
     def _identical_passes(self, scores: Mapping[str, Floats]) -> Flags | None:
         if self.shape[0] == 1:
@@ -175,9 +162,49 @@ class ClassifierOutputs:
     def _may_be_one_items_classes(self) -> bool:
         """Say whether the outputs are two sigmoid probabilities that sum to 1."""
         n_passes, n_rows, width = self.shape
-        if not self.are_probs or (n_rows, width) != (2, 1):
+        if (n_rows, width) != (2, 1):
             return False
         return math.isclose(float(self.values.sum()), n_passes, abs_tol=1e-6)
+
+
+def _with_slips(
+    items: Items, view: ClassView, identical: Flags | None, likeness: probabilities.Likeness | None
+) -> Measured:
+    """Gather the results, with the warnings and traits that show outputs sent by mistake."""
+    warnings = identical_passes_warnings(identical)
+    if likeness is not None and likeness.are_all:
+        warnings.append(_LIKE_PROBS)
+
+    def traits(reads: Reads) -> Traits:
+        found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
+        return found if identical is None else passes_traits(identical, reads) | found
+
+    particulars = None if identical is None else identical.tolist
+    return Measured(
+        items, "max_prob_inv", view.predictions, warnings=warnings, traits=traits, particulars=particulars
+    )
+
+
+def restore_classifier(items: Items, particulars: list[Any], are_probs: bool, is_sigmoid: bool) -> Measured:
+    """Give what `measure_exactly` did. Its particulars say whether each row's passes were identical."""
+    view = items.class_view
+    assert view is not None
+    identical = None if particulars[0] is None else np.array(particulars)
+    if are_probs:
+        return _with_slips(items, view, identical, None)
+
+    # The logits were not kept, but follow from the probabilities.
+    if is_sigmoid:
+        outputs = view.probs[:, 1] if items.multi_label is None else view.probs
+        likeness = probabilities.of_sigmoid_logits(special.logit(outputs))
+    else:
+        energy, max_prob = items.scores["energy"], items.scores["max_prob"]
+        with np.errstate(divide="ignore", over="ignore"):
+            logits = np.round(np.log(view.probs) - energy[:, None], _DIGITS_OF_A_LOGIT)
+        likeness = probabilities.of_softmax_logits(
+            logits, (1, len(logits), logits.shape[1]), energy, max_prob
+        )
+    return _with_slips(items, view, identical, likeness)
 
 
 def _by_field(probs: Array, variance: Array | None) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Telling items that were sent twice from items that merely look alike."""
 
+import hashlib
 import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from demur_core.arrays import Array, Flags, Floats, host
+from demur_core.compiled import compiled
 
 _MOST_LOOKED_AT = 256  # numbers of one item
 _VARIED = 6
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROWS_AT_ONCE = 2048  # so that the temporaries stay in the cache
 
 
@@ -41,19 +44,57 @@ def row_fingerprints(rows: Array) -> list[Hashable]:
     flat = rows.reshape(len(rows), -1)
     flat = host(flat[:, :: 1 + flat.shape[1] // _MOST_LOOKED_AT])
     blocks = (flat[start : start + _ROWS_AT_ONCE] for start in range(0, len(flat), _ROWS_AT_ONCE))
-    return [each for block in blocks for each in _fingerprints(np.ascontiguousarray(block, np.float64))]
+    return [each for block in blocks for each in _fingerprints(np.array(block, np.float64, order="C"))]
 
 
 def _fingerprints(flat: Floats) -> list[Hashable]:
-    with np.errstate(all="ignore"):
-        varied = np.count_nonzero(np.diff(np.sort(flat), axis=1), axis=1) + 1 >= _VARIED
-        fractions = np.frexp(flat)[0] * 2**11
-        digits = flat * 1e4
-        precise = (fractions != np.rint(fractions)) & (np.abs(digits - np.rint(digits)) > 0.01)
-    telling = varied | precise.any(1)
-    as_bytes = flat.view(f"V{flat[0].nbytes}").ravel().tolist()
-    pairs = zip(map(hash, as_bytes), telling.tolist(), strict=True)
+    digests, telling = np.empty(len(flat), np.uint64), np.empty(len(flat), np.bool_)
+    _digest_rows(flat, digests, telling)
+    pairs = zip(digests.tolist(), telling.tolist(), strict=True)
     return [digest if is_telling else Coarse(digest) for digest, is_telling in pairs]
+
+
+@compiled(nogil=False)
+def _digest_rows(rows: Floats, digests: Array, telling: Flags) -> None:
+    """Digest each row alike in every process, and flag those too varied or precise to recur by chance."""
+    bits, distinct = rows.view(np.uint64), np.empty(_VARIED)
+    for row in range(len(rows)):
+        digest, n_distinct, is_precise = np.uint64(0), 0, False
+        for place, value in enumerate(rows[row]):
+            digest = (digest ^ bits[row, place]) * _ODD_MULTIPLIER + _ODD_MULTIPLIER
+            digest ^= digest >> np.uint64(29)
+            if is_precise or n_distinct == _VARIED:
+                continue
+            if value not in distinct[:n_distinct]:
+                distinct[n_distinct] = value
+                n_distinct += 1
+            in_half_precision, in_four_digits = math.frexp(value)[0] * 2**11, value * 1e4
+            has_more_bits = in_half_precision != np.rint(in_half_precision)
+            is_precise = has_more_bits and abs(in_four_digits - np.rint(in_four_digits)) > 0.01
+        digests[row], telling[row] = digest, is_precise or n_distinct == _VARIED
+
+
+def as_stored(fingerprint: Hashable) -> tuple[int, bool] | None:
+    """Give a fingerprint as a number that holds nothing of the input, and whether it is coarse."""
+    if fingerprint is None:
+        return None
+    if isinstance(fingerprint, Coarse):
+        return _as_number(fingerprint.of), True
+    return _as_number(fingerprint), False
+
+
+def _as_number(fingerprint: Hashable) -> int:
+    if isinstance(fingerprint, int):
+        return fingerprint
+    return int.from_bytes(hashlib.sha256(ascii(fingerprint).encode()).digest()[:8])
+
+
+def from_stored(stored: Sequence[int] | None) -> Hashable:
+    """Read back what `as_stored` gave."""
+    if stored is None:
+        return None
+    number, is_coarse = stored
+    return Coarse(number) if is_coarse else number
 
 
 def count_copies(fingerprints: Sequence[Hashable]) -> int:

@@ -1,5 +1,5 @@
 from collections.abc import Hashable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.measured import Measured
 from demur.scoring.runtime import Runtime
 from demur_core import checks
+from demur_core.arrays import Integers
 from demur_core.errors import InputError
 
 
@@ -33,6 +34,14 @@ class CustomRequest(ScoreRequest):
         if self.values.ndim != 1 or len(self.values) == 0:
             raise InputError(("values",), f"must be a non-empty [B], not shape {list(self.values.shape)}")
         return Measured(Items({"value": checks.finite(self.values, "values")}), "value")
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        return {"values": self.values[bundles]}
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        return Measured(items, "value")
 
     def fingerprints(self) -> Sequence[Hashable]:
         return row_fingerprints(self.values[:, None])

@@ -17,7 +17,7 @@ from demur.scoring.kinds.labels import ClassNames, check_class_count, judge_clas
 from demur.scoring.kinds.measured import GateNeeds, Measured, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import duq
-from demur_core.arrays import Array
+from demur_core.arrays import Array, Integers
 from demur_core.errors import InputError
 
 _OF_EVERY_CLASS = frozenset({"probs", "mean", "details"})
@@ -118,7 +118,17 @@ class DuqRequest(ScoreRequest):
             device=device,
             shown_scores=shown,
             unknown=result.no_class,
+            is_quick=only_scores,
         )
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        field = one_of(self, *self.data_fields)
+        return {field: getattr(self, field)[bundles]}
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        return Measured(items, "duq", prediction)
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         return judge_classes(measured.items, labels)

@@ -10,12 +10,13 @@ from demur.reading.cost import Cost
 from demur.reading.formats.pipeline_rows import PipelineRows, are_pipeline_rows, read_pipeline_rows
 from demur.reading.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
 from demur.reading.wire.tensors import decode_where_it_lies
+from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Choice, Kept, Reads, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import SORTED_COLUMNS
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.base import ScoreRequest
-from demur.scoring.kinds.classifier import ClassifierOutputs
+from demur.scoring.kinds.classifier import ClassifierOutputs, restore_classifier
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import (
     ClassNames,
@@ -27,7 +28,7 @@ from demur.scoring.kinds.labels import (
 from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured
 from demur.scoring.runtime import Runtime
 from demur_core import classification, sigmoid
-from demur_core.arrays import Array
+from demur_core.arrays import Array, Integers
 from demur_core.caching import computed_once
 from demur_core.errors import InputError
 
@@ -227,6 +228,19 @@ class LogitsRequest(ScoreRequest):
         if width == 1 and isinstance(self.probs, PipelineRows):
             self.probs.require_label(classes[1])
         check_class_count(classes, max(width, 2))
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        outputs = self._outputs
+        rows = outputs[:, bundles] if outputs.ndim == 3 else outputs[bundles]
+        if isinstance(self.probs, PipelineRows):
+            return {"probs": self.probs._replace(scores=rows)}
+        return {self._field: rows}
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        are_probs = self.traits(Reads(), runtime)["input"] == "probs"
+        return restore_classifier(items, particulars, are_probs, self.activation == "sigmoid")
 
     def auto_score(self, measured: Measured) -> str:
         return "margin_inv"

@@ -49,7 +49,7 @@ class GateNeeds(NamedTuple):
 
 
 class Decided(NamedTuple):
-    calibration: str  # name@version
+    calibration: str | None  # name@version; None under a name that has only an audit
     decisions: Decisions
 
 
@@ -73,6 +73,9 @@ class Measured:
     on_device: Sequence[tuple[object, Array]] = ()
     boxes: Floats | None = None  # of detected objects
     traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
+    is_quick: bool = False  # it has less, or less exactly, than `measure` gives
+    # For each bundle, as plain values: what else labels, traits and warnings need. `restore` reads them.
+    particulars: Callable[[], Sequence[Any]] | None = None
 
 
 def rounded_scores(names: Iterable[str], table: Floats) -> dict[str, Floats]:

@@ -87,6 +87,12 @@ def of_rows(logits: Array, rows: Integers) -> Likeness:
     return Likeness(bool(is_beyond_chance or are_distributions.all()), bool(is_beyond_chance), flags)
 
 
+def of_flags(rows: Flags) -> Likeness:
+    """Give the likeness of rows that were each looked at before, and flagged if they look so."""
+    are_all = bool(rows.all())
+    return Likeness(are_all, are_all and len(rows) >= _TELLING, rows)
+
+
 def of_sigmoid_logits(logits: Array) -> Likeness:
     """Any one logit may lie between 0 and 1, so only many different ones that all do can tell."""
     if math.prod(logits.shape) < _TELLING:

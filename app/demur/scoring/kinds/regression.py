@@ -1,6 +1,6 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -18,10 +18,18 @@ from demur.scoring.kinds.measured import GateNeeds, Measured
 from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, regression
-from demur_core.arrays import Array, Flags
+from demur_core.arrays import Array, Flags, Integers
 from demur_core.errors import InputError
 from demur_core.quick_members import score_on_gpu
 from demur_core.rounding import round_in_place, rounded
+
+
+class _RegressionForm(NamedTuple):
+    n_members: int
+    n_outputs: int
+    has_quantiles: bool
+    has_predictions: bool
+    has_variances: bool
 
 
 class RegressionRequest(ScoreRequest):
@@ -58,19 +66,24 @@ class RegressionRequest(ScoreRequest):
                 raise InputError((name,), "does not go with lower and upper; leave it out")
         return self.lower, "lower"
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def forms(self, runtime: Runtime) -> Sequence[_RegressionForm]:
         members, _, outputs = regression.members_rows_outputs(*self._means())
+        given = (each is not None for each in (self.lower, self.predictions, self.variances))
+        return [_RegressionForm(members, outputs, *given)]
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        form = self.forms(runtime)[0]
         traits: Traits
-        if self.lower is not None:
-            traits = {"form": "quantiles", "n_outputs": outputs}
+        if form.has_quantiles:
+            traits = {"form": "quantiles", "n_outputs": form.n_outputs}
             # An interval does not depend on the prediction. Whether that is within a tolerance does.
             if reads.all_scores:
-                traits["predictions"] = self.predictions is not None
+                traits["predictions"] = form.has_predictions
         else:
-            traits = {"form": "means", "n_members": members, "n_outputs": outputs}
+            traits = {"form": "means", "n_members": form.n_members, "n_outputs": form.n_outputs}
             # An interval, which reads no named score, is scaled by the total variance.
             if reads.all_scores != ["epistemic_std"]:
-                traits["variances"] = self.variances is not None
+                traits["variances"] = form.has_variances
         return traits | super().traits(reads, runtime)
 
     @classmethod
@@ -128,6 +141,8 @@ class RegressionRequest(ScoreRequest):
             warnings=warnings,
             device=device_of(placed),
             traits=lambda reads: passes_traits(identical, reads),
+            is_quick=on_gpu is not None,
+            particulars=None if identical is None else identical.tolist,
         )
 
     def _measure_quantiles(self, lower: Array) -> Measured:
@@ -135,12 +150,6 @@ class RegressionRequest(ScoreRequest):
         if self.predictions is not None:
             regression.require_shape_of_lower(self.predictions, "predictions", lower)
             mean = checks.finite(self.predictions, "predictions")
-        warnings = []
-        if crossed.any():
-            warnings.append(
-                f"lower is above upper in {crossed.sum()} of the {len(crossed)} rows, the first being "
-                f"{crossed.argmax()}. If that is most of them, they are probably swapped."
-            )
         return Measured(
             Items({"interval_width": round_in_place(widest)}, targets=TargetView(mean, None, pairs)),
             "interval_width",
@@ -148,7 +157,31 @@ class RegressionRequest(ScoreRequest):
             moments={"mean": mean},
             details=lambda _: {"credible_interval": None},
             counts={"n_members": 1, "n_outputs": pairs.shape[1]},
-            warnings=warnings,
+            warnings=_crossing_warnings(crossed),
+            particulars=crossed.tolist,
+        )
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        rows = bundles if self.members is None else (slice(None), bundles)
+        given = {field: getattr(self, field) for field in (*self.data_fields, "variances")}
+        return {field: values[rows] for field, values in given.items() if values is not None} | {
+            "level": None
+        }
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        """The particulars flag the rows whose quantiles cross, or else whose members are identical."""
+        if self.forms(runtime)[0].has_quantiles:
+            warnings = _crossing_warnings(np.array(particulars))
+            return Measured(items, "interval_width", prediction, warnings=warnings)
+        identical = None if particulars[0] is None else np.array(particulars)
+        return Measured(
+            items,
+            "total_std",
+            prediction,
+            warnings=identical_passes_warnings(identical),
+            traits=lambda reads: passes_traits(identical, reads),
         )
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
@@ -169,3 +202,12 @@ def _identical_members(members: Array, moments: regression.Moments) -> Flags:
     if moments.epistemic_var.min() > 0:
         return np.zeros(len(moments.mean), np.bool_)
     return identical_passes(members)
+
+
+def _crossing_warnings(crossed: Flags) -> list[str]:
+    if not crossed.any():
+        return []
+    return [
+        f"lower is above upper in {crossed.sum()} of the {len(crossed)} rows, the first being "
+        f"{crossed.argmax()}. If that is most of them, they are probably swapped."
+    ]

@@ -1,5 +1,5 @@
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,17 @@ from demur.scoring.kinds.labels import check_one_per_item
 from demur.scoring.kinds.measured import Measured, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, tokens
-from demur_core.arrays import host
+from demur_core.arrays import Integers
 from demur_core.errors import InputError
 from demur_core.row_scores import WIDE
 
 _WIDEST_IN_A_BLOCK = 2**20  # a wider row may be copied whole, which is work for a helper
+_LIKE_PROBABILITIES = "These logits look like probabilities. If they are, send their logarithms."
+
+
+class _TokensForm(NamedTuple):
+    vocabulary_size: int
+    has_token_ids: bool
 
 
 class TokensRequest(ScoreRequest):
@@ -36,11 +42,16 @@ class TokensRequest(ScoreRequest):
     mask: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`; 0 drops a position.")
     token_ids: DeviceTensor | None = Field(default=None, description="`[T]` or `[B,T]`: the tokens drawn.")
 
+    def forms(self, runtime: Runtime) -> Sequence[_TokensForm]:
+        _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
+        return [_TokensForm(vocabulary, self.token_ids is not None)]
+
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        traits: Traits = {"vocabulary_size": tokens.sequences_positions_vocabulary(self.token_logits)[2]}
+        form = self.forms(runtime)[0]
+        traits: Traits = {"vocabulary_size": form.vocabulary_size}
         # Sampled tokens are wrong more often than the most probable ones at the same entropy.
         if reads.predictions or {"nll", "perplexity"}.intersection(reads.all_scores):
-            traits["token_ids"] = self.token_ids is not None
+            traits["token_ids"] = form.has_token_ids
         return traits | super().traits(reads, runtime)
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
@@ -73,36 +84,51 @@ class TokensRequest(ScoreRequest):
 
         first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
         likeness = probabilities.of_token_logits(logits, first, token_scores["entropy_norm"], peaks)
-        return Measured(
-            Items(rounded_scores(scores, scores.table)),
-            "mean_entropy",
-            prediction=kept_only(ids),
-            details=details,
-            counts={"n_tokens": ids.size if kept is None else int(kept.sum()), "vocabulary_size": vocabulary},
-            warnings=["These logits look like probabilities. If they are, send their logarithms."]
-            if likeness.are_all
-            else [],
-            device=device_of(logits),
-            traits=lambda _: probabilities.traits_of(likeness, "send their logarithms"),
-        )
+
+        def particulars() -> list[Any]:
+            """Give each sequence its mask, if it has one, and whether it looks like probabilities."""
+            masks = [None] * len(ids) if kept is None else kept.tolist()
+            flags = [False] * len(ids) if likeness.rows is None else likeness.rows.tolist()
+            return list(zip(masks, flags, strict=True))
+
+        measured = _measured(Items(rounded_scores(scores, scores.table)), kept_only(ids), likeness)
+        n_tokens = ids.size if kept is None else int(kept.sum())
+        measured.counts = {"n_tokens": n_tokens, "vocabulary_size": vocabulary}
+        measured.details, measured.particulars, measured.device = details, particulars, device_of(logits)
+        return measured
+
+    def data_of(self, bundles: Integers) -> dict[str, Any]:
+        data = {"token_logits": self.token_logits[bundles]}
+        for field, given in (("mask", self.mask), ("token_ids", self.token_ids)):
+            if given is not None and given.ndim == 2:
+                data[field] = given[bundles]
+        return data
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        like_probabilities = np.array([flag for _, flag in particulars])
+        measured = _measured(items, prediction, probabilities.of_flags(like_probabilities))
+        measured.particulars = lambda: particulars
+        return measured
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """A sequence is right when all its kept tokens are. A label lists those, or all T positions."""
         assert measured.prediction is not None
-        count, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
+        assert measured.particulars is not None
+        vocabulary = self.forms(runtime)[0].vocabulary_size
         if not isinstance(labels, list):
             with at_path("labels"):
                 labels = np.atleast_1d(decode_tensor(labels)).tolist()
-        check_one_per_item(len(labels), count, "labels")
-        kept = np.broadcast_to(True if self.mask is None else host(self.mask) != 0, (count, positions))
-        correct = np.empty(count, dtype=np.bool_)
-        for item, label in enumerate(labels):
+        check_one_per_item(len(labels), len(measured.items), "labels")
+        correct = np.empty(len(labels), dtype=np.bool_)
+        for item, (label, (mask, _)) in enumerate(zip(labels, measured.particulars(), strict=True)):
             with at_path("labels", item):
                 true_ids = decode_tensor(label)
             if true_ids.ndim != 1:
                 raise InputError(("labels", item), "must be a flat list of token ids")
-            if len(true_ids) == positions:
-                true_ids = true_ids[kept[item]]
+            if mask is not None and len(true_ids) == len(mask):
+                true_ids = true_ids[mask]
             try:
                 correct[item] = np.array_equal(
                     checks.indices(true_ids, "", vocabulary), measured.prediction[item]
@@ -113,3 +139,13 @@ class TokensRequest(ScoreRequest):
 
     def fingerprints(self) -> Sequence[Hashable]:
         return row_fingerprints(self.token_logits.reshape(-1, *self.token_logits.shape[-2:]))
+
+
+def _measured(items: Items, prediction: Any, likeness: probabilities.Likeness) -> Measured:
+    return Measured(
+        items,
+        "mean_entropy",
+        prediction,
+        warnings=[_LIKE_PROBABILITIES] if likeness.are_all else [],
+        traits=lambda _: probabilities.traits_of(likeness, "send their logarithms"),
+    )

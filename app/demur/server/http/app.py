@@ -44,10 +44,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
     with _logging_lost_refutations(), ExitStack() as stack:
         engine = state.engine = stack.enter_context(serving_engine(state.settings))
-        runtime, state.calibrations = engine.resources
+        runtime, state.calibrations, state.audits = engine.resources
         state.intake = Intake(state.settings)
         state.dispatcher = stack.enter_context(closing(Dispatcher(engine.resources, state.settings)))
-        state.metrics = Metrics(state.calibrations)
+        state.metrics = Metrics(state.calibrations, state.audits)
         state.page_lane = stack.enter_context(closing(Lane(state.settings.max_jobs, threads=1)))
         state.request_log = stack.enter_context(closing(RequestLog()))
         _log.info(

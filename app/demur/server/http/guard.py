@@ -3,9 +3,13 @@
 import base64
 import binascii
 import hmac
+import re
+from collections.abc import Set
+from typing import Literal, get_args
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from demur.engine.operations.base import Operation
 from demur.errors import ForbiddenError, UnauthorizedError, excerpt
 from demur.server.http import hosts
 from demur.server.settings import Settings
@@ -14,7 +18,13 @@ DOCS_ASSETS = "/docs/assets"
 PAGES = "/ui"
 HEALTH_PATHS = frozenset({"/health/live", "/health/ready"})
 _DESCRIPTION_PATHS = frozenset({"/docs", "/openapi.json"})
-_MAY_CHANGE = "demur.may_change"
+_RIGHTS = "demur.rights"
+_FOR_LABELLERS = re.compile(r"/calibrations/[^/]+/(audit|labels)/?")
+_REVIEW_PAGE = re.compile(rf"{PAGES}/[^/]+/review/?")
+_ONLY_LABELS = "This key may only read an audit and label its items."
+
+Right = Literal["score", "label", "change"]
+_ALL_RIGHTS: frozenset[Right] = frozenset(get_args(Right))
 
 
 class SignInError(UnauthorizedError):
@@ -33,8 +43,15 @@ class ForeignOriginError(ForbiddenError):
     logged_cause = "The Origin header is another site's."
 
 
-def require_right_to_change(scope: Scope) -> None:
-    if not scope[_MAY_CHANGE]:
+def require_right_to(operation: Operation, scope: Scope) -> None:
+    """Refuse a caller whose key does not allow the operation."""
+    rights = scope[_RIGHTS]
+    if operation.is_for_labellers:
+        if "label" not in rights:
+            raise ForbiddenError("An audit holds users' text, and needs DEMUR_LABEL_KEY or DEMUR_API_KEY.")
+    elif "score" not in rights:
+        raise ForbiddenError(_ONLY_LABELS)
+    elif operation.changes_something and "change" not in rights:
         raise ForbiddenError("This key may only score and read. Changes need DEMUR_API_KEY.")
 
 
@@ -54,44 +71,57 @@ def _basic_key(token: bytes) -> bytes:
 
 
 class Guard:
-    """Middleware. It notes whether the caller may change anything, for `require_right_to_change`."""
+    """Middleware. It notes the caller's rights, for `require_right_to`."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
-        self._api_key, self._score_key = (
-            key and key.get_secret_value().strip().encode() for key in (settings.api_key, settings.score_key)
+        grants = (
+            (settings.api_key, _ALL_RIGHTS),
+            (settings.score_key, {"score"}),
+            (settings.label_key, {"label"}),
         )
-        self._has_keys = bool(settings.api_key or settings.score_key)
+        self._keys = [(key.get_secret_value().strip().encode(), rights) for key, rights in grants if key]
         self._allowed_hosts = (*settings.allowed_hosts.split(","), settings.host.lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            scope[_MAY_CHANGE] = self._check(route_path(scope), dict(scope["headers"]))
+            scope[_RIGHTS] = self._check(route_path(scope), dict(scope["headers"]))
         await self._app(scope, receive, send)
 
-    def _check(self, path: str, headers: dict[bytes, bytes]) -> bool:
+    def _check(self, path: str, headers: dict[bytes, bytes]) -> Set[str]:
         if path in HEALTH_PATHS:
-            return False
-        if not self._has_keys:
+            return frozenset()
+        if not self._keys:
             self._check_not_a_foreign_page(headers)
-            return True
+            return _ALL_RIGHTS
         if path in _DESCRIPTION_PATHS or path.startswith(f"{DOCS_ASSETS}/"):
-            return False
+            return frozenset()
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given = token.strip() if scheme.lower() == b"bearer" else b""
         if path == PAGES or path.startswith(f"{PAGES}/"):
             # A browser sends Basic credentials by itself, also when another site tells it to.
-            self._check_may_see_pages(_basic_key(token.strip()) if scheme.lower() == b"basic" else given)
-            return False
-        if self._api_key and hmac.compare_digest(given, self._api_key):
-            return True
-        if not (self._score_key and hmac.compare_digest(given, self._score_key)):
+            given = _basic_key(token.strip()) if scheme.lower() == b"basic" else given
+            return self._check_may_see_page(path, self._rights_of(given))
+        if not (rights := self._rights_of(given)):
             raise UnauthorizedError("Send a valid key in the header Authorization: Bearer KEY.")
-        return False
+        if "score" not in rights and not _FOR_LABELLERS.fullmatch(path):
+            raise ForbiddenError(_ONLY_LABELS)
+        return rights
 
-    def _check_may_see_pages(self, given: bytes) -> None:
-        if not any(key and hmac.compare_digest(given, key) for key in (self._api_key, self._score_key)):
-            raise SignInError("Sign in with any user name, and a key as the password. The score key will do.")
+    def _rights_of(self, given: bytes) -> Set[str]:
+        found: set[str] = set()
+        for key, rights in self._keys:
+            if key and hmac.compare_digest(given, key):
+                found.update(rights)
+        return found
+
+    def _check_may_see_page(self, path: str, rights: Set[str]) -> Set[str]:
+        needed = "label" if _REVIEW_PAGE.fullmatch(path) else "score"
+        if needed not in rights:
+            raise SignInError(
+                f"Sign in with any user name, and a key as the password. The {needed} key will do."
+            )
+        return rights
 
     def _check_not_a_foreign_page(self, headers: dict[bytes, bytes]) -> None:
         """Any site can make a browser post to localhost, or point its own name there (DNS rebinding)."""

@@ -1,7 +1,7 @@
 """Prometheus metrics. With several workers, `demur serve` gives them a folder in which to add them up."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,11 +10,14 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from demur.deciding.audit.records import MICROSECONDS
 from demur.deciding.calibration.version import Version
 from demur.engine.replies.result import Tally
 from demur.scoring.items.decisions import REASONS
 from demur.server.live.counts import LiveCounts, Snapshot
 from demur.server.live.in_use import is_active, pinned_versions
+from demur.store.audit_rows import Audit
+from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -25,7 +28,8 @@ _VERSION = ["calibration", "version"]
 
 
 class Metrics(Collector):
-    def __init__(self, calibrations: Calibrations) -> None:
+    def __init__(self, calibrations: Calibrations, audits: Audits) -> None:
+        self._audits = audits
         self._calibrations, self._own = calibrations, CollectorRegistry()
         self.live = LiveCounts(Path(os.environ[SHARED_FOLDER]) if SHARED_FOLDER in os.environ else None)
         requests = Counter(
@@ -40,6 +44,13 @@ class Metrics(Collector):
             ["calibration", "route", "status"],
             registry=self._own,
         )
+        lost = Counter(
+            "demur_audit_lost",
+            "Picked items that were not stored.",
+            ["calibration", "cause"],
+            registry=self._own,
+        )
+        audits.buffer.on_loss = lambda name, cause, count: lost.labels(name, cause).inc(count)
         # Looking a label set up costs more than counting.
         self._requests = lru_cache(4096)(requests.labels)
         self._seconds = lru_cache(4096)(seconds.labels)
@@ -85,6 +96,7 @@ class Metrics(Collector):
         for version in active:
             numbers.add_metric([version.name], version.number)
         yield numbers
+        yield from _audits(self._audits.as_last_swept)
         yield GaugeMetricFamily(
             "demur_store_up", "0 while the store cannot be read or written.", calibrations.is_up
         )
@@ -160,3 +172,19 @@ def _states(in_use: list[Version]) -> Iterator[Metric]:
             rates.add_metric([*labels, definition.kind], definition.figures.answer_rate)
             sizes.add_metric(labels, definition.gate.n)
     yield from (violated, closed, segments, rates, sizes)
+
+
+def _audits(audits: Sequence[Audit]) -> Iterator[Metric]:
+    items = GaugeMetricFamily(
+        "demur_audit_items", "Picked items that are kept.", labels=["calibration", "state"]
+    )
+    last = GaugeMetricFamily(
+        "demur_audit_last_label_timestamp_seconds",
+        "When the last label came or, before any, when the audit began.",
+        labels=["calibration"],
+    )
+    for audit in audits:
+        items.add_metric([audit.name, "waiting"], audit.n_waiting)
+        items.add_metric([audit.name, "labelled"], audit.n_labelled)
+        last.add_metric([audit.name], (audit.last_label_at or audit.started_at) / MICROSECONDS)
+    yield from (items, last)

@@ -15,7 +15,7 @@ from demur.engine.operations.table import OPERATIONS
 from demur.engine.replies.encoding import media_type_for
 from demur.errors import HungUpError, InvalidRequestError
 from demur.scoring.kinds.table import KINDS
-from demur.server.http.guard import require_right_to_change, route_path
+from demur.server.http.guard import require_right_to, route_path
 from demur.server.http.upload import HAS_ARRIVED, Exchange
 from demur.server.jobs.job import Job, Reply
 
@@ -85,8 +85,7 @@ class _Endpoint:
         named = scope.get("path_params", {}).get("name")
         if operation.bodies:
             scope[SENT_TO] = named
-        if operation.changes_something:
-            require_right_to_change(scope)
+        require_right_to(operation, scope)
         if scope["query_string"]:  # ignored, ?calibration=name would drop the gate, and ?version=2 delete all
             raise InvalidRequestError(
                 "This route reads no query string. Options go in the body, a version as name@3."

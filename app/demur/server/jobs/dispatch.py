@@ -23,7 +23,7 @@ _IDLE_SECONDS = 1.0
 class Dispatcher:
     def __init__(self, resources: Resources, settings: Settings) -> None:
         self._resources, self._settings = resources, settings
-        self._helpers = Helpers(resources.calibrations, settings) if settings.job_processes else None
+        self._helpers = Helpers(resources, settings) if settings.job_processes else None
         self._lanes = {where: Lane(settings.max_jobs, threads) for where, threads in _THREADS.items()}
         self._trimming: asyncio.TimerHandle | None = None
 

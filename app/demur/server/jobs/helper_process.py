@@ -23,6 +23,7 @@ _BLOCK_BYTES = 64 * _PIECE_BYTES
 
 
 class StoreCall(NamedTuple):
+    part: str  # of the worker's resources
     method: str
     arguments: tuple[Any, ...]
 
@@ -50,15 +51,15 @@ def receive_in_blocks(pipe: Connection, size: int) -> list[Body | mmap]:
     return [*blocks] or [b""]
 
 
-class _WorkersCalibrations:
-    """Stands in for `Calibrations`. So a helper needs no database, and never lags behind its worker."""
+class _WorkersStore:
+    """Stands in for `Calibrations` or `Audits`. So a helper needs no database, and never lags its worker."""
 
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: Connection, part: str) -> None:
+        self._pipe, self._part = pipe, part
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            send(self._pipe, StoreCall(method, arguments))
+            send(self._pipe, StoreCall(self._part, method, arguments))
             if isinstance(outcome := receive(self._pipe)[0], Exception):
                 raise outcome
             return outcome
@@ -74,7 +75,8 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
     logging.config.dictConfig(LOG_CONFIG)
     configure_torch(threads)
     yield_to_small_calls()
-    resources = Resources(Runtime(device), cast(Any, _WorkersCalibrations(pipe)))
+    calibrations, audits = (cast(Any, _WorkersStore(pipe, part)) for part in ("calibrations", "audits"))
+    resources = Resources(Runtime(device), calibrations, audits)
     gc.freeze()
     gc.disable()  # it would walk a large document's lists again and again as they are made
     with suppress(EOFError, OSError):

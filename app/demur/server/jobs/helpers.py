@@ -11,21 +11,21 @@ from concurrent.futures import ThreadPoolExecutor
 from mmap import mmap
 from typing import Any
 
+from demur.engine.operations.base import Resources
 from demur.errors import DemurError, LimitError, UnavailableError
 from demur.reading.wire.body import SMALL_BODY_BYTES, Body
 from demur.server.jobs.helper_process import StoreCall, receive_in_blocks, send, serve
 from demur.server.jobs.job import Job, Reply
 from demur.server.jobs.memory import check_job_memory
 from demur.server.settings import Settings
-from demur.store.calibrations import Calibrations
 
 _WATCH_SECONDS = 0.01  # in which a process can take some tens of MB
 
 
 class _Helper:
-    def __init__(self, calibrations: Calibrations, settings: Settings) -> None:
+    def __init__(self, resources: Resources, settings: Settings) -> None:
         context = multiprocessing.get_context("spawn")
-        self._calibrations = calibrations
+        self._resources = resources
         self._pipe, self._theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(self._theirs, settings.device, settings.threads))
         self._may_come_back = settings.has_text_models  # a job that needs them
@@ -71,7 +71,7 @@ class _Helper:
 
     def _call_store(self, call: StoreCall) -> object:
         try:
-            return getattr(self._calibrations, call.method)(*call.arguments)
+            return getattr(getattr(self._resources, call.part), call.method)(*call.arguments)
         except DemurError as refusal:
             return refusal
         except BaseException:
@@ -87,8 +87,8 @@ class _Helper:
 
 
 class Helpers:
-    def __init__(self, calibrations: Calibrations, settings: Settings) -> None:
-        self._calibrations, self._settings = calibrations, settings
+    def __init__(self, resources: Resources, settings: Settings) -> None:
+        self._resources, self._settings = resources, settings
         self._turns = asyncio.Semaphore(settings.job_processes)
         self._threads = ThreadPoolExecutor(
             2 * settings.job_processes + 2, "helper"
@@ -113,7 +113,7 @@ class Helpers:
                 self._busy.discard(helper)
                 if not helper.is_gone:
                     self._threads.submit(helper.end)
-                helper = _Helper(self._calibrations, self._settings)
+                helper = _Helper(self._resources, self._settings)
                 raise
             finally:
                 self._busy.discard(helper)
@@ -128,7 +128,7 @@ class Helpers:
                 helper.idle_timer.cancel()
             if not helper.is_gone:
                 return helper
-        return _Helper(self._calibrations, self._settings)
+        return _Helper(self._resources, self._settings)
 
     def _retire(self, helper: _Helper) -> None:
         if helper in self._idle:

@@ -1,4 +1,4 @@
-"""An engine as a server runs it: warmed up, and with a thread that follows the store."""
+"""An engine as a server runs it: warmed up, and with threads that follow the store and erase what expires."""
 
 import threading
 from collections.abc import Iterator
@@ -20,10 +20,15 @@ def serving_engine(settings: Settings) -> Iterator[Engine]:
             while not closed.wait(POLL_SECONDS):
                 calibrations.keep_up()
 
+        def sweep() -> None:  # apart, since erasing much must not hold up the news of a suspension
+            while not closed.wait(1):
+                engine.resources.audits.sweep_if_due()
+
         engine.warm_up()
         calibrations.is_followed = True
         follower = threading.Thread(target=follow, name="store-follower", daemon=True)
         follower.start()
+        threading.Thread(target=sweep, name="audit-sweeper", daemon=True).start()
         try:
             yield engine
         finally:

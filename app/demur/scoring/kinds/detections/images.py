@@ -55,18 +55,9 @@ class Image(Record):
         )
         return widths | {0} if lacking else widths
 
-    def check_is_shown_by(self, others: Iterable[Pass]) -> None:
-        """Lists are paired by their places, and one image that is left out shifts all the rest."""
-        own, theirs = (
-            next((str(each.image_id) for each in side if each.image_id is not None), None)
-            for side in (self.passes, others)
-        )
-        if own is not None and theirs is not None and own != theirs:
-            raise InputError(
-                (),
-                f"has image_id {excerpt(theirs)}, but is paired with image {excerpt(own)}. "
-                "List the same images in the same order, even those with no boxes",
-            )
+    @property
+    def image_id(self) -> str | None:
+        return _image_id_in(self.passes)
 
     def detections(self, numbers: dict[Label, int], box_format: BoxFormat, min_score: float) -> Detections:
         sizes = [len(each.labels) for each in self.passes]
@@ -112,6 +103,21 @@ class Image(Record):
                 with at_path("passes", number):
                     each.corners(box_format)
         return boxes
+
+
+def _image_id_in(passes: Iterable[Pass]) -> str | None:
+    return next((str(each.image_id) for each in passes if each.image_id is not None), None)
+
+
+def check_is_of_image(passes: Iterable[Pass], image_id: str | None) -> None:
+    """Refuse passes of another image. Lists are paired by place, so one that is left out shifts the rest."""
+    theirs = _image_id_in(passes)
+    if image_id is not None and theirs is not None and image_id != theirs:
+        raise InputError(
+            (),
+            f"has image_id {excerpt(theirs)}, but is paired with image {excerpt(image_id)}. "
+            "List the same images in the same order, even those with no boxes",
+        )
 
 
 def number_labels(labels: Iterable[Label]) -> dict[Label, int]:

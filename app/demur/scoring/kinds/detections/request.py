@@ -8,27 +8,25 @@ import numpy as np
 from pydantic import Field
 
 from demur.reading.cost import Cost
-from demur.reading.formats.detections import BoxFormat, Pass
+from demur.reading.formats.detections import BoxFormat
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Choice, Reads, Traits, any_of
+from demur.scoring.items.traits import Reads, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Bundles, Groups
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.detections.images import Image, MinScore, number_labels
+from demur.scoring.kinds.detections.traits import ImageForm, image_traits
 from demur.scoring.kinds.detections.truth import match_labels
 from demur.scoring.kinds.measured import Decided, Measured
 from demur.scoring.kinds.passes import passes_traits
 from demur.scoring.runtime import Runtime
-from demur_core.arrays import Integers
+from demur_core.arrays import Flags, Integers
 from demur_core.detections import grouping, objects
 from demur_core.detections.image import Detections
 from demur_core.errors import InputError
 from demur_core.rounding import rounded
 from demur_core.row_scores import NATS_PER
-
-_IN_BOX_UNITS = frozenset({"box_variance", "center_variance", "surface", "surface_perimeter"})
-_MOST_NORMALISED = 2  # a box may reach past the image's edge
 
 EXAMPLE_PASSES = [
     [{"box": [10, 10, 50, 60], "label": "cat", "score": 0.9}],
@@ -76,17 +74,11 @@ class DetectionsRequest(ScoreRequest):
         # The others' first call imports a library.
         return Cost(seconds if self.grouping == "match" else seconds + 0.03 + 3e-3 * len(self.images))
 
+    def forms(self, runtime: Runtime) -> Sequence[ImageForm]:
+        return list(map(ImageForm, self.images))
+
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        scores = set(reads.all_scores)
-        traits: Traits = {"n_passes": any_of(len(image.passes) for image in self.images)}
-        if scores.intersection(objects.ENTROPIES):
-            traits["n_classes"] = any_of(width for image in self.images for width in image.vector_widths)
-        passes = [each for image in self.images for each in image.passes if each.labels]
-        if reads.names_classes:
-            traits |= _class_traits({label for each in passes for label in each.labels}, reads)
-        if self.eps is not None or scores & _IN_BOX_UNITS:
-            traits["boxes"] = _scale(passes)
-        return traits | super().traits(reads, runtime)
+        return image_traits(self.forms(runtime), reads, self.eps is not None) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measured:
         if self.eps is not None and self.grouping != "dbscan":
@@ -103,27 +95,23 @@ class DetectionsRequest(ScoreRequest):
         n_passes = np.array([each.found.n_passes for each in frames])
         undisturbed = np.array([_passes_are_identical(each.found) for each in frames])
         predicted = [label for each in frames for label in each.labels]
-        numbers = number_labels(predicted)
-        classes = Groups(list(numbers), np.array([numbers[label] for label in predicted], np.int64))
-        return Measured(
-            Items(
-                scores,
-                bundles=bundles,
-                object_classes=classes,
-            ),
-            "doubt",
-            prediction=predicted,
-            details=partial(_details, frames, bundles),
-            counts={"n_images": len(frames), "n_passes": int(n_passes.max())},
-            warnings=[
-                f"{undisturbed.sum()} of the images, the first being {undisturbed.argmax()}, have identical "
-                "passes: dropout was probably off."
-            ]
-            if undisturbed.any()
-            else [],
-            boxes=np.concatenate([each.fused.boxes for each in frames])[order],
-            traits=lambda reads: passes_traits(np.repeat(undisturbed, bundles.sizes), reads),
-        )
+        measured = _measured(Items(scores, bundles=bundles), predicted, undisturbed)
+        measured.boxes = np.concatenate([each.fused.boxes for each in frames])[order]
+        measured.details = partial(_details, frames, bundles)
+        measured.counts = {"n_images": len(frames), "n_passes": int(n_passes.max())}
+        measured.particulars = lambda: [
+            _Particulars(image.image_id, flag)
+            for image, flag in zip(self.images, undisturbed.tolist(), strict=True)
+        ]
+        return measured
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        of_images = [_Particulars(*each) for each in particulars]
+        measured = _measured(items, prediction, np.array([each.is_undisturbed for each in of_images]))
+        measured.particulars = lambda: of_images
+        return measured
 
     def _frames(self) -> list["_Frame"]:
         """Group each image's detections into objects, and score those."""
@@ -156,12 +144,15 @@ class DetectionsRequest(ScoreRequest):
         return [(each.boxes.tobytes(), each.scores.tobytes()) if each.labels else None for each in firsts]
 
     def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
-        return match_labels(self.images, measured, labels, self.box_format, self.match_iou, heed_labels=True)
+        return self._match(measured, labels, heed_labels=True)
+
+    def _match(self, measured: Measured, labels: Any, heed_labels: bool) -> Truth:
+        assert measured.particulars is not None
+        image_ids = [each.image_id for each in measured.particulars()]
+        return match_labels(image_ids, measured, labels, self.box_format, self.match_iou, heed_labels)
 
     def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
-        by_box = match_labels(
-            self.images, measured, labels, self.box_format, self.match_iou, heed_labels=False
-        )
+        by_box = self._match(measured, labels, heed_labels=False)
         if by_box.correct.sum() > 2 * truth.correct.sum():
             return (
                 "No detection matches a true box of its label, or hardly any, though boxes do overlap. "
@@ -173,25 +164,27 @@ class DetectionsRequest(ScoreRequest):
         )
 
 
-def _class_traits(labels: set[Any], reads: Reads) -> Traits:
-    """A promise for some class goes by its label, so classes must be named and numbered as they were."""
-    remedy = "calibrate again with the classes as this detector gives them"
-    namings = {"class names" if isinstance(label, str) else "class numbers" for label in labels}
-    numbers = {label for label in labels if not isinstance(label, str)}
-    lowest_seen = min((each for each in (*numbers, *reads.true_classes) if isinstance(each, int)), default=0)
-    numbering = "from 0" if 0 in numbers else "from 1"
-    return {
-        "labels": Choice([*namings] if len(namings) == 1 else [], remedy, are_phrases=True),
-        "classes counted": Choice([numbering], remedy, binds=lowest_seen == 1),
-    }
+class _Particulars(NamedTuple):
+    image_id: str | None
+    is_undisturbed: bool  # its passes are identical
 
 
-def _scale(passes: Sequence[Pass]) -> Choice:
-    remedy = "calibrate again on boxes in this scale"
-    if not passes:
-        return Choice([], remedy)
-    is_normalised = all(np.abs(each.boxes).max() <= _MOST_NORMALISED for each in passes)
-    return Choice(["normalised boxes" if is_normalised else "boxes in pixels"], remedy, are_phrases=True)
+def _measured(items: Items, predicted: list[Any], undisturbed: Flags) -> Measured:
+    """Give the objects their classes, and the warnings and traits that show dropout left off."""
+    assert items.bundles is not None
+    sizes, numbers = items.bundles.sizes, number_labels(predicted)
+    items.object_classes = Groups(list(numbers), np.array([numbers[label] for label in predicted], np.int64))
+    warnings = []
+    if undisturbed.any():
+        warnings.append(
+            f"{undisturbed.sum()} of the images, the first being {undisturbed.argmax()}, have identical "
+            "passes: dropout was probably off."
+        )
+
+    def traits(reads: Reads) -> Traits:
+        return passes_traits(np.repeat(undisturbed, sizes), reads)
+
+    return Measured(items, "doubt", predicted, warnings=warnings, traits=traits)
 
 
 class _Frame(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from demur.reading.formats.detections import BoxFormat, read_pass
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.truth import Truth
-from demur.scoring.kinds.detections.images import Image, number_labels
+from demur.scoring.kinds.detections.images import check_is_of_image, number_labels
 from demur.scoring.kinds.labels import check_one_per_item
 from demur.scoring.kinds.measured import Measured
 from demur_core.detections import overlap
@@ -17,7 +17,7 @@ from demur_core.errors import InputError
 
 
 def match_labels(
-    images: Sequence[Image],
+    image_ids: Sequence[str | None],
     measured: Measured,
     labels: Any,
     box_format: BoxFormat,
@@ -33,10 +33,10 @@ def match_labels(
     check_one_per_item(len(labels), len(sizes), "labels", "images")
     matched, in_crowd, sought, start = [], [], [], 0
     true_types: set[type] = set()
-    for number, (image, given, size) in enumerate(zip(images, labels, sizes, strict=True)):
+    for number, (image_id, given, size) in enumerate(zip(image_ids, labels, sizes, strict=True)):
         with at_path("labels", number):
             true = read_pass(given, scored=False)
-            image.check_is_shown_by([true])
+            check_is_of_image([true], image_id)
             true_boxes, crowds = true.corners(box_format), true.crowds
         assert crowds is not None
         own, boxes = predicted[start : start + size], measured.boxes[start : start + size]

@@ -197,6 +197,7 @@ def measure_choices(
         unknown=None if known.all() else ~known,
         counts={"n_samples": max(len(prompt.sampled) for prompt in prompts), "n_classes": len(options)},
         warnings=as_warnings(faults, "prompts"),
+        particulars=lambda: faults,
     )
 
 

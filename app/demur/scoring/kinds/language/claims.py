@@ -1,5 +1,5 @@
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, JsonValue, model_validator
@@ -17,8 +17,8 @@ from demur.scoring.kinds.language.accepted import read_true_statements
 from demur.scoring.kinds.language.equivalence import MAX_NLI_PAIRS, check_pairs
 from demur.scoring.kinds.language.faults import as_warnings, failures
 from demur.scoring.kinds.language.prompts import AllowTruncated, Samples
-from demur.scoring.kinds.language.traits import model_traits
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.language.traits import model_traits, models_of
+from demur.scoring.kinds.measured import Decided, Measured
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
@@ -74,6 +74,20 @@ def _without_text(generations: list[Generation], subject: str) -> list[str]:
     return said
 
 
+class _ResponseForm(NamedTuple):
+    n_samples: int
+    answer_model: str | None
+    sample_models: list[str]
+    text_model: str | None
+
+
+def _warnings(faults: Iterable[list[str]], support: Floats) -> list[str]:
+    warnings = as_warnings(faults, "responses")
+    if np.isnan(support).any():
+        warnings.append("A claim with no words, or too long for the model, has no score.")
+    return warnings
+
+
 class ClaimsRequest(ScoreRequest):
     """Long answers, checked sentence by sentence against other samples or sources. An item is a claim."""
 
@@ -120,18 +134,24 @@ class ClaimsRequest(ScoreRequest):
     def uses_models(self) -> bool:
         return self.corroboration == "nli"
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        """How many passages were retrieved is part of the input, as their length is."""
-        counts = (len(each.samples) if each.samples else "none, but passages" for each in self.responses)
-        traits: Traits = {"n_samples": any_of(counts)}
-        if self.uses_models():
-            traits["model"] = runtime.entailment.get().identity
-        replies = []
+    def forms(self, runtime: Runtime) -> Sequence[_ResponseForm]:
+        text_model = runtime.entailment.get().identity if self.uses_models() else None
+        forms = []
         for number, response in enumerate(self.responses):
             with at_path("responses", number):
-                replies.append(response.reply)
-        sampled = (sample for response in self.responses for sample in response.samples or ())
-        return traits | model_traits(replies, sampled) | super().traits(reads, runtime)
+                samples = response.samples or []
+                forms.append(
+                    _ResponseForm(len(samples), response.reply.model, models_of(samples), text_model)
+                )
+        return forms
+
+    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """How many passages were retrieved is part of the input, as their length is."""
+        forms = self.forms(runtime)
+        traits: Traits = {"n_samples": any_of(form.n_samples or "none, but passages" for form in forms)}
+        if self.uses_models():
+            traits["model"] = forms[0].text_model
+        return traits | model_traits(forms) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measured:
         found = []
@@ -165,23 +185,35 @@ class ClaimsRequest(ScoreRequest):
             )
 
         support = np.concatenate(supports)
-        warnings = as_warnings(faults, "responses")
-        if np.isnan(support).any():
-            warnings.append("A claim with no words, or too long for the model, has no score.")
         places: list[dict[str, Any]] = [
             {"response": n, "span": span} for n, each in enumerate(found) for span, _ in each
         ]
         threshold = thresholds[0] if len(set(thresholds)) == 1 else None
         bundles = Bundles(*self.bundles_of_items, [len(each) for each in found])
+
+        def details(decided: Decided | None) -> dict[str, Any]:
+            decisions: Sequence[Any] = [None] * len(found)
+            if decided is not None:
+                decisions = decided.decisions.on_bundles(len(found), decided.calibration)
+            pairs = zip(summaries, decisions, strict=True)
+            responses = [summary | {"decision": decision} for summary, decision in pairs]
+            return {"claims": places, "responses": responses, "threshold": threshold}
+
         return Measured(
             Items({"support": support, "doubt": rounded(1 - support)}, bundles=bundles),
             "doubt",
             prediction=[claim for each in found for _, claim in each],
-            details=lambda _: {"claims": places, "responses": summaries, "threshold": threshold},
+            details=details,
             counts={"n_responses": len(found)},
-            warnings=warnings,
+            warnings=_warnings(faults, support),
             device=runtime.entailment.device if self.uses_models() else "cpu",
+            particulars=lambda: faults,
         )
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        return Measured(items, "doubt", prediction, warnings=_warnings(particulars, items.scores["support"]))
 
     def _threshold_for(self, response: Response) -> float:
         defaults = DEFAULT_THRESHOLDS if response.passages is None else PASSAGE_THRESHOLDS
@@ -206,7 +238,7 @@ class ClaimsRequest(ScoreRequest):
         """Right when one of the response's accepted statements is the claim or, under nli, entails it."""
         assert measured.prediction is not None
         assert measured.items.bundles is not None
-        accepted = read_true_statements(labels, len(self.responses))
+        accepted = read_true_statements(labels, measured.items.n_bundles)
         judged = list(zip(measured.prediction, measured.items.bundles.of_item.tolist(), strict=True))
         spelt = [{spelling.normalize(text) for text in texts} for texts in accepted]
         correct = np.array(

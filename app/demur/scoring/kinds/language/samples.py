@@ -1,8 +1,6 @@
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, JsonValue
 
 from demur.reading.cost import Cost
@@ -13,7 +11,7 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.labels import name_numbers
 from demur.scoring.kinds.language.accepted import read_accepted_answers
 from demur.scoring.kinds.language.agreement import SampleSet
-from demur.scoring.kinds.language.answers import Answer, Reading
+from demur.scoring.kinds.language.answers import Answer, Exact, Reading
 from demur.scoring.kinds.language.best_score import best_score
 from demur.scoring.kinds.language.choices import Choices, judge_choices, measure_choices
 from demur.scoring.kinds.language.equivalence import Equivalence, EquivalenceName
@@ -21,7 +19,13 @@ from demur.scoring.kinds.language.faults import as_warnings
 from demur.scoring.kinds.language.judging import LabelMatch, judge_answers, remarks_on_letters
 from demur.scoring.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
 from demur.scoring.kinds.language.prompts import AllowTruncated, Prompt
-from demur.scoring.kinds.language.traits import choice_traits, logprob_traits, model_traits, sampling_traits
+from demur.scoring.kinds.language.traits import (
+    PromptForm,
+    choice_traits,
+    logprob_traits,
+    model_traits,
+    sampling_traits,
+)
 from demur.scoring.kinds.measured import Measured, score_table
 from demur.scoring.runtime import ModelSlot, Runtime
 from demur_core.errors import InputError
@@ -41,11 +45,18 @@ def _as_pointer(pointer: str) -> str:
 _Pointer = Annotated[str, Field(max_length=1000), AfterValidator(_as_pointer)]
 
 
-@dataclass(slots=True)
-class _MeasuredAnswers(Measured):
-    answers: Sequence[Answer] = field(
-        default_factory=list
-    )  # the predictions, as labels are compared with them
+class _Particulars(NamedTuple):
+    """What is known of a prompt beyond its scores."""
+
+    faults: list[str]
+    answer: Answer  # the prediction, as labels are compared with it
+    question: str | None  # where `nli` reads it
+
+    @classmethod
+    def read(cls, faults: list[str], answer: list[Any], question: str | None) -> Self:
+        """Read them back from plain lists."""
+        text, exact, *others = answer
+        return cls(faults, Answer(text, exact and Exact(*exact), *others), question)
 
 
 class SamplesRequest(ScoreRequest):
@@ -113,18 +124,20 @@ class SamplesRequest(ScoreRequest):
     def uses_models(self) -> bool:
         return self.equivalence in ("embedding", "nli")
 
+    def forms(self, runtime: Runtime) -> Sequence[PromptForm]:
+        text_model = self._text_model(runtime).get().identity if self.uses_models() else None
+        return [PromptForm(prompt, self.allow_truncated, text_model) for prompt in self.prompts]
+
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        answers = [prompt.answer for prompt in self.prompts if prompt.answer is not None]
-        traits = model_traits(answers, (each for prompt in self.prompts for each in prompt.sampled))
-        traits |= super().traits(reads, runtime)
+        forms = self.forms(runtime)
+        traits = model_traits(forms) | super().traits(reads, runtime)
         if self.choices is not None:
-            return traits | choice_traits(self.prompts, self.allow_truncated)
-        traits |= sampling_traits(self.prompts, reads)
-        traits |= logprob_traits(self.prompts, reads.all_scores, self.allow_truncated)
+            return traits | choice_traits(forms)
+        traits |= sampling_traits(forms, reads) | logprob_traits(forms, reads.all_scores)
         if self.uses_models():
-            traits["model"] = self._text_model(runtime).get().identity
+            traits["model"] = forms[0].text_model
         if self.equivalence == "nli":
-            traits["question"] = any_of(bool(prompt.question) for prompt in self.prompts)
+            traits["question"] = any_of(form.has_question for form in forms)
         return traits
 
     def _text_model(self, runtime: Runtime) -> ModelSlot[Any]:
@@ -169,15 +182,37 @@ class SamplesRequest(ScoreRequest):
         for row, _ in scored:
             row.update({name: row[name] / NATS_PER[self.unit] for name in _ENTROPIES if name in row})
         faults = [each.failures() + own for each, (_, own) in zip(sets, scored, strict=True)]
-        return _MeasuredAnswers(
+
+        def particulars() -> list[_Particulars]:
+            reads_questions = self.equivalence == "nli"
+            return [
+                _Particulars(own, each.prediction, prompt.question if reads_questions else None)
+                for prompt, each, own in zip(self.prompts, sets, faults, strict=True)
+            ]
+
+        return Measured(
             Items(score_table(self._score_names(), [row for row, _ in scored])),
-            self._default_score(),
+            _default_score(self.forms(runtime)),
             prediction=[each.prediction.text for each in sets],
             details=lambda _: {"prompts": [each.details(self.equivalence == "json") for each in sets]},
             counts={"n_samples": max(len(prompt.sampled) for prompt in self.prompts)},
             warnings=as_warnings(faults, "prompts") + equivalence.warnings,
             device=self._text_model(runtime).device if self.uses_models() else "cpu",
-            answers=[each.prediction for each in sets],
+            particulars=particulars,
+        )
+
+    def restore(
+        self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
+    ) -> Measured:
+        if self.choices is not None:  # the particulars are then just the faults
+            return Measured(items, "max_prob_inv", prediction, warnings=as_warnings(particulars, "prompts"))
+        of_prompts = [_Particulars.read(*each) for each in particulars]
+        return Measured(
+            items,
+            _default_score(self.forms(runtime)),
+            prediction,
+            warnings=as_warnings((each.faults for each in of_prompts), "prompts"),
+            particulars=lambda: of_prompts,
         )
 
     def _score_names(self) -> list[str]:
@@ -187,20 +222,6 @@ class SamplesRequest(ScoreRequest):
         ):
             names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES]
         return names + [*samples.GROUP_SCORES] * any(prompt.groups for prompt in self.prompts)
-
-    def _default_score(self) -> str:
-        if any(len(prompt.generations) > 1 for prompt in self.prompts):
-            return "disagreement"
-        lone = [prompt.generations[0] for prompt in self.prompts]
-        if any(each.token_logprobs for each in lone):
-            return "mean_nll"
-        if all(prompt.answer is None for prompt in self.prompts):
-            return "disagreement"
-        return (
-            "answer_nll"
-            if any(np.isfinite(each.logprob) for each in lone if each.logprob is not None)
-            else "mean_nll"
-        )
 
     def auto_score(self, measured: Measured) -> str | None:
         if self.choices is not None:
@@ -213,19 +234,21 @@ class SamplesRequest(ScoreRequest):
         """Right when the prediction is equivalent to an accepted answer, or makes the accepted tool calls."""
         if self.choices is not None:
             return judge_choices(measured.items, self.choices, labels)
-        assert isinstance(measured, _MeasuredAnswers)
+        assert measured.particulars is not None
+        of_prompts = measured.particulars()
+        answers = [each.answer for each in of_prompts]
         may_be_json = self.equivalence == "json" or self.pointer is not None
-        accepted = read_accepted_answers(labels, len(self.prompts), may_be_json)
+        accepted = read_accepted_answers(labels, len(answers), may_be_json)
         correct = judge_answers(
-            measured.answers,
+            answers,
             accepted,
-            [prompt.question for prompt in self.prompts],
+            [each.question for each in of_prompts],
             self._reading,
             Equivalence(self.equivalence, self.extract, runtime),
             self.label_match,
         )
         if self.label_match == "contains":  # it comes first, since a refusal shows only the first warnings
-            remarks = remarks_on_letters(measured.answers, accepted, correct)
+            remarks = remarks_on_letters(answers, accepted, correct)
             measured.warnings[:] = dict.fromkeys(remarks + measured.warnings)
         return Truth.of(correct)
 
@@ -237,3 +260,14 @@ class SamplesRequest(ScoreRequest):
             else None
             for prompt in self.prompts
         ]
+
+
+def _default_score(forms: Sequence[PromptForm]) -> str:
+    """Choose agreement where a prompt has several generations, and else what a lone one's log-probs allow."""
+    if any(form.n_samples + form.has_answer > 1 for form in forms):
+        return "disagreement"
+    if any(form.has_token_logprobs for form in forms):
+        return "mean_nll"
+    if not any(form.has_answer for form in forms):
+        return "disagreement"
+    return "answer_nll" if any(form.has_finite_logprob for form in forms) else "mean_nll"

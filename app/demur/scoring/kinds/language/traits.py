@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 from pydantic import JsonValue
@@ -10,6 +11,7 @@ from pydantic import JsonValue
 from demur.reading.formats.completions.generation import Generation
 from demur.scoring.items.traits import Choice, Reads, Traits, any_of
 from demur.scoring.items.views import Groups
+from demur.scoring.kinds.forms import LazyForm
 from demur.scoring.kinds.language.choices import n_top_asked
 from demur.scoring.kinds.language.prompts import Prompt
 from demur_core.language import samples, tokens
@@ -20,69 +22,148 @@ _OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES})
 _ASK_FOR_LOGPROBS = "calibrate on a score that does not need them"
 
 
-def model_traits(answers: Iterable[Generation], sampled: Iterable[Generation]) -> Traits:
+class PromptForm(LazyForm):
+    """What a prompt's generations were like, without their text."""
+
+    def __init__(self, prompt: Prompt, allow_truncated: bool, text_model: str | None) -> None:
+        self._prompt, self._allow_truncated, self._text_model = prompt, allow_truncated, text_model
+
+    @property
+    def text_model(self) -> str | None:
+        """Name the model that compared the answers, if one did."""
+        return self._text_model
+
+    @property
+    def answer_model(self) -> str | None:
+        return None if self._prompt.answer is None else self._prompt.answer.model
+
+    @property
+    def sample_models(self) -> list[str]:
+        return models_of(self._prompt.sampled)
+
+    @property
+    def has_answer(self) -> bool:
+        return self._prompt.answer is not None
+
+    @property
+    def has_question(self) -> bool:
+        return bool(self._prompt.question)
+
+    @property
+    def has_clusters(self) -> bool:
+        return self._prompt.clusters is not None
+
+    @property
+    def n_samples(self) -> int:
+        return len(self._prompt.sampled)
+
+    @property
+    def n_groups(self) -> int:
+        return len(set(self._prompt.groups or ()))
+
+    @property
+    def has_logprobs(self) -> bool:
+        return any(map(_has_logprob, self._prompt.generations))
+
+    @property
+    def has_finite_logprob(self) -> bool:
+        """Say whether the first generation has one."""
+        logprob = self._prompt.generations[0].logprob
+        return logprob is not None and math.isfinite(logprob)
+
+    @property
+    def has_token_logprobs(self) -> bool:
+        return any(each.token_logprobs for each in self._prompt.candidates)
+
+    @property
+    def pools_answers_logprob(self) -> bool | None:
+        return _pools_answers_logprob(self._prompt, self._allow_truncated)
+
+    @property
+    def usual_top_sizes(self) -> list[int]:
+        """List how many rivals the tokens usually have, in each generation that may be the prediction."""
+        sizes = {_usual_size(each) for each in self._prompt.candidates if each.token_logprobs}
+        return sorted(sizes - {0})
+
+    @property
+    def first_top_sizes(self) -> list[int]:
+        """List how many rivals of the first token the server was asked for."""
+        finished = (each.if_finished(self._allow_truncated) for each in self._prompt.candidates)
+        return sorted(set(filter(None, map(n_top_asked, finished))))
+
+
+class NamesModels(Protocol):
+    @property
+    def answer_model(self) -> str | None: ...
+
+    @property
+    def sample_models(self) -> list[str]: ...
+
+
+def models_of(generations: Iterable[Generation]) -> list[str]:
+    """List the models that servers' replies name."""
+    return sorted({each.model for each in generations if each.model is not None})
+
+
+def model_traits(forms: Sequence[NamesModels]) -> Traits:
     """Report the models that servers' replies name. A gate on one model says nothing of another's errors."""
+    remedy = "calibrate again on that model's replies"
+    answering = {form.answer_model for form in forms if form.answer_model is not None}
+    sampling = {model for form in forms for model in form.sample_models}
+    return {
+        "answers of the model": Choice(sorted(answering), remedy),
+        "samples of the model": Choice(sorted(sampling), remedy),
+    }
 
-    def models_of(generations: Iterable[Generation]) -> Choice:
-        names = sorted({each.model for each in generations if each.model is not None})
-        return Choice(names, "calibrate again on that model's replies")
 
-    return {"answers of the model": models_of(answers), "samples of the model": models_of(sampled)}
-
-
-def sampling_traits(prompts: Sequence[Prompt], reads: Reads) -> Traits:
+def sampling_traits(forms: Sequence[PromptForm], reads: Reads) -> Traits:
     """Report how many samples there are, and how they are grouped."""
     reads_samples = not _OWN_SCORES.issuperset(reads.scores)
     traits: Traits = {
-        "n_samples": _n_samples(prompts, reads_samples),
+        "n_samples": _n_samples(forms, reads_samples),
         "own clusters": any_of(
-            prompt.clusters is not None and (reads_samples or prompt.answer is None) for prompt in prompts
+            form.has_clusters and (reads_samples or not form.has_answer) for form in forms
         ),
     }
     if not _OWN_SCORES.issuperset(reads.learned_from):
-        counts = sorted({len(prompt.sampled) for prompt in prompts})
-        traits["a number of samples to learn from"] = Choice(counts)
+        traits["a number of samples to learn from"] = Choice(sorted({form.n_samples for form in forms}))
     if not set(reads.all_scores).isdisjoint(samples.GROUP_SCORES):
-        traits["n_groups"] = any_of(len(set(prompt.groups or ())) for prompt in prompts)
+        traits["n_groups"] = any_of(form.n_groups for form in forms)
     return traits
 
 
-def _n_samples(prompts: Sequence[Prompt], reads_samples: bool) -> JsonValue:
+def _n_samples(forms: Sequence[PromptForm], reads_samples: bool) -> JsonValue:
     """It also tells a served answer from the commonest sample: a gate on either refuses the other."""
 
-    def of(prompt: Prompt) -> int | str:
-        if prompt.answer is None:
-            return len(prompt.sampled)
-        return f"{len(prompt.sampled)}, beside a served answer" if reads_samples else ANY_SAMPLES
+    def of(form: PromptForm) -> int | str:
+        if not form.has_answer:
+            return form.n_samples
+        return f"{form.n_samples}, beside a served answer" if reads_samples else ANY_SAMPLES
 
-    return any_of(map(of, prompts))
+    return any_of(map(of, forms))
 
 
-def logprob_traits(prompts: Sequence[Prompt], scores: Sequence[str], allow_truncated: bool) -> Traits:
+def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits:
     """Report which prompts have the log-probs that the scores need. The others are unscorable."""
     traits: Traits = {}
     if not set(scores).isdisjoint(samples.MASS_SCORES):
-        traits["log-probs"] = _needed([any(map(_has_logprob, prompt.generations)) for prompt in prompts])
+        traits["log-probs"] = _needed([form.has_logprobs for form in forms])
         pools = any(score in samples.MASS_SCORES and score not in _OWN_SCORES for score in scores)
-        if pools and any(prompt.answer is not None for prompt in prompts):
-            pooled = Groups.named(_pools_answers_logprob(prompt, allow_truncated) for prompt in prompts)
+        if pools and any(form.has_answer for form in forms):
+            pooled = Groups.named(form.pools_answers_logprob for form in forms)
             traits["the answer's log-prob"] = Choice(pooled.names, of_item=pooled.of)
     if not set(scores).isdisjoint(tokens.TOKEN_SCORES):
-        have_them = [any(each.token_logprobs for each in prompt.candidates) for prompt in prompts]
-        traits["each token's log-prob"] = _needed(have_them)
+        traits["each token's log-prob"] = _needed([form.has_token_logprobs for form in forms])
     if "mean_top_entropy" in scores:
-        candidates = (each for prompt in prompts for each in prompt.candidates)
-        sizes = (_usual_size(each) for each in candidates if each.token_logprobs)
-        traits["top_logprobs"] = any_of(filter(None, sizes))
+        traits["top_logprobs"] = any_of(size for form in forms for size in form.usual_top_sizes)
     return traits
 
 
-def choice_traits(prompts: Sequence[Prompt], allow_truncated: bool) -> Traits:
+def choice_traits(forms: Sequence[PromptForm]) -> Traits:
     """Report how many rivals of the first token the server was asked for."""
-    finished = (each.if_finished(allow_truncated) for prompt in prompts for each in prompt.candidates)
     return {
-        "n_samples": _n_samples(prompts, reads_samples=True),
-        "top_logprobs": any_of(filter(None, map(n_top_asked, finished))),
+        "n_samples": _n_samples(forms, reads_samples=True),
+        "top_logprobs": any_of(size for form in forms for size in form.first_top_sizes),
     }
 
 

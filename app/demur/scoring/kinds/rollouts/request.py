@@ -56,6 +56,7 @@ class RolloutsRequest(RolloutsBody):
     """A robot's episodes, whole or a few steps at a time. An item is an episode."""
 
     kind_name = "rollouts"
+    is_audited = False
     data_fields = ("episodes",)
     kept_options = (
         "unit",

@@ -1,0 +1,216 @@
+"""Labels by id: reading each against its record, and making them feedback for the version that decided."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from demur.deciding.audit.messages import LabelledItem
+from demur.deciding.audit.records import Label, Record
+from demur.deciding.calibration.feedback import Feedback, FeedbackRequest, judge_inputs, vet
+from demur.deciding.calibration.version import Version
+from demur.errors import InvalidRequestError, MisfitError, excerpt
+from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
+from demur.scoring.kept import KeptBundle, as_request
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.kinds.labels import read_correct
+from demur.scoring.kinds.table import KINDS
+from demur.scoring.runtime import Runtime
+from demur_core import checks
+from demur_core.calibration.monitoring import REFUTES
+from demur_core.errors import InputError
+
+
+class LabelledBundle(NamedTuple):
+    record: Record
+    bundle: KeptBundle
+    label: Label
+
+    @classmethod
+    def stored(cls, record: Record) -> "LabelledBundle":
+        """Open a record that has its label."""
+        label = record.given_label()
+        assert label is not None
+        return cls(record, record.content().bundle, label)
+
+
+def new_labels(
+    items: Sequence[LabelledItem], records: Mapping[str, Record], name: str, runtime: Runtime
+) -> list[LabelledBundle]:
+    """Give the labels that their records lack, in the order sent. A faulty one refuses them all."""
+    given, alike = [], defaultdict(list)
+    for number, item in enumerate(items):
+        if (record := records.get(item.id)) is None:
+            problem = f"{excerpt(item.id)!r} is not in the audit of {name}; it may have expired"
+            raise InputError(("items", number, "id"), problem)
+        label = Label("label", item.label) if item.correct is None else Label("correct", item.correct)
+        given.append(LabelledBundle(record, record.content().bundle, label))
+        alike[record.form, label.field].append(number)
+    for numbers in alike.values():
+        values = _checked_values(given, numbers, runtime)
+        for number, value in zip(numbers, values, strict=True):
+            given[number] = given[number]._replace(label=given[number].label._replace(value=value))
+
+    new: dict[str, LabelledBundle] = {}
+    for each in given:
+        audit_id = each.record.id
+        earlier = new[audit_id].label if audit_id in new else each.record.given_label()
+        if earlier is None:
+            new[audit_id] = each
+        elif earlier != each.label:
+            raise MisfitError(
+                f"{audit_id} is already labelled, with {earlier.field} {excerpt(repr(earlier.value), 80)}, "
+                "and a label cannot be changed. Leave it out; nothing was stored."
+            )
+    return list(new.values())
+
+
+def _checked_values(given: Sequence[LabelledBundle], numbers: list[int], runtime: Runtime) -> list[Any]:
+    """Check the labels of like bundles together. If that fails, halve them until the faulty one is found."""
+    try:
+        return _in_one_spelling([given[number] for number in numbers], runtime)
+    except InputError as error:
+        if len(numbers) == 1:
+            record, _, label = given[numbers[0]]
+            path = ("items", numbers[0], label.field, *error.path[2:])
+            raise type(error)(path, f"{error.problem} (id {record.id})") from None
+    half = len(numbers) // 2
+    return _checked_values(given, numbers[:half], runtime) + _checked_values(given, numbers[half:], runtime)
+
+
+def _in_one_spelling(alike: Sequence[LabelledBundle], runtime: Runtime) -> list[Any]:
+    """Give plain values, spelt so that labels which mean the same are equal and can stand in one list."""
+    request = as_request([each.bundle for each in alike])
+    measured = request.measure(runtime)
+    if alike[0].label.field == "correct":
+        flags = [_flag_for_each_item(each, measured.items) for each in alike]
+        return _by_bundle(read_correct(flags, measured.items).tolist(), measured.items)
+    values = [_plain(each.label.value) for each in alike]
+    return _spelt(request.judge(measured, values, None, runtime), measured.items) or values
+
+
+def _flag_for_each_item(given: LabelledBundle, items: Items) -> Any:
+    """Let one flag stand for an image or a response, unless it leaves open which items are wrong."""
+    value, size = _plain(given.label.value), len(given.bundle.predictions)
+    if items.bundles is None or isinstance(value, list):
+        return value
+    if not isinstance(value, int | float):
+        raise InputError((), "must be true or false, or a list of them")
+    if size > 1 and not checks.flags(np.array([value]), "correct")[0]:
+        raise InputError(
+            (), f"must say which of its {size} {items.bundles.items} are right, as a list of flags"
+        )
+    return [value] * size
+
+
+def _by_bundle(of_items: list[Any], items: Items) -> list[Any]:
+    if items.bundles is None:
+        return of_items
+    ends = np.cumsum([0, *items.bundles.sizes]).tolist()
+    return [of_items[start:end] for start, end in pairwise(ends)]
+
+
+def _spelt(truth: Truth, items: Items) -> list[Any] | None:
+    """Write true classes and values as Demur would. Give None for other labels."""
+    if items.classes is not None and truth.classes is not None:
+        return items.classes.named(truth.classes)
+    if (view := items.multi_label) is not None and truth.flags is not None:
+        if view.order_is_guessed:
+            return [view.named(np.flatnonzero(row)) for row in truth.flags]
+        return list(truth.flags.tolist())
+    if truth.targets is not None:
+        return list((truth.targets[:, 0] if truth.targets.shape[1] == 1 else truth.targets).tolist())
+    return None
+
+
+def _plain(value: Any) -> Any:
+    """Turn the tensors in a label into lists, so that it can be stored and compared."""
+    if is_encoded(value):
+        return decode_tensor(value).tolist()
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise InputError((), "holds a whole number of over 64 bits; send it as text")
+    return value
+
+
+def as_inputs(labelled: Sequence[LabelledBundle]) -> ScoreRequest:
+    """Make one request of the bundles. Where only some have a subject, each of the others is its own."""
+    bundles = [each.bundle for each in labelled]
+    if any(bundle.subject is not None for bundle in bundles):
+        bundles = [each.bundle._replace(subject=each.bundle.subject or each.record.id) for each in labelled]
+    return as_request(bundles)
+
+
+def as_truth(labelled: Sequence[LabelledBundle], tolerance: float | None, runtime: Runtime) -> dict[str, Any]:
+    """Give a body's `labels`. If some have only `correct`, judge the others, and give that for all."""
+    values = [each.label.value for each in labelled]
+    with_truth = [number for number, each in enumerate(labelled) if each.label.field == "label"]
+    if len(with_truth) == len(labelled):
+        return {"labels": values, "correct": None}
+    if with_truth:
+        request = as_request([labelled[number].bundle for number in with_truth])
+        if request.takes_tolerance and tolerance is None:
+            raise InputError(("tolerance",), "is required: some items have true values, and others correct")
+        measured = request.measure(runtime)
+        truth = request.judge(measured, [values[number] for number in with_truth], tolerance, runtime)
+        for number, flags in zip(with_truth, _by_bundle(truth.correct.tolist(), measured.items), strict=True):
+            values[number] = flags
+    return {"labels": None, "correct": values}
+
+
+def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime) -> Feedback | None:
+    """Make feedback of the labels on what a version decided. Give None if none of them bears on a promise."""
+    definition = version.definition
+    if definition is None or version.fault or not definition.guarantee.promises:
+        return None
+    _require_usable_labels(labelled, version)
+    if definition.by_subject:
+        labelled = [each for each in labelled if each.bundle.subject is not None]
+    if not labelled:
+        return None
+    batch_id = " ".join(["audit", *sorted(each.record.id for each in labelled)])
+    truth = as_truth(labelled, definition.tolerance, runtime)
+    asked = FeedbackRequest.model_construct(id=batch_id, inputs={}, random=True, **truth)
+    return vet(asked, *judge_inputs(asked, as_inputs(labelled), version, runtime), version)
+
+
+def _require_usable_labels(labelled: Sequence[LabelledBundle], version: Version) -> None:
+    """Refuse labels that cannot say whether the version's promise was kept."""
+    definition = version.usable_definition()
+    if definition.guarantee.needs == "values":
+        needed, why = "label", f"the promise of {version.reference} is about the true value"
+    elif KINDS[definition.kind].takes_tolerance and definition.tolerance is None:
+        needed, why = "correct", f"{version.reference} has no tolerance by which to judge a true value"
+    else:
+        return
+    for record, _, label in labelled:
+        if label.field != needed:
+            raise InvalidRequestError(f"{record.id} needs {needed}, since {why}. Nothing was stored.")
+
+
+def are_all_abstentions(labelled: Sequence[LabelledBundle]) -> bool:
+    return not any(_has_an_answer(each.record) for each in labelled)
+
+
+def refuse_a_review_queue(abstentions: Sequence[LabelledBundle], waiting: Sequence[Record]) -> None:
+    """Refuse labels on nothing but abstentions, if a random draw of the waiting would hardly be that."""
+    share = 1 - sum(map(_has_an_answer, waiting)) / (len(waiting) + 1)
+    if share ** len(abstentions) < 1 / REFUTES:
+        raise InvalidRequestError(
+            f"All {len(abstentions)} of these are abstentions, where about {share:.0%} of the waiting items "
+            "are. That could refute a promise that holds, so nothing was stored. Label items as the audit "
+            "lists them, whatever their decision."
+        )
+
+
+def _has_an_answer(record: Record) -> bool:
+    return any("reason" not in decision for decision in record.content().decisions)

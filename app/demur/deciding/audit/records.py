@@ -1,0 +1,150 @@
+"""A record: one picked bundle, with its note, the decision that it got and, later, its label."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+import msgpack
+
+from demur.deciding.calibration.watch import Batch
+from demur.scoring.items.decisions import Reason
+from demur.scoring.kept import KeptBundle, Layout
+from demur.scoring.kinds.table import KINDS
+
+MAX_RECORD_BYTES = 2**20
+MAX_RECORDS, MAX_BYTES = 1_000_000, 2**30  # of a name's waiting records, and again of its labelled ones
+MICROSECONDS = 10**6  # in a second
+
+_ID = re.compile(r"a(?P<at>[0-9a-f]{13})[0-9a-f]{16}")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_USUAL = {"reason": None, "set": None, "interval": None, "step": None, "by": None, "warming_up": False}
+
+
+class Label(NamedTuple):
+    """What was said of a record: whether it was right, or what the truth is."""
+
+    field: Literal["correct", "label"]
+    value: Any
+
+    def packed(self) -> bytes:
+        return _pack(self)
+
+
+class Content(NamedTuple):
+    """What a record's body holds."""
+
+    note: str | None
+    closed: Reason | None  # why no gate decided the bundle, if none did
+    decisions: list[dict[str, Any]]  # of its items, with only the keys that say something
+    bundle: KeptBundle
+
+    def packed(self) -> bytes:
+        """Write all but the form, which the store keeps once for many records."""
+        return _pack((self.note, self.closed, self.decisions, *self.bundle[1:]))
+
+
+class Record(NamedTuple):
+    id: str
+    at: int  # microseconds since 1970
+    lot: float  # uniform from 0 to 1, so that any stretch of lots is a random sample
+    version: int  # that decided; 0 if there was none
+    form: bytes
+    body: bytes
+    label: bytes | None = None
+
+    def content(self) -> Content:
+        note, closed, decisions, *kept = _unpack(self.body)
+        return Content(note, closed, decisions, KeptBundle(self.form, *kept))
+
+    def given_label(self) -> Label | None:
+        return None if self.label is None else Label(*_unpack(self.label))
+
+
+class Counted(NamedTuple):
+    """What some labels add to the account of the version that decided."""
+
+    version: int
+    batch: Batch
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def id_of(at: int, random_bits: int) -> str:
+    """Make an id that tells its time. It begins with a letter, so no spreadsheet reads it as a number."""
+    return f"a{at:013x}{random_bits:016x}"
+
+
+def time_in(audit_id: str) -> int | None:
+    """Read when an id was given out, or give None if Demur gives no such ids."""
+    parts = _ID.fullmatch(audit_id)
+    return None if parts is None else int(parts["at"], 16)
+
+
+def as_text(at: int) -> str:
+    """Write a time as replies show it, to the microsecond."""
+    return (_EPOCH + timedelta(microseconds=at)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def as_microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def in_order(
+    page: Callable[[str, bool, tuple[int, str]], Sequence[Record]],
+    name: str,
+    is_labelled: bool,
+    after: int = 0,
+) -> Iterator[Record]:
+    """Give the records that were decided after a time, oldest first, from a store's `page`."""
+    place = after + 1, ""
+    while records := page(name, is_labelled, place):
+        yield from records
+        place = records[-1].at, records[-1].id
+
+
+def brief(decision: dict[str, Any]) -> dict[str, Any]:
+    """Leave out of a decision the keys that say nothing, or that its record has anyway."""
+    return {key: decision[key] for key, usual in _USUAL.items() if decision[key] is not usual}
+
+
+def shown(record: Record, name: str, layout: Layout) -> dict[str, Any]:
+    """Lay a record out for whoever labels it. An image or a response has a list of its items."""
+    note, closed, briefs, bundle = record.content()
+    whose: dict[str, Any] = {
+        "calibration": f"{name}@{record.version}" if record.version else None,
+        "audit_id": record.id,
+    }
+    decisions = [{"action": _action(each.get("reason")), **_USUAL, **each, **whose} for each in briefs]
+    item = {"id": record.id, "at": as_text(record.at), "kind": layout.kind, "note": note}
+    if KINDS[layout.kind].bundles_of_items is None:
+        prediction, decision, of_items = bundle.predictions[0], decisions[0], None
+    else:
+        prediction, of_items = bundle.predictions, decisions
+        decision = {"action": _action(closed), "reason": closed} | whose
+    if "boxes" in layout.shapes:
+        boxes = layout.columns_in(bundle.numbers)[1]["boxes"]
+        pairs = zip(boxes.tolist(), prediction, strict=True)
+        prediction = [{"box": box, "label": label} for box, label in pairs]
+    return item | {
+        "segment": bundle.segment,
+        "prediction": prediction,
+        "decision": decision,
+        "decisions": of_items,
+    }
+
+
+def _action(reason: Reason | None) -> str:
+    return "answer" if reason is None else "abstain"
+
+
+def _pack(value: Any) -> bytes:
+    packed: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
+    return packed
+
+
+def _unpack(packed: bytes) -> Any:
+    return msgpack.unpackb(packed, unicode_errors="surrogatepass", strict_map_key=False)

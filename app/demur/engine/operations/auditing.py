@@ -1,0 +1,163 @@
+"""The operations that start, read and stop an audit, and take its labels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from demur.deciding.audit import labels
+from demur.deciding.audit.labels import LabelledBundle
+from demur.deciding.audit.messages import (
+    N_SHOWN,
+    AuditReply,
+    AuditRequest,
+    LabelsReply,
+    LabelsRequest,
+    WaitingItem,
+)
+from demur.deciding.audit.records import Counted, as_text, shown
+from demur.deciding.calibration.feedback import batch_of
+from demur.deciding.calibration.version import Version
+from demur.engine.operations.base import Resources, Task, in_the_store, operation
+from demur.errors import InvalidRequestError, NoAuditError, UnknownCalibrationError
+from demur.reading.cost import Cost
+from demur.reading.wire.body import Document
+from demur.scoring.kept import Layout
+from demur.scoring.kinds.table import KINDS
+
+_SECONDS_PER_LABEL = 1e-4
+
+
+@operation(
+    "start_audit",
+    "PUT",
+    "/calibrations/{name}/audit",
+    tag="Audits",
+    summary="Keep a random share of the live items for labelling. The name need have no version",
+    bodies=(AuditRequest,),
+    reply=AuditReply,
+    changes_something=True,
+)
+def start_audit(resources: Resources, document: Document, name: str) -> Task:
+    asked = AuditRequest.parse(document)
+
+    def run() -> AuditReply:
+        version = _current_version(resources, name)
+        if version is not None and version.kind in KINDS and not KINDS[version.kind].is_audited:
+            raise InvalidRequestError(
+                f"{name} is a robot's gate, and episodes are not audited. Have its monitor record them."
+            )
+        resources.audits.start(name, asked.share, asked.keep_days)
+        return _described(resources, name)
+
+    return in_the_store(run)
+
+
+@operation(
+    "read_audit",
+    "GET",
+    "/calibrations/{name}/audit",
+    tag="Audits",
+    summary="How many items are waiting and labelled, and some to label",
+    reply=AuditReply,
+    is_for_labellers=True,
+)
+def read_audit(resources: Resources, _: Document, name: str) -> Task:
+    return in_the_store(lambda: _described(resources, name))
+
+
+@operation(
+    "stop_audit",
+    "DELETE",
+    "/calibrations/{name}/audit",
+    tag="Audits",
+    summary="Stop the audit, and erase its items",
+    reply=None,
+    status=204,
+    changes_something=True,
+)
+def stop_audit(resources: Resources, _: Document, name: str) -> Task:
+    def run() -> None:
+        if not resources.audits.stop(name):
+            raise NoAuditError.of(name)
+
+    return in_the_store(run)
+
+
+@operation(
+    "label",
+    "POST",
+    "/calibrations/{name}/labels",
+    tag="Audits",
+    summary="Label picked items by their ids. They are feedback for the version that decided",
+    bodies=(LabelsRequest,),
+    reply=LabelsReply,
+    changes_something=True,
+    is_for_labellers=True,
+)
+def label(resources: Resources, document: Document, name: str) -> Task:
+    items, (runtime, _, audits) = LabelsRequest.parse(document).items, resources
+
+    def run() -> LabelsReply:
+        audits.read(name)
+        while True:  # again if another call has labelled one of them, or counted its subject, meanwhile
+            records = audits.records(name, {item.id for item in items})
+            new = labels.new_labels(items, records, name, runtime)
+            counted, warnings = _as_feedback(resources, name, new)
+            if not new or audits.add_labels(
+                name, {each.record: each.label.packed() for each in new}, counted
+            ):
+                break
+        audit, version = audits.read(name), _current_version(resources, name)
+        return LabelsReply(
+            n_labelled=audit.n_labelled,
+            n_waiting=audit.n_waiting,
+            state=version.state if version is not None and version.is_active else "uncalibrated",
+            warnings=warnings + ([] if version is None else version.refutation()),
+        )
+
+    return Task(lambda: Cost(_SECONDS_PER_LABEL * len(items), uses_store=True), run)
+
+
+def _as_feedback(
+    resources: Resources, name: str, labelled: Sequence[LabelledBundle]
+) -> tuple[list[Counted], list[str]]:
+    """Place the bets of each version that decided some of these. Also give the warnings."""
+    by_version = defaultdict(list)
+    for each in labelled:
+        if each.record.version:
+            by_version[each.record.version].append(each)
+    counted, warnings = [], []
+    for number, own in by_version.items():
+        version = resources.calibrations.serving(f"{name}@{number}")[0]
+        if (feedback := labels.feedback_on(version, own, resources.runtime)) is None:
+            continue
+        definition, seen = version.usable_definition(), set[str]()
+        if not definition.guarantee.may_abstain_freely and labels.are_all_abstentions(own):
+            labels.refuse_a_review_queue(own, resources.audits.draw_waiting(name, N_SHOWN))
+        if feedback.subjects is not None:
+            seen = resources.calibrations.counted_subjects(name, number, feedback.subjects.names)
+        counted.append(Counted(number, batch_of(feedback, seen, definition)))
+        warnings += feedback.warnings
+    return counted, warnings
+
+
+def _current_version(resources: Resources, name: str) -> Version | None:
+    with suppress(UnknownCalibrationError):
+        return resources.calibrations.stored(name)
+    return None
+
+
+def _described(resources: Resources, name: str) -> AuditReply:
+    audit, layout_of = resources.audits.read(name), cache(Layout.read)
+    waiting = resources.audits.draw_waiting(name, N_SHOWN)
+    return AuditReply(
+        name=name,
+        share=audit.share,
+        keep_days=audit.keep_days,
+        started_at=as_text(audit.started_at),
+        last_label_at=None if audit.last_label_at is None else as_text(audit.last_label_at),
+        n_waiting=audit.n_waiting,
+        n_labelled=audit.n_labelled,
+        items=[WaitingItem(**shown(record, name, layout_of(record.form))) for record in waiting],
+    )

@@ -1,0 +1,222 @@
+"""Reading and writing audits and their records. Each function works within its caller's transaction."""
+
+import hashlib
+import random
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
+
+from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, Record
+from demur.store.tables import audit_forms, audit_records, audits
+
+_AT_ONCE = 2000  # rows in one statement
+_SECONDS_IN_A_DAY = 86_400
+_ROW = audit_records.c
+_RECORDS = select(_ROW.id, _ROW.at, _ROW.lot, _ROW.version, _ROW.digest, _ROW.body, _ROW.label)
+_lots = random.SystemRandom()
+
+
+class Audit(NamedTuple):
+    """A row of `audits`. Times are microseconds since 1970."""
+
+    name: str
+    share: float
+    keep_days: float
+    started_at: int
+    last_label_at: int | None = None
+    violated_at: int | None = None  # when feedback last refuted a version of the name
+    n_waiting: int = 0
+    n_labelled: int = 0
+    waiting_bytes: int = 0
+    labelled_bytes: int = 0
+
+    def oldest_kept(self, now: int) -> int:
+        """Give the time before which a record has expired, or is of an earlier audit."""
+        return max(now - int(self.keep_days * _SECONDS_IN_A_DAY * MICROSECONDS), self.started_at)
+
+
+def read_audit(connection: Connection, name: str) -> Audit | None:
+    row = connection.execute(select(audits).where(audits.c.name == name)).first()
+    return None if row is None else Audit(*row)
+
+
+def read_audits(connection: Connection) -> list[Audit]:
+    return sorted(Audit(*row) for row in connection.execute(select(audits)))
+
+
+def change_audit(connection: Connection, name: str, **values: Any) -> None:
+    connection.execute(update(audits).where(audits.c.name == name).values(values))
+
+
+def _count(connection: Connection, name: str, is_labelled: bool, n_records: int, n_bytes: int) -> None:
+    """Add to the counts, which spare each reply a look at every record."""
+    count, size = ("n_labelled", "labelled_bytes") if is_labelled else ("n_waiting", "waiting_bytes")
+    change_audit(connection, name, **{count: audits.c[count] + n_records, size: audits.c[size] + n_bytes})
+
+
+def _of(name: str, is_labelled: bool) -> ColumnElement[bool]:
+    return (_ROW.name == name) & (_ROW.is_labelled == is_labelled)
+
+
+def _slices(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (values[start : start + _AT_ONCE] for start in range(0, len(values), _AT_ONCE))
+
+
+def add_records(connection: Connection, name: str, records: Sequence[Record]) -> None:
+    """Store records that are not there yet."""
+    digests = _add_forms(connection, name, records)
+    rows = []
+    for record in records:
+        audit_id, at, lot, version, form, body, label = record
+        size, is_labelled = _size(record), label is not None
+        rows.append((name, audit_id, at, lot, version, digests[form], size, is_labelled, label, body))
+    # One statement for many rows: the driver would else wait for the GIL again after each of them.
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    columns, marks = ", ".join(_ROW.keys()), f"({', '.join([mark] * len(_ROW))})"
+    for some in _slices(rows):
+        statement = f"INSERT INTO {audit_records.name} ({columns}) VALUES {', '.join([marks] * len(some))}"
+        connection.exec_driver_sql(statement, tuple(value for row in some for value in row))
+    for is_labelled in (False, True):
+        if sizes := [_size(record) for record in records if (record.label is not None) == is_labelled]:
+            _count(connection, name, is_labelled, len(sizes), sum(sizes))
+
+
+def _size(record: Record) -> int:
+    return len(record.body) + len(record.label or b"")
+
+
+def _add_forms(connection: Connection, name: str, records: Sequence[Record]) -> dict[bytes, str]:
+    """Store the records' forms, each once, and give their digests."""
+    digests = {form: hashlib.sha256(form).hexdigest()[:32] for form in {record.form for record in records}}
+    newest, columns = max(record.at for record in records), audit_forms.c
+    for form, digest in digests.items():
+        this = (columns.name == name) & (columns.digest == digest)
+        used_at = connection.scalar(select(columns.used_at).where(this))
+        if used_at is None:
+            connection.execute(
+                insert(audit_forms).values(name=name, digest=digest, form=form, used_at=newest)
+            )
+        elif used_at < newest:
+            connection.execute(update(audit_forms).where(this).values(used_at=newest))
+    return digests
+
+
+def _records(connection: Connection, name: str, query: Select[Any]) -> list[Record]:
+    rows: Sequence[Any] = connection.execute(query).all()
+    forms: dict[str, bytes] = {}
+    for digests in _slices(list({row.digest for row in rows})):
+        those = (audit_forms.c.name == name) & audit_forms.c.digest.in_(digests)
+        forms.update(connection.execute(select(audit_forms.c.digest, audit_forms.c.form).where(those)).all())
+    return [
+        Record(audit_id, at, lot, version, forms[digest], body, label)
+        for audit_id, at, lot, version, digest, body, label in rows
+        if digest in forms  # else it has just been erased
+    ]
+
+
+def by_id(connection: Connection, name: str, ids: Collection[str]) -> dict[str, Record]:
+    queries = (_RECORDS.where(_ROW.name == name, _ROW.id.in_(some)) for some in _slices(list(ids)))
+    return {record.id: record for query in queries for record in _records(connection, name, query)}
+
+
+def draw_waiting(connection: Connection, name: str, count: int, after: int) -> list[Record]:
+    """Draw waiting records at random: those whose lots follow a random one, going round at 1."""
+    start = _lots.random()
+    # The sum keeps the database from going by the index of times, and then sorting all that it finds.
+    waiting = _RECORDS.where(_of(name, False), _ROW.at + 0 > after).order_by(_ROW.lot)
+    drawn = _records(connection, name, waiting.where(_ROW.lot >= start).limit(count))
+    if len(drawn) < count:
+        drawn += _records(connection, name, waiting.where(_ROW.lot < start).limit(count - len(drawn)))
+    return drawn
+
+
+def page(connection: Connection, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
+    """Give the next few records in the order of their times and ids."""
+    at, audit_id = after
+    follows = (_ROW.at >= at) & ((_ROW.at > at) | (_ROW.id > audit_id))
+    query = _RECORDS.where(_of(name, is_labelled), follows).order_by(_ROW.at, _ROW.id).limit(_AT_ONCE // 4)
+    return _records(connection, name, query)
+
+
+def are_all_waiting(connection: Connection, name: str, ids: Collection[str]) -> bool:
+    counting = select(func.count()).where(_ROW.name == name, _ROW.label.is_(None))
+    counts = (connection.scalar(counting.where(_ROW.id.in_(some))) or 0 for some in _slices(list(ids)))
+    return sum(counts) == len(ids)
+
+
+def add_labels(connection: Connection, name: str, labels: Mapping[Record, bytes], now: int) -> None:
+    """Label waiting records."""
+    this = (_ROW.name == name) & (_ROW.id == bindparam("audit_id"))
+    connection.execute(
+        update(audit_records).where(this),
+        [
+            {
+                "audit_id": record.id,
+                "is_labelled": True,
+                "label": label,
+                "size": len(record.body) + len(label),
+            }
+            for record, label in labels.items()
+        ],
+    )
+    bodies = sum(len(record.body) for record in labels)
+    _count(connection, name, False, -len(labels), -bodies)
+    _count(connection, name, True, len(labels), bodies + sum(map(len, labels.values())))
+    change_audit(connection, name, last_label_at=now)
+
+
+def has_any_before(connection: Connection, name: str, moment: int) -> bool:
+    queries = (select(_ROW.id).where(_of(name, flag), _ROW.at < moment).limit(1) for flag in (False, True))
+    return any(connection.scalar(query) is not None for query in queries)
+
+
+def erase_some_before(connection: Connection, name: str, moment: int) -> bool:
+    """Erase a few of the records from before a time. Say whether they were the last."""
+    n_erased = 0
+    for is_labelled in (False, True):
+        query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled), _ROW.at < moment)
+        n_erased += _erase(connection, name, is_labelled, connection.execute(query.limit(_AT_ONCE)).all())
+    if n_erased < _AT_ONCE:
+        columns = audit_forms.c
+        connection.execute(delete(audit_forms).where(columns.name == name, columns.used_at < moment))
+    return n_erased < _AT_ONCE
+
+
+def keep_within_limits(connection: Connection, name: str) -> None:
+    """Erase the waiting records with the highest lots, and the oldest labelled ones, past their limits.
+
+    Neither choice depends on what a record holds, so what is left is still a random sample.
+    """
+    for is_labelled, order in ((False, _ROW.lot.desc()), (True, _ROW.at)):
+        query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled)).order_by(order)
+        while n_over := _n_over_the_limits(read_audit(connection, name), is_labelled):
+            rows = connection.execute(query.limit(min(n_over, _AT_ONCE))).all()
+            if not _erase(connection, name, is_labelled, rows):
+                break
+
+
+def _n_over_the_limits(audit: Audit | None, is_labelled: bool) -> int:
+    """Estimate how many records must go, taking each to be of the usual size."""
+    if audit is None:
+        return 0
+    count, size = audit.n_waiting, audit.waiting_bytes
+    if is_labelled:
+        count, size = audit.n_labelled, audit.labelled_bytes
+    fitting = MAX_RECORDS if size <= MAX_BYTES else min(MAX_RECORDS, count * MAX_BYTES // size)
+    return max(count - fitting, 0)
+
+
+def _erase(connection: Connection, name: str, is_labelled: bool, rows: Sequence[Any]) -> int:
+    if rows:
+        connection.execute(
+            delete(audit_records).where(_ROW.name == name, _ROW.id.in_([row.id for row in rows]))
+        )
+        _count(connection, name, is_labelled, -len(rows), -sum(row.size for row in rows))
+    return len(rows)
+
+
+def names_left_behind(connection: Connection) -> list[str]:
+    """List the names that have records and no audit, as when a process ended in the middle of erasing."""
+    stopped = audit_forms.c.name.not_in(select(audits.c.name))
+    return list(connection.scalars(select(audit_forms.c.name).where(stopped).distinct()))

@@ -1,0 +1,182 @@
+"""The audits, as operations use them."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from sqlalchemy import Connection, delete, insert
+
+from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, time_in
+from demur.errors import NoAuditError, StoreUnavailableError
+from demur.store import audit_rows, feedback, versions
+from demur.store.audit_buffer import AuditBuffer, Loss
+from demur.store.audit_rows import Audit
+from demur.store.calibrations import Calibrations
+from demur.store.forks import between_forks
+from demur.store.tables import audits
+
+_ON_ITS_WAY_SECONDS = 2.0  # for so long after an id was given out, its record may be in another's buffer
+_LOOK_AGAIN_SECONDS = 0.05
+_SWEEP_SECONDS = 0.9
+_CLOCKS_DIFFER = 60 * MICROSECONDS  # at most, between replicas, for an id from the future to be waited for
+_FOR_EVER = 2**62
+
+
+class Audits:
+    def __init__(self, calibrations: Calibrations) -> None:
+        self._calibrations, self._cache = calibrations, calibrations.cache
+        self.buffer = AuditBuffer(self._write)
+        self._swept_at = -float("inf")
+        self.as_last_swept: Sequence[Audit] = ()  # for metrics, which must not wait for the store
+
+    def share_of(self, name: str) -> float | None:
+        """Give the chance that an item is picked, or None if there is no audit. It never waits."""
+        return self._cache.audit_shares.get(name)
+
+    def add(self, name: str, records: Sequence[Record]) -> bool:
+        """Have records written soon. Say whether there was room for them."""
+        return self.buffer.add(name, records)
+
+    def count_loss(self, name: str, cause: Loss, count: int) -> None:
+        self.buffer.count_loss(name, cause, count)
+
+    def _write(self, name: str, records: Sequence[Record]) -> None:
+        with self._calibrations.writing() as connection:
+            if (audit := audit_rows.read_audit(connection, name)) is None:
+                return
+            oldest = audit.oldest_kept(now())
+            records = [record for record in records if record.at >= oldest]
+            if records and self.buffer.is_retrying:  # a commit may have taken place though it seemed to fail
+                written = audit_rows.by_id(connection, name, [record.id for record in records])
+                records = [record for record in records if record.id not in written]
+            if records:
+                audit_rows.add_records(connection, name, records)
+                audit_rows.keep_within_limits(connection, name)
+        self.sweep_if_due()
+
+    def start(self, name: str, share: float, keep_days: float) -> None:
+        """Turn an audit on, or change its settings. The items that it has stay."""
+        versions.whole_name(name)
+        if self.find(name) is None:
+            self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
+        with self._calibrations.writing() as connection:
+            if audit_rows.read_audit(connection, name) is None:
+                connection.execute(insert(audits).values(Audit(name, share, keep_days, now())._asdict()))
+            else:
+                audit_rows.change_audit(connection, name, share=share, keep_days=keep_days)
+            versions.note_revision(connection)
+        self._calibrations.catch_up()
+
+    def stop(self, name: str) -> bool:
+        """Turn an audit off, and erase its items. Say whether there was one."""
+        with self._calibrations.writing() as connection:
+            was_on = connection.execute(
+                delete(audits).where(audits.c.name == versions.whole_name(name))
+            ).rowcount
+            versions.note_revision(connection)
+        self._calibrations.catch_up()
+        self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
+        return bool(was_on)
+
+    def find(self, name: str) -> Audit | None:
+        """Give an audit as the store has it, if there is one."""
+        with self._calibrations.reading() as connection:
+            return audit_rows.read_audit(connection, versions.whole_name(name))
+
+    def all(self) -> list[Audit]:
+        with self._calibrations.reading() as connection:
+            return audit_rows.read_audits(connection)
+
+    def read(self, name: str) -> Audit:
+        """Give an audit with all that this process has picked, and with nothing that has expired."""
+        self.buffer.flush()
+        if (audit := self.find(name)) is None:
+            raise NoAuditError.of(name)
+        return (self.find(name) or audit) if self._erase_expired(audit) else audit
+
+    def draw_waiting(self, name: str, count: int, after: int = 0) -> list[Record]:
+        """Draw up to so many of the waiting records that were decided after a time, at random."""
+        with self._calibrations.reading() as connection:
+            return audit_rows.draw_waiting(connection, name, count, after)
+
+    def page(self, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
+        with self._calibrations.reading() as connection:
+            return audit_rows.page(connection, name, is_labelled, after)
+
+    def records(self, name: str, ids: Collection[str]) -> dict[str, Record]:
+        """Find records by their ids. Wait for any that another process may be about to write."""
+        missing = {audit_id: at for audit_id in ids if (at := time_in(audit_id)) is not None}
+        found: dict[str, Record] = {}
+        due = time.monotonic() + _ON_ITS_WAY_SECONDS
+        while True:
+            with self._calibrations.reading() as connection:
+                found |= audit_rows.by_id(connection, name, missing)
+            missing = {audit_id: at for audit_id, at in missing.items() if audit_id not in found}
+            may_come = all(abs(now() - at) < _CLOCKS_DIFFER for at in missing.values())
+            if not missing or not may_come or time.monotonic() > due:
+                return found
+            time.sleep(_LOOK_AGAIN_SECONDS)
+
+    def add_labels(self, name: str, labels: Mapping[Record, bytes], counted: Sequence[Counted]) -> bool:
+        """Store labels with their feedback, all or none. Give False if another call has come between."""
+        with self._calibrations.writing() as connection:
+            if not _can_take(connection, name, labels, counted):
+                return False
+            audit_rows.add_labels(connection, name, labels, now())
+            audit_rows.keep_within_limits(connection, name)
+            before = [versions.head(connection, f"{name}@{each.version}").refuted for each in counted]
+            after = [feedback.add_batch(connection, name, *each) for each in counted]
+        for each, earlier, outcome in zip(counted, before, after, strict=True):
+            assert outcome is not None
+            self._calibrations.log_refutation(f"{name}@{each.version}", earlier, outcome[0].refuted)
+        self._calibrations.catch_up()
+        return True
+
+    @between_forks
+    def sweep_if_due(self) -> None:
+        """Erase what has expired under any name, if that has not been done lately."""
+        if time.monotonic() - self._swept_at < _SWEEP_SECONDS:
+            return
+        self._swept_at = time.monotonic()
+        with suppress(StoreUnavailableError):
+            with self._calibrations.reading() as connection:
+                running, stopped = (
+                    audit_rows.read_audits(connection),
+                    audit_rows.names_left_behind(connection),
+                )
+            self.as_last_swept = running
+            for audit in running:
+                self._erase_expired(audit)
+            for name in stopped:
+                self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
+
+    def _erase_expired(self, audit: Audit) -> bool:
+        """Say whether anything had expired."""
+        oldest = audit.oldest_kept(now())
+        with self._calibrations.reading() as connection:
+            has_any = audit_rows.has_any_before(connection, audit.name, oldest)
+        if has_any:
+            self._erase(audit.name, oldest, of_a_stopped_audit=False)
+        return has_any
+
+    def _erase(self, name: str, before: int, of_a_stopped_audit: bool) -> None:
+        """Erase in many short transactions, between which others may write."""
+        while True:
+            with self._calibrations.writing() as connection:
+                has_begun_again = of_a_stopped_audit and audit_rows.read_audit(connection, name) is not None
+                if has_begun_again or audit_rows.erase_some_before(connection, name, before):
+                    break
+            time.sleep(0.01)
+        self._calibrations.database.forget_what_was_erased()
+
+
+def _can_take(
+    connection: Connection, name: str, labels: Collection[Record], counted: Sequence[Counted]
+) -> bool:
+    if audit_rows.read_audit(connection, name) is None:
+        raise NoAuditError.of(name)
+    if not audit_rows.are_all_waiting(connection, name, [record.id for record in labels]):
+        return False
+    return not any(
+        feedback.counted_subjects(connection, name, number, batch.subjects) for number, batch in counted
+    )
