@@ -24,6 +24,10 @@ def test_every_route_works_with_its_examples(api):
         if "requestBody" in operation:
             examples = operation["requestBody"]["content"]["application/json"]["examples"]
             bodies = [example["value"] for example in examples.values()]
+        if path.endswith("/labels"):  # only the audit can give an id
+            api.put("/calibrations/example/audit", json={"share": 1})
+            (decision,) = api.score(probs=[0.9, 0.1], calibration="example")["decisions"]
+            bodies[0]["items"][0]["id"] = decision["audit_id"]
         for body in bodies:
             reply = api.request(method, path.format(**values), json=body)
             assert reply.is_success, (path, reply.text)

@@ -57,12 +57,12 @@ def test_the_gate_counts_images_and_reports_recall(api):
         {
             "n_objects": 0,
             "n_answered": 0,
-            "decision": {"action": "answer", "reason": None, "calibration": "gate@1"},
+            "decision": {"action": "answer", "reason": None, "calibration": "gate@1", "audit_id": None},
         },
         {
             "n_objects": 2,
             "n_answered": 1,
-            "decision": {"action": "answer", "reason": None, "calibration": "gate@1"},
+            "decision": {"action": "answer", "reason": None, "calibration": "gate@1", "audit_id": None},
         },
     ]
     assert api.reasons(images=[EMPTY]) == []

@@ -21,7 +21,6 @@ from demur.server.jobs.helpers import Helpers
 from demur.server.jobs.job import Job
 from demur.server.settings import Settings
 from demur_client.encoding import pack
-from demur_core import classification
 
 MSGPACK = {"content-type": "application/msgpack"}
 VALUES = np.random.default_rng(0).random(5000).tolist()
@@ -84,7 +83,7 @@ def test_running_out_of_memory_is_a_503_and_the_next_request_works(api, monkeypa
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr(classification, "score_logits", exhausted)
+        patch.setattr("demur.scoring.kinds.classifier.score_logits", exhausted)
         assert "out of memory" in api.score(503, logits=[0, 1])["detail"]
     assert api.score(logits=[0, 1])["prediction"] == [1]
 

@@ -185,8 +185,8 @@ def test_claims_have_spans_and_an_empty_response_has_none(api):
         {"response": 1, "span": [11, 21]},
     ]
     assert result["details"]["responses"] == [
-        {"reliability": None, "fabricated": []},
-        {"reliability": 0.5, "fabricated": ["Fish sing."]},
+        {"reliability": None, "fabricated": [], "decision": None},
+        {"reliability": 0.5, "fabricated": ["Fish sing."], "decision": None},
     ]
 
 

@@ -14,7 +14,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from demur.errors import BusyError
 from demur.reading.wire import body
 from demur.server.jobs.lanes import Lane
-from demur_core import classification
 
 KEY = {"authorization": "Bearer the-secret-key"}
 
@@ -91,7 +90,7 @@ def test_logs_are_json_lines_and_keep_no_secret_nor_does_the_store(server):
 def test_a_failure_is_logged_by_its_place_and_not_its_words(api, monkeypatch):
     events = []
     monkeypatch.setattr(api.app.state.request_log, "add", events.append)
-    monkeypatch.setattr(classification, "score_logits", lambda *_: int("private"))
+    monkeypatch.setattr("demur.scoring.kinds.classifier.score_logits", lambda *_: int("private"))
     api.score(500, logits=[0, 1])
     assert ("ValueError" in events[0]["cause"], "private" in str(events)) == (True, False)
 
