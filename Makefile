@@ -33,6 +33,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	PYTHONPATH=examples $(BIN)/python benchmarks/small_calls.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/arrays.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/every_kind.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/audit.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/footprint.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/sample_scaling.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/isolation.py

@@ -126,7 +126,7 @@ class Routes:
     ) -> Call[Calibration]:
         """Store a new version of `name`, from `inputs` as `score` takes them, or with `from_audit=True`."""
         if isinstance(since := options.get("since"), datetime):
-            options["since"] = since.astimezone().isoformat()
+            options["since"] = since.timestamp()
         body = options | {"name": name, "inputs": inputs, "labels": labels, "correct": correct}
         return Call("calibrate", Calibration.parse, body, timeout=self.long_job_timeout)
 

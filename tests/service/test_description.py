@@ -18,7 +18,8 @@ def test_the_committed_description_is_current(api):
 def test_every_route_works_with_its_examples(api):
     paths = api.get("/openapi.json").json()["paths"]
     operations = [(method, path, operation) for path in paths for method, operation in paths[path].items()]
-    for method, path, operation in sorted(operations, key=lambda each: each[0] == "delete"):
+    deletions = [each for each in reversed(operations) if each[0] == "delete"]  # the audit, and then its name
+    for method, path, operation in [each for each in operations if each not in deletions] + deletions:
         values = {p["name"]: p["examples"]["example"]["value"] for p in operation.get("parameters", [])}
         bodies = [None]
         if "requestBody" in operation:

@@ -2,6 +2,7 @@
 
 import resource
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +13,14 @@ import pytest
 from local_server import local_server
 from processes import eventually, process_family, signal_all
 
-from demur_client import Client, DemurError, NotFoundError, TransportError, UnavailableError
+from demur_client import (
+    Client,
+    DemurError,
+    InvalidRequestError,
+    NotFoundError,
+    TransportError,
+    UnavailableError,
+)
 
 
 def alarm_at(client, threshold, size=9):
@@ -142,3 +150,54 @@ def test_scoring_outlasts_the_database_and_recovers_unaided(replicas, postgres, 
         assert "unavailable" in large.metadata["warnings"][0]
     eventually(lambda: not warnings() and can_write())
     assert (reason(client), client.calibration("gate").version) == ("alarm", before.version + 1)
+
+
+def test_sigkill_of_a_replica_under_load_loses_no_label_and_counts_none_twice(postgres):
+    url, acknowledged, is_over = postgres.new_database(), {}, threading.Event()
+
+    def serve_and_label(scoring, labelling):
+        """Each call of labels goes to both replicas at once, and so races itself."""
+        while not is_over.is_set():
+            with suppress(TransportError, InvalidRequestError):  # a record may die with its replica
+                values = np.random.default_rng().random(20)
+                decisions = scoring.score_custom(values, calibration="gate").decisions
+                items = [
+                    {"id": d.audit_id, "correct": bool(v < 0.97)}
+                    for d, v in zip(decisions, values, strict=True)
+                ]
+                calls = [racing.submit(client.label, "gate", items) for client in (labelling, scoring)]
+                if any([call.exception() is None for call in calls]):  # noqa: C419  it waits for both
+                    acknowledged.update({item["id"]: item["correct"] for item in items})
+
+    with (
+        local_server(DEMUR_DATABASE_URL=url) as doomed,
+        local_server(DEMUR_DATABASE_URL=url) as survivor,
+        Client(doomed.url) as one,
+        Client(survivor.url) as other,
+        ThreadPoolExecutor(4) as pool,
+        ThreadPoolExecutor(8) as racing,
+    ):
+        one.start_audit("gate", 1)
+        one.calibrate("gate", {"values": np.linspace(0, 1, 50)}, correct=[True] * 50)
+        eventually(lambda: other.score_custom([0], calibration="gate@1").decision.audit_id)
+        eventually(lambda: other.score_custom([0], calibration="gate").decision)
+        callers = [pool.submit(serve_and_label, *pair) for pair in [(one, other), (other, one)] * 2]
+        try:
+            eventually(lambda: len(acknowledged) >= 400)
+            signal_all(process_family(doomed.process.pid), signal.SIGKILL)
+            eventually(lambda: len(acknowledged) >= 800)
+        finally:
+            is_over.set()
+        assert [caller.exception() for caller in callers] == [None] * 4
+
+        stored, feedback = other.audit("gate").n_labelled, other.status("gate").feedback
+        again = [{"id": audit_id, "correct": correct} for audit_id, correct in acknowledged.items()]
+        assert other.label("gate", again).n_labelled == stored == feedback["n"]
+        assert stored - len(acknowledged) in range(0, 81, 20)  # a call may be stored, and its reply lost
+
+        # A large call goes to a helper, which has no store of its own.
+        ids = [each.audit_id for each in other.score_custom(np.zeros(30_000), calibration="gate").decisions]
+        assert (
+            other.label("gate", [{"id": each, "correct": True} for each in ids]).n_labelled == stored + 30_000
+        )
+        assert other.calibrate("gate", from_audit=True).n > 0

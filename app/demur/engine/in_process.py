@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -133,10 +134,14 @@ class Engine:
     def calibrate(self, body: Body) -> Reply:
         """Store a new version of `name`, from `inputs` (a body for `score`) and `labels` or `correct`, `[B]`.
 
+        With `from_audit`, the audit's labelled items take the place of those.
+
         >>> body = {"name": "alarm", "inputs": {"values": range(1, 20)}, "guarantee": "false_alarm"}
         >>> Engine().calibrate(body)["threshold"]
         18.0
         """
+        if isinstance(body, Mapping) and isinstance(since := body.get("since"), datetime):
+            body = {**body, "since": since.timestamp()}
         return self._reply("calibrate", body)
 
     def feedback(self, reference: str, body: Body) -> Reply:
