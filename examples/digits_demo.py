@@ -1,6 +1,7 @@
-"""Train a small ensemble on scikit-learn's digits, calibrate it over HTTP, and gate held-out images.
+"""Go from no labels to a gate on scikit-learn's digits, over HTTP, as docs/no-labels.md does.
 
-A second gate gets images from a scanner that has slipped, until feedback suspends it.
+The digits' own labels stand in for the person who labels what the audit picks. A second gate gets images
+from a scanner that has slipped, until its labels suspend it.
 """
 
 import argparse
@@ -17,8 +18,9 @@ from local_server import local_server
 from sklearn.datasets import load_digits
 
 ALPHA = 0.03
-MEMBERS, N_TRAIN, N_CALIBRATE = 5, 150, 900  # few training images, so that there are errors to catch
+MEMBERS, N_TRAIN, N_FIRST = 5, 150, 900  # few training images, so that there are errors to catch
 BATCHES, GOOD_BATCHES = 8, 3
+LATER_SHARE = 0.5  # of the images, which are labelled once there is a gate
 
 
 def train_member(images: torch.Tensor, labels: torch.Tensor) -> torch.nn.Module:
@@ -31,9 +33,9 @@ def train_member(images: torch.Tensor, labels: torch.Tensor) -> torch.nn.Module:
     return model
 
 
-def post(port: int, path: str, body: dict[str, Any]) -> Any:
+def send(port: int, method: str, path: str, body: dict[str, Any]) -> Any:
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        connection.request("POST", path, json.dumps(body))
+        connection.request(method, path, json.dumps(body))
         response = connection.getresponse()
         reply = json.load(response)
     if response.status >= 400:
@@ -41,20 +43,36 @@ def post(port: int, path: str, body: dict[str, Any]) -> Any:
     return reply
 
 
+def serve_and_label(port: int, name: str, logits: torch.Tensor, labels: torch.Tensor) -> tuple[Any, Any]:
+    """Score some images, and label those that the audit picks. Give both replies."""
+    result = send(port, "POST", "/score/logits", {"logits": logits.tolist(), "calibration": name})
+    items = [
+        {"id": decision["audit_id"], "label": label}
+        for decision, label in zip(result["decisions"], labels.tolist(), strict=True)
+        if decision["audit_id"] is not None
+    ]
+    return result, send(port, "POST", f"/calibrations/{name}/labels", {"items": items})
+
+
+def make_first_gate(port: int, name: str, logits: torch.Tensor, labels: torch.Tensor) -> Any:
+    """Have every image labelled until there is a gate, and only a share of them from then on."""
+    send(port, "PUT", f"/calibrations/{name}/audit", {"share": 1})
+    serve_and_label(port, name, logits, labels)
+    calibration = send(port, "POST", "/calibrate", {"name": name, "from_audit": True, "alpha": ALPHA})
+    send(port, "PUT", f"/calibrations/{name}/audit", {"share": LATER_SHARE})
+    return calibration
+
+
 def serve_in_batches(
     port: int, name: str, logits: torch.Tensor, labels: torch.Tensor
 ) -> tuple[Any, Any, str]:
-    """Gives which predictions were wrong, which were answered, and the state that feedback left."""
-    wrong, answered, state = [], [], "holding"
-    for number, rows in enumerate(torch.arange(len(labels)).tensor_split(BATCHES)):
-        result = post(port, "/score/logits", {"logits": logits[:, rows].tolist(), "calibration": name})
-        correct = np.array(result["prediction"]) == labels[rows].numpy()
-        feedback = {"id": number, "decisions": result["decisions"], "correct": correct.tolist()}
-        if state == "holding":  # a suspended gate's decisions say nothing of its promise
-            state = post(port, f"/calibrations/{name}@1/feedback", feedback)["state"]
-        wrong += (~correct).tolist()
+    """Give which predictions were wrong, which were answered, and the state that the labels left."""
+    wrong, answered = [], []
+    for rows in torch.arange(len(labels)).tensor_split(BATCHES):
+        result, audit = serve_and_label(port, name, logits[:, rows], labels[rows])
+        wrong += (np.array(result["prediction"]) != labels[rows].numpy()).tolist()
         answered += [decision["action"] == "answer" for decision in result["decisions"]]
-    return np.array(wrong), np.array(answered), state
+    return np.array(wrong), np.array(answered), audit["state"]
 
 
 def main() -> None:
@@ -70,7 +88,7 @@ def main() -> None:
     torch.manual_seed(0)
     pixels, digits = load_digits(return_X_y=True)
     images, labels = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(digits)
-    train, calibrate, held_out = torch.randperm(len(labels)).tensor_split([N_TRAIN, N_TRAIN + N_CALIBRATE])
+    train, first, held_out = torch.randperm(len(labels)).tensor_split([N_TRAIN, N_TRAIN + N_FIRST])
     print(f"Training {MEMBERS} small networks on {N_TRAIN} images...")
     members = [train_member(images[train], labels[train]) for _ in range(MEMBERS)]
 
@@ -82,21 +100,22 @@ def main() -> None:
     scanned[slip:] = scanned[slip:].roll(2, dims=1)  # two pixels to the right
 
     with local_server() as server:
-        inputs = {"logits": logits_of(images[calibrate]).tolist()}
-        body = {"inputs": inputs, "labels": labels[calibrate].tolist(), "alpha": ALPHA}
-        calibration = post(server.port, "/calibrate", body | {"name": "digits"})
-        wrong, answered, _ = serve_in_batches(
+        print(f"With no gate yet, Demur abstains on the first {N_FIRST} images, and has them labelled.")
+        calibration = make_first_gate(server.port, "digits", logits_of(images[first]), labels[first])
+        print(f"Calibrated from the audit. {calibration['statement']}\n")
+
+        wrong, answered, state = serve_in_batches(
             server.port, "digits", logits_of(images[held_out]), labels[held_out]
         )
-        print(f"Calibrated on {calibration['n']} others. {calibration['statement']}\n")
         print(f"{f'{len(wrong)} held-out images':<22}{'answered':>9}{'wrong':>7}{'error':>8}")
         for title, given in (("without the gate", wrong), ("with the gate", wrong[answered])):
             print(f"{title:<22}{len(given):>9}{given.sum():>7}{given.mean():>8.1%}")
+        print(f"Labels on a random {LATER_SHARE:.0%} of them checked the promise. It is {state}.")
 
-        post(server.port, "/calibrate", body | {"name": "slipped-scanner"})
+        make_first_gate(server.port, "slipped-scanner", logits_of(images[first]), labels[first])
         *_, state = serve_in_batches(server.port, "slipped-scanner", logits_of(scanned), labels[held_out])
-        outcome = "suspended it" if state == "violated" else "has not suspended it yet"
-        print(f"\nA second gate's scanner slipped by two pixels, and feedback {outcome}.")
+        outcome = "suspended it" if state == "violated" else "have not suspended it yet"
+        print(f"\nA second gate's scanner slipped by two pixels, and its labels {outcome}.")
 
         if stays:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server ends too

@@ -75,7 +75,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, name, content
         (CLEAN + "2,0.5,c,2024-01-01\n", "line 5, column 'label'.*two classes"),
         (CLEAN.replace("patient", "prob"), "2 columns called 'prob'"),
         (CLEAN.replace("prob", "score"), "no column 'prob'.*score"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (f"é{CLEAN}".encode("cp1252"), "--encoding"),
     ],
     ids=range(13),
 )

@@ -100,7 +100,7 @@ def test_a_logs_own_keys(tmp_path, line, keys, inputs, truth):
         (as_text(LINE) + '{"answer": "Os', "line 2: it is not JSON"),
         (json.dumps(LINE, indent=1), "line 1: it is not JSON"),
         (json.dumps([LINE]), "no list around"),
-        (as_text(LINE).encode("utf-16"), "--encoding"),
+        (f"é{as_text(LINE)}".encode("cp1252"), "--encoding"),
         (as_text({"answer": "a", "gold": "a"}), "--label KEY.*answer, gold"),
         (as_text(LINE | {"correct": True}), "in one way"),
         (as_text({"response": "a", "label": "a"}), "--answer KEY"),

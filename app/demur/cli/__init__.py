@@ -2,7 +2,7 @@
 
 import typer
 
-from demur.cli import calibrations, episodes, file_commands, mutation, serve
+from demur.cli import audit, calibrations, episodes, file_commands, mutation, serve
 
 cli = typer.Typer(
     help="Score how unsure a model's output is, and answer or abstain under a stated guarantee.",
@@ -18,5 +18,6 @@ for _command in (
     serve.openapi,
 ):
     cli.command()(_command)
+cli.add_typer(audit.audit, name="audit")
 cli.add_typer(calibrations.calibrations, name="calibrations")
 cli.add_typer(episodes.episodes, name="episodes")

@@ -1,15 +1,20 @@
 """Commands on the store that DEMUR_DATABASE_URL names. A running server follows them within a second."""
 
 import json
+from contextlib import AbstractContextManager, nullcontext, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from demur.cli.audit import counts_by_name, describe
 from demur.cli.console import existing_engine, opened_engine, print_lines, print_table, printable
 from demur.cli.file_commands import back_test
 from demur.cli.options import Encoding
-from demur.errors import FileError
+from demur.errors import FileError, UnknownCalibrationError
+
+_COLUMNS = ("name", "version", "kind", "guarantee", "alpha", "n", "state", "answer_rate", "watched", "active")
 
 calibrations = typer.Typer(
     help="List, try, activate, watch, delete, export and import stored calibrations.", no_args_is_help=True
@@ -22,24 +27,39 @@ def list_(
 ) -> None:
     """List each name's active version or, where none is, its newest. With a name, list all its versions.
 
-    Watched means that feedback has counted.
+    Watched means that feedback has counted. Waiting and labelled are the items of the name's audit.
     """
     with existing_engine() as engine:
-        found = (engine.calibrations() if name is None else engine.calibration_versions(name))["calibrations"]
-        watched = [engine.status(f"{each['name']}@{each['version']}")["watched"] for each in found]
-    if not found:
+        audits = counts_by_name(engine, name)
+        found = []
+        with _unless_only_audited(name, audits):
+            found = (engine.calibrations() if name is None else engine.calibration_versions(name))[
+                "calibrations"
+            ]
+        rows = [_row(each, engine.status(f"{each['name']}@{each['version']}")["watched"]) for each in found]
+    for uncalibrated in audits.keys() - {row["name"] for row in rows}:
+        rows.append(dict.fromkeys(_COLUMNS) | {"name": uncalibrated, "state": "uncalibrated"})
+    if not rows:
         typer.echo("There are no calibrations.")
         return
-    shown = ("name", "version", "kind", "guarantee", "alpha", "n", "state")
-    print_table(
-        [
-            {field: each[field] for field in shown}
-            | {"alpha": each["alpha"] and f"{each['alpha']:.3g}"}
-            | {"answer_rate": each["answer_rate"] and f"{each['answer_rate']:.1%}"}
-            | {"watched": "yes" if is_watched else "no", "active": "yes" if each["is_active"] else "no"}
-            for each, is_watched in zip(found, watched, strict=True)
-        ]
-    )
+    for row in rows if audits else ():
+        counts = audits.get(row["name"], {})
+        row.update(waiting=counts.get("n_waiting"), labelled=counts.get("n_labelled"))
+    print_table(sorted(rows, key=itemgetter("name")))
+
+
+def _row(version: dict[str, Any], is_watched: bool) -> dict[str, Any]:
+    return {column: version.get(column) for column in _COLUMNS} | {
+        "alpha": version["alpha"] and f"{version['alpha']:.3g}",
+        "answer_rate": version["answer_rate"] and f"{version['answer_rate']:.1%}",
+        "watched": "yes" if is_watched else "no",
+        "active": "yes" if version["is_active"] else "no",
+    }
+
+
+def _unless_only_audited(name: str | None, audits: dict[str, Any]) -> AbstractContextManager[None]:
+    """Let a name have no version if it has an audit."""
+    return suppress(UnknownCalibrationError) if name in audits else nullcontext()
 
 
 @calibrations.command()
@@ -63,9 +83,15 @@ def activate(name: str, version: int) -> None:
 
 @calibrations.command()
 def status(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None:
-    """Its state, and how much feedback has checked its promise, as JSON."""
+    """Its state, how much feedback has checked its promise, and its audit's counts, as JSON."""
     with existing_engine() as engine:
-        typer.echo(json.dumps(engine.status(name), indent=2))
+        audits = counts_by_name(engine, name)
+        standing: dict[str, Any] = {"name": name, "version": None, "state": "uncalibrated"}
+        with _unless_only_audited(name, audits):
+            standing = engine.status(name)
+    if audits:
+        standing["audit"] = audits[standing["name"]]
+    typer.echo(json.dumps(standing, indent=2))
 
 
 @calibrations.command()
@@ -104,7 +130,7 @@ calibrations.command()(back_test)
 
 @calibrations.command()
 def delete(name: str) -> None:
-    """Delete every version of a name."""
+    """Delete every version of a name, and its audit."""
     with existing_engine() as engine:
         engine.delete_calibration(name)
     typer.echo(f"Deleted {name}.")
@@ -115,20 +141,34 @@ def export(
     file: Annotated[Path, typer.Argument(help="The JSON file to write.")],
     names: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Include the audits' items and labels, which hold users' text.")
+    ] = False,
 ) -> None:
     """Write every version, with its scores and feedback, to a file."""
     with existing_engine() as engine:
         if file.exists() and not force:
             raise FileError(f"{file} exists. Give --force to replace it.")
-        typer.echo(f"Exported {engine.save(file, names or ())} versions.")
+        typer.echo(f"Exported {engine.save(file, names or (), audit=audit)} versions.")
+        for name, counts in counts_by_name(engine).items():
+            if not names or name in names:
+                print_lines([_what_an_export_has(name, counts, audit)])
+
+
+def _what_an_export_has(name: str, counts: dict[str, Any], has_items: bool) -> str:
+    items = f"{counts['n_waiting']} waiting and {counts['n_labelled']} labelled items"
+    if has_items:
+        return f"It has the audit of {name}, with its {items}."
+    return f"It has the settings of the audit of {name}. Its {items} were left out; --audit includes them."
 
 
 @calibrations.command("import")
 def import_(file: Annotated[Path, typer.Argument(help="A file from export.")]) -> None:
-    """Add a file's versions under their own numbers: all of them, or none."""
+    """Add a file's versions, under their own numbers, and its audits: all of them, or none."""
     with opened_engine() as engine:
         typer.echo(f"Imported {engine.load(file)} versions that were not there yet.")
         print_lines(map(_which_is_active, engine.calibrations()["calibrations"]))
+        print_lines(describe(name, counts) for name, counts in counts_by_name(engine).items())
 
 
 def _which_is_active(current: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The commands that read a table, COCO results or a log: to report, to calibrate, or to try a calibration."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from demur.cli.console import (
@@ -12,7 +13,7 @@ from demur.cli.console import (
     short_errors,
     stages,
 )
-from demur.cli.file_options import Analyses, File, Promise, Reading
+from demur.cli.file_options import Analyses, File, FromAudit, OptionalFile, Promise, Reading
 from demur.cli.options import Context, Name, Out, Storing, given, option, with_groups
 from demur.errors import FileError
 
@@ -38,18 +39,50 @@ def report(file: File, out: Out, reading: Reading, analyses: Analyses) -> None:
 
 @with_groups
 def calibrate(
-    file: File, name: Name, reading: Reading, promise: Promise, storing: Storing, context: Context = None
+    *,
+    file: OptionalFile = None,
+    name: Name,
+    audit: FromAudit,
+    reading: Reading,
+    promise: Promise,
+    storing: Storing,
+    context: Context = None,
 ) -> None:
-    """Calibrate from a file of predictions, or a log. With --uncertainty, the gate is on that column."""
+    """Calibrate from a file of predictions, a log or an audit. --uncertainty puts the gate on a column."""
+    from demur.cli.files.audit.calibrating import calibrate_from_audit
     from demur.cli.files.calibrating import calibrate_and_tell
     from demur.cli.sources import read_source
 
     settings = {"name": name, **promise.settings(reading.tolerance is not None), **asdict(storing)}
+    if audit.from_audit:
+        with existing_engine() as engine:
+            _refuse_what_is_about_a_file(file, reading, context)
+            settings |= {"since": audit.since, "tolerance": reading.tolerance}
+            print_lines(calibrate_from_audit(engine, settings, reading.positive or ()))
+        return
     with opened_engine() as engine:
+        if file is None:
+            raise FileError("Give a file to calibrate on, or --from-audit.")
+        if audit.since is not None:
+            raise FileError("--since goes with --from-audit.")
         if reading.segment is None and not promise.per_segment:
             raise FileError("--no-per-segment goes with --segment.")
         source = read_source(file, reading, "calibrate", given(promise))
         print_lines(calibrate_and_tell(engine, source, settings, context))
+
+
+def _refuse_what_is_about_a_file(file: Path | None, reading: Reading, context: str | None) -> None:
+    from demur.cli.files.places import flag_of
+
+    if file is not None:
+        raise FileError(f"Give either {file} or --from-audit, which has its own items and labels.")
+    options = [name for name in given(reading) if name not in ("tolerance", "positive")]
+    if context is not None:
+        options.append("context")
+    if options:
+        raise FileError(
+            f"{flag_of(options[0])} does not go with --from-audit, which takes each item as it was scored."
+        )
 
 
 @with_groups

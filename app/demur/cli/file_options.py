@@ -9,13 +9,12 @@ import typer
 
 from demur.cli.options import Rows, option
 
-File = Annotated[
-    Path,
-    typer.Argument(
-        help="CSV, TSV, xlsx, Parquet or npz, with a row per prediction; a detector's COCO results; "
-        "or a language model's JSON Lines log, with a line per prompt."
-    ),
-]
+_FILE = typer.Argument(
+    help="CSV, TSV, xlsx, Parquet or npz, with a row per prediction; a detector's COCO results; "
+    "or a language model's JSON Lines log, with a line per prompt."
+)
+File = Annotated[Path, _FILE]
+OptionalFile = Annotated[Path | None, _FILE]
 
 _column = partial(option, metavar="COL")
 _of_regression = partial(option, metavar="COL", panel="For a regression")
@@ -123,6 +122,19 @@ class Analyses:
     noise: Annotated[str | None, _column("The noise level.")] = None
     bins: Annotated[int, option("Of the reliability plot.", min=1, max=1000)] = 10
     dates: Annotated[Literal["dmy", "mdy"] | None, option("How to read 01/02/2024.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromAudit:
+    """Whether to calibrate on an audit, and on which of its items."""
+
+    from_audit: Annotated[
+        bool, option("In place of a file: the labelled items of the name's audit.", "--from-audit")
+    ] = False
+    since: Annotated[
+        str | None,
+        option("Only those decided after it, in UTC; by default the last violation.", metavar="TIME"),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from demur.cli.files.independence import Sampling
 from demur.cli.files.layout import CocoLayout, Layout, LogLayout, RegressionLayout
 from demur.cli.files.logs.log import read_log
 from demur.cli.files.places import flag_of
+from demur.cli.files.records import is_json_lines
 from demur.cli.files.results import classifier, coco, multi_label, regression
 from demur.cli.files.results.classes import class_called
 from demur.cli.files.results.headings import with_named_outputs
@@ -51,7 +52,7 @@ class _File:
         options = self.options
         if "annotations" in options:
             return "detections"
-        if self.path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        if is_json_lines(self.path):
             return "log"
         if "prob" not in options and self.picked(*_OUTPUTS):
             return "regression"

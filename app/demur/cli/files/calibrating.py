@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from demur.cli.files.places import Places
 from demur.cli.files.source import Calibration, Source
 from demur.deciding.calibration.summary import CalibrationSummary
 from demur.engine.in_process import Engine
@@ -16,15 +17,19 @@ from demur.reading.wire.objects import as_document
 def calibrate(
     engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None
 ) -> Calibration:
-    """Calibrate with these further fields of a /calibrate body. Warnings come in the file's terms."""
-    body = settings | source.settings | source.fields(context=context)
-    with source.places.in_errors():
+    """Calibrate with these further fields of a /calibrate body."""
+    return calibrate_on(engine, settings | source.settings | source.fields(context=context), source.places)
+
+
+def calibrate_on(engine: Engine, body: dict[str, Any], places: Places) -> Calibration:
+    """Calibrate on a whole /calibrate body. Errors and warnings come in the command's terms."""
+    with places.in_errors():
         # Engine.calibrate would give the warnings as plain text, without their parts.
         task = OPERATIONS["calibrate"].read(engine.resources, as_document(body), None)
         summary = refusing(task.run)
     assert isinstance(summary, CalibrationSummary)
     made: Calibration = json.loads(summary.model_dump_json())
-    return made | {"warnings": list(map(source.places.worded, summary.warnings))}
+    return made | {"warnings": list(map(places.worded, summary.warnings))}
 
 
 def calibrate_and_tell(
@@ -36,7 +41,7 @@ def calibrate_and_tell(
     if source.kind == "episodes":
         lines += _about_alarm(made, source)
     else:
-        lines += _about_gate(made, source)
+        lines += about_gate(made, source.size, source.caveat, source.kind == "log")
     if made["is_active"]:
         lines.append(source.how_to_call(made))
     return lines
@@ -64,13 +69,14 @@ def percent(rate: float | None) -> str | None:
     return None if rate is None else f"{rate:.1%}"
 
 
-def _about_gate(made: Calibration, source: Source) -> Iterator[str]:
+def about_gate(made: Calibration, size: str, caveat: str = "", names_score: bool = False) -> Iterator[str]:
+    """Say what was stored, and how it does on the items that `size` names, such as "600 rows"."""
     stored = _what_was_stored(made, "", "which is not active")
-    yield " ".join([f"{stored}.", made["statement"] + source.caveat, *_at_most(made)])
+    yield " ".join([f"{stored}.", made["statement"] + caveat, *_at_most(made)])
 
-    verb = "keeps" if source.kind == "detections" else "answers"
-    share = f"It {verb} {made['answer_rate']:.1%} of these {source.size}"
-    if source.kind == "log" and made["guarantee"] != "coverage":
+    verb = "keeps" if made["kind"] == "detections" else "answers"
+    share = f"It {verb} {made['answer_rate']:.1%} of these {size}"
+    if names_score and made["guarantee"] != "coverage":
         share += f", by the score {made['score']}"
     if made["recall"] is not None:
         share += f". Those find {made['recall']:.1%} of the true objects"

@@ -21,10 +21,12 @@ _FLAGS = {
 
 
 def flag_of(name: str, value: object = None) -> str:
-    """Give the flag that sets an option, or that turns it off if `value` is false."""
+    """Give the flag that sets an option, or that turns it off if `value` is false. Text follows it."""
     flag = _FLAGS.get(name, name.replace("_", "-"))
     if value is False:
         return f"--no-{flag}"
+    if isinstance(value, str):
+        return f"--{flag} {value}"
     return f"--{flag}"
 
 

@@ -1,5 +1,6 @@
 """Reading text in its encoding, and the records of a JSON Lines file."""
 
+import codecs
 import gzip
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -44,6 +45,21 @@ def decoding(path: Path, encoding: str, advice: str) -> Iterator[None]:
         raise FileError(f"{path.name} is not {encoding} text. {advice}") from None
 
 
+def codec_for(path: Path, encoding: str) -> str:
+    """Give the codec to open a file with. Where no other was asked for, its byte-order mark decides."""
+    if encoding != "utf-8":
+        return encoding
+    if path.is_file():  # a pipe can be read only once
+        with path.open("rb") as file:
+            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                return "utf-16"
+    return "utf-8-sig"
+
+
+def is_json_lines(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+
+
 def column_of(records: Sequence[Record], key: str) -> list[Any]:
     """Give each record's value under a key, or None where it has none."""
     return [None if (value := record.get(key)) is ABSENT else value for record in records]
@@ -64,8 +80,8 @@ def require_key(name: str, records: Sequence[Record], key: str) -> None:
 
 def read_records(path: Path, encoding: str) -> list[Record]:
     try:
-        with decoding(path, encoding, "Save it as UTF-8, or give --encoding, such as utf-16."):
-            records = list(_records(path, "utf-8-sig" if encoding == "utf-8" else encoding))
+        with decoding(path, encoding, "Save it as UTF-8, or give --encoding, such as cp1252."):
+            records = list(_records(path, codec_for(path, encoding)))
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise FileError(f"{path.name} is not a whole gzip file.") from None
     if not records:

@@ -35,7 +35,7 @@ _Flags = Annotated[
 _DATETIME = TypeAdapter(datetime)
 
 
-def _read_moment(value: object) -> datetime:
+def read_moment(value: object) -> datetime:
     try:
         moment = _DATETIME.validate_python(value)
     except ValidationError:
@@ -43,7 +43,7 @@ def _read_moment(value: object) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-_Moment = Annotated[datetime, PlainValidator(_read_moment, json_schema_input_type=str | float)]
+_Moment = Annotated[datetime, PlainValidator(read_moment, json_schema_input_type=str | float)]
 
 
 class LabelledInputs(Schema):

@@ -15,7 +15,7 @@ import pandas as pd
 
 from demur.cli.files.independence import is_telling
 from demur.cli.files.places import Places
-from demur.cli.files.records import decoding
+from demur.cli.files.records import codec_for, decoding
 from demur.errors import FileError, excerpt
 
 _HEADER_WITHIN = 100  # rows; what stands above the header is a title
@@ -48,7 +48,14 @@ class Sheet:
         return Places(name, _OF_ROWS, lambda _, row, __: f"{name}, {row_word} {lines[row]}")
 
 
-def read_sheet(path: Path, wanted: Sequence[str], encoding: str = "utf-8", tab: str | None = None) -> Sheet:
+def read_sheet(
+    path: Path,
+    wanted: Sequence[str],
+    encoding: str = "utf-8",
+    tab: str | None = None,
+    optional: Sequence[str] = (),
+) -> Sheet:
+    """Read the wanted columns and, of a text file or a workbook, those of the optional ones that it has."""
     suffix = path.suffix.lower()
     if path.is_file() and path.stat().st_size == 0:
         raise FileError(f"{path.name} is empty.")
@@ -67,11 +74,11 @@ def read_sheet(path: Path, wanted: Sequence[str], encoding: str = "utf-8", tab: 
     if suffix in (".xls", ".ods", ".numbers"):
         raise FileError(f"{path.name}: {suffix} files are not read. Save it as .xlsx or .csv.")
     if suffix in (".xlsx", ".xlsm"):
-        sheet = _read_workbook(path, wanted, tab)
+        sheet = _read_workbook(path, wanted, tab, optional)
     elif suffix in (".npz", ".parquet", ".pq"):
         sheet = _read_arrays(path, wanted)
     else:
-        sheet = _read_text(path, wanted, encoding)
+        sheet = _read_text(path, wanted, encoding, optional)
     if len(sheet.lines) == 0:
         raise FileError(f"{path.name} has no rows under its header.")
     return sheet
@@ -122,10 +129,15 @@ def _unused_places(
 
 
 def _collect(
-    path: Path, records: Records, header_line: int, header: Sequence[str], wanted: Sequence[str]
+    path: Path,
+    records: Records,
+    header_line: int,
+    header: Sequence[str],
+    wanted: Sequence[str],
+    optional: Sequence[str],
 ) -> Sheet:
     """Gather the wanted columns, and the others that are worth reading, from the rows under the header."""
-    places = _locate(path, header, wanted)
+    places = _locate(path, header, [*wanted, *(name for name in optional if _places(header, name))])
     records = dropwhile(lambda record: record[0] <= header_line or _is_blank(record[1]), records)
     start = list(islice(records, 1))
     first_row = _padded(start[0][1] if start else (), header)[: len(header)]
@@ -194,11 +206,11 @@ def _has_row_names(records: Records, header_line: int, header: Sequence[str], is
     return len(set(names)) == len(names) > 1 and (are_counted or is_quoted)
 
 
-def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
+def _read_text(path: Path, wanted: Sequence[str], encoding: str, optional: Sequence[str]) -> Sheet:
     csv.field_size_limit(2**31 - 1)
 
     def opened() -> TextIO:
-        return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+        return path.open(encoding=codec_for(path, encoding), newline="")
 
     def starts_as_in_r(header_line: int) -> bool:
         """R quotes its headings and its row names, and not its numbers."""
@@ -216,7 +228,7 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
             except csv.Error as error:
                 raise FileError(f"{path.name}, line {line}: its quotes do not pair up ({error}).") from None
 
-    with decoding(path, encoding, "Save it as CSV UTF-8, or give --encoding, such as cp1252 or utf-16."):
+    with decoding(path, encoding, "Save it as CSV UTF-8, or give --encoding, such as cp1252."):
         # The separator is the one that makes the wanted names appear as cells.
         headers = {delimiter: _best_header(records(delimiter, False), wanted) for delimiter in ",;\t|"}
         delimiter = max(headers, key=lambda each: headers[each][0])
@@ -227,7 +239,7 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str) -> Sheet:
                 delimiter, (_, line, header) = " ", spaced
         if line and _has_row_names(records(delimiter, True), line, header, starts_as_in_r(line)):
             header = ["", *header]
-        return _collect(path, records(delimiter, True), line, header, wanted)
+        return _collect(path, records(delimiter, True), line, header, wanted, optional)
 
 
 @contextmanager
@@ -241,7 +253,7 @@ def _unreadable_as(path: Path, form: str) -> Iterator[None]:
         raise FileError(f"{path.name} cannot be read as {form}: {excerpt(error, 150)}") from None
 
 
-def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None) -> Sheet:
+def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None, optional: Sequence[str]) -> Sheet:
     import openpyxl
 
     def records(worksheet: Any) -> Records:
@@ -264,7 +276,7 @@ def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None) -> Sheet:
                 f"{path.name}: choose one of the sheets {', '.join(fitting or book.sheetnames)} with --sheet."
             )
         title = max(headers, key=lambda each: headers[each][0])
-        return _collect(path, records(book[title]), *headers[title][1:], wanted)
+        return _collect(path, records(book[title]), *headers[title][1:], wanted, optional)
 
 
 def _read_arrays(path: Path, wanted: Sequence[str]) -> Sheet:

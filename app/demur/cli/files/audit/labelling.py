@@ -1,0 +1,100 @@
+"""Storing a file's labels, and saying what came of that."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from demur.cli.files.audit.rows import LabelFile, Row
+from demur.cli.files.audit.truths import TruthReader
+from demur.cli.files.places import Places
+from demur.deciding.audit.messages import MAX_LABELS
+from demur.deciding.audit.records import Label, Record
+from demur.engine.in_process import Engine
+from demur.errors import DemurError, FileError, excerpt
+from demur.scoring.kept import Layout
+
+
+def audit_holding(engine: Engine, file: LabelFile) -> str:
+    """Find the audit that a file's ids are from."""
+    audits = engine.resources.audits
+    names, ids = [each.name for each in audits.all()], {row.id for row in file.rows}
+    for name in names:
+        if len(names) == 1 or audits.records(name, ids):
+            return name
+    raise FileError(f"No audit in this store has the ids of {file.path.name}. They may have expired.")
+
+
+def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
+    """Store all of a file's labels, or none. Give the lines that say so."""
+    rows_of: dict[str, list[Row]] = defaultdict(list)
+    for row in file.rows:
+        rows_of[row.id].append(row)
+    filled = {audit_id: rows for audit_id, rows in rows_of.items() if not all(row.is_blank for row in rows)}
+    if len(filled) > MAX_LABELS:
+        raise FileError(f"{file.path.name} has over {MAX_LABELS} labels. Split it.")
+
+    engine.resources.audits.read(name)
+    records = engine.resources.audits.records(name, filled)
+    for audit_id, rows in filled.items():
+        if audit_id not in records:
+            problem = f"the id {excerpt(audit_id)!r} is not in the audit of {name}; it may have expired"
+            raise file.fault(rows[0].line, problem)
+    labels = _labels(file, filled, records)
+    if not labels:
+        raise FileError(f"{file.path.name} has no labels: all {len(rows_of)} of its items were left blank.")
+    reply = _send(engine, name, file, labels)
+
+    labelled = {row.id for row, _ in labels}
+    n_known = sum(records[audit_id].label is not None for audit_id in labelled)
+    stored = f"Stored {len(labelled) - n_known} labels."
+    if n_known:
+        stored += f" {n_known} were there already."
+    lines = [*file.notes, *reply["warnings"], stored]
+    if n_blank := len(rows_of) - len(labelled):
+        lines.append(
+            f"{n_blank} of the {len(rows_of)} items were left blank. Stopping early does no harm, but "
+            "skipping does: hard items are more often wrong, and a gate without them is biased."
+        )
+    counts = f"{reply['n_labelled']} labelled and {reply['n_waiting']} waiting"
+    return [*lines, f"{name} is {reply['state']}, with {counts}."]
+
+
+def _labels(
+    file: LabelFile, rows_of: Mapping[str, Sequence[Row]], records: Mapping[str, Record]
+) -> list[tuple[Row, Label]]:
+    """Give the labels in the order of their items' times, so that sorting the file changes nothing."""
+    ids_by_form = defaultdict(list)
+    for audit_id in rows_of:
+        ids_by_form[records[audit_id].form].append(audit_id)
+    labels = []
+    for form, ids in ids_by_form.items():
+        reader = TruthReader(file, Layout.read(form), [row for each in ids for row in rows_of[each]])
+        for audit_id in ids:
+            labels += _agreeing(reader.labels_of(records[audit_id], rows_of[audit_id]), file)
+    return sorted(labels, key=lambda each: each[0].id)
+
+
+def _agreeing(of_one_item: list[tuple[Row, Label]], file: LabelFile) -> list[tuple[Row, Label]]:
+    """Keep the first of an item's labels, unless a later one differs."""
+    for row, label in of_one_item[1:]:
+        first_row, first_label = of_one_item[0]
+        if label != first_label:
+            raise file.fault(row.line, f"{file.row_word} {first_row.line} gives the same id another label")
+    return of_one_item[:1]
+
+
+def _send(engine: Engine, name: str, file: LabelFile, labels: Sequence[tuple[Row, Label]]) -> dict[str, Any]:
+    """Call the one operation that takes labels. A refusal names the line that it is about."""
+    items = [{"id": row.id, label.field: label.value} for row, label in labels]
+
+    def place(_: str, number: int, within: Sequence[str]) -> str:
+        return ", ".join([file.place(labels[number][0].line), *within[:1]])
+
+    try:
+        with Places(file.path.name, ["items"], place).in_errors():
+            return engine.label(name, {"items": items})
+    except DemurError as error:
+        for row, _ in labels:
+            if error.message.startswith(row.id):
+                raise FileError(f"{file.place(row.line)}: {error.message}") from None
+        raise

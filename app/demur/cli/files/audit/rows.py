@@ -1,0 +1,107 @@
+"""Reading the rows of a file of labels, before anything is known of the items that they are about."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from demur.cli.files.audit.spreadsheet_text import unguarded
+from demur.cli.files.records import is_json_lines, read_records, require_key
+from demur.cli.files.results.cells import MISSING, canonical
+from demur.cli.files.results.sheets import read_sheet
+from demur.errors import FileError, excerpt
+
+# The last few of each are how spreadsheets in other languages save TRUE and FALSE.
+_RIGHT = ("yes", "y", "true", "t", "1", "right", "correct", "wahr", "vrai", "verdadero", "vero", "waar")
+_WRONG = ("no", "n", "false", "f", "0", "wrong", "incorrect", "falsch", "faux", "falso", "onwaar")
+VERDICTS = dict.fromkeys(_RIGHT, True) | dict.fromkeys(_WRONG, False)
+
+
+class Row(NamedTuple):
+    """What one row says. None stands for an empty cell."""
+
+    line: int
+    id: str
+    item: str | None  # the number of an image's object, or of a response's claim
+    correct: Any
+    label: Any
+
+    @property
+    def is_blank(self) -> bool:
+        return self.correct is None and self.label is None
+
+
+@dataclass
+class LabelFile:
+    path: Path
+    row_word: str
+    rows: list[Row]
+    notes: list[str]
+
+    @property
+    def is_a_table(self) -> bool:
+        return not is_json_lines(self.path)
+
+    def place(self, line: int) -> str:
+        return f"{self.path.name}, {self.row_word} {line}"
+
+    def fault(self, line: int, problem: str) -> FileError:
+        return FileError(f"{self.place(line)}: {problem}.")
+
+
+def read_rows(path: Path, encoding: str, tab: str | None) -> LabelFile:
+    """Read a table or JSON Lines. A file needs `id`, and one or both of `correct` and `label`."""
+    if is_json_lines(path):
+        records = read_records(path, encoding)
+        require_key(path.name, records, "id")
+        file = LabelFile(path, "line", [], [])
+        lines, cells = [each.line for each in records], [each.fields for each in records]
+    else:
+        sheet = read_sheet(path, ["id"], encoding, tab, optional=["item", "correct", "label"])
+        file = LabelFile(path, sheet.row_word, [], sheet.notes)
+        lines, cells = list(sheet.lines), list(_cells_by_row(sheet.columns))
+    if not any("correct" in each or "label" in each for each in cells):
+        raise FileError(
+            f"{path.name} has neither correct nor label. Put the labels under one of those names."
+        )
+
+    for line, fields in zip(lines, cells, strict=True):
+        audit_id, item, correct, label = (_filled(fields.get(key)) for key in Row._fields[1:])
+        item = None if item is None else canonical(item)
+        row = Row(line, canonical(audit_id).lower(), item, _verdict(correct, file, line), label)
+        if audit_id is not None:
+            file.rows.append(row)
+        elif not row.is_blank:
+            raise file.fault(line, "it has a label, and no id")
+    return file
+
+
+def _cells_by_row(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for values in zip(*(column.tolist() for column in columns.values()), strict=True):
+        yield dict(zip(columns, map(_plain, values), strict=True))
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return unguarded(cell)
+    return None if not isinstance(cell, list) and pd.isna(cell) else cell
+
+
+def _filled(value: Any) -> Any:
+    if isinstance(value, str) and not canonical(value):
+        return None
+    return value
+
+
+def _verdict(value: Any, file: LabelFile, line: int) -> Any:
+    """Read `correct` as a flag, or as a list of them."""
+    if isinstance(value, list):
+        return [_verdict(each, file, line) for each in value]
+    word = canonical(value).casefold()
+    if value is None or word in MISSING:
+        return None
+    if word not in VERDICTS:
+        raise file.fault(line, f"correct is {excerpt(value, 40)!r}; write yes or no, or leave it empty")
+    return VERDICTS[word]
