@@ -258,6 +258,25 @@ def test_calibrating_refuses_in_the_commands_terms(store, options, message):
     assert message in store.run(f"calibrate --name gate {options}", 1)
 
 
+def test_after_a_violation_only_newer_items_are_exported(store):
+    with store.engine() as engine:
+        engine.calibrate({"name": "gate", "inputs": {"values": range(99)}, "correct": [True] * 99})
+    wrong = store.score({"values": list(range(60))})[:50]
+    assert "gate is violated" in store.label("\n".join(["id,correct", *(f"{each},no" for each in wrong)]))
+    assert "the last violation" in store.run("audit export gate", 1)
+    newer = store.score({"values": [1, 2]})
+    assert sorted(row["id"] for row in store.exported()) == newer
+    assert len(store.exported("--since 2020-01-01 --force")) == 12
+
+
+def test_a_multiple_choice_takes_its_option_as_the_label(store):
+    options = [{"token": "A", "logprob": -0.2}, {"token": "B", "logprob": -2.0}]
+    choice = {"message": {"content": "A"}, "logprobs": {"content": [options[0] | {"top_logprobs": options}]}}
+    (audit_id,) = store.score({"prompts": [{"answer": {"choices": [choice]}}], "choices": ["A", "B"]})
+    store.label(f"id,correct,label\n{audit_id},no,b")
+    assert store.labels() == ["B"]
+
+
 def test_an_audit_with_no_version_is_listed_changed_and_stopped(store):
     store.label(f"id,correct\n{store.score(PETS)[0]},yes")
     for command in ("calibrations list", "calibrations list gate"):
@@ -267,6 +286,7 @@ def test_an_audit_with_no_version_is_listed_changed_and_stopped(store):
     audit = json.loads(store.run("calibrations status gate"))["audit"]
     assert (audit["share"], audit["keep_days"], audit["n_waiting"], audit["n_labelled"]) == (0.1, 7, 2, 1)
     assert "--share: " in store.run("audit start gate --share 5", 1)
+    assert "up to 64 letters" in store.run("audit start a/b --share 1", 2)
     store.run("audit stop gate")
     assert "has no audit" in store.run("audit status gate", 1)
 

@@ -1,5 +1,6 @@
 """Commands on the audits of the store that DEMUR_DATABASE_URL names."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,9 +26,11 @@ _COUNTS = ("share", "keep_days", "started_at", "last_label_at", "n_waiting", "n_
 
 
 def _read_share(text: str) -> float:
-    if text.endswith("%"):
-        return float(text.removesuffix("%")) / 100
-    return float(text)
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        raise typer.BadParameter("give a number such as 0.05, or 5%.") from None
+    return number / 100 if text.endswith("%") else number
 
 
 @audit.command()
@@ -44,8 +47,11 @@ def start(
 ) -> None:
     """Keep a random share of the items that are scored under a name, or change that share."""
     from demur.cli.files.places import Places
+    from demur.reading.wire.fields import NAME_PATTERN, NAME_RULE
 
     name = _the_name(name, flagged_name)
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise typer.BadParameter(f"it must be {NAME_RULE}.", param_hint="NAME")
     with opened_engine() as engine, Places(name).in_errors():
         body = {"share": share}
         if keep_days is not None:
@@ -83,7 +89,8 @@ def status(name: _Name = None, flagged_name: _NameFlag = None) -> None:
 def export(
     name: _Name = None,
     file: Annotated[
-        str | None, typer.Argument(help="To write: .csv, .xlsx or .jsonl. By default, NAME.csv.")
+        str | None,
+        typer.Argument(metavar="FILE", help="To write: .csv, .xlsx or .jsonl. By default, NAME.csv."),
     ] = None,
     count: Annotated[
         int | None,
@@ -112,7 +119,8 @@ def export(
 def label(
     name: _Name = None,
     file: Annotated[
-        str | None, typer.Argument(help="A table or JSON Lines, with id, and correct or label.")
+        str | None,
+        typer.Argument(metavar="FILE", help="A table or JSON Lines, with id, and correct or label."),
     ] = None,
     encoding: Encoding = "utf-8",
     tab: Annotated[str | None, option("Which sheet of a workbook.", "--sheet")] = None,

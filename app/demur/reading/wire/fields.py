@@ -105,9 +105,10 @@ _MOST_FAULTS, _MOST_FIELDS = 5, 64
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 NAME_PATTERN = f"^{_NAME}$"
+NAME_RULE = "up to 64 letters, digits, dots, dashes or underscores, starting with a letter or digit"
 REFERENCE_PATTERN = f"^{_NAME}(@[1-9][0-9]{{0,8}})?$"
 _PATTERN_MEANINGS = {
-    NAME_PATTERN: "up to 64 letters, digits, dots, dashes or underscores, starting with a letter or digit",
+    NAME_PATTERN: NAME_RULE,
     REFERENCE_PATTERN: "a calibration's name, for its active version, or name@3",
 }
 

@@ -43,6 +43,8 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
         with Places(path.name).in_errors(), at_path("since"):
             after = as_microseconds(read_moment(since))
     period = "" if after is None else f" that were decided after {as_text(after)}"
+    if period and since is None:
+        period += ", the last violation"
     records = engine.resources.audits.draw_waiting(name, count or MAX_LABELS, after or 0)
     if not records:
         raise FileError(f"The audit of {name} has no waiting items{period}. Score some under that name.")
@@ -50,8 +52,8 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
     layout_of = cache(Layout.read)
     write(path, [_item(record, name, layout_of(record.form)) for record in records])
     return [
-        f"Wrote {len(records)} of the {audit.n_waiting} waiting items to {path}, "
-        f"drawn at random from all{period}.",
+        f"Wrote {len(records)} of the {audit.n_waiting} waiting items to {path}.",
+        f"They are a random sample of those{period or ' that are waiting'}.",
         "Fill in correct (yes or no) or label (the truth), from the top and skipping none.",
         f"Then run: {shlex.join(['demur', 'audit', 'label', name, str(path)])}",
     ]
