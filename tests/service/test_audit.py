@@ -85,6 +85,15 @@ def test_a_name_with_no_active_version_abstains_and_records():
     assert refusal(engine.score, {"values": [1], "calibration": "gate@7"})[0] == 404
 
 
+def test_changing_the_share_keeps_the_items_and_how_long_they_stay():
+    engine = audited(keep_days=90)
+    ids_of(engine, values=[1])
+    audit = engine.start_audit("gate", {"share": 0.5})
+    assert (audit["share"], audit["keep_days"], audit["n_waiting"]) == (0.5, 90, 1)
+    assert engine.start_audit("other", {"share": 0.5})["keep_days"] == 30
+    assert "name: must be" in refusal(engine.start_audit, "a b", {"share": 1})[1]
+
+
 def test_episodes_are_not_audited():
     engine, episodes = audited(), [{"tcp": RNG.random((5, 3))} for _ in range(20)]
     reply = engine.score({"episodes": episodes[:1], "calibration": "gate", "stream": True})
@@ -184,10 +193,12 @@ def test_labels_count_against_the_version_that_decided_and_a_new_one_starts_afte
     engine, values = audited(), np.linspace(0, 1, 200)
     label(engine, ids_of(engine, values=values), [True] * 200)
     assert from_audit(engine)["threshold"] == 1
+    ids_of(engine, values=values)  # these stay waiting
     assert label(engine, ids_of(engine, values=values), (values < 0.5).tolist())["state"] == "violated"
     assert "decided after" in refusal(from_audit, engine)[1]
 
     late = ids_of(engine, values=values)
+    assert {item["id"] for item in engine.audit("gate")["items"]} < set(late)
     label(engine, late[::2], (values[::2] < 0.5).tolist())
     made = from_audit(engine)
     assert (made["n"], made["threshold"] < 0.6) == (100, True)

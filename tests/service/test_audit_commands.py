@@ -286,7 +286,7 @@ def test_an_audit_with_no_version_is_listed_changed_and_stopped(store):
     audit = json.loads(store.run("calibrations status gate"))["audit"]
     assert (audit["share"], audit["keep_days"], audit["n_waiting"], audit["n_labelled"]) == (0.1, 7, 2, 1)
     assert "--share: " in store.run("audit start gate --share 5", 1)
-    assert "up to 64 letters" in store.run("audit start a/b --share 1", 2)
+    assert "up to 64 letters" in store.run("audit start a/b --share 1", 1)
     store.run("audit stop gate")
     assert "has no audit" in store.run("audit status gate", 1)
 

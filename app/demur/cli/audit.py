@@ -1,6 +1,5 @@
 """Commands on the audits of the store that DEMUR_DATABASE_URL names."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,18 +46,10 @@ def start(
 ) -> None:
     """Keep a random share of the items that are scored under a name, or change that share."""
     from demur.cli.files.places import Places
-    from demur.reading.wire.fields import NAME_PATTERN, NAME_RULE
 
     name = _the_name(name, flagged_name)
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise typer.BadParameter(f"it must be {NAME_RULE}.", param_hint="NAME")
     with opened_engine() as engine, Places(name).in_errors():
-        body = {"share": share}
-        if keep_days is not None:
-            body["keep_days"] = keep_days
-        elif running := engine.resources.audits.find(name):
-            body["keep_days"] = running.keep_days
-        print_lines([describe(name, engine.start_audit(name, body))])
+        print_lines([describe(name, engine.start_audit(name, {"share": share, "keep_days": keep_days}))])
 
 
 @audit.command()

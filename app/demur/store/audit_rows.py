@@ -11,6 +11,7 @@ from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, R
 from demur.store.tables import audit_forms, audit_records, audits
 
 _AT_ONCE = 2000  # rows in one statement
+_FEW_TO_SORT = 10_000  # so few recent records are found sooner by their times than by their lots
 _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
 _RECORDS = select(_ROW.id, _ROW.at, _ROW.lot, _ROW.version, _ROW.digest, _ROW.body, _ROW.label)
@@ -122,12 +123,16 @@ def by_id(connection: Connection, name: str, ids: Collection[str]) -> dict[str, 
 
 def draw_waiting(connection: Connection, name: str, count: int, after: int) -> list[Record]:
     """Draw waiting records at random: those whose lots follow a random one, going round at 1."""
-    start = _lots.random()
-    # The sum keeps the database from going by the index of times, and then sorting all that it finds.
-    waiting = _RECORDS.where(_of(name, False), _ROW.at + 0 > after).order_by(_ROW.lot)
-    drawn = _records(connection, name, waiting.where(_ROW.lot >= start).limit(count))
+    start, is_recent = _lots.random(), _ROW.at > after
+    recent = select(_ROW.id).where(_of(name, False), is_recent).limit(_FEW_TO_SORT)
+    if after and (connection.scalar(select(func.count()).select_from(recent.subquery())) or 0) < _FEW_TO_SORT:
+        lot = _ROW.lot + 0  # a sum keeps the database from its index, here that of all the lots
+    else:
+        lot, is_recent = _ROW.lot, _ROW.at + 0 > after
+    waiting = _RECORDS.where(_of(name, False), is_recent).order_by(lot)
+    drawn = _records(connection, name, waiting.where(lot >= start).limit(count))
     if len(drawn) < count:
-        drawn += _records(connection, name, waiting.where(_ROW.lot < start).limit(count - len(drawn)))
+        drawn += _records(connection, name, waiting.where(lot < start).limit(count - len(drawn)))
     return drawn
 
 

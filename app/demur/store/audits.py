@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert
 
+from demur.deciding.audit.messages import USUAL_KEEP_DAYS
 from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, time_in
 from demur.errors import NoAuditError, StoreUnavailableError
 from demur.store import audit_rows, feedback, versions
@@ -54,16 +55,18 @@ class Audits:
                 audit_rows.keep_within_limits(connection, name)
         self.sweep_if_due()
 
-    def start(self, name: str, share: float, keep_days: float) -> None:
+    def start(self, name: str, share: float, keep_days: float | None) -> None:
         """Turn an audit on, or change its settings. The items that it has stay."""
-        versions.whole_name(name)
         if self.find(name) is None:
             self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
         with self._calibrations.writing() as connection:
-            if audit_rows.read_audit(connection, name) is None:
-                connection.execute(insert(audits).values(Audit(name, share, keep_days, now())._asdict()))
+            if (running := audit_rows.read_audit(connection, name)) is None:
+                audit = Audit(name, share, keep_days or USUAL_KEEP_DAYS, now())
+                connection.execute(insert(audits).values(audit._asdict()))
             else:
-                audit_rows.change_audit(connection, name, share=share, keep_days=keep_days)
+                audit_rows.change_audit(
+                    connection, name, share=share, keep_days=keep_days or running.keep_days
+                )
             versions.note_revision(connection)
         self._calibrations.catch_up()
 

@@ -10,6 +10,7 @@ from demur_core.errors import InputError
 
 MAX_LABELS = 100_000
 N_SHOWN = 100
+USUAL_KEEP_DAYS = 30
 
 _AsGiven = Annotated[Any, PlainValidator(lambda value: value, json_schema_input_type=Any)]
 
@@ -20,7 +21,12 @@ class AuditRequest(Schema):
     example: ClassVar = {"share": 0.05}
 
     share: float = Field(gt=0, le=1, description="The chance that each item is picked.")
-    keep_days: float = Field(default=30, gt=0, le=3650, description="An item is erased when it is this old.")
+    keep_days: float | None = Field(
+        default=None,
+        gt=0,
+        le=3650,
+        description=f"An item is erased when it is this old. By default as it was, or {USUAL_KEEP_DAYS}.",
+    )
 
 
 class LabelledItem(Schema):

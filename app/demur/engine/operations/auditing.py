@@ -1,5 +1,6 @@
 """The operations that start, read and stop an audit, and take its labels."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,8 +23,10 @@ from demur.engine.operations.base import Resources, Task, in_the_store, operatio
 from demur.errors import InvalidRequestError, NoAuditError, UnknownCalibrationError
 from demur.reading.cost import Cost
 from demur.reading.wire.body import Document
+from demur.reading.wire.fields import NAME_PATTERN, NAME_RULE
 from demur.scoring.kept import Layout
 from demur.scoring.kinds.table import KINDS
+from demur_core.errors import InputError
 
 _SECONDS_PER_LABEL = 1e-4
 
@@ -40,6 +43,8 @@ _SECONDS_PER_LABEL = 1e-4
 )
 def start_audit(resources: Resources, document: Document, name: str) -> Task:
     asked = AuditRequest.parse(document)
+    if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
+        raise InputError(("name",), f"must be {NAME_RULE}")
 
     def run() -> AuditReply:
         version = _current_version(resources, name)
@@ -150,7 +155,10 @@ def _current_version(resources: Resources, name: str) -> Version | None:
 
 def _described(resources: Resources, name: str) -> AuditReply:
     audit, layout_of = resources.audits.read(name), cache(Layout.read)
-    waiting = resources.audits.draw_waiting(name, N_SHOWN)
+    # Only items from after a violation count toward the next calibration, so those come first.
+    waiting = resources.audits.draw_waiting(name, N_SHOWN, audit.violated_at or 0)
+    if not waiting and audit.violated_at:
+        waiting = resources.audits.draw_waiting(name, N_SHOWN)
     return AuditReply(
         name=name,
         share=audit.share,
