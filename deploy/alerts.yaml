@@ -93,6 +93,29 @@ groups:
           summary: "{{ $labels.calibration }}@{{ $labels.version }} stops {{ $value | humanizePercentage }} of the episodes, far more than when it was calibrated."
           description: The policy fails more often, or its signals have shifted. Its page under /ui gives the reasons.
 
+      - alert: DemurLabelsStopped
+        expr: >-
+          time() - max by (job, calibration) (demur_audit_last_label_timestamp_seconds) > 7 * 86400
+          and on (job, calibration) demur_audit_items{state="waiting"} > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.calibration }} has had no label for {{ $value | humanizeDuration }}, and items are waiting."
+          description: Without labels, nobody knows whether a promise holds. Label some under /ui/NAME/review.
+
+      - alert: DemurAuditLosingItems
+        # A counter appears with its first loss, which increase() does not see. Hence the second part.
+        expr: >-
+          sum by (job, calibration, cause) (
+          (demur_audit_lost_total unless demur_audit_lost_total offset 30m)
+          or increase(demur_audit_lost_total[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The audit of {{ $labels.calibration }} is losing picked items: {{ $labels.cause }}."
+          description: They cannot be labelled, and the rest may no longer be a random sample. Check the store, or lower the share.
+
       # These two wait for longer than their window, so that a few mistakes in passing raise nothing.
       - alert: DemurCalibrationRefusing
         expr: >-

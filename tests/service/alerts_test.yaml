@@ -175,6 +175,47 @@ tests:
           - { labels: '{alertname="DemurCalibrationRefusing", job="demur"}', value: 1 }
           - { labels: '{alertname="DemurRefusing", job="keyed"}', value: 1 }
 
+  - name: labels stop coming
+    interval: 5m
+    input_series:
+      # The test's clock starts at 0, so these labels came eight days and one day before it.
+      - { series: 'demur_audit_last_label_timestamp_seconds{job="demur", instance="a", calibration="stale"}', values: -691200x30 }
+      - { series: 'demur_audit_last_label_timestamp_seconds{job="demur", instance="b", calibration="stale"}', values: -691200x30 }
+      - { series: 'demur_audit_items{job="demur", instance="a", calibration="stale", state="waiting"}', values: 40x30 }
+      - { series: 'demur_audit_items{job="demur", instance="b", calibration="stale", state="waiting"}', values: 40x30 }
+      - { series: 'demur_audit_last_label_timestamp_seconds{job="demur", calibration="done"}', values: -691200x30 }
+      - { series: 'demur_audit_items{job="demur", calibration="done", state="waiting"}', values: 0x30 }
+      - { series: 'demur_audit_items{job="demur", calibration="done", state="labelled"}', values: 90x30 }
+      - { series: 'demur_audit_last_label_timestamp_seconds{job="demur", calibration="fresh"}', values: -86400x30 }
+      - { series: 'demur_audit_items{job="demur", calibration="fresh", state="waiting"}', values: 40x30 }
+      - { series: 'demur_audit_last_label_timestamp_seconds{job="demur", calibration="resumed"}', values: -691200x15 4800x14 }
+      - { series: 'demur_audit_items{job="demur", calibration="resumed", state="waiting"}', values: 40x30 }
+    alert_rule_test:
+      - { alertname: DemurLabelsStopped, eval_time: 30m, exp_alerts: [] }
+      - alertname: DemurLabelsStopped
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: { severity: warning, job: demur, calibration: stale }
+            exp_annotations:
+              summary: stale has had no label for 8d 2h 0m 0s, and items are waiting.
+              description: Without labels, nobody knows whether a promise holds. Label some under /ui/NAME/review.
+
+  - name: picked items are lost, once or again and again
+    interval: 1m
+    input_series:
+      - { series: 'demur_audit_lost_total{job="demur", calibration="once", cause="store_down"}', values: _x60 7x60 }
+      - { series: 'demur_audit_lost_total{job="demur", calibration="often", cause="buffer_full"}', values: 1+2x120 }
+      - { series: 'demur_audit_lost_total{job="demur", calibration="long-ago", cause="fault"}', values: 3x120 }
+    promql_expr_test:
+      - expr: count by (calibration, cause) (ALERTS{alertname="DemurAuditLosingItems", alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - { labels: '{calibration="once", cause="store_down"}', value: 1 }
+          - { labels: '{calibration="often", cause="buffer_full"}', value: 1 }
+      - expr: count by (calibration) (ALERTS{alertname="DemurAuditLosingItems"})
+        eval_time: 2h
+        exp_samples: [{ labels: '{calibration="often"}', value: 1 }]
+
   - name: outages that last
     interval: 1m
     input_series:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from gallery import calibrate, every_state, refute
 from populations import POPULATIONS
+from processes import eventually
 from prometheus_client.parser import text_string_to_metric_families
 
 from demur.engine.replies.result import Tally
@@ -193,6 +194,9 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     api.score(values=[0], calibration="whole")
     api.calibrate({"episodes": (episodes := [{"signals": {"load": [n]}} for n in range(9)])}, name="arm")
     api.score(episodes=episodes, calibration="arm")
+    api.put("/calibrations/new/audit", json={"share": 1})
+    api.app.state.audits.count_loss("new", "fault", 1)
+    eventually(lambda: api.app.state.audits.as_last_swept)
     promtool("check", "metrics", given=(text := api.get("/metrics").text))
     assert list(series(api, "demur_segment_suspended", "calibration", "version", "segment")) == [
         ("gate", "1", odd)

@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -13,8 +14,10 @@ import pytest
 import uvicorn
 from gallery import calibrate, feed, refute, rewrite, values
 from processes import eventually
+from review_form import audit, image, many_classes, stored
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 
 MARKUP = (
     """</title></svg>"'><img src=x onerror=document.title=1><script>document.title=1</script>{{7*7}}&amp;"""
@@ -34,7 +37,7 @@ def browser():
         "--disable-dev-shm-usage",
         "--disable-background-networking",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ):
         options.add_argument(argument)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
@@ -69,17 +72,21 @@ def texts(browser, selector):
     return browser.execute_script(script, selector)
 
 
-def check_page(browser, picture, widths=(360, 1200)):
+def resize(browser, width):
+    screen = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": width < 500}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+
+def check_page(browser, picture, widths=(360, 1200), n_scripts=0):
     """It is styled, fits a phone, and neither loads nor breaks anything."""
     for width in widths:
-        screen = {"width": width, "height": 1400, "deviceScaleFactor": 1, "mobile": width < 500}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        resize(browser, width)
         assert browser.execute_script("return document.documentElement.scrollWidth") <= width
         if folder := os.environ.get("SCREENSHOTS"):
             browser.save_screenshot(Path(folder, f"{picture}-{width}.png"))
     assert browser.execute_script("return getComputedStyle(document.body).margin") == "0px"
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-    assert (texts(browser, "script, img, iframe"), browser.get_log("browser")) == ([], [])
+    assert (len(texts(browser, "script, img, iframe")), browser.get_log("browser")) == (n_scripts, [])
 
 
 def follow(browser, selector):
@@ -185,3 +192,161 @@ def test_markup_in_every_text_stays_text(browser, serve, database_url):
             assert browser.title.endswith("Demur")
         browser.get(f"{url}/ui/<img src=x>")
         assert ("<img src=x>" in texts(browser, "main")[0], texts(browser, "img")) == (True, [])
+
+
+def check_review(browser, picture):
+    check_page(browser, f"review-{picture}", widths=(390, 1200), n_scripts=1)
+    for width in (390, 1200):  # the buttons leave room for the prediction
+        resize(browser, width)
+        assert browser.find_element(By.CSS_SELECTOR, ".predicted").size["width"] >= 240
+
+
+def press(browser, *keys):
+    webdriver.ActionChains(browser).send_keys(*keys).perform()
+
+
+def saved(browser):
+    """Wait for the page that follows a form, and give what it says of that."""
+    eventually(lambda: texts(browser, ".notice"), 10)
+    return " ".join(texts(browser, ".notice"))
+
+
+@contextmanager
+def other_site(html):
+    """Serve one page. Give the port, and the headers of the requests that come."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.headers)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(f'<link rel="icon" href="data:,">{html}'.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server.server_port, requests
+        finally:
+            server.shutdown()
+
+
+def test_labelling_by_keyboard_up_to_a_first_gate(browser, serve):
+    with serve() as (url, engine):
+        audit(engine, "pets", {"logits": [[4, 0, 0]] * 34, "classes": ["cat", "dog", "fox"]})
+        browser.get(f"{url}/ui")
+        check_page(browser, "audit-list", widths=(390, 1200))
+        follow(browser, ".name")
+        check_page(browser, "audit-gate", widths=(390, 1200))
+        follow(browser, ".action")
+        check_review(browser, "classes")
+
+        browser.get(f"{url}/ui/pets/review?count=30&alpha=0.5")
+        notes = texts(browser, ".said")
+        press(browser, "2", "w", "x", "r", "k", "3", "r" * 26, Keys.ENTER)
+        assert saved(browser).startswith("29 labels saved. 1 item was left out")
+        labels = stored(engine, "pets")
+        assert [labels.get(note) for note in notes[:5]] == [
+            ("label", "dog"),
+            ("correct", False),
+            None,
+            ("label", "fox"),
+            ("label", "cat"),
+        ]
+        check_review(browser, "enough")
+        assert texts(browser, ".command")[1].startswith(f"curl {url}/calibrate -d ")
+        browser.refresh()
+        assert stored(engine, "pets") == labels
+
+
+def test_typing_and_ticking_by_keyboard(browser, serve):
+    with serve() as (url, engine):
+        street = image(("car", [50.5, 0, 160, 90], 0.9), ("dog", [0, 0, 9, 9], 0.5))
+        claims = {"claims": ["The Nile is in Africa.", "It is 12 km long."], "samples": ["It is in Africa."]}
+        tags = {"logits": [[3, -3, -3]], "classes": ["sea", "sky", "sand"], "activation": "sigmoid"}
+        for name, inputs, keys, expected in (
+            ("values", {"predictions": [[1.25, 2]], "variances": [[1, 1]]}, "-1\n2.5\n", [-1, 2.5]),
+            ("many", many_classes(30, rows=1), "wkind 7\n", "Kind 7"),
+            ("tags", tags, "23\n", [False, True, True]),
+            ("objects", {"images": [street]}, "wr", [True, False]),
+            ("empty", {"images": [image()]}, "r", []),
+            ("claims", {"responses": [claims]}, "rw", [True, False]),
+        ):
+            audit(engine, name, inputs)
+            browser.get(f"{url}/ui/{name}/review")
+            press(browser, keys.replace("\n", Keys.ENTER))
+            check_review(browser, name)
+            press(browser, Keys.ENTER)
+            assert (saved(browser).strip(), stored(engine, name)["#0"][1]) == ("1 label saved.", expected)
+
+
+def test_notes_stay_text_and_the_form_needs_no_script(browser, serve):
+    with serve() as (url, engine), other_site("A picture") as (port, requests):
+        link = f"http://127.0.0.1:{port}/cat.png?a=1&b=\"'><b>"
+        notes = [
+            MARKUP,
+            "Two\n\n  lines",
+            "w" * 3000,
+            "שלום, מה שלומך?",
+            "javascript:alert(1)",
+            f"{link} !",
+            link,
+        ]
+        engine.start_audit("gate", {"share": 1})
+        classes = {"logits": [[3, 0]] * 7, "classes": [MARKUP, "w" * 200], "segments": MARKUP}
+        engine.score({"calibration": "gate", "notes": notes, **classes})
+        browser.get(f"{url}/ui/gate/review")
+        check_review(browser, "markup")
+        assert (sorted(texts(browser, ".said")), texts(browser, ".said *")) == (sorted(notes), [link])
+        assert (browser.title, requests) == ("Review gate · Demur", [])
+
+        page = browser.current_window_handle
+        browser.find_element(By.CSS_SELECTOR, ".said a").click()
+        eventually(lambda: requests, 10)
+        assert requests[0]["Referer"] is None
+        (tab,) = set(browser.window_handles) - {page}
+        browser.switch_to.window(tab), browser.close(), browser.switch_to.window(page)
+
+        browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
+        try:
+            browser.refresh()
+            assert texts(browser, ".has-keys") == []
+            for choice in browser.find_elements(By.CSS_SELECTOR, ".is-wrong")[:2]:
+                choice.click()
+            follow(browser, ".saving button")
+        finally:
+            browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": False})
+        assert list(stored(engine, "gate").values()) == [("label", "w" * 200)] * 2
+
+
+# To a name other than localhost, over plain HTTP, a browser sends Origin and no Sec-Fetch-Site.
+@pytest.mark.parametrize("host", ["127.0.0.1", "demur.test"])
+@pytest.mark.parametrize("keys", [{}, {"api_key": "all", "score_key": "read", "label_key": "mark"}])
+def test_another_site_can_neither_submit_nor_frame_the_form(browser, serve, keys, host):
+    with serve(allowed_hosts="demur.test", **keys) as (url, engine):
+        (audit_id,) = audit(engine, "gate", {"values": [1]})
+        page = f"{url.replace('127.0.0.1', host)}/ui/gate/review"
+        for key, n_shown in (("read", 0), ("mark", 1)) if keys else ():
+            browser.get(page.replace("//", f"//me:{key}@"))
+            assert len(texts(browser, ".item")) == n_shown
+
+        fields = f'<input name="item" value="{audit_id}"><input name="{audit_id}" value="wrong">'
+        html = f'<form method="post" action="{page}">{fields}<button>Go</button></form><iframe src="{page}">'
+        with other_site(html) as (port, _):
+            for site in (host, "other.test"):
+                browser.get(f"http://{site}:{port}")
+                browser.switch_to.frame(0)
+                assert texts(browser, ".item") == []
+                browser.switch_to.default_content()
+                follow(browser, "button")
+                assert "Only this server's own page may submit" in browser.page_source
+        assert stored(engine, "gate") == {}
+
+        browser.get(page)
+        browser.find_element(By.CSS_SELECTOR, ".is-right").click()
+        follow(browser, ".saving button")
+        assert stored(engine, "gate") == {"#0": ("correct", True)}

@@ -144,6 +144,10 @@ def page(connection: Connection, name: str, is_labelled: bool, after: tuple[int,
     return _records(connection, name, query)
 
 
+def count_labelled(connection: Connection, name: str, after: int) -> int:
+    return connection.scalar(select(func.count()).where(_of(name, True), _ROW.at > after)) or 0
+
+
 def are_all_waiting(connection: Connection, name: str, ids: Collection[str]) -> bool:
     counting = select(func.count()).where(_ROW.name == name, _ROW.label.is_(None))
     counts = (connection.scalar(counting.where(_ROW.id.in_(some))) or 0 for some in _slices(list(ids)))

@@ -102,6 +102,11 @@ class Audits:
         with self._calibrations.reading() as connection:
             return audit_rows.draw_waiting(connection, name, count, after)
 
+    def count_labelled(self, name: str, after: int) -> int:
+        """Count the labelled records that were decided after a time."""
+        with self._calibrations.reading() as connection:
+            return audit_rows.count_labelled(connection, name, after)
+
     def page(self, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
         with self._calibrations.reading() as connection:
             return audit_rows.page(connection, name, is_labelled, after)

@@ -23,6 +23,7 @@ _CHECKPOINTS = 10
 # The first rung allows a third of the errors that the whole set could pass with, and three at most.
 _START_ERRORS = 3
 _ERRORS_PER_START_ERROR = 3
+ERRORS_OF_A_FULL_SET = _START_ERRORS * _ERRORS_PER_START_ERROR  # whose first rung allows the most
 _RUNGS = 3
 _MOST_DRAWS = 2**31  # SciPy's binomial tail takes only fewer
 
@@ -74,7 +75,7 @@ def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> S
 
 def _loosest_passing(cuts: Cuts, alpha: float, delta: float) -> int | None:
     """Test the cuts in the planned order. A passed test hands its level on, and a failed one loses it."""
-    if cuts.n_tested < _least_size(cuts.p_value, 0, alpha, delta):
+    if cuts.n_tested < least_size(cuts.p_value, 0, alpha, delta):
         return None
     sequence, budget = _plan(cuts, alpha, delta)
     p_values = cuts.p_values(alpha)[sequence]
@@ -97,9 +98,9 @@ def _plan(cuts: Cuts, alpha: float, delta: float) -> tuple[Integers, dict[int, f
     The plan reads sizes only: looking at errors would void the tests.
     """
     start_level = _START_SHARE * delta
-    least = _least_size(cuts.p_value, 0, alpha, start_level)
+    least = least_size(cuts.p_value, 0, alpha, start_level)
     rung_sizes = [
-        min(_least_size(cuts.p_value, errors, alpha, start_level), cuts.n_tested)
+        min(least_size(cuts.p_value, errors, alpha, start_level), cuts.n_tested)
         for errors in _errors_of_rungs(cuts, alpha, delta)
     ]
     rungs = np.unique([cuts.start_at(size, least) for size in rung_sizes])
@@ -125,7 +126,7 @@ def _errors_of_rungs(cuts: Cuts, alpha: float, delta: float) -> range:
 
 
 @lru_cache(maxsize=1024)  # every segment and class asks for the same few sizes
-def _least_size(p_value: PValue, errors: int, alpha: float, level: float) -> int:
+def least_size(p_value: PValue, errors: int, alpha: float, level: float) -> int:
     """Find the fewest tested draws that pass with so many errors."""
 
     def passes(size: int) -> bool:
@@ -153,15 +154,14 @@ def _what_would_certify(candidates: Sequence[Cuts], alpha: float, level: float) 
 def _shortfall(cuts: Cuts, alpha: float, level: float) -> str:
     """Say how many draws would do, and with how many errors."""
     n_draws = cuts.n_tested + cuts.n_untested
-    least = _least_size(cuts.p_value, 0, alpha, level)
+    least = least_size(cuts.p_value, 0, alpha, level)
     if cuts.n_tested < least:
         return (
             f"Alpha {alpha} needs at least {cuts.draws_to_test(least)} scorable {cuts.draws}, all correct, "
             f"and there are {n_draws}."
         )
-    errors_of_whole = _START_ERRORS * _ERRORS_PER_START_ERROR
-    whole = cuts.draws_to_test(_least_size(cuts.p_value, errors_of_whole, alpha, level))
-    surest = cuts.draws_to_test(_least_size(cuts.p_value, _START_ERRORS, alpha, _START_SHARE * level))
+    whole = cuts.draws_to_test(least_size(cuts.p_value, ERRORS_OF_A_FULL_SET, alpha, level))
+    surest = cuts.draws_to_test(least_size(cuts.p_value, _START_ERRORS, alpha, _START_SHARE * level))
     roughly = "roughly " if cuts.has_pilot_with(max(whole, n_draws)) else ""
     return (
         f"No threshold on these {n_draws} {cuts.draws} shows that at most {alpha} of the answers are wrong. "

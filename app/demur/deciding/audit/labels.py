@@ -183,15 +183,25 @@ def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: R
     return vet(asked, *judge_inputs(asked, as_inputs(labelled), version, runtime), version)
 
 
+def field_needed_by(version: Version) -> str | None:
+    """Say whether the version's items must get `label` or `correct`. Give None if either will do."""
+    definition = version.definition
+    if definition is None or version.fault or not definition.guarantee.promises:
+        return None
+    if definition.guarantee.needs == "values":
+        return "label"
+    if KINDS[definition.kind].takes_tolerance and definition.tolerance is None:
+        return "correct"
+    return None
+
+
 def _require_usable_labels(labelled: Sequence[LabelledBundle], version: Version) -> None:
     """Refuse labels that cannot say whether the version's promise was kept."""
-    definition = version.usable_definition()
-    if definition.guarantee.needs == "values":
-        needed, why = "label", f"the promise of {version.reference} is about the true value"
-    elif KINDS[definition.kind].takes_tolerance and definition.tolerance is None:
-        needed, why = "correct", f"{version.reference} has no tolerance by which to judge a true value"
-    else:
+    if (needed := field_needed_by(version)) is None:
         return
+    why = f"{version.reference} has no tolerance by which to judge a true value"
+    if needed == "label":
+        why = f"the promise of {version.reference} is about the true value"
     for record, _, label in labelled:
         if label.field != needed:
             raise InvalidRequestError(f"{record.id} needs {needed}, since {why}. Nothing was stored.")

@@ -1,4 +1,4 @@
-"""Who may call: keys, from a program or a browser, and keeping web pages away from a keyless server."""
+"""Who may call: keys, from a program or a browser, and keeping other sites' pages away."""
 
 import base64
 import binascii
@@ -38,7 +38,7 @@ class ForeignHostError(ForbiddenError):
 
 
 class ForeignOriginError(ForbiddenError):
-    """A server with no key was called from another site's page."""
+    """Another site's page called a server with no key, or submitted a form."""
 
     logged_cause = "The Origin header is another site's."
 
@@ -55,10 +55,32 @@ def require_right_to(operation: Operation, scope: Scope) -> None:
         raise ForbiddenError("This key may only score and read. Changes need DEMUR_API_KEY.")
 
 
+def has_right(right: Right, scope: Scope) -> bool:
+    return right in scope[_RIGHTS]
+
+
+def _is_from_another_site(headers: dict[bytes, bytes]) -> bool:
+    """Tell whether a browser sent the request for a page that is not this server's.
+
+    Sec-Fetch-Site holds behind any proxy, but is sent only over TLS or to localhost. No page can set either
+    header, and a caller who sends neither is no browser.
+    """
+    if (site := headers.get(b"sec-fetch-site")) not in (None, b"same-origin", b"none"):
+        return True
+    origin = headers.get(b"origin")
+    if site == b"same-origin" or origin is None:
+        return False
+    return origin.partition(b"://")[2] != headers.get(b"host", b"localhost")
+
+
 def route_path(scope: Scope) -> str:
     """As the router sees it: without the prefix under which a proxy serves Demur."""
     path, root = str(scope["path"]), scope.get("root_path", "")
     return path[len(root) :] if root and path.startswith(f"{root}/") else path
+
+
+def _is_a_page(path: str) -> bool:
+    return path == PAGES or path.startswith(f"{PAGES}/")
 
 
 def _basic_key(token: bytes) -> bytes:
@@ -85,7 +107,12 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            scope[_RIGHTS] = self._check(route_path(scope), dict(scope["headers"]))
+            path, headers = route_path(scope), dict(scope["headers"])
+            if _is_a_page(path) and scope["method"] not in ("GET", "HEAD") and _is_from_another_site(headers):
+                raise ForeignOriginError(
+                    "Only this server's own page may submit the form. Nothing was saved."
+                )
+            scope[_RIGHTS] = self._check(path, headers)
         await self._app(scope, receive, send)
 
     def _check(self, path: str, headers: dict[bytes, bytes]) -> Set[str]:
@@ -98,7 +125,7 @@ class Guard:
             return frozenset()
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given = token.strip() if scheme.lower() == b"bearer" else b""
-        if path == PAGES or path.startswith(f"{PAGES}/"):
+        if _is_a_page(path):
             # A browser sends Basic credentials by itself, also when another site tells it to.
             given = _basic_key(token.strip()) if scheme.lower() == b"basic" else given
             return self._check_may_see_page(path, self._rights_of(given))
@@ -125,13 +152,13 @@ class Guard:
 
     def _check_not_a_foreign_page(self, headers: dict[bytes, bytes]) -> None:
         """Any site can make a browser post to localhost, or point its own name there (DNS rebinding)."""
-        host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+        host = headers.get(b"host", b"localhost")
         if not hosts.is_allowed(host, self._allowed_hosts):
             raise ForeignHostError(
                 f"A server with no key does not answer as {excerpt(host.decode('latin-1'))!r}. "
                 "Add that name to DEMUR_ALLOWED_HOSTS, or set DEMUR_API_KEY."
             )
-        if origin is not None and origin.partition(b"://")[2] != host:
+        if b"origin" in headers and _is_from_another_site(headers):  # a link from elsewhere has none
             raise ForeignOriginError(
                 "A server with no key takes no calls from other web pages. Set DEMUR_API_KEY."
             )

@@ -14,7 +14,7 @@ def pinned_versions(calibrations: Calibrations, live: Snapshot) -> list[Version]
     """Those that are not active, whichever worker served them."""
     cache, found = calibrations.cache, []
     for name, number in sorted(live.pinned_since(live.at - PINNED_SECONDS)):
-        if is_active(calibrations, name, number):
+        if number == 0 or is_active(calibrations, name, number):  # 0 stands for no version
             continue
         version = cache.peek(reference := f"{name}@{number}")
         if version is None and cache.is_current:

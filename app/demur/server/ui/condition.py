@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.version import NoVersion, Version
 from demur.errors import excerpt
 from demur.server.ui.words import count, share
 from demur.store.overview import FeedbackSeen
@@ -18,6 +18,8 @@ class Condition(NamedTuple):
 
 def trouble_of(version: Version) -> Condition | None:
     """It needs nothing from the store."""
+    if isinstance(version, NoVersion):
+        return None
     definition, refuted = version.definition, version.refuted
     if definition is None or version.is_outdated:
         label = "unreadable" if definition is None else "outdated"
@@ -45,6 +47,10 @@ def condition_of(version: Version, watch: FeedbackSeen | None) -> Condition:
     """`watch` is None where the feedback cannot be read."""
     if (trouble := trouble_of(version)) is not None:
         return trouble
+    if isinstance(version, NoVersion):
+        return Condition(
+            "no gate yet", "plain", "It abstains on every call, and its audit picks items to label."
+        )
     definition = version.usable_definition()
     if not definition.guarantee.promises:
         return Condition("no promise", "plain", "It promises nothing, so it takes no feedback.")

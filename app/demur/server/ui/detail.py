@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from demur.deciding.calibration.definition import Definition, SegmentFigures
 from demur.deciding.calibration.shift import LastCheck
-from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.version import NoVersion, Version
 from demur.deciding.calibration.watch import refutes_at
 from demur.deciding.gates.base import Gate
 from demur.errors import StoreUnavailableError
 from demur.scoring.items.decisions import REASONS
 from demur.server.live.counts import Key, Snapshot, Usage
 from demur.server.ui.condition import Condition, Tone, condition_of
+from demur.server.ui.labelling import labelling_by_name
 from demur.server.ui.listing import pinned_in_trouble
 from demur.server.ui.paging import Paging
 from demur.server.ui.plot import Figure
@@ -19,6 +20,7 @@ from demur.server.ui.rates import Rates
 from demur.server.ui.score_plots import score_figures
 from demur.server.ui.time_plots import decisions_plot, feedback_plot
 from demur.store import feedback, overview, versions
+from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
 from demur.store.pacing import unhurried
@@ -61,12 +63,12 @@ class _Stored(NamedTuple):
 
 
 def detail(
-    calibrations: Calibrations, live: Snapshot, reference: str, query: Mapping[str, str]
+    calibrations: Calibrations, audits: Audits, live: Snapshot, reference: str, query: Mapping[str, str]
 ) -> dict[str, Any]:
     version = _find(calibrations, reference)
     key, definition = (version.name, version.number), version.definition
     stored, usage = _read(calibrations, version, query.get("versions")), live.of(key)
-    watch, active = stored.watches.get(key), calibrations.cache.peek(version.name)
+    watch, active = stored.watches.get(key), _active(calibrations, version.name)
     shown = {
         "version": version,
         "active": active,
@@ -75,6 +77,7 @@ def detail(
         "rates": Rates.of(version, live.last_hour().get(key)),
         "decisions": decisions_plot(live, usage),
         "reasons": _reasons(usage),
+        "labelling": labelling_by_name(audits).get(version.name),
         "watch": watch,
         "last_check": stored.last_check,
         "versions": list(_versions(calibrations, version.name, stored, live)),
@@ -98,13 +101,20 @@ def detail(
 
 def _find(calibrations: Calibrations, reference: str) -> Version:
     """A bare name with no active version shows its newest."""
-    cache = calibrations.cache
-    staged = (version for version in cache.current() if version.name == reference)
-    return cache.peek(reference) or next(staged, None) or calibrations.serving(reference)[0]
+    current = (version for version in calibrations.cache.current() if version.name == reference)
+    return next(current, None) or calibrations.serving(reference)[0]
+
+
+def _active(calibrations: Calibrations, name: str) -> Version | None:
+    version = calibrations.cache.peek(name)
+    return None if isinstance(version, NoVersion) else version
 
 
 def _read(calibrations: Calibrations, version: Version, page: str | None) -> _Stored:
     name, key = version.name, (version.name, version.number)
+    nothing = _Stored([], Paging.of(None, _VERSIONS, 0), {}, None, None)
+    if isinstance(version, NoVersion):
+        return nothing
     try:
         with calibrations.reading() as connection:
             paging = Paging.of(page, _VERSIONS, overview.count_versions(connection, name))
@@ -113,7 +123,7 @@ def _read(calibrations: Calibrations, version: Version, page: str | None) -> _St
             watches = overview.feedback_on(connection, {key, *((name, number) for number in read)})
             check, arrays = feedback.read_check(connection, *key), versions.arrays(connection, *key)
     except StoreUnavailableError:
-        return _Stored([], Paging.of(None, _VERSIONS, 0), {}, None, None)
+        return nothing
     return _Stored(listed, paging, watches, check, arrays)
 
 

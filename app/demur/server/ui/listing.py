@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.version import NoVersion, Version
 from demur.errors import StoreUnavailableError
 from demur.server.live.counts import Key, Snapshot
 from demur.server.live.in_use import pinned_versions
 from demur.server.ui.condition import Condition, condition_of, trouble_of
+from demur.server.ui.labelling import Labelling, labelling_by_name
 from demur.server.ui.paging import Paging
 from demur.server.ui.rates import Rates
 from demur.store import overview
+from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
 from demur.store.pacing import unhurried
@@ -25,6 +27,7 @@ class Row(NamedTuple):
     condition: Condition
     rates: Rates
     pinned: list[tuple[Version, Condition]]  # other versions that are in use, and in trouble
+    labelling: Labelling | None
 
 
 def pinned_in_trouble(
@@ -37,13 +40,19 @@ def pinned_in_trouble(
     return dict(found)
 
 
-def _staged(newest: Version) -> Condition:
-    meaning, trouble = "No version is active, so only calls that name one are served.", trouble_of(newest)
+def _condition(version: Version, watch: FeedbackSeen | None) -> Condition:
+    if version.is_active or isinstance(version, NoVersion):
+        return condition_of(version, watch)
+    meaning, trouble = "No version is active, so only calls that name one are served.", trouble_of(version)
     return Condition("staged", "plain", f"{meaning} The newest is {trouble.label}." if trouble else meaning)
 
 
-def listing(calibrations: Calibrations, live: Snapshot, query: Mapping[str, str]) -> dict[str, Any]:
+def listing(
+    calibrations: Calibrations, audits: Audits, live: Snapshot, query: Mapping[str, str]
+) -> dict[str, Any]:
     current, pinned = calibrations.cache.current(), pinned_in_trouble(calibrations, live)
+    labelling = labelling_by_name(audits)
+    current += map(NoVersion.under, labelling.keys() - {version.name for version in current})
     troubles = {name: f"{versions[0][1].label} (pinned)" for name, versions in pinned.items()}
     for version in unhurried(current):
         if version.is_active and (trouble := trouble_of(version)) is not None:
@@ -65,9 +74,10 @@ def listing(calibrations: Calibrations, live: Snapshot, query: Mapping[str, str]
     rows = [
         Row(
             version,
-            condition_of(version, watches.get(key)) if version.is_active else _staged(version),
+            _condition(version, watches.get(key)),
             rates[version.name],
             pinned.get(version.name, []),
+            labelling.get(version.name),
         )
         for key, version in unhurried(shown.items())
     ]

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import time
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -11,23 +12,44 @@ from markupsafe import Markup
 
 from demur import __version__
 from demur.deciding.guarantees.base import percent
-from demur.errors import StoreUnavailableError, UnknownCalibrationError
+from demur.engine.operations.base import Resources, refusing
+from demur.errors import DemurError, StoreUnavailableError, UnavailableError, UnknownCalibrationError
 from demur.server.live.counts import LiveCounts
 from demur.server.live.in_use import PINNED_SECONDS
 from demur.server.ui import words
 from demur.server.ui.detail import detail
 from demur.server.ui.listing import listing
+from demur.server.ui.review.page import query_after, review, review_again
+from demur.server.ui.review.questions import Entries
+from demur.server.ui.review.saving import save
 from demur.store.calibrations import Calibrations
 from demur.store.pacing import unhurried
 
-_STYLE = files("demur.server.ui").joinpath("templates", "style.css").read_text("utf-8")
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+
+def _inline(file: str) -> tuple[Markup, str]:
+    """Give a file's text, and the hash by which a page's policy allows it."""
+    text = files("demur.server.ui").joinpath("templates", file).read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return Markup(text), f"'sha256-{digest}'"
+
+
+_STYLE, _STYLE_HASH = _inline("style.css")
+_SCRIPT, _SCRIPT_HASH = _inline("review.js")
+_POLICY = (
+    f"default-src 'none'; style-src {_STYLE_HASH}; img-src data:; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'"
+)
 HEADERS = {
-    "Content-Security-Policy": f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
+}
+_REVIEW_HEADERS = HEADERS | {
+    "Content-Security-Policy": f"{_POLICY}; script-src {_SCRIPT_HASH}",
+    "Referrer-Policy": "same-origin",  # under no-referrer, a browser would post the form with Origin: null
+    "X-DNS-Prefetch-Control": "off",  # for links in notes
+    "X-Frame-Options": "DENY",
 }
 
 _TEMPLATES = Environment(
@@ -39,7 +61,8 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {
-    "style": Markup(_STYLE),
+    "style": _STYLE,
+    "script": _SCRIPT,
     "release": __version__,
     "pinned_minutes": PINNED_SECONDS // 60,
 }
@@ -59,27 +82,72 @@ class Page(NamedTuple):
     headers: Mapping[str, str] = HEADERS
 
 
+class Visit(NamedTuple):
+    """What the review page knows of the request for it."""
+
+    root: str  # the prefix under which a proxy serves Demur
+    origin: str
+    has_keys: bool
+    may_see_gates: bool
+
+
 def draw(
-    calibrations: Calibrations, counts: LiveCounts, root: str, reference: str | None, query: Mapping[str, str]
+    resources: Resources, counts: LiveCounts, root: str, reference: str | None, query: Mapping[str, str]
 ) -> Page:
-    """The list, or one calibration. `root` is the prefix under which a proxy serves Demur."""
+    """Draw the list, or one calibration. `root` is the prefix under which a proxy serves Demur."""
+    _, calibrations, audits = resources
     calibrations.catch_up()
     live, status = counts.read(), 200
     shown: dict[str, Any]
     try:
         if reference is None:
-            template, shown = "list.html", listing(calibrations, live, query)
+            template, shown = "list.html", listing(calibrations, audits, live, query)
         else:
-            template, shown = "calibration.html", detail(calibrations, live, reference, query)
+            template, shown = "calibration.html", detail(calibrations, audits, live, reference, query)
     except (UnknownCalibrationError, StoreUnavailableError) as refusal:
         template, shown, status = "refusal.html", {"message": str(refusal)}, refusal.status
+    shown |= {"root": root, "may_see_gates": True, "started_at": live.started_at}
+    shown["recent_from"] = max(live.started_at, live.first_slot_at)
+    return Page(status, _render(template, shown, calibrations))
+
+
+def draw_review(resources: Resources, visit: Visit, name: str, query: Mapping[str, str]) -> Page:
+    """Draw a form of an audit's waiting items."""
+    resources.calibrations.catch_up()
+    try:
+        return _for_labellers(200, "review.html", refusing(review, resources, name, query), resources, visit)
+    except DemurError as refusal:
+        return _for_labellers(refusal.status, "refusal.html", {"message": str(refusal)}, resources, visit)
+
+
+def save_review(resources: Resources, visit: Visit, name: str, entries: Entries) -> Page:
+    """Save a form. Lead on to the next, or draw again what is not saved."""
+    resources.calibrations.catch_up()
+    try:
+        outcome = refusing(save, resources, name, entries)
+        if outcome.faults:
+            shown = review_again(resources, name, entries, outcome)
+            return _for_labellers(422, "review.html", shown, resources, visit)
+    except DemurError as refusal:
+        template = "unsaved.html" if isinstance(refusal, UnavailableError) else "refusal.html"
+        shown = {"message": str(refusal), "name": name, "entries": entries}
+        return _for_labellers(refusal.status, template, shown, resources, visit)
+    following = f"{visit.root}/ui/{name}/review?{query_after(entries, outcome)}"
+    return Page(303, b"", {**_REVIEW_HEADERS, "Location": following})
+
+
+def _for_labellers(
+    status: int, template: str, shown: dict[str, Any], resources: Resources, visit: Visit
+) -> Page:
+    html = _render(template, shown | visit._asdict(), resources.calibrations)
+    return Page(status, html, _REVIEW_HEADERS)
+
+
+def _render(template: str, shown: dict[str, Any], calibrations: Calibrations) -> bytes:
     pieces = _TEMPLATES.get_template(template).generate(
         shown,
-        root=root,
-        now=live.at,
-        started_at=live.started_at,
-        recent_from=max(live.started_at, live.first_slot_at),
+        now=time.time(),
         can_read=calibrations.cache.is_current,
         can_write=calibrations.database.is_writable,
     )
-    return Page(status, "".join(unhurried(pieces)).encode(errors="replace"))
+    return "".join(unhurried(pieces)).encode(errors="replace")

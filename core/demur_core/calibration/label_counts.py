@@ -1,0 +1,50 @@
+"""How many labelled draws a gate should be made on. It can be told before any of them is labelled."""
+
+import math
+from typing import NamedTuple
+
+from demur_core.calibration.conformal import as_written
+from demur_core.calibration.monitoring import conformal_miss_bound
+from demur_core.calibration.p_values import BinomialTest
+from demur_core.calibration.selective import ERRORS_OF_A_FULL_SET, least_size
+
+_MOST_OVER_ALPHA = 1.5
+
+
+class LabelCounts(NamedTuple):
+    least: int  # with fewer, no gate can be made
+    advised: int
+
+
+def to_certify(alpha: float, delta: float) -> LabelCounts:
+    """Count the draws for `certify`. The advised number passes with nine errors among its answers.
+
+    From there on its first test allows three errors, so a few confident mistakes no longer end the search.
+
+    >>> to_certify(0.05, 0.1)
+    LabelCounts(least=45, advised=282)
+    """
+    p_value = BinomialTest.p_value
+    return LabelCounts(
+        least_size(p_value, 0, alpha, delta), least_size(p_value, ERRORS_OF_A_FULL_SET, alpha, delta)
+    )
+
+
+def for_a_conformal_gate(alpha: float, chance: float) -> LabelCounts:
+    """Count the draws for a conformal threshold.
+
+    With the advised number, one calibration's own miss rate is over 1.5 alpha with at most that chance.
+    It allows as many misses as `to_certify` does errors, or more.
+
+    >>> for_a_conformal_gate(0.1, 0.1)
+    LabelCounts(least=9, advised=99)
+    """
+    allowed = ERRORS_OF_A_FULL_SET
+    while conformal_miss_bound(_to_allow(allowed, alpha), alpha, chance) > _MOST_OVER_ALPHA * alpha:
+        allowed += 1
+    return LabelCounts(_to_allow(0, alpha), _to_allow(allowed, alpha))
+
+
+def _to_allow(misses: int, alpha: float) -> int:
+    """Find the fewest draws whose threshold leaves so many of them above it."""
+    return math.ceil((misses + 1) / as_written(alpha)) - 1
