@@ -306,3 +306,29 @@ def test_the_other_pages_count_the_audit_and_show_no_note(api, engine):
                 False,
             )
             assert 'href="/ui/gate/review"' in page.html
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shown", "expected"),
+    [
+        ({"logits": [[2.0]], "activation": "sigmoid"}, "1", ("label", 1)),
+        ({"probs": [[0.1, 0.9]], "classes": [True, False]}, "False", ("label", False)),
+        ({"probs": [[0.1, 0.9]], "classes": [7, 3]}, "3", ("label", 3)),
+        ({"logits": [[-2, 2]], "activation": "sigmoid"}, "1", ("label", [False, True])),
+        ({"probs": [[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.1}]]}, "b", ("label", "b")),
+        (
+            {"probs": [[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.3}]], "activation": "sigmoid"},
+            "b",
+            ("label", ["b"]),
+        ),
+        ({"prompts": [{"samples": ["B", "B", "A"]}], "choices": ["A", "B", "C"]}, "B", ("label", "B")),
+        ({"prompts": [{"samples": ['{"a": "é"}'] * 2}], "equivalence": "json"}, '{"a": "é"}', ("correct", True)),
+        ({"token_logits": [[[0, 5], [5, 0]]]}, "1, 0", ("correct", True)),
+    ],
+)
+def test_right_means_the_prediction_that_is_shown(api, engine, inputs, shown, expected):
+    (a,) = audit(engine, "gate", inputs)
+    form = review(api)
+    assert f"Predicted {shown} Right" in form.words
+    form.submit(api, {a: "right"})
+    assert stored(engine, "gate") == {"#0": expected}
