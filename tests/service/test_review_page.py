@@ -8,6 +8,7 @@ from html import unescape
 
 import numpy as np
 import pytest
+from commands import invoke
 from gallery import calibrate, refute, values
 from populations import POPULATIONS
 from review_form import Form, audit, image, many_classes, stored
@@ -16,6 +17,10 @@ from demur.errors import StoreUnavailableError
 from demur.scoring.kinds.table import KINDS
 from demur.store.audits import Audits
 
+_TOP = [{"token": "B", "logprob": -0.2}, {"token": "A", "logprob": -2.0}]
+CHOSE_B = {
+    "choices": [{"message": {"content": "B"}, "logprobs": {"content": [{**_TOP[0], "top_logprobs": _TOP}]}}]
+}
 PETS = {"logits": [[4, 0, 0], [0, 4, 0], [0, 0, 4], [4, 1, 0]], "classes": ["cat", "dog", "fox"]}
 
 
@@ -242,6 +247,27 @@ def test_the_command_suits_the_labels_and_the_present_version(api, engine):
     assert api.call("/calibrate", json.loads(commands(review(api))[1][3]), 201)["n"] == 61
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("logits", {"per_class": True}),
+        ("logits", {"guarantee": "coverage", "method": "aps"}),
+        ("logits", {"guarantee": "recall", "positive": [0, 2]}),
+        ("regression", {"max_width": 3}),
+        ("claims", {"delta": 0.3}),
+    ],
+)
+def test_both_commands_make_the_present_promise_anew(api, engine, tmp_path, kind, options):
+    inputs, labels = POPULATIONS[kind].sample(120)
+    label(engine, audit(engine, "gate", inputs), "label", labels["labels"])
+    made = api.calibrate(inputs, **labels, alpha=0.4, **options)
+    command, curl = commands(review(api))
+    invoke(tmp_path, command[1:], 0)
+    by_command = api.get("/calibrations/gate@2").json()
+    for again in (by_command, api.call(curl[1], json.loads(curl[3]), 201)):
+        assert (again["statement"], again["threshold"]) == (made["statement"], made["threshold"])
+
+
 def test_only_the_labels_that_a_new_gate_would_rest_on_count(api, engine):
     calibrate(engine, "gate")
     label(engine, audit(engine, "gate", {"values": [0.1] * 9})[:5], "correct", [True] * 5)
@@ -253,6 +279,12 @@ def test_only_the_labels_that_a_new_gate_would_rest_on_count(api, engine):
     form = review(api)
     assert "4 of 140 labels in the fullest segment for a new gate, on items decided since" in form.words
     assert ("a has 4, b has 2" in form.words, form.ids) == (True, later[7:])
+
+
+def test_labels_on_an_earlier_model_do_not_count(api, engine):
+    label(engine, audit(engine, "gate", many_classes(4, rows=4)), "label", ["Kind 0"] * 4)
+    label(engine, audit(engine, "gate", many_classes(5, rows=3)), "label", ["Kind 0"] * 3)
+    assert "7 labelled. 3 of 140 labels" in review(api).words
 
 
 @pytest.mark.parametrize("keys", [{}, {"api_key": "all", "score_key": "read", "label_key": "mark"}])
@@ -317,12 +349,19 @@ def test_the_other_pages_count_the_audit_and_show_no_note(api, engine):
         ({"logits": [[-2, 2]], "activation": "sigmoid"}, "1", ("label", [False, True])),
         ({"probs": [[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.1}]]}, "b", ("label", "b")),
         (
-            {"probs": [[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.3}]], "activation": "sigmoid"},
+            {
+                "probs": [[{"label": "b", "score": 0.9}, {"label": "a", "score": 0.3}]],
+                "activation": "sigmoid",
+            },
             "b",
             ("label", ["b"]),
         ),
-        ({"prompts": [{"samples": ["B", "B", "A"]}], "choices": ["A", "B", "C"]}, "B", ("label", "B")),
-        ({"prompts": [{"samples": ['{"a": "é"}'] * 2}], "equivalence": "json"}, '{"a": "é"}', ("correct", True)),
+        ({"prompts": [{"answer": CHOSE_B}], "choices": ["A", "B", "C"]}, "B", ("label", "B")),
+        (
+            {"prompts": [{"samples": ['{"a": "é"}'] * 2}], "equivalence": "json"},
+            '{"a": "é"}',
+            ("correct", True),
+        ),
         ({"token_logits": [[[0, 5], [5, 0]]]}, "1, 0", ("correct", True)),
     ],
 )

@@ -102,6 +102,13 @@ class Audits:
         with self._calibrations.reading() as connection:
             return audit_rows.draw_waiting(connection, name, count, after)
 
+    def draw_to_label(self, audit: Audit, count: int) -> list[Record]:
+        """Draw waiting records. Those from before a violation come last: no new gate is made on them."""
+        drawn = self.draw_waiting(audit.name, count, audit.violated_at or 0)
+        if not drawn and audit.violated_at:
+            return self.draw_waiting(audit.name, count)
+        return drawn
+
     def count_labelled(self, name: str, after: int) -> int:
         """Count the labelled records that were decided after a time."""
         with self._calibrations.reading() as connection:

@@ -49,7 +49,7 @@ def sample_from(
         raise NotEnoughEvidenceError(f"The audit of {asked.name} has no labelled items{period}. Label some.")
     waiting = [record.content().bundle for record in waiting_records]
     newest_first = [each.bundle for each in reversed(every)]
-    forms = _forms_like_the_first([*newest_first, *waiting], asked, runtime)
+    forms = forms_like_the_first([*newest_first, *waiting], asked, runtime)
     labelled = [each for each in every if each.bundle.form in forms]
 
     request = as_inputs(labelled)
@@ -71,7 +71,7 @@ def sample_from(
     return AuditSample(asked.model_copy(update=truth), request, remarks)
 
 
-def _forms_like_the_first(
+def forms_like_the_first(
     bundles: Sequence[KeptBundle], asked: CalibrateRequest, runtime: Runtime
 ) -> set[bytes]:
     """Find the forms that a calibration on the first would serve. What that leaves open, the next settles."""

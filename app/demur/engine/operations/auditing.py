@@ -155,10 +155,7 @@ def _current_version(resources: Resources, name: str) -> Version | None:
 
 def _described(resources: Resources, name: str) -> AuditReply:
     audit, layout_of = resources.audits.read(name), cache(Layout.read)
-    # Only items from after a violation count toward the next calibration, so those come first.
-    waiting = resources.audits.draw_waiting(name, N_SHOWN, audit.violated_at or 0)
-    if not waiting and audit.violated_at:
-        waiting = resources.audits.draw_waiting(name, N_SHOWN)
+    waiting = resources.audits.draw_to_label(audit, N_SHOWN)
     return AuditReply(
         name=name,
         share=audit.share,

@@ -10,7 +10,6 @@ from demur.server.ui.review.plan import LEAST_LEVEL, MOST_LEVEL, Levels, plan
 from demur.server.ui.review.questions import Entries, Question, Questions, lists_of_suggestions
 from demur.server.ui.review.saving import MOST_ITEMS, Outcome
 from demur.store.audit_rows import Audit
-from demur.store.audits import Audits
 
 _USUAL_ITEMS = 20
 _ENOUGH_ROWS = 300  # a form takes no further item once it has so many objects or claims
@@ -21,7 +20,7 @@ _COUNTS = ("saved", "left_out", "expired", "taken")
 def review(resources: Resources, name: str, query: Mapping[str, str]) -> dict[str, Any]:
     """Show a new draw of the waiting items, and what the query says of the last form."""
     audit = resources.audits.read(name)
-    waiting = _draw(resources.audits, audit, _n_items(query))
+    waiting = resources.audits.draw_to_label(audit, _n_items(query))
     questions, n_for_export = _questions(Questions(resources, name), waiting)
     last = Outcome(**{count: _whole_number(query.get(count)) for count in _COUNTS})  # type: ignore[arg-type]
     return _shown(resources, audit, query, waiting, questions, last) | {"n_for_export": n_for_export}
@@ -30,7 +29,7 @@ def review(resources: Resources, name: str, query: Mapping[str, str]) -> dict[st
 def review_again(resources: Resources, name: str, entries: Entries, outcome: Outcome) -> dict[str, Any]:
     """Show the faulty items of a form, as they were filled in."""
     audit = resources.audits.read(name)
-    waiting = _draw(resources.audits, audit, 1)
+    waiting = resources.audits.draw_to_label(audit, 1)
     shown = _shown(resources, audit, _settings_in(entries), waiting, list(outcome.faults), outcome)
     return shown | {"entries": entries}
 
@@ -62,7 +61,7 @@ def _shown(
         "needs_a_gate": version is None or version.violated or bool(version.fault),
         "levels": levels,
         "level_range": (LEAST_LEVEL, MOST_LEVEL),
-        "plan": plan(resources.audits, audit, definition, levels, waiting),
+        "plan": plan(resources, audit, definition, levels, waiting),
         "questions": questions,
         "suggestions": lists_of_suggestions(questions),
         "n_items": _n_items(settings),
@@ -71,14 +70,6 @@ def _shown(
         "last": last,
         "entries": {},
     }
-
-
-def _draw(audits: Audits, audit: Audit, count: int) -> list[Record]:
-    """Draw waiting items. Those from before a violation come last, since no new gate is made on them."""
-    drawn = audits.draw_waiting(audit.name, count, audit.violated_at or 0)
-    if not drawn and audit.violated_at:
-        return audits.draw_waiting(audit.name, count)
-    return drawn
 
 
 def _questions(questions: Questions, waiting: Sequence[Record]) -> tuple[list[Question], int]:

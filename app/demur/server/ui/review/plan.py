@@ -7,14 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from demur.deciding.audit.records import Record, in_order
+from demur.deciding.audit.sample import forms_like_the_first
 from demur.deciding.calibration.definition import Definition
+from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.guarantees.table import GUARANTEES
+from demur.engine.operations.base import Resources
 from demur.scoring.kept import Layout
 from demur.scoring.kinds.table import KINDS
+from demur.scoring.runtime import Runtime
 from demur.store.audit_rows import Audit
 from demur.store.audits import Audits
 from demur.store.pacing import unhurried
 from demur_core.calibration import label_counts
+from demur_core.errors import NotEnoughEvidenceError
 
 LEAST_LEVEL, MOST_LEVEL = 0.001, 0.5
 _USUAL_LEVEL = 0.1
@@ -83,10 +88,14 @@ class Plan(NamedTuple):
 
 
 def plan(
-    audits: Audits, audit: Audit, definition: Definition | None, levels: Levels, waiting: Sequence[Record]
+    resources: Resources,
+    audit: Audit,
+    definition: Definition | None,
+    levels: Levels,
+    waiting: Sequence[Record],
 ) -> Plan:
     """Plan a gate like the present one or, if there is none, the usual one for such items and labels."""
-    since = audit.violated_at or 0
+    audits, since = resources.audits, audit.violated_at or 0
     labelled = _first_labelled(audits, audit.name, since)
     n_labelled = audits.count_labelled(audit.name, since) if since else audit.n_labelled
     examples = [*labelled[-1:], *waiting[:1]]
@@ -113,7 +122,8 @@ def plan(
         least, target = label_counts.to_certify(levels.alpha, levels.delta)
     else:
         least, target = label_counts.for_a_conformal_gate(levels.alpha, levels.delta)
-    counting = [record for record in unhurried(labelled) if _counts(record, guarantee, options)]
+    usable = _like_the_newest(labelled, options, resources.runtime)
+    counting = [record for record in unhurried(usable) if _counts(record, guarantee, options)]
     by_segment, has_subjects = _draws(counting, n_labelled / max(len(labelled), 1), options)
     lacks_tolerance = needs_tolerance and "tolerance" not in options
     return Plan(body | options, guarantee, least, target, by_segment, has_subjects, lacks_tolerance)
@@ -127,6 +137,20 @@ def _first_labelled(audits: Audits, name: str, since: int) -> list[Record]:
         if len(records) == _MOST_READ or n_bytes > _MOST_BYTES_READ:
             break
     return records
+
+
+def _like_the_newest(labelled: list[Record], options: Mapping[str, Any], runtime: Runtime) -> list[Record]:
+    """Leave out the records that calibrating would, such as those of an earlier model."""
+    if not labelled:
+        return []
+    newest_of_each_form = {record.form: record for record in labelled}.values()
+    newest_first = sorted(newest_of_each_form, key=lambda record: -record.at)
+    asked = CalibrateRequest.model_construct(**options)
+    try:
+        forms = forms_like_the_first([record.content().bundle for record in newest_first], asked, runtime)
+    except NotEnoughEvidenceError:  # another release scored them
+        return []
+    return [record for record in labelled if record.form in forms]
 
 
 def _options_of(definition: Definition) -> dict[str, Any]:
