@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 from local_server import local_server
 from small_calls import episode, streamed_step
-from timing import JSON, Caller
+from timing import JSON, Caller, interleaved
 
 from demur import Engine
 from demur_client import Client
@@ -61,7 +61,10 @@ def rows(folder: str) -> None:
             return partial(engine.score_arrays, {"logits": batch, "calibration": f"{name}-1000"})
 
         compare("Gated row, in process", in_process)
-        compare("`score_arrays` on `[256,1000]`", in_arrays)
+        # A short run: without a pause, its records would come faster than a disk takes them.
+        times = interleaved({name: in_arrays(name) for name in ("plain", "audited")}, rounds=10, burst=20)
+        plain, audited = (1000 * each.mean() for each in times.values())
+        print(f"| `score_arrays` on `[256,1000]` | {plain:.1f} | {audited:.1f} | {audited / plain:.2f} |")
 
     with local_server() as server, Client(server.url) as client:
         calibrate(client, 10)

@@ -19,7 +19,8 @@ MAX_BUFFERED_BYTES = 2**28
 BYTES_BESIDE_A_BODY = 400  # that Python takes for a record
 
 _log = logging.getLogger(__name__)
-_PAUSE_SECONDS = 0.25
+_PAUSE_SECONDS = 0.4
+_TURN_SECONDS, _USUAL_WRITE_SECONDS = 0.001, 0.1
 _PATIENCE_SECONDS = 5.0  # with a store that is down
 _RECORDS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2**23  # so that other writers never wait long
 
@@ -44,6 +45,7 @@ class AuditBuffer:
         self._parcels: deque[_Parcel] = deque()
         self._n_bytes, self._has_thread = 0, False
         self._failing_since: float | None = None
+        self.writing_since: float | None = None
         self._changing, self._writing = threading.Lock(), threading.Lock()
 
     @property
@@ -74,6 +76,16 @@ class AuditBuffer:
         if self.on_loss is not None:
             self.on_loss(name, cause, count)
 
+    def let_the_writer_run(self) -> None:
+        """Pause for a moment while a write is under way, unless the store is slow or down.
+
+        A loop of short calls takes the GIL back so soon after each release that the writer would starve.
+        """
+        since = self.writing_since
+        is_usual = since is not None and time.monotonic() - since < _USUAL_WRITE_SECONDS
+        if is_usual and self._writing.acquire(timeout=_TURN_SECONDS):
+            self._writing.release()
+
     @between_forks
     def flush(self) -> None:
         """Write what is here now. What the store does not take stays, until it has been down too long."""
@@ -91,6 +103,7 @@ class AuditBuffer:
         by_name: dict[str, list[Record]] = {}
         for name, records, _ in parcels:
             by_name.setdefault(name, []).extend(records)
+        self.writing_since = None if self.is_retrying else time.monotonic()
         try:
             for name in list(by_name):
                 self._write(name, by_name[name])
@@ -106,6 +119,8 @@ class AuditBuffer:
         else:
             self._failing_since = None
             return True
+        finally:
+            self.writing_since = None
         for name, unwritten in by_name.items():
             self.count_loss(name, cause, len(unwritten))
         return True

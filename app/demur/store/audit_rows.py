@@ -11,6 +11,7 @@ from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, R
 from demur.store.tables import audit_forms, audit_records, audits
 
 _AT_ONCE = 2000  # rows in one statement
+_ROWS_IN_AN_INSERT = 100  # few, so that the database has mostly parsed the statement before
 _FEW_TO_SORT = 10_000  # so few recent records are found sooner by their times than by their lots
 _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
@@ -67,24 +68,28 @@ def _slices(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
 def add_records(connection: Connection, name: str, records: Sequence[Record]) -> None:
     """Store records that are not there yet."""
     digests = _add_forms(connection, name, records)
-    rows = []
-    for record in records:
-        audit_id, at, lot, version, form, body, label = record
-        size, is_labelled = _size(record), label is not None
-        rows.append((name, audit_id, at, lot, version, digests[form], size, is_labelled, label, body))
-    # One statement for many rows: the driver would else wait for the GIL again after each of them.
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    columns, marks = ", ".join(_ROW.keys()), f"({', '.join([mark] * len(_ROW))})"
-    for some in _slices(rows):
-        statement = f"INSERT INTO {audit_records.name} ({columns}) VALUES {', '.join([marks] * len(some))}"
-        connection.exec_driver_sql(statement, tuple(value for row in some for value in row))
+    values: list[Any] = []
+    counts, sizes = [0, 0], [0, 0]  # of the waiting and of the labelled
+    for audit_id, at, lot, version, form, body, label in records:
+        size, is_labelled = len(body) + len(label or b""), label is not None
+        values += name, audit_id, at, lot, version, digests[form], size, is_labelled, label, body
+        counts[is_labelled] += 1
+        sizes[is_labelled] += size
+    _insert(connection, values)
     for is_labelled in (False, True):
-        if sizes := [_size(record) for record in records if (record.label is not None) == is_labelled]:
-            _count(connection, name, is_labelled, len(sizes), sum(sizes))
+        if counts[is_labelled]:
+            _count(connection, name, is_labelled, counts[is_labelled], sizes[is_labelled])
 
 
-def _size(record: Record) -> int:
-    return len(record.body) + len(record.label or b"")
+def _insert(connection: Connection, values: Sequence[Any]) -> None:
+    """Insert rows, given end to end, with one statement for many. Else each would wait for the GIL again."""
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    columns, one_row = ", ".join(_ROW.keys()), f"({', '.join([mark] * len(_ROW))})"
+    step = _ROWS_IN_AN_INSERT * len(_ROW)
+    for start in range(0, len(values), step):
+        some = tuple(values[start : start + step])
+        rows = ", ".join([one_row] * (len(some) // len(_ROW)))
+        connection.exec_driver_sql(f"INSERT INTO {audit_records.name} ({columns}) VALUES {rows}", some)
 
 
 def _add_forms(connection: Connection, name: str, records: Sequence[Record]) -> dict[bytes, str]:
@@ -197,12 +202,15 @@ def keep_within_limits(connection: Connection, name: str) -> None:
 
     Neither choice depends on what a record holds, so what is left is still a random sample.
     """
-    for is_labelled, order in ((False, _ROW.lot.desc()), (True, _ROW.at)):
-        query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled)).order_by(order)
-        while n_over := _n_over_the_limits(read_audit(connection, name), is_labelled):
+    audit = read_audit(connection, name)
+    for is_labelled in (False, True):
+        while n_over := _n_over_the_limits(audit, is_labelled):
+            order = _ROW.at if is_labelled else _ROW.lot.desc()
+            query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled)).order_by(order)
             rows = connection.execute(query.limit(min(n_over, _AT_ONCE))).all()
             if not _erase(connection, name, is_labelled, rows):
                 break
+            audit = read_audit(connection, name)
 
 
 def _n_over_the_limits(audit: Audit | None, is_labelled: bool) -> int:

@@ -31,7 +31,9 @@ class Audits:
         self.as_last_swept: Sequence[Audit] = ()  # for metrics, which must not wait for the store
 
     def share_of(self, name: str) -> float | None:
-        """Give the chance that an item is picked, or None if there is no audit. It never waits."""
+        """Give the chance that an item is picked, or None if there is no audit. It never asks the store."""
+        if self.buffer.writing_since is not None and not self._calibrations.is_followed:
+            self.buffer.let_the_writer_run()  # a server's loop lets it run whenever it waits for a request
         return self._cache.audit_shares.get(name)
 
     def add(self, name: str, records: Sequence[Record]) -> bool:

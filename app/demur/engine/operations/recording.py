@@ -2,7 +2,7 @@
 
 import logging
 
-from demur.deciding.audit.picking import pick, records_of
+from demur.deciding.audit.picking import records_of
 from demur.deciding.audit.records import MAX_RECORD_BYTES
 from demur.deciding.calibration.pipeline import Assessed
 from demur.deciding.calibration.version import Version
@@ -24,14 +24,12 @@ def seconds_to_record(request: ScoreRequest, scoring: Cost) -> float:
     return 5 * scoring.seconds + 1e-5 * request.reply_numbers(frozenset())
 
 
-def record_some(
-    resources: Resources, assessed: Assessed, decisions: Decisions, version: Version, share: float
+def record(
+    resources: Resources, assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version
 ) -> None:
-    """Pick that share of the bundles, hand their records on, and give their decisions the ids."""
-    if (bundles := pick(assessed.measured.items.n_bundles, share)) is None:
-        return
+    """Hand on the records of the picked bundles, and give their decisions the ids."""
     try:
-        ids = _record(resources, assessed, decisions, bundles, version)
+        ids = _hand_on(resources, assessed, decisions, bundles, version)
     except Exception:
         _log.exception("The audit of %s cannot record what it picked.", version.name)
         resources.audits.count_loss(version.name, "fault", len(bundles))
@@ -39,7 +37,7 @@ def record_some(
         decisions.audit_ids = AuditIds(ids, _by_item(ids, assessed.measured.items))
 
 
-def _record(
+def _hand_on(
     resources: Resources, assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version
 ) -> dict[int, str]:
     """Give the id of each bundle that is on its way to the store."""

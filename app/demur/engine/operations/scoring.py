@@ -1,8 +1,9 @@
 """The operation that scores a model's output, and decides on it."""
 
+from demur.deciding.audit.picking import pick
 from demur.deciding.calibration.pipeline import assess
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
-from demur.engine.operations.recording import record_some, seconds_to_record
+from demur.engine.operations.recording import record, seconds_to_record
 from demur.engine.replies import schema
 from demur.engine.replies.result import UQResult
 from demur.reading.cost import Cost
@@ -36,8 +37,9 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
         decisions = None
         if version is not None:
             decisions = version.decide(measured.items)
-            if (share := audits.share_of(version.name)) is not None and matched.is_audited:
-                record_some(resources, assessed, decisions, version, share)
+            share = audits.share_of(version.name) if matched.is_audited else None
+            if share is not None and (picked := pick(measured.items.n_bundles, share)) is not None:
+                record(resources, assessed, decisions, picked, version)
         fields = matched.wanted_fields()
         return UQResult(matched.kind_name, measured, shown, matched.unit, fields, version, decisions)
 

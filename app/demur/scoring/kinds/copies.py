@@ -43,8 +43,10 @@ def row_fingerprints(rows: Array) -> list[Hashable]:
         rows = rows[:, 0]
     flat = rows.reshape(len(rows), -1)
     flat = host(flat[:, :: 1 + flat.shape[1] // _MOST_LOOKED_AT])
-    blocks = (flat[start : start + _ROWS_AT_ONCE] for start in range(0, len(flat), _ROWS_AT_ONCE))
-    return [each for block in blocks for each in _fingerprints(np.array(block, np.float64, order="C"))]
+    found: list[Hashable] = []
+    for start in range(0, len(flat), _ROWS_AT_ONCE):
+        found += _fingerprints(np.array(flat[start : start + _ROWS_AT_ONCE], np.float64, order="C"))
+    return found
 
 
 def _fingerprints(flat: Floats) -> list[Hashable]:
