@@ -208,6 +208,15 @@ def test_classes_come_back_as_they_went(store):
     assert "3 were there already" in store.run(f"audit label {copied} gate")
 
 
+def test_skipping_is_told_from_stopping_early(store):
+    a, b, c, d = store.score({"values": [1, 2, 3, 4]})
+    assert "skipped" not in store.label(f"id,correct\n{a},yes\n{b},\n{c},\n{d},")
+    # The first is blank here, but has its label already.
+    said = store.label(f"id,correct\n{a},\n{b},\n{c},yes\n{d},")
+    assert "1 of the 4 items were skipped, the first at labels.csv, line 3" in said
+    assert "no harm" not in said
+
+
 def test_an_export_draws_as_many_as_asked_and_replaces_nothing(store):
     assert "no waiting items" in store.run("audit export gate", 1)
     ids = store.score({"values": list(range(300))})

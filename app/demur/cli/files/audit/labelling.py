@@ -50,13 +50,30 @@ def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
     if n_known:
         stored += f" {n_known} were there already."
     lines = [*file.notes, *reply["warnings"], stored]
-    if n_blank := len(rows_of) - len(labelled):
+    if skipped := _skipped(engine, name, rows_of, labelled):
+        lines.append(
+            f"{len(skipped)} of the {len(rows_of)} items were skipped, the first at "
+            f"{file.place(skipped[0].line)}. Label them before you calibrate: hard items are more often "
+            "wrong, and a gate without them promises more than it keeps."
+        )
+    elif n_blank := len(rows_of) - len(labelled):
         lines.append(
             f"{n_blank} of the {len(rows_of)} items were left blank. Stopping early does no harm, but "
             "skipping does: hard items are more often wrong, and a gate without them is biased."
         )
     counts = f"{reply['n_labelled']} labelled and {reply['n_waiting']} waiting"
     return [*lines, f"{name} is {reply['state']}, with {counts}."]
+
+
+def _skipped(
+    engine: Engine, name: str, rows_of: Mapping[str, Sequence[Row]], labelled: set[str]
+) -> list[Row]:
+    """Give the first row of each item that still waits, though a later one in the file is labelled."""
+    last_line = max(rows_of[audit_id][0].line for audit_id in labelled)
+    earlier = [rows[0] for rows in rows_of.values() if rows[0].line < last_line]
+    blank = [row for row in earlier if row.id not in labelled]
+    records = engine.resources.audits.records(name, {row.id for row in blank})
+    return [row for row in blank if row.id in records and records[row.id].label is None]
 
 
 def _labels(
