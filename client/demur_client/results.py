@@ -125,6 +125,7 @@ class Calibration:
     two_valued_columns: list[int] | None = None
     steps_spared: float | None = None
     steps_spared_by_clock: float | None = None
+    adaptive: bool | None = None
     novelty: float | None = None
     segments: dict[str, Json] | None = None
     per_segment: bool | None = None
@@ -184,6 +185,7 @@ class Status:
     feedback: Json | None
     last_check: Json | None
     warnings: list[str] = field(default_factory=list)
+    adaptive: Json | None = None  # where an adaptive gate stands
 
 
 @dataclass(frozen=True)

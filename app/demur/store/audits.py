@@ -6,10 +6,12 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert
 
+from demur.deciding.audit.following import Followed
 from demur.deciding.audit.messages import USUAL_KEEP_DAYS
 from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, time_in
+from demur.deciding.calibration.version import Refuted
 from demur.errors import NoAuditError, StoreUnavailableError
-from demur.store import audit_rows, feedback, versions
+from demur.store import adaptive_states, audit_rows, feedback, versions
 from demur.store.audit_buffer import AuditBuffer, Loss
 from demur.store.audit_rows import Audit
 from demur.store.calibrations import Calibrations
@@ -134,18 +136,21 @@ class Audits:
                 return found
             time.sleep(_LOOK_AGAIN_SECONDS)
 
-    def add_labels(self, name: str, labels: Mapping[Record, bytes], counted: Sequence[Counted]) -> bool:
-        """Store labels with their feedback, all or none. Give False if another call has come between."""
+    def add_labels(
+        self, name: str, labels: Mapping[Record, bytes], effects: Sequence[Counted | Followed]
+    ) -> bool:
+        """Store labels with their effects on versions, all or none. Give False if a call came between."""
         with self._calibrations.writing() as connection:
-            if not _can_take(connection, name, labels, counted):
+            if not _can_take(
+                connection, name, labels, [each for each in effects if isinstance(each, Counted)]
+            ):
                 return False
             audit_rows.add_labels(connection, name, labels, now())
             audit_rows.keep_within_limits(connection, name)
-            before = [versions.head(connection, f"{name}@{each.version}").refuted for each in counted]
-            after = [feedback.add_batch(connection, name, *each) for each in counted]
-        for each, earlier, outcome in zip(counted, before, after, strict=True):
-            assert outcome is not None
-            self._calibrations.log_refutation(f"{name}@{each.version}", earlier, outcome[0].refuted)
+            before = [versions.head(connection, f"{name}@{each.version}").refuted for each in effects]
+            after = [_take_effect(connection, name, each) for each in effects]
+        for each, earlier, refuted in zip(effects, before, after, strict=True):
+            self._calibrations.log_refutation(f"{name}@{each.version}", earlier, refuted)
         self._calibrations.catch_up()
         return True
 
@@ -185,6 +190,18 @@ class Audits:
                     break
             time.sleep(0.01)
         self._calibrations.database.forget_what_was_erased()
+
+
+def _take_effect(connection: Connection, name: str, effect: Counted | Followed) -> Refuted:
+    """Add labels to a fixed version's account, or move an adaptive one. Give what they show to be refuted."""
+    if isinstance(effect, Counted):
+        outcome = feedback.add_batch(connection, name, *effect)
+        assert outcome is not None
+        return outcome[0].refuted
+    refuted = adaptive_states.follow(connection, name, effect)
+    versions.note_change(connection, name)
+    feedback.note_refutation(connection, name, effect.version, refuted)
+    return refuted
 
 
 def _can_take(

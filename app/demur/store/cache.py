@@ -143,8 +143,16 @@ class VersionCache:
                 versions.current(connection, self._parsed, changed),
                 dict(versions.standing(connection, changed)),
             )
+            reloaded = {version.reference for version in current}
+            moved = [
+                versions.get(connection, each.reference, self._parsed)
+                for each in self.in_memory().values()
+                if each.is_adaptive and each.reference in standing and each.reference not in reloaded
+            ]
             with self._changing:
                 self._take_in(set(changed), current, standing)
+                for version in moved:
+                    self._keep(version)
                 self._trim()
                 self._take_in_audits(shares)
                 self._known = now

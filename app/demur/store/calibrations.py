@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 
 from sqlalchemy import Connection, update
@@ -14,12 +14,13 @@ from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Batch, Totals, Watch
 from demur.errors import MisfitError, StoreUnavailableError, UnknownCalibrationError
-from demur.store import accounts, feedback, refutations, versions
+from demur.store import accounts, adaptive_states, feedback, refutations, versions
 from demur.store.cache import VersionCache
 from demur.store.database import Database
 from demur.store.forks import between_forks
 from demur.store.known_refutations import Key, described
 from demur.store.tables import revisions
+from demur_core.calibration.adaptive import Tracker
 
 _log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
@@ -126,12 +127,19 @@ class Calibrations:
             return versions.arrays(connection, name, number)
 
     def add(
-        self, name: str, definition: str, arrays: bytes, fitted: bytes | None = None, is_active: bool = True
+        self,
+        name: str,
+        definition: str,
+        arrays: bytes,
+        fitted: bytes | None = None,
+        is_active: bool = True,
+        trackers: Mapping[str, Tracker] | None = None,
     ) -> Version:
         new = Version.new(name, definition, arrays, fitted)
         try:
             with self.writing() as connection:
                 version = versions.add(connection, new, definition, arrays, fitted, is_active)
+                adaptive_states.begin(connection, name, version.number, trackers or {})
         except StoreUnavailableError:
             self._failed_bytes = len(arrays)
             raise

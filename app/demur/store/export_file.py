@@ -77,6 +77,7 @@ class ExportedVersion(_StoredVersion):
 
     batches: dict[_Digest, _Digest | None]  # of feedback: the content under each id
     subjects: list[_Digest]
+    adaptive_states: bytes | None = None  # MessagePack
 
 
 class Activation(_Part):

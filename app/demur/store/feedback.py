@@ -8,6 +8,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from demur.deciding.audit import records
 from demur.deciding.calibration.shift import LastCheck
+from demur.deciding.calibration.version import Refuted
 from demur.deciding.calibration.watch import Batch, Watch
 from demur.errors import MisfitError
 from demur.store import audit_rows
@@ -57,9 +58,14 @@ def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> t
     if is_new:
         add_digests(connection, name, number, {batch.id: batch.content}, batch.subjects)
         write_watch(connection, name, number, watch)
-    if refute(connection, name, number, watch.refuted):
-        audit_rows.change_audit(connection, name, violated_at=records.now())
+    note_refutation(connection, name, number, watch.refuted)
     return outcome
+
+
+def note_refutation(connection: Connection, name: str, number: int, refuted: Refuted) -> None:
+    """Write what labels have refuted. If that is news, an audit's next calibration begins from now."""
+    if refute(connection, name, number, refuted):
+        audit_rows.change_audit(connection, name, violated_at=records.now())
 
 
 def add_digests(

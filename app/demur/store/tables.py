@@ -33,7 +33,7 @@ def of_version(table: Table, name: str, version: int) -> ColumnElement[bool]:
     return (table.c.name == name) & (table.c.version == version)
 
 
-SCHEMA = "0005"
+SCHEMA = "0006"
 
 revisions = Table(  # one row
     "store_revision",
@@ -73,6 +73,18 @@ segment_accounts = _per_version(
     Column("evidence", Double, nullable=False),
     Column("violated", Boolean, nullable=False),
     Column("account", Text, nullable=False),  # JSON
+)
+adaptive_states = _per_version(
+    "adaptive_states",
+    Column("segment", LargeBinary, primary_key=True),  # UTF-8; empty for a gate that has none
+    Column("threshold", Double),
+    Column("balance", Double, nullable=False),
+    *(
+        Column(count, BigInteger, nullable=False)
+        for count in ("n_labelled", "n_answered", "n_counted", "n_lost", "most_awaited")
+    ),
+    Column("history", Text, nullable=False),  # JSON
+    Column("memory", LargeBinary, nullable=False),  # MessagePack: the window, and the seats
 )
 checks = _per_version("last_checks", Column("result", Text, nullable=False))  # JSON
 feedback_ids = _per_version(

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from demur.errors import FileError
-from demur.store import accounts, audit_transfer, feedback, refutations
+from demur.store import accounts, adaptive_states, audit_transfer, feedback, refutations
 from demur.store.export_file import Activation, Entry, Export, ExportedVersion, Header, KeptRefutation
 from demur.store.tables import deleted, kept_refutations, names, of_version, versions
 from demur.store.versions import note_change, refuted, set_active, unknown
@@ -46,7 +46,10 @@ def _exported(connection: Connection, name: str, number: int) -> ExportedVersion
     row = connection.execute(select(versions).where(of_version(versions, name, number))).one()
     batches, subjects = feedback.read_digests(connection, name, number)
     watch = accounts.export_watch(connection, name, number)
-    return ExportedVersion(**row._asdict(), watch=watch, batches=batches, subjects=sorted(subjects))
+    states = adaptive_states.export_states(connection, name, number)
+    return ExportedVersion(
+        **row._asdict(), watch=watch, batches=batches, subjects=sorted(subjects), adaptive_states=states
+    )
 
 
 def import_calibrations(connection: Connection, export: Export) -> int:
@@ -92,6 +95,8 @@ def _import_version(connection: Connection, given: ExportedVersion) -> bool:
         accounts.import_watch(connection, *key, given.watch)
         new_batches = dict(given.batches.items() - batches.items())
         feedback.add_digests(connection, *key, new_batches, set(given.subjects) - subjects)
+    if given.adaptive_states is not None:
+        adaptive_states.import_states(connection, *key, given.adaptive_states)
     known_here = refutations.take(connection, *key, given.identity)
     refutations.refute(connection, *key, known_here.joined(refuted(given.violated, given.violated_segments)))
     return here is None

@@ -14,7 +14,9 @@ from sqlalchemy import Connection, Select, delete, func, insert, select, update
 from demur.deciding.calibration.version import Refuted, Version, digest_of
 from demur.errors import UnknownCalibrationError, excerpt
 from demur.reading.wire.fields import REFERENCE_PATTERN
+from demur.store.adaptive_states import read_positions
 from demur.store.tables import (
+    adaptive_states,
     checks,
     deleted,
     feedback_ids,
@@ -192,7 +194,15 @@ def remove(connection: Connection, name: str) -> None:
     ):
         raise unknown(name)
     connection.execute(insert(deleted), gone)
-    for table in (versions, watches, segment_accounts, checks, feedback_ids, feedback_subjects):
+    for table in (
+        versions,
+        watches,
+        segment_accounts,
+        checks,
+        feedback_ids,
+        feedback_subjects,
+        adaptive_states,
+    ):
         connection.execute(delete(table).where(table.c.name == name))
     set_active(connection, name, None, 0)
     note_change(connection, name)
@@ -228,6 +238,8 @@ def _version(connection: Connection, row: Any, parsed: Mapping[str, Version]) ->
         query = select(versions.c.fitted).where(of_version(versions, row.name, row.version))
         fitted = connection.scalar(query) if row.has_fitted else None
         version = Version.read(row.name, row.version, str(row.created_at), Refuted(), row.definition, fitted)
+    if version.is_adaptive:
+        version = replace(version, positions=read_positions(connection, row.name, row.version))
     return _head(row).applied_to(version)
 
 

@@ -160,3 +160,8 @@ def per_class_thresholds(
             "and no class has them. Send more, or raise alpha."
         )
     return thresholds
+
+
+def of_true_classes(probs: Floats, true: Integers, method: SetMethod) -> Floats:
+    """Give the nonconformity of each row's true class."""
+    return nonconformity(probs, method)[np.arange(len(true)), true]

@@ -13,6 +13,7 @@ from demur.deciding.calibration.feedback import Feedback, FeedbackRequest, judge
 from demur.deciding.calibration.version import Version
 from demur.errors import InvalidRequestError, MisfitError, excerpt
 from demur.reading.wire.tensors import decode_tensor, is_encoded
+from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.kept import KeptBundle, as_request
@@ -172,15 +173,22 @@ def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: R
     definition = version.definition
     if definition is None or version.fault or not definition.guarantee.promises:
         return None
-    _require_usable_labels(labelled, version)
+    require_usable_labels(labelled, version)
     if definition.by_subject:
         labelled = [each for each in labelled if each.bundle.subject is not None]
     if not labelled:
         return None
+    return vet(*judged_by(version, labelled, runtime), version)
+
+
+def judged_by(
+    version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime
+) -> tuple[FeedbackRequest, Judged, str]:
+    """Take the bundles as a batch of feedback, and judge them. Also give the digest of their content."""
     batch_id = " ".join(["audit", *sorted(each.record.id for each in labelled)])
-    truth = as_truth(labelled, definition.tolerance, runtime)
+    truth = as_truth(labelled, version.usable_definition().tolerance, runtime)
     asked = FeedbackRequest.model_construct(id=batch_id, inputs={}, random=True, **truth)
-    return vet(asked, *judge_inputs(asked, as_inputs(labelled), version, runtime), version)
+    return asked, *judge_inputs(asked, as_inputs(labelled), version, runtime)
 
 
 def field_needed_by(version: Version) -> str | None:
@@ -195,7 +203,7 @@ def field_needed_by(version: Version) -> str | None:
     return None
 
 
-def _require_usable_labels(labelled: Sequence[LabelledBundle], version: Version) -> None:
+def require_usable_labels(labelled: Sequence[LabelledBundle], version: Version) -> None:
     """Refuse labels that cannot say whether the version's promise was kept."""
     if (needed := field_needed_by(version)) is None:
         return

@@ -7,6 +7,7 @@ import numpy as np
 
 from demur.deciding.audit.records import Content, Record, brief, id_of, now
 from demur.deciding.calibration.pipeline import Assessed
+from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, Decisions
 from demur.scoring.kept import keep
 from demur.scoring.kinds.notes import note_on
@@ -33,7 +34,7 @@ def pick(n_bundles: int, share: float) -> Integers | None:
 
 
 def records_of(
-    assessed: Assessed, decisions: Decisions, bundles: Integers, version: int, runtime: Runtime
+    assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version, runtime: Runtime
 ) -> list[Record]:
     """Make a record of each of those bundles. Their times keep their order, a microsecond apart."""
     request, measured, _ = assessed
@@ -49,8 +50,9 @@ def records_of(
     kept = keep(request, measured, bundles, runtime)
     for at, (number, bundle, code) in enumerate(zip(bundles.tolist(), kept, closed, strict=True), now()):
         end = start + len(bundle.predictions)
-        content = Content(note_on(request.notes, number), REASONS[code], briefs[start:end], bundle)
+        note, n_seen = note_on(request.notes, number), version.n_seen(bundle.segment)
+        content = Content(note, REASONS[code], briefs[start:end], n_seen, bundle)
         audit_id = id_of(at, _lots.getrandbits(64))
-        records.append(Record(audit_id, at, _lots.random(), version, bundle.form, content.packed()))
+        records.append(Record(audit_id, at, _lots.random(), version.number, bundle.form, content.packed()))
         start = end
     return records

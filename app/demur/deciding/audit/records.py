@@ -38,11 +38,12 @@ class Content(NamedTuple):
     note: str | None
     closed: Reason | None  # why no gate decided the bundle, if none did
     decisions: list[dict[str, Any]]  # of its items, with only the keys that say something
+    n_seen: int  # the labels that an adaptive gate had taken in when it decided
     bundle: KeptBundle
 
     def packed(self) -> bytes:
         """Write all but the form, which the store keeps once for many records."""
-        return _pack((self.note, self.closed, self.decisions, *self.bundle[1:]))
+        return _pack((self.note, self.closed, self.decisions, self.n_seen, *self.bundle[1:]))
 
 
 class Record(NamedTuple):
@@ -55,8 +56,8 @@ class Record(NamedTuple):
     label: bytes | None = None
 
     def content(self) -> Content:
-        note, closed, decisions, *kept = _unpack(self.body)
-        return Content(note, closed, decisions, KeptBundle(self.form, *kept))
+        note, closed, decisions, n_seen, *kept = _unpack(self.body)
+        return Content(note, closed, decisions, n_seen, KeptBundle(self.form, *kept))
 
     def given_label(self) -> Label | None:
         return None if self.label is None else Label(*_unpack(self.label))
@@ -113,7 +114,7 @@ def brief(decision: dict[str, Any]) -> dict[str, Any]:
 
 def shown(record: Record, name: str, layout: Layout) -> dict[str, Any]:
     """Lay a record out for whoever labels it. An image or a response has a list of its items."""
-    note, closed, briefs, bundle = record.content()
+    note, closed, briefs, _, bundle = record.content()
     whose: dict[str, Any] = {
         "calibration": f"{name}@{record.version}" if record.version else None,
         "audit_id": record.id,

@@ -56,7 +56,8 @@ def sample_from(
     if asked.kind not in (None, request.kind_name):
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
     _require_usable_labels(labelled, asked.guarantee or request.default_guarantee)
-    if waiting := [bundle for bundle in waiting if bundle.form in forms]:
+    waiting = [bundle for bundle in waiting if bundle.form in forms]
+    if waiting and not asked.adaptive:  # whose promise does not rest on these items
         _refuse_an_unfair_sample(request, as_request(waiting), asked, runtime)
 
     truth = as_truth(labelled, asked.tolerance, runtime)

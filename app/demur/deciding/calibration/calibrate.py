@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from demur.deciding.calibration import diagnosis, held_out, learning, performance
+from demur.deciding.calibration import adaptive, diagnosis, held_out, learning, performance
 from demur.deciding.calibration.copies import remark_on_copies
 from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.deciding.calibration.fitting import fit_gate
@@ -30,6 +30,7 @@ from demur.scoring.items.scored import LEARNED, Items
 from demur.scoring.items.traits import Range, Traits, find_outliers, require_right_values, to_keep
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.runtime import Runtime
+from demur_core.calibration.adaptive import Tracker
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
 _MOST_KEPT_SCORES = 1_000_000
@@ -40,6 +41,7 @@ class Made(NamedTuple):
     definition: Definition
     arrays: bytes  # the calibration items' scores and outcomes, packed for the store
     fitted: bytes | None  # and what was learned
+    trackers: dict[str, Tracker]  # the state with which an adaptive gate begins
 
 
 def calibrate(
@@ -55,6 +57,8 @@ def calibrate(
         assessed = assessed._replace(
             scores=[request.score or _best_score(asked, assessed, guarantee, runtime)]
         )
+    if asked.adaptive:
+        adaptive.check(asked, guarantee, assessed.measured.items, assessed.scores)
     _check(asked, assessed, guarantee)
     labelled = label(asked, assessed, guarantee.needs, runtime)
     request, measured, _, truth, _ = labelled
@@ -73,7 +77,9 @@ def calibrate(
     rows = _as_they_would_be_served(labelled, traits_for(gated, taught.learned if taught else None))
     certifying = rows if taught is None else rows.take(taught.certifying)
     try:
-        gate, warnings, remarks = fit_gate(guarantee, certifying, asked.per_segment, asked.novelty)
+        gate, warnings, remarks = fit_gate(
+            guarantee, certifying, asked.per_segment, asked.novelty, asked.adaptive
+        )
     except NotEnoughEvidenceError as error:
         causes = [
             *diagnosis.likely_causes(labelled, asked.labels, judges),
@@ -94,6 +100,10 @@ def calibrate(
     elif request.features is not None:
         remarks.append('Nothing reads the features. Ask for score: "learned", or for novelty.')
     silent = [] if figures.answer_rate else ["None of the calibration items would be answered."]
+    if asked.adaptive:  # labels may change that, so its replies are not to repeat it
+        silent, remarks = [], remarks + silent
+    else:
+        remarks = remark_on_copies(items) + remarks
     noticed = with_advice_to_calibrate(measured.warnings, request)  # later replies repeat these
     definition = Definition(
         format=3,
@@ -116,7 +126,6 @@ def calibrate(
         true_classes=truth.object_classes() or None,
         remarks=[
             *on_inputs,
-            *remark_on_copies(items),
             *remarks,
             *performance.hidden_failures(guarantee, gate, judged),
         ],
@@ -124,7 +133,9 @@ def calibrate(
         longest=items.longest(),
     )
     fitted = pack(arrays) if learned and (arrays := learned.arrays()) else None
-    return Made(definition, _kept_arrays(_as_new_items_would_score(rows, taught), gate, scores), fitted)
+    trackers = adaptive.first_trackers(guarantee, gate, certifying) if asked.adaptive else {}
+    arrays_kept = _kept_arrays(_as_new_items_would_score(rows, taught), gate, scores)
+    return Made(definition, arrays_kept, fitted, trackers)
 
 
 def _as_they_would_be_served(labelled: Labelled, traits: Traits) -> CalibrationSet:

@@ -85,6 +85,10 @@ class Definition(Stored):
         return self
 
     @property
+    def is_adaptive(self) -> bool:
+        return self.gate.description.is_adaptive
+
+    @property
     def shown_score(self) -> str | list[str]:
         return self.scores[0] if len(self.scores) == 1 else self.scores
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from demur.deciding.calibration import diagnosis
+from demur.deciding.calibration.adaptive import first_gate
 from demur.deciding.calibration.splitting import generator_for, shuffled_draws
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
@@ -27,17 +28,24 @@ class Fitted(NamedTuple):
 
 
 def fit_gate(
-    guarantee: Guarantee, labelled: CalibrationSet, per_segment: bool, novelty: float | None = None
+    guarantee: Guarantee,
+    labelled: CalibrationSet,
+    per_segment: bool,
+    novelty: float | None = None,
+    adaptive: bool = False,
 ) -> Fitted:
+    def fit(part: CalibrationSet) -> Gate:
+        return first_gate(guarantee, part) if adaptive else _fit(guarantee, part, novelty)
+
     items = labelled.items
     if items.segments is None or not per_segment:
-        gate = _fit(guarantee, labelled, novelty)
+        gate = fit(labelled)
         return Fitted(gate, guarantee.warnings(gate, items), [])
     gates, refusals, remarks = {}, {}, []
     for name, bundles in sorted(items.segments.members().items(), key=lambda each: (-len(each[1]), each[0])):
         own = labelled.take(bundles)
         try:
-            gates[name] = gate = _fit(guarantee, own, novelty)
+            gates[name] = gate = fit(own)
         except NotEnoughEvidenceError as error:
             refusals[name] = error.message
         else:

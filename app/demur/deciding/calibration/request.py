@@ -136,6 +136,10 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
         description="Also abstain on `features` further from the calibration's than all but this share of "
         "usual items. Under `false_alarm` it is taken out of `alpha`.",
     )
+    adaptive: bool = Field(
+        default=False,
+        description="`error` and `coverage`: the threshold follows the labels of the name's audit.",
+    )
     dry_run: bool = Field(default=False, description="Reply as usual, with no version, and store nothing.")
     activate: bool = Field(default=True, description="If false, the version is served only as `name@n`.")
     on_violation: Literal["suspend", "report"] = Field(

@@ -1,5 +1,6 @@
 """A calibration's promise in plain words."""
 
+from demur.deciding.calibration import adaptive
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Guarantee, percent
@@ -9,12 +10,15 @@ from demur.scoring.items.scored import Items
 
 def statement_of(guarantee: Guarantee, gate: Gate, items: Items, asked: CalibrateRequest) -> str:
     """Put the guarantee's own sentence together with what segments and novelty change in it."""
-    promise = guarantee.statement(items, asked.tolerance)
+    if asked.adaptive:
+        promise = adaptive.promise(guarantee, items, asked.tolerance)
+    else:
+        promise = guarantee.statement(items, asked.tolerance)
     if gate.description.segments and guarantee.promises:
         # This comes first: read as a claim on all the answers, the promise would be false more often.
         promise = f"For each segment by itself, {promise[0].lower()}{promise[1:]}"
     sentences = [promise]
-    if isinstance(guarantee, Conformal):
+    if isinstance(guarantee, Conformal) and not asked.adaptive:
         sentences.append("That rate is an average over calibration sets; at_most bounds this one's.")
     if asked.novelty is not None and guarantee.ranks_good_items:
         sentences.append("Being stopped as novel counts as an alarm.")

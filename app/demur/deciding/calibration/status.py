@@ -1,19 +1,23 @@
 """How a version stands: whether it serves, and how far anyone has checked its promise."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
+from demur.deciding.calibration.adaptive import WHOLE
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.version import State, Version
 from demur.deciding.calibration.watch import Totals, refutes_at
 from demur.reading.wire.fields import Schema
+from demur_core.calibration.adaptive import Position
 
 _REFUTED_ELSEWHERE = (
     "It was refuted by feedback that is not counted here. The refutation was imported, or was remembered "
     "through a delete, a restore or an outage of the store."
 )
+_AT_THE_FLOOR = "So many of its answers were wrong that its balance reached the floor."
 
 
 class ActivateRequest(Schema):
@@ -51,6 +55,23 @@ class FeedbackSoFar(BaseModel):
     segments: dict[str, SegmentFeedback] | None = Field(description="Those that have had feedback.")
 
 
+class AdaptiveFigures(TypedDict):
+    threshold: Annotated[float | None, Field(description="Null while it abstains on everything.")]
+    balance: Annotated[float, Field(description="Alpha for each label that counts, less 1 for each loss.")]
+    allowance: Annotated[
+        float, Field(description="The most by which losses exceed alpha, in any run of labels.")
+    ]
+    n_labelled: int
+    answer_rate: Annotated[float | None, Field(description="Of the labelled items, as they were served.")]
+    observed_error: Annotated[float | None, Field(description="Their rate of what alpha bounds.")]
+
+
+class AdaptiveStatus(AdaptiveFigures):
+    """With segments, it has no threshold, the lowest of their balances, and the sum of their allowances."""
+
+    segments: dict[str, AdaptiveFigures] | None
+
+
 class Status(BaseModel):
     name: str
     version: int = Field(description="The one that this is about.")
@@ -59,6 +80,7 @@ class Status(BaseModel):
     watched: bool = Field(description="Whether any feedback has counted. If not, `holding` says little.")
     violated_segments: list[str]
     feedback: FeedbackSoFar | None = Field(description="Null if this release cannot read it.")
+    adaptive: AdaptiveStatus | None = Field(description="Null for a fixed gate.")
     last_check: LastCheck | None = Field(description="The last check for a shift.")
     warnings: list[str] = Field(description="Why it is `violated`, where `feedback` does not show that.")
 
@@ -70,16 +92,44 @@ def status_of(standing: Standing) -> Status:
         version=version.number,
         state=version.state,
         active=active,
-        watched=watch is not None and watch.n > 0,
+        watched=(watch is not None and watch.n > 0)
+        or any(each.n_counted for each in version.positions.values()),
         violated_segments=sorted(version.refuted.segments),
         feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
+        adaptive=adaptive_status(version),
         last_check=last_check,
         warnings=_why_violated(version, watch),
     )
 
 
+def adaptive_status(version: Version) -> AdaptiveStatus | None:
+    """Say where an adaptive gate stands, or give None for any other."""
+    if version.definition is None or not version.is_adaptive:
+        return None
+    alpha, positions = version.definition.guarantee.alpha, version.positions
+    if not version.definition.gate.description.segments:
+        return {**_figures([positions.get(WHOLE, Position())], alpha), "segments": None}
+    segments = {name: _figures([position], alpha) for name, position in positions.items()}
+    return {**_figures(list(positions.values()), alpha), "threshold": None, "segments": segments}
+
+
+def _figures(positions: Sequence[Position], alpha: float) -> AdaptiveFigures:
+    n_labelled = sum(each.n_labelled for each in positions)
+    n_counted = sum(each.n_counted for each in positions)
+    return {
+        "threshold": positions[0].threshold if positions else None,
+        "balance": min((each.balance for each in positions), default=0),
+        "allowance": sum(each.allowance(alpha) for each in positions),
+        "n_labelled": n_labelled,
+        "answer_rate": sum(each.n_answered for each in positions) / n_labelled if n_labelled else None,
+        "observed_error": sum(each.n_lost for each in positions) / n_counted if n_counted else None,
+    }
+
+
 def _why_violated(version: Version, totals: Totals | None) -> list[str]:
     """Explain a refutation that the feedback counted here does not account for."""
+    if version.is_adaptive:
+        return [_AT_THE_FLOOR] if version.violated else []
     if totals is None:
         return []
     shown = {name for name, (_, _, _, violated) in totals.segments.items() if violated}

@@ -42,7 +42,11 @@ class CalibrationSummary(create_model("ShownFigures", **_figures)):  # type: ign
     kind: str | None = None
     guarantee: GuaranteeName | None = None
     alpha: float | None = None
-    delta: float | None = Field(default=None, description="Null unless the guarantee is `error`.")
+    delta: float | None = Field(default=None, description="Null but for a fixed `error` gate.")
+    adaptive: bool | None = Field(
+        default=None,
+        description="If so, `threshold` is the one that it began with, and its status has today's.",
+    )
     at_most: float | None = Field(
         default=None,
         description="Where `alpha` is an average over calibration sets: this very calibration's rate, at 90% "
@@ -117,7 +121,8 @@ def summarise(version: Version) -> CalibrationSummary:
         facts=plain_values(definition.traits),
         guarantee=guarantee.name,
         alpha=guarantee.alpha,
-        delta=getattr(guarantee, "delta", None),
+        delta=None if definition.is_adaptive else getattr(guarantee, "delta", None),
+        adaptive=definition.is_adaptive,
         at_most=max(version.rates.at_most.values(), default=None),
         by_subject=definition.by_subject,
         score=definition.shown_score,

@@ -1,7 +1,7 @@
 """One version of a calibration, as it stands in the store."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 import pydantic_core
 from pydantic import ValidationError
 
+from demur.deciding.calibration.adaptive import WHOLE, gate_at
 from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.stored_arrays import unpack
@@ -25,6 +26,7 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.measured import GateNeeds
 from demur.scoring.kinds.table import KINDS
 from demur_core.caching import computed_once
+from demur_core.calibration.adaptive import Position
 
 State = Literal["holding", "violated", "outdated", "unreadable"]
 Request = TypeVar("Request", bound=ScoreRequest)
@@ -51,7 +53,8 @@ class GateRates:
     """The rates of each segment's gate or, under None, of the one gate. They take long, so they are kept."""
 
     def __init__(self, definition: Definition | None) -> None:
-        self._definition = definition
+        # An adaptive gate's promise is no rate that feedback could bet against.
+        self._definition = None if definition is None or definition.is_adaptive else definition
 
     @computed_once
     def tested(self) -> dict[str | None, float]:
@@ -108,6 +111,8 @@ class Version:
     is_active: bool = False  # when it was read
     learned: Learned | None = field(default=None, compare=False)
     rates: GateRates = field(default=GateRates(None), compare=False)
+    # Of an adaptive gate, or of each of its segments, when it was read.
+    positions: Mapping[str, Position] = field(default_factory=dict, compare=False)
     digest: str = ""  # of the definition's text
     n_bytes: int = _LEAST_BYTES  # about what it takes in memory
 
@@ -251,6 +256,21 @@ class Version:
         return reads_of(definition.gate.description.scores, definition.guarantee, self.learned)
 
     @computed_once
+    def is_adaptive(self) -> bool:
+        return self.definition is not None and self.definition.is_adaptive
+
+    @computed_once
+    def gate(self) -> Gate:
+        """Give the gate that decides: the definition's, with an adaptive one's thresholds as they are now."""
+        first = self.usable_definition().gate
+        return gate_at(first, self.positions) if self.is_adaptive else first
+
+    def n_seen(self, segment: str | None) -> int:
+        """Count the labels that an adaptive gate's threshold for a segment has taken in."""
+        position = self.positions.get(WHOLE) or self.positions.get(segment or WHOLE)
+        return 0 if position is None else position.n_labelled
+
+    @computed_once
     def traits(self) -> Kept:
         return self.usable_definition().traits
 
@@ -260,7 +280,7 @@ class Version:
 
     @computed_once
     def needs(self) -> GateNeeds:
-        gate = self.usable_definition().gate.description
+        gate = self.gate.description
         thresholds = {score: np.unique(values) for score, values in gate.thresholds.items()}
         return GateNeeds(thresholds, gate.reads_probs, exact_scores=LEARNED in thresholds)
 
@@ -282,7 +302,7 @@ class Version:
             decisions = self.decide_by_gate(items)
             self.close_suspended(items, decisions)
         else:
-            items.close(decisions := Decisions.answering(len(items)), np.arange(items.n_bundles), reason)
+            decisions = items.all_closed(reason)
         if decisions.closed is not None and items.object_classes is not None and self._keeps_objects:
             decisions.codes[items.rows_of(decisions.closed.nonzero()[0])] = 0
         return decisions
@@ -297,7 +317,7 @@ class Version:
 
     def decide_by_gate(self, items: Items) -> Decisions:
         """As it did before any suspension."""
-        decisions = self.usable_definition().gate.decide(items)
+        decisions = self.gate.decide(items)
         if items.unlike is not None:
             decisions.withhold(items.unlike)
         return decisions

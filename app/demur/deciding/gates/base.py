@@ -18,6 +18,7 @@ class Description:
     # The named scores that the decision depends on, each with every threshold that it is compared with.
     thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)
     reads_probs: bool = False  # those of every class
+    is_adaptive: bool = field(default=False, kw_only=True)  # labels move its thresholds
     warm_ups: Mapping[str, int] = field(default_factory=dict)  # for episodes
     novelty: float = 0.0  # the share of usual items that it stops as novel
     novelty_threshold: float | None = None

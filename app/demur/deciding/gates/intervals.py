@@ -5,6 +5,7 @@ import numpy as np
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import TargetView
 from demur_core.arrays import Array, Floats, copy_back, is_tensor
 from demur_core.calibration import intervals
@@ -44,6 +45,14 @@ class IntervalGate(Gate):
         if std is not None:
             scale = intervals.interval_scale(std, floor, self.unseen_scale)
         return row_maxima(scale), intervals.paired_ends(outputs.ravel(), scale.ravel(), self.threshold)
+
+    def least_thresholds(self, items: Items, truth: Truth) -> Floats:
+        """Give for each item the least threshold at which it has its targets in its intervals."""
+        view = items.targets
+        assert view is not None
+        assert truth.targets is not None
+        scale = intervals.interval_scale(view.std, np.array(self.scale_floor), self.unseen_scale)
+        return intervals.residual_scores(truth.targets, view.outputs, scale)
 
     def describe(self) -> Description:
         return Description(self.threshold)

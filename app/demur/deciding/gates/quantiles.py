@@ -5,6 +5,8 @@ import numpy as np
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
+from demur_core.arrays import Floats
 from demur_core.calibration import intervals
 from demur_core.loop_inputs import row_maxima
 from demur_core.rounding import rounded
@@ -30,6 +32,13 @@ class QuantileGate(Gate):
         decisions.abstain(np.isnan(widest), "unscorable")
         decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
+
+    def least_thresholds(self, items: Items, truth: Truth) -> Floats:
+        """Give for each item the least threshold at which it has its targets in its intervals."""
+        assert items.targets is not None
+        assert items.targets.quantiles is not None
+        assert truth.targets is not None
+        return intervals.quantile_scores(truth.targets, items.targets.quantiles)
 
     def describe(self) -> Description:
         return Description(self.threshold)

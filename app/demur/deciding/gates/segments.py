@@ -25,7 +25,10 @@ class SegmentGate(Gate, Generic[Inner]):
             if (gate := self.gates.get(name)) is None:
                 items.close(decisions, bundles, "uncalibrated")
             else:
-                decisions.put(items.rows_of(bundles), gate.decide(items.take(bundles)))
+                own = gate.decide(items.take(bundles))
+                decisions.put(items.rows_of(bundles), own)
+                if own.closed is not None:
+                    decisions.close(bundles[own.closed > 0], items.n_bundles, "uncalibrated")
         return decisions
 
     def describe(self) -> Description:
@@ -39,4 +42,6 @@ class SegmentGate(Gate, Generic[Inner]):
             for score, steps in part.warm_ups.items():
                 warm_ups[score] = max(steps, warm_ups.get(score, 0))
         reads_probs = any(part.reads_probs for part in parts)
-        return Description(None, thresholds, reads_probs, warm_ups, segments=self.gates)
+        return Description(
+            None, thresholds, reads_probs, warm_ups, segments=self.gates, is_adaptive=parts[0].is_adaptive
+        )

@@ -5,6 +5,7 @@ import numpy as np
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur.scoring.items.truth import Truth
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
 from demur_core.calibration import sets
@@ -33,6 +34,12 @@ class SetGate(Gate):
         decisions.abstain(sizes == 0, "empty_set")
         decisions.abstain(view.unscorable, "unscorable")
         return decisions
+
+    def least_thresholds(self, items: Items, truth: Truth) -> Floats:
+        """Give for each item the least threshold at which it has its true class in its set."""
+        assert items.classes is not None
+        assert truth.classes is not None
+        return sets.of_true_classes(items.classes.probs, truth.classes, self.method)
 
     def describe(self) -> Description:
         return Description(self.threshold, reads_probs=True, class_sizes=self.class_sizes)

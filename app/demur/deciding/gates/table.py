@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from demur.deciding.gates.adaptive import AdaptiveGate
 from demur.deciding.gates.classes import ClassGate
 from demur.deciding.gates.intervals import IntervalGate
 from demur.deciding.gates.novelty import NoveltyGate
@@ -21,11 +22,11 @@ class UnlessNovel(NoveltyGate[PlainGate]):
     """Named, so that it can be pickled for a helper process."""
 
 
-OwnGate = Annotated[_Plain | UnlessNovel, Field(discriminator="rule")]
+OwnGate = Annotated[_Plain | UnlessNovel | AdaptiveGate, Field(discriminator="rule")]
 
 
 class BySegment(SegmentGate[OwnGate]):
     """Likewise."""
 
 
-AnyGate = Annotated[_Plain | UnlessNovel | BySegment, Field(discriminator="rule")]
+AnyGate = Annotated[_Plain | UnlessNovel | AdaptiveGate | BySegment, Field(discriminator="rule")]

@@ -1,10 +1,13 @@
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import NOVELTY, Items
+from demur.scoring.items.truth import Truth
+from demur_core.arrays import Floats
 
 
 class ThresholdGate(Gate):
@@ -27,6 +30,11 @@ class ThresholdGate(Gate):
     def decide_unless_novel(self, items: Items, threshold: float) -> Decisions:
         """In an episode, whichever comes first gives the reason."""
         return items.compare(self.thresholds | {NOVELTY: threshold}, self.warm_ups, self.reason)
+
+    def least_thresholds(self, items: Items, truth: Truth) -> Floats:
+        """Give for each item the least threshold at which it is answered."""
+        (score,) = self.thresholds
+        return np.asarray(items.scores[score], np.float64)
 
     def describe(self) -> Description:
         first, *others = self.thresholds.values()

@@ -74,7 +74,7 @@ class Coverage(CoverageOptions, Conformal):
 
     def _fit_sets(self, items: Items, view: ClassView, true: Integers) -> SetGate:
         method = self.method or "lac"
-        scores = sets.nonconformity(view.probs, method)[np.arange(len(true)), true]
+        scores = sets.of_true_classes(view.probs, true, method)
         if not self.per_class:
             threshold, n = self._threshold(items, scores)
             return SetGate(n=n, method=method, threshold=threshold, class_sizes=None)

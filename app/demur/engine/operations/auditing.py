@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from demur.deciding.audit import labels
+from demur.deciding.audit.following import Followed, to_follow
 from demur.deciding.audit.labels import LabelledBundle
 from demur.deciding.audit.messages import (
     N_SHOWN,
@@ -108,7 +109,7 @@ def label(resources: Resources, document: Document, name: str) -> Task:
         while True:  # again if another call has labelled one of them, or counted its subject, meanwhile
             records = audits.records(name, {item.id for item in items})
             new = labels.new_labels(items, records, name, runtime)
-            counted, warnings = _as_feedback(resources, name, new)
+            counted, warnings = _effects_of(resources, name, new)
             if not new or audits.add_labels(
                 name, {each.record: each.label.packed() for each in new}, counted
             ):
@@ -124,17 +125,21 @@ def label(resources: Resources, document: Document, name: str) -> Task:
     return Task(lambda: Cost(_SECONDS_PER_LABEL * len(items), uses_store=True), run)
 
 
-def _as_feedback(
+def _effects_of(
     resources: Resources, name: str, labelled: Sequence[LabelledBundle]
-) -> tuple[list[Counted], list[str]]:
-    """Place the bets of each version that decided some of these. Also give the warnings."""
+) -> tuple[list[Counted | Followed], list[str]]:
+    """Work out what the labels do to each version that decided some of them. Also give the warnings."""
     by_version = defaultdict(list)
     for each in labelled:
         if each.record.version:
             by_version[each.record.version].append(each)
-    counted, warnings = [], []
+    counted: list[Counted | Followed] = []
+    warnings = []
     for number, own in by_version.items():
         version = resources.calibrations.serving(f"{name}@{number}")[0]
+        if version.is_adaptive and not version.fault:
+            counted.append(to_follow(version, own, resources.runtime))
+            continue
         if (feedback := labels.feedback_on(version, own, resources.runtime)) is None:
             continue
         definition, seen = version.usable_definition(), set[str]()

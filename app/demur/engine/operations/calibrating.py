@@ -27,6 +27,7 @@ from demur.deciding.calibration.version import Version
 from demur.deciding.calibration.watch import Totals, Watch
 from demur.engine.operations.base import Resources, Task, operation
 from demur.engine.operations.scoring import cost_as_decided_by
+from demur.errors import MisfitError
 from demur.reading.cost import Cost
 from demur.reading.wire.body import Document
 from demur.scoring.kinds.base import ScoreRequest
@@ -80,12 +81,16 @@ def _stored(
     resources: Resources, asked: CalibrateRequest, request: ScoreRequest, remarks: Sequence[str] = ()
 ) -> CalibrationSummary:
     """Calibrate and, unless it is a dry run, store the version."""
-    definition, arrays, fitted = calibrate(asked, request, resources.runtime, remarks)
+    definition, arrays, fitted, trackers = calibrate(asked, request, resources.runtime, remarks)
+    if asked.adaptive and resources.audits.find(asked.name) is None:
+        raise InputError(
+            ("adaptive",), f"follows the labels of an audit, and {asked.name} has none; start one first"
+        )
     text = definition.model_dump_json()
     if asked.dry_run:
         version = Version.new(asked.name, text, arrays, fitted)
     else:
-        version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate)
+        version = resources.calibrations.add(asked.name, text, arrays, fitted, asked.activate, trackers)
     summary = summarise(version)
     # The store has only the warnings' text. These still have their parts, for a command to word.
     summary.warnings = definition.warnings + definition.remarks
@@ -119,6 +124,10 @@ def take_feedback(resources: Resources, document: Document, reference: str) -> T
 
     def run() -> FeedbackReply:
         version = calibrations.latest(reference)
+        if version.is_adaptive:
+            raise MisfitError(
+                f"{version.reference} is adaptive, and follows only its audit. Label items by their audit_id."
+            )
         promised_by(version)
         try:
             if request is None:

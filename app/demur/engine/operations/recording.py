@@ -47,9 +47,7 @@ def _hand_on(
         audits.count_loss(version.name, "buffer_full", len(bundles))
         warnings.append(_NO_ROOM.format(len(bundles)))
         return {}
-    made = zip(
-        bundles.tolist(), records_of(assessed, decisions, bundles, version.number, runtime), strict=True
-    )
+    made = zip(bundles.tolist(), records_of(assessed, decisions, bundles, version, runtime), strict=True)
     records = {bundle: record for bundle, record in made if len(record.body) <= MAX_RECORD_BYTES}
     if n_too_large := len(bundles) - len(records):
         audits.count_loss(version.name, "too_large", n_too_large)

@@ -12,6 +12,7 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.table import KINDS, parse_request
 
 _STALE = "The store is unavailable, so this calibration may since have been replaced or suspended."
+_NO_LABELS = "This gate is adaptive, and its audit is stopped, so it abstains. Start the audit again."
 
 
 @operation(
@@ -36,8 +37,12 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
             measured.warnings.append(_STALE)
         decisions = None
         if version is not None:
-            decisions = version.decide(measured.items)
             share = audits.share_of(version.name) if matched.is_audited else None
+            if share is None and version.is_adaptive:
+                decisions = measured.items.all_closed(version.out_of_service or "uncalibrated")
+                measured.warnings.append(_NO_LABELS)
+            else:
+                decisions = version.decide(measured.items)
             if share is not None and (picked := pick(measured.items.n_bundles, share)) is not None:
                 record(resources, assessed, decisions, picked, version)
         fields = matched.wanted_fields()

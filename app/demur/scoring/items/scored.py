@@ -120,6 +120,12 @@ class Items:
         decisions.abstain(self.rows_of(bundles), reason)
         decisions.close(bundles, self.n_bundles, reason)
 
+    def all_closed(self, reason: Reason) -> Decisions:
+        """Abstain on every bundle, since no gate is in service."""
+        decisions = Decisions.answering(len(self))
+        self.close(decisions, np.arange(self.n_bundles), reason)
+        return decisions
+
     @property
     def class_view(self) -> ClassView | None:
         return self.classes or self.multi_label

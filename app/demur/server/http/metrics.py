@@ -1,5 +1,6 @@
 """Prometheus metrics. With several workers, `demur serve` gives them a folder in which to add them up."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -89,6 +90,7 @@ class Metrics(Collector):
         yield _by_version_and_reason(live)
         yield from _episodes(live)
         yield from _states(list(in_use.values()))
+        yield from _positions(list(in_use.values()))
 
         numbers = GaugeMetricFamily(
             "demur_active_version", "The version that the bare name means.", labels=["calibration"]
@@ -172,6 +174,21 @@ def _states(in_use: list[Version]) -> Iterator[Metric]:
             rates.add_metric([*labels, definition.kind], definition.figures.answer_rate)
             sizes.add_metric(labels, definition.gate.n)
     yield from (violated, closed, segments, rates, sizes)
+
+
+def _positions(in_use: list[Version]) -> Iterator[Metric]:
+    """The segment is empty for a gate that has none."""
+    labels = [*_VERSION, "segment"]
+    thresholds = GaugeMetricFamily("demur_adaptive_threshold", "NaN while the gate is closed.", labels=labels)
+    balances = GaugeMetricFamily(
+        "demur_adaptive_balance", "Alpha for each label, less the losses.", labels=labels
+    )
+    for version in in_use:
+        for segment, position in version.positions.items():
+            own = [version.name, str(version.number), segment]
+            thresholds.add_metric(own, math.nan if position.threshold is None else position.threshold)
+            balances.add_metric(own, position.balance)
+    yield from (thresholds, balances)
 
 
 def _audits(audits: Sequence[Audit]) -> Iterator[Metric]:

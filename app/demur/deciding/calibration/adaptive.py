@@ -1,0 +1,117 @@
+"""Making an adaptive gate: what it refuses, how it begins, and what it promises."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from demur.deciding.calibration.request import CalibrateRequest
+from demur.deciding.gates.adaptive import AdaptiveGate, Movable
+from demur.deciding.gates.base import Gate
+from demur.deciding.gates.table import BySegment, OwnGate
+from demur.deciding.gates.thresholds import ThresholdGate
+from demur.deciding.guarantees.base import CalibrationSet, Guarantee, percent
+from demur.scoring.items.episodes import Episodes
+from demur.scoring.items.scored import Items
+from demur_core.calibration.adaptive import Position, Rule, Tracker
+from demur_core.calibration.conformal import as_written
+from demur_core.errors import InputError, NotEnoughEvidenceError
+
+WHOLE = ""  # the segment under which the state of a gate with none is kept
+LEAST_ALPHA = 1e-4  # the window, which each call of labels rewrites, then holds 400,000 items
+
+
+def rule_of(guarantee: Guarantee) -> Rule:
+    return cast(Rule, guarantee.name)
+
+
+def check(asked: CalibrateRequest, guarantee: Guarantee, items: Items, scores: Sequence[str]) -> None:
+    """Refuse what one balance of single labelled items cannot make a promise about."""
+    problem = None
+    if isinstance(items, Episodes):
+        problem = "cannot go with episodes, which are not audited"
+    elif items.bundles is not None:
+        problem = f"needs single items, and these come in {items.bundles.name}s"
+    elif items.subjects is not None:
+        problem = "counts each labelled item by itself, so it cannot make a promise for the average subject"
+    elif guarantee.name not in ("error", "coverage"):
+        problem = "applies only to guarantee error or coverage"
+    elif len(scores) > 1:
+        problem = "needs a single score"
+    if problem is not None:
+        raise InputError(("adaptive",), problem)
+    for option in ("per_class", "novelty", "delta"):
+        if getattr(asked, option) != CalibrateRequest.model_fields[option].default:
+            raise InputError((option,), "does not go with adaptive; leave it out")
+    if guarantee.alpha < LEAST_ALPHA:
+        raise InputError(("alpha",), f"must be at least {LEAST_ALPHA:g} for an adaptive gate")
+
+
+def first_gate(guarantee: Guarantee, labelled: CalibrationSet) -> AdaptiveGate:
+    """Make the gate that serves until labels come. Under `error` it may begin closed."""
+    items, needed = labelled.items, math.ceil(1 / as_written(guarantee.alpha))
+    if len(items) < needed:
+        raise NotEnoughEvidenceError(
+            f"An adaptive gate at {guarantee.alpha:g} needs {needed} labelled items to begin, and there are "
+            f"{len(items)}. Send more, or raise alpha."
+        )
+    shape: Gate
+    if guarantee.name == "error":
+        thresholds = {labelled.scores[0]: 0.0}
+        shape = ThresholdGate(n=len(items), thresholds=thresholds, warm_ups={}, reason="above_threshold")
+    else:
+        shape = guarantee.fit(labelled._replace(items=replace(items, copies=None)))
+    closed = AdaptiveGate(n=len(items), gate=cast(Movable, shape), is_open=False)
+    return closed.at(_first_tracker(guarantee, closed, labelled).position.threshold)
+
+
+def first_trackers(guarantee: Guarantee, gate: Gate, labelled: CalibrationSet) -> dict[str, Tracker]:
+    """Give the state with which the gate, or each segment's, begins."""
+    if not gate.description.segments:
+        return {WHOLE: _first_tracker(guarantee, gate, labelled)}
+    assert labelled.items.segments is not None
+    members = labelled.items.segments.members()
+    return {
+        name: _first_tracker(guarantee, own, labelled.take(members[name]))
+        for name, own in gate.description.segments.items()
+    }
+
+
+def _first_tracker(guarantee: Guarantee, gate: Gate, labelled: CalibrationSet) -> Tracker:
+    assert isinstance(gate, AdaptiveGate)
+    scores = gate.gate.least_thresholds(labelled.items, labelled.truth)
+    wrong = labelled.truth.wrong if guarantee.name == "error" else np.zeros(len(scores), np.bool_)
+    return Tracker.starting(rule_of(guarantee), guarantee.alpha, scores, wrong)
+
+
+def gate_at(first: Gate, positions: Mapping[str, Position]) -> Gate:
+    """Give an adaptive gate as it stands now. A part whose state is missing is closed."""
+
+    def moved(gate: Gate, segment: str) -> Gate:
+        assert isinstance(gate, AdaptiveGate)
+        return gate.at(positions.get(segment, Position()).threshold)
+
+    if not (segments := first.description.segments):
+        return moved(first, WHOLE)
+    gates = {name: moved(own, name) for name, own in segments.items()}
+    return BySegment(n=first.n, gates=cast(dict[str, OwnGate], gates))
+
+
+def promise(guarantee: Guarantee, items: Items, tolerance: float | None) -> str:
+    """Say what is proved of an adaptive gate, and no more."""
+    share, allowance = percent(guarantee.alpha), math.ceil(Position().allowance(guarantee.alpha))
+    if guarantee.name == "error":
+        wrong = "wrong" if tolerance is None else f"off by more than {tolerance}"
+        things, claim, proviso = "answers", f"are {wrong}", ""
+    else:
+        given = "interval" if items.classes is None else "set"
+        things, claim = "items", f"are missed by their {given}"
+        proviso = f" An item that was given no {given} counts as not missed."
+    return (
+        f"Of the {things} that get a label, at most {share} plus an allowance {claim}, whatever the inputs "
+        f"and over any run of labels. The allowance is {allowance} {things}, and grows when labels come "
+        f"late; the status gives it.{proviso} This speaks of all {things} only as far as the labelled ones "
+        "are a random sample."
+    )

@@ -1,0 +1,110 @@
+"""How an adaptive gate's state is stored: a row for the gate, or one for each of its segments."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgpack
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
+
+from demur.deciding.audit.following import Followed
+from demur.deciding.calibration.adaptive import WHOLE
+from demur.deciding.calibration.clock import now
+from demur.deciding.calibration.version import Refuted
+from demur.errors import MisfitError
+from demur.store.tables import adaptive_states, of_version
+from demur_core.calibration.adaptive import Position, Tracker
+
+_ROW = adaptive_states.c
+_POSITION = _ROW[Position._fields]
+_MOST_MOMENTS = 200
+
+
+class Moment(NamedTuple):
+    """Where a gate stood after a call of labels."""
+
+    at: str
+    position: Position
+
+
+def _of(name: str, number: int, segment: str) -> ColumnElement[bool]:
+    return of_version(adaptive_states, name, number) & (_ROW.segment == segment.encode())
+
+
+def read_positions(connection: Connection, name: str, number: int) -> dict[str, Position]:
+    query = select(_ROW.segment, *_POSITION).where(of_version(adaptive_states, name, number))
+    rows = connection.execute(query.order_by(_ROW.segment))
+    return {segment.decode(): Position(*position) for segment, *position in rows}
+
+
+def read_history(connection: Connection, name: str, number: int, segment: str = WHOLE) -> list[Moment]:
+    """Give up to 200 moments, evenly spread over the labels, from the gate's beginning to now."""
+    stored = connection.scalar(select(_ROW.history).where(_of(name, number, segment)))
+    return [Moment(at, Position(*position)) for at, position in json.loads(stored or "[]")]
+
+
+def begin(connection: Connection, name: str, number: int, trackers: Mapping[str, Tracker]) -> None:
+    """Store the states with which a new version begins."""
+    if rows := [_as_row(segment, tracker, []) for segment, tracker in trackers.items()]:
+        connection.execute(insert(adaptive_states).values(name=name, version=number), rows)
+
+
+def follow(connection: Connection, name: str, followed: Followed) -> Refuted:
+    """Count labels, and move the thresholds. Give the parts of an `error` gate that are under the floor."""
+    number, rule, alpha, by_segment = followed
+    at_the_floor = set()
+    for segment, labels in by_segment.items():
+        this = _of(name, number, segment)
+        row = connection.execute(select(adaptive_states).where(this)).first()
+        try:
+            tracker, history = _as_tracker(row), json.loads(row.history)  # type: ignore[union-attr]
+        except (AttributeError, TypeError, ValueError):
+            raise MisfitError(f"The state of {name}@{number} is damaged. Calibrate again.") from None
+        tracker = tracker.after(rule, alpha, labels)
+        connection.execute(adaptive_states.update().where(this), _as_row(segment, tracker, history))
+        if rule == "error" and tracker.position.balance < tracker.position.floor(alpha):
+            at_the_floor.add(segment)
+    return Refuted(WHOLE in at_the_floor, frozenset(at_the_floor - {WHOLE}))
+
+
+def _as_tracker(row: Any) -> Tracker:
+    scores, wrong, seats = msgpack.unpackb(row.memory)
+    position = Position(*(getattr(row, field) for field in Position._fields))
+    return Tracker(position, np.frombuffer(scores, "<f8"), np.frombuffer(wrong, np.bool_), seats)
+
+
+def _as_row(segment: str, tracker: Tracker, history: list[Any]) -> dict[str, Any]:
+    position, scores, wrong, seats = tracker
+    return position._asdict() | {
+        "segment": segment.encode(),
+        "history": json.dumps(_thinned([*history, (now(), tuple(position))])),
+        "memory": msgpack.packb((scores.astype("<f8").tobytes(), wrong.tobytes(), seats)),
+    }
+
+
+def _thinned(history: list[Any]) -> list[Any]:
+    """Drop the moment whose neighbours are fewest labels apart, so that the record stays even and fresh."""
+    if len(history) <= _MOST_MOMENTS:
+        return history
+    counts = np.array([Position(*position).n_labelled for _, position in history])
+    place = int((counts[2:] - counts[:-2]).argmin()) + 1
+    return history[:place] + history[place + 1 :]
+
+
+def export_states(connection: Connection, name: str, number: int) -> bytes | None:
+    """Give a version's rows as MessagePack, or None if it is not adaptive."""
+    query = select(_ROW.segment, *_POSITION, _ROW.history, _ROW.memory)
+    rows = connection.execute(query.where(of_version(adaptive_states, name, number)).order_by(_ROW.segment))
+    states = [row._asdict() for row in rows]
+    return msgpack.packb(states) if states else None
+
+
+def import_states(connection: Connection, name: str, number: int, packed: bytes) -> None:
+    """Take each state that has counted more labels than the one here, so that an old backup undoes none."""
+    here = read_positions(connection, name, number)
+    for state in msgpack.unpackb(packed):
+        segment = state["segment"].decode()
+        if segment not in here or state["n_labelled"] > here[segment].n_labelled:
+            connection.execute(delete(adaptive_states).where(_of(name, number, segment)))
+            connection.execute(insert(adaptive_states).values(name=name, version=number), state)
