@@ -204,7 +204,7 @@ def test_labels_count_against_the_version_that_decided_and_a_new_one_starts_afte
     assert (made["n"], made["threshold"] < 0.6) == (100, True)
     assert label(engine, late[1::2], (values[1::2] < 0.5).tolist())["state"] == "holding"
     assert not engine.status("gate")["watched"]
-    assert from_audit(engine, since="2020-01-01", dry_run=True)["threshold"] > made["threshold"]
+    assert from_audit(engine, since="2020-01-01", dry_run=True, alpha=0.3)["threshold"] > made["threshold"]
 
 
 def test_since_is_read_in_any_usual_form():
@@ -263,6 +263,59 @@ def test_labelled_items_that_were_chosen_are_refused(chosen_by):
         assert from_audit(engine)["n"] == 300
     else:
         assert "clearly differ" in refusal(from_audit, engine)[1]
+
+
+def traffic(engine, count, noise, **inputs):
+    """Serve a made-up classifier. Give the id of each picked item, and whether it was right."""
+    logits = RNG.normal(0, 3, (count, 3))
+    correct = (logits + noise * RNG.gumbel(size=logits.shape)).argmax(axis=1) == logits.argmax(axis=1)
+    ids = ids_of(engine, logits=logits, **inputs)
+    return {each: bool(right) for each, right in zip(ids, correct, strict=True) if each}
+
+
+@pytest.mark.parametrize("order", ["as served", "as drawn"])
+@pytest.mark.parametrize("skips_errors", [True, False])
+def test_a_few_skipped_errors_are_noticed_among_many_waiting_items(order, skips_errors, either_database):
+    with audited(either_database) as engine:
+        verdicts = traffic(engine, 4000, 1)
+        ids = list(verdicts)[:340]
+        if order == "as drawn":
+            engine.audit("gate")
+            ids = [record.id for record in engine.resources.audits.draw_waiting("gate", 340)]
+        ids = [each for each in ids if (verdicts[each] if skips_errors else RNG.random() < 0.8)]
+        label(engine, ids, map(verdicts.get, ids))
+        if skips_errors:
+            assert "passed over" in refusal(from_audit, engine)[1]
+        else:
+            assert from_audit(engine)["n"] == len(ids)
+
+
+@pytest.mark.parametrize("later_noise", [0.3, 2])
+def test_old_labels_cannot_hide_that_the_model_has_become_worse(later_noise):
+    engine = audited()
+    for count, noise in ((2000, 0.3), (300, later_noise)):
+        changed_at, verdicts = time.time(), traffic(engine, count, noise)
+        label(engine, verdicts, verdicts.values())
+    if later_noise == 2:
+        assert "have changed" in refusal(lambda: from_audit(engine, alpha=0.05))[1]
+        assert from_audit(engine, alpha=0.3, since=changed_at)["n"] == 300
+    else:
+        assert from_audit(engine, alpha=0.05)["n"] == 2300
+
+
+def test_a_segments_violation_leaves_the_others_their_labels():
+    engine = audited()
+    for segment, noise in (("day", 0.3), ("night", 0.3), (None, 0), ("night", 4), ("night", 0.3)):
+        if segment is None:
+            from_audit(engine)
+        else:
+            verdicts = traffic(engine, 400, noise, segments=segment)
+            label(engine, verdicts, verdicts.values())
+    assert engine.status("gate")["violated_segments"] == ["night"]
+    assert {name: each["n"] for name, each in from_audit(engine)["segments"].items()} == {
+        "day": 400,
+        "night": 400,
+    }
 
 
 def test_true_classes_and_verdicts_can_be_mixed():

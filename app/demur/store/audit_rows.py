@@ -1,6 +1,7 @@
 """Reading and writing audits and their records. Each function works within its caller's transaction."""
 
 import hashlib
+import json
 import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from demur.store.tables import audit_forms, audit_records, audits
 
 _AT_ONCE = 2000  # rows in one statement
 _ROWS_IN_AN_INSERT = 100  # few, so that the database has mostly parsed the statement before
+_MOST_PASSED_OVER = 3  # in a row; a longer stretch was never come to
 _FEW_TO_SORT = 10_000  # so few recent records are found sooner by their times than by their lots
 _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
@@ -28,6 +30,7 @@ class Audit(NamedTuple):
     started_at: int
     last_label_at: int | None = None
     violated_at: int | None = None  # when feedback last refuted a version of the name
+    violations: str = "{}"  # JSON: the same for each segment, and under "" for a gate as a whole
     n_waiting: int = 0
     n_labelled: int = 0
     waiting_bytes: int = 0
@@ -36,6 +39,17 @@ class Audit(NamedTuple):
     def oldest_kept(self, now: int) -> int:
         """Give the time before which a record has expired, or is of an earlier audit."""
         return max(now - int(self.keep_days * _SECONDS_IN_A_DAY * MICROSECONDS), self.started_at)
+
+    def violation_times(self) -> dict[str, int]:
+        times: dict[str, int] = json.loads(self.violations)
+        return times
+
+
+def note_violation(connection: Connection, name: str, segments: Collection[str], at: int) -> None:
+    """Note that the promise of those segments was refuted or, given none, that of a whole gate."""
+    if (audit := read_audit(connection, name)) is not None:
+        times = audit.violation_times() | dict.fromkeys(segments, at) if segments else {"": at}
+        change_audit(connection, name, violated_at=at, violations=json.dumps(times))
 
 
 def read_audit(connection: Connection, name: str) -> Audit | None:
@@ -139,6 +153,23 @@ def draw_waiting(connection: Connection, name: str, count: int, after: int) -> l
     if len(drawn) < count:
         drawn += _records(connection, name, waiting.where(lot < start).limit(count - len(drawn)))
     return drawn
+
+
+def lying_between(
+    connection: Connection,
+    name: str,
+    order: str,
+    gaps: Sequence[tuple[float, float]],
+    period: tuple[int, int],
+) -> list[Record]:
+    """Find a period's waiting records that lie alone, or nearly, in gaps in the order of `lot` or `at`."""
+    in_gap = (_ROW[order] > bindparam("low")) & (_ROW[order] < bindparam("high"))
+    query = select(_ROW.id).where(_of(name, False), in_gap, (_ROW.at + 0).between(*period))
+    query, ids = query.limit(_MOST_PASSED_OVER + 1), list[str]()
+    for low, high in gaps:
+        if len(found := connection.scalars(query, {"low": low, "high": high}).all()) <= _MOST_PASSED_OVER:
+            ids += found
+    return list(by_id(connection, name, ids).values())
 
 
 def page(connection: Connection, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:

@@ -118,6 +118,12 @@ class Audits:
         with self._calibrations.reading() as connection:
             return audit_rows.count_labelled(connection, name, after)
 
+    def lying_between(
+        self, name: str, order: str, gaps: Sequence[tuple[float, float]], period: tuple[int, int]
+    ) -> list[Record]:
+        with self._calibrations.reading() as connection:
+            return audit_rows.lying_between(connection, name, order, gaps, period)
+
     def page(self, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
         with self._calibrations.reading() as connection:
             return audit_rows.page(connection, name, is_labelled, after)

@@ -200,7 +200,7 @@ class Calibrations:
 
     def log_refutation(self, reference: str, before: Refuted, after: Refuted) -> None:
         """Log what feedback has just refuted, if anything."""
-        if any(news := Refuted(after.whole and not before.whole, after.segments - before.segments)):
+        if any(news := after.beyond(before)):
             _log.warning("Feedback has refuted %s.", described(reference, news))
 
     def catch_up(self) -> None:

@@ -101,6 +101,7 @@ class ExportedAudit(_Part):
     started_at: int  # microseconds since 1970, as the next two are
     last_label_at: int | None
     violated_at: int | None
+    violations: str  # JSON
     has_records: bool
 
 

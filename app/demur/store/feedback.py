@@ -64,8 +64,9 @@ def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> t
 
 def note_refutation(connection: Connection, name: str, number: int, refuted: Refuted) -> None:
     """Write what labels have refuted. If that is news, an audit's next calibration begins from now."""
-    if refute(connection, name, number, refuted):
-        audit_rows.change_audit(connection, name, violated_at=records.now())
+    news = refute(connection, name, number, refuted)
+    if any(news):
+        audit_rows.note_violation(connection, name, () if news.whole else news.segments, records.now())
 
 
 def add_digests(

@@ -12,21 +12,21 @@ from demur.store.versions import note_change, refuted
 _IS_REFUTED = versions.c.violated | (versions.c.violated_segments != "[]")
 
 
-def refute(connection: Connection, name: str, number: int, more: Refuted) -> bool:
-    """Add to what is refuted of the version that has this number here, or had it. Say if that is news."""
+def refute(connection: Connection, name: str, number: int, more: Refuted) -> Refuted:
+    """Add to what is refuted of the version that has this number here, or had it. Give what is news."""
     if not any(more):
-        return False
+        return Refuted()
     this = of_version(versions, name, number)
     row = connection.execute(select(versions.c.violated, versions.c.violated_segments).where(this)).first()
     if row is None:
         if identity := connection.scalar(select(deleted.c.digest).where(of_version(deleted, name, number))):
             keep(connection, name, number, identity, more)
-        return False
-    if (now := more.joined(refuted(*row))) == refuted(*row):
-        return False
-    connection.execute(update(versions).where(this).values(_columns(now)))
-    note_change(connection, name)
-    return True
+        return Refuted()
+    before = refuted(*row)
+    if any(news := more.beyond(before)):
+        connection.execute(update(versions).where(this).values(_columns(more.joined(before))))
+        note_change(connection, name)
+    return news
 
 
 def keep(connection: Connection, name: str, number: int, identity: str, more: Refuted) -> None:

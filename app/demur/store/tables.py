@@ -113,6 +113,7 @@ audits = Table(
     Column("started_at", BigInteger, nullable=False),
     Column("last_label_at", BigInteger),
     Column("violated_at", BigInteger),
+    Column("violations", Text, nullable=False, server_default="{}"),
     *(
         Column(count, BigInteger, nullable=False, server_default="0")
         for count in ("n_waiting", "n_labelled", "waiting_bytes", "labelled_bytes")

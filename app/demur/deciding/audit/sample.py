@@ -1,30 +1,30 @@
-"""The labelled items that a calibration from the audit rests on, and whether they are a fair sample."""
+"""The labelled items that a calibration from the audit rests on."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from demur.deciding.audit.fairness import refuse_unlike
 from demur.deciding.audit.labels import LabelledBundle, as_inputs, as_truth
 from demur.deciding.audit.records import Record, as_text
-from demur.deciding.calibration.pipeline import assess
 from demur.deciding.calibration.request import CalibrateRequest
-from demur.deciding.calibration.shift import one_for_each_draw
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError, Message, Option
-from demur.scoring.items.scored import LEARNED, Items
+from demur.scoring.items.scored import LEARNED
 from demur.scoring.items.traits import Kept, Reads, differences, to_keep
-from demur.scoring.items.views import Groups
 from demur.scoring.kept import KeptBundle, Layout, as_request
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import Runtime
-from demur_core.arrays import Floats
-from demur_core.calibration.monitoring import mix_difference, score_difference
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
-# Two samples clearly differ if they are this far apart, in shares, and chance would hardly make them so.
-_FAR, _BY_CHANCE = 0.1, 3e-4
+N_COMPARED = 2000  # of the waiting items, at most
+
+
+class Unlabelled(NamedTuple):
+    """Waiting records to set beside the labelled ones."""
+
+    drawn: Sequence[Record]  # at random
+    passed_over: Sequence[Record]  # those that lie between labelled ones
 
 
 class AuditSample(NamedTuple):
@@ -32,13 +32,14 @@ class AuditSample(NamedTuple):
 
     asked: CalibrateRequest
     request: ScoreRequest
+    times: list[int]  # at which its bundles were decided
     remarks: list[str]
 
 
 def sample_from(
     asked: CalibrateRequest,
     labelled_records: Sequence[Record],
-    waiting_records: Sequence[Record],
+    unlabelled: Unlabelled,
     since: int | None,
     runtime: Runtime,
 ) -> AuditSample:
@@ -47,18 +48,20 @@ def sample_from(
     if not every:
         period = "" if since is None else f" that were decided after {as_text(since)}"
         raise NotEnoughEvidenceError(f"The audit of {asked.name} has no labelled items{period}. Label some.")
-    waiting = [record.content().bundle for record in waiting_records]
+    drawn, passed_over = ([record.content().bundle for record in records] for records in unlabelled)
     newest_first = [each.bundle for each in reversed(every)]
-    forms = forms_like_the_first([*newest_first, *waiting], asked, runtime)
+    forms = forms_like_the_first([*newest_first, *drawn, *passed_over], asked, runtime)
     labelled = [each for each in every if each.bundle.form in forms]
 
     request = as_inputs(labelled)
     if asked.kind not in (None, request.kind_name):
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
     _require_usable_labels(labelled, asked.guarantee or request.default_guarantee)
-    waiting = [bundle for bundle in waiting if bundle.form in forms]
-    if waiting and not asked.adaptive:  # whose promise does not rest on these items
-        _refuse_an_unfair_sample(request, as_request(waiting), asked, runtime)
+    for whose, bundles in (("still waiting", drawn), ("that were passed over", passed_over)):
+        others = [bundle for bundle in bundles if bundle.form in forms]
+        # Very few cannot move the rate, and an adaptive gate's promise does not rest on these items.
+        if len(others) > asked.alpha / 10 * min(len(labelled), N_COMPARED) and not asked.adaptive:
+            refuse_unlike(request, as_request(others), whose, asked, runtime)
 
     truth = as_truth(labelled, asked.tolerance, runtime)
     if truth["labels"] is None and any(each.label.field == "label" for each in labelled):
@@ -69,7 +72,9 @@ def sample_from(
             f"{left_out} labelled items were left out, since their model, shape or options differ from the "
             "newest one's."
         )
-    return AuditSample(asked.model_copy(update=truth), request, remarks)
+    return AuditSample(
+        asked.model_copy(update=truth), request, [each.record.at for each in labelled], remarks
+    )
 
 
 def forms_like_the_first(
@@ -122,51 +127,3 @@ def _require_usable_labels(labelled: Sequence[LabelledBundle], guarantee: str) -
                 ".",
             )
         )
-
-
-def _refuse_an_unfair_sample(
-    labelled: ScoreRequest, waiting: ScoreRequest, asked: CalibrateRequest, runtime: Runtime
-) -> None:
-    """Refuse labelled items whose scores, predictions or mix of segments are clearly not the others'."""
-    _, measured, (score, *_) = assess(labelled, runtime)
-    sides = measured.items, assess(waiting, runtime).measured.items
-    found = {"scores": score_difference(*(one_for_each_draw(each, each.scores[score]) for each in sides))}
-    if sides[0].targets is not None:
-        found["predictions"] = score_difference(*map(_first_outputs, sides))
-    elif sides[0].classes is not None and not asked.per_class:
-        found["predictions"] = mix_difference(*map(_predicted_classes, sides))
-    if sides[0].segments is not None and not asked.per_segment:
-        found["segments"] = mix_difference(*_segment_numbers(*sides))
-    for what, difference in found.items():
-        if difference.size >= _FAR and difference.p_value < _BY_CHANCE:
-            raise InvalidRequestError(
-                Message(
-                    f"The {what} of the labelled items clearly differ from those of the items still waiting, "
-                    "so a promise made on them would not hold for the rest. Label more, as the audit lists "
-                    "them and skipping none. If the inputs have changed, give ",
-                    Option("since"),
-                    ".",
-                )
-            )
-
-
-def _first_outputs(items: Items) -> Floats:
-    assert items.targets is not None
-    return one_for_each_draw(items, items.targets.outputs[:, 0])
-
-
-def _predicted_classes(items: Items) -> Floats:
-    assert items.classes is not None
-    return one_for_each_draw(items, items.classes.predicted.astype(np.float64))
-
-
-def _segment_numbers(labelled: Items, waiting: Items) -> tuple[Floats, Floats]:
-    """Number the segments of each side's draws alike."""
-    assert labelled.segments is not None
-    assert waiting.segments is not None
-    numbers = Groups.named([*labelled.segments.names, *waiting.segments.names]).of.astype(np.float64)
-    of_labelled, of_waiting = np.split(numbers, [len(labelled.segments.names)])
-    return (
-        one_for_each_draw(labelled, of_labelled[labelled.segments.of][labelled.bundle_of_item]),
-        one_for_each_draw(waiting, of_waiting[waiting.segments.of][waiting.bundle_of_item]),
-    )

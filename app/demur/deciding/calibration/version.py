@@ -48,6 +48,10 @@ class Refuted(NamedTuple):
     def joined(self, other: "Refuted") -> "Refuted":
         return Refuted(self.whole or other.whole, self.segments | other.segments)
 
+    def beyond(self, known: "Refuted") -> "Refuted":
+        """Give those that were not known."""
+        return Refuted(self.whole and not known.whole, self.segments - known.segments)
+
 
 class GateRates:
     """The rates of each segment's gate or, under None, of the one gate. They take long, so they are kept."""

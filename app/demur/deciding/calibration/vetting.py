@@ -8,6 +8,7 @@ from scipy import special
 
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.version import Version
+from demur.deciding.guarantees.base import percent
 from demur.errors import InvalidRequestError, Message, MisfitError, Option, Send, excerpt
 from demur.scoring.items.judged import Judged
 from demur_core.arrays import Flags, Floats
@@ -69,8 +70,9 @@ def doubts_on_outcomes(served: Judged, version: Version) -> list[str]:
     if len(losses) < _TELLING_LOSSES or losses.mean() < far_over:
         return []
     return [
-        f"This batch shows {losses.mean():.0%} where {guarantee.alpha:g} was promised. Check that it is of "
-        f"{version.reference}, that it is in order, and that correct holds verdicts and not labels."
+        f"This batch shows {losses.mean():.0%} where {percent(guarantee.alpha)} was promised. Unless the "
+        f"inputs have changed, check that it is of {version.reference}, that it is in order, and that "
+        "correct holds verdicts and not labels."
     ]
 
 

@@ -1,12 +1,10 @@
 """The operations that make a calibration, and test its promise."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from demur.deciding.audit.records import as_microseconds, in_order
-from demur.deciding.audit.sample import AuditSample, sample_from
+from demur.deciding.audit.fairness import refuse_if_the_newest_fail
 from demur.deciding.calibration import learning
-from demur.deciding.calibration.calibrate import calibrate
+from demur.deciding.calibration.calibrate import Made, calibrate
 from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.feedback import (
     Feedback,
@@ -25,12 +23,12 @@ from demur.deciding.calibration.status import feedback_so_far
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Version
 from demur.deciding.calibration.watch import Totals, Watch
+from demur.engine.operations.audit_reading import audit_sample
 from demur.engine.operations.base import Resources, Task, operation
 from demur.engine.operations.scoring import cost_as_decided_by
 from demur.errors import MisfitError
 from demur.reading.cost import Cost
 from demur.reading.wire.body import Document
-from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.memberships import Membership
 from demur.scoring.kinds.rollouts.outcomes import UnknownOutcomesError
 from demur_core.errors import InputError
@@ -39,7 +37,6 @@ if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
     from demur.store.calibrations import Calibrations
 
 _SECONDS_PER_SEGMENT, _SECONDS_PER_DECISION = 5e-3, 2e-5
-_N_COMPARED = 2000  # of an audit's waiting items, with its labelled ones
 _SAME_ID = "A batch with this id was counted before, so this one was not. Give each batch its own id."
 
 
@@ -66,7 +63,7 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
     if asked.from_audit:
         # How many items there are is not known yet, and comparing them imports scipy.stats.
         unknown = Cost(1, uses_store=True, is_bulky=True)
-        return Task(lambda: unknown, lambda: _stored(resources, *_audit_sample(resources, asked)), status)
+        return Task(lambda: unknown, lambda: _from_audit(resources, asked), status)
     request = asked.parse_inputs(asked.kind)
 
     def cost() -> Cost:
@@ -74,14 +71,12 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
         whole = cost_with_labels(request.cost(), seconds, request.segments)
         return whole._replace(is_bulky=True) if learning.fits_a_regression(asked, request) else whole
 
-    return Task(cost, lambda: _stored(resources, asked, request), status)
+    return Task(cost, lambda: _stored(resources, asked, calibrate(asked, request, resources.runtime)), status)
 
 
-def _stored(
-    resources: Resources, asked: CalibrateRequest, request: ScoreRequest, remarks: Sequence[str] = ()
-) -> CalibrationSummary:
-    """Calibrate and, unless it is a dry run, store the version."""
-    definition, arrays, fitted, trackers = calibrate(asked, request, resources.runtime, remarks)
+def _stored(resources: Resources, asked: CalibrateRequest, made: Made) -> CalibrationSummary:
+    """Store the version, unless it is a dry run, and describe it."""
+    definition, arrays, fitted, trackers = made
     if asked.adaptive and resources.audits.find(asked.name) is None:
         raise InputError(
             ("adaptive",), f"follows the labels of an audit, and {asked.name} has none; start one first"
@@ -97,13 +92,13 @@ def _stored(
     return summary
 
 
-def _audit_sample(resources: Resources, asked: CalibrateRequest) -> AuditSample:
-    audits, name = resources.audits, asked.name
-    audit = audits.read(name)
-    since = audit.violated_at if asked.since is None else as_microseconds(asked.since)
-    labelled = list(in_order(audits.page, name, is_labelled=True, after=since or 0))
-    waiting = audits.draw_waiting(name, _N_COMPARED, since or 0)
-    return sample_from(asked, labelled, waiting, since, resources.runtime)
+def _from_audit(resources: Resources, asked: CalibrateRequest) -> CalibrationSummary:
+    runtime, _, audits = resources
+    asked, request, times, remarks = audit_sample(audits, asked, runtime)
+    made = calibrate(asked, request, runtime, remarks)
+    version = Version.new(asked.name, made.definition.model_dump_json(), made.arrays, made.fitted)
+    refuse_if_the_newest_fail(version, asked, request, times, runtime)
+    return _stored(resources, asked, made)
 
 
 @operation(

@@ -16,6 +16,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.BigInteger, nullable=False),
         sa.Column("last_label_at", sa.BigInteger),
         sa.Column("violated_at", sa.BigInteger),
+        sa.Column("violations", sa.Text, nullable=False, server_default="{}"),
         *(
             sa.Column(count, sa.BigInteger, nullable=False, server_default="0")
             for count in ("n_waiting", "n_labelled", "waiting_bytes", "labelled_bytes")
