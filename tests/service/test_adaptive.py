@@ -8,6 +8,8 @@ from processes import eventually
 
 from demur import Engine
 from demur.deciding.audit import picking
+from demur.deciding.gates.adaptive import AdaptiveGate
+from demur.deciding.gates.thresholds import ThresholdGate
 from demur.errors import DemurError
 from demur.store import adaptive_states, versions
 
@@ -305,3 +307,13 @@ def test_it_keeps_its_promise_on_real_series_that_break_a_fixed_gate(real_data):
     served = drift.serve(drift.prices(folder), setting)
     found = drift.interval_figures(served.intervals, served.labels, 0.1)
     assert (found.missed < 0.103, found.without, found.interval_score < 43) == (True, 0, True)
+
+
+def test_a_gate_is_remade_only_when_its_threshold_moves():
+    shape = ThresholdGate(n=10, thresholds={"value": 0.0}, warm_ups={}, reason="above_threshold")
+    first = AdaptiveGate(n=10, gate=shape, is_open=False)
+    stored = first.model_dump_json()
+    assert first.at(0.5) is first.at(0.5)
+    thresholds = [0.5, 0.7, None, 0.5, 0.0]
+    assert [first.at(each).description.shown_threshold for each in thresholds] == thresholds
+    assert first.model_dump_json() == stored

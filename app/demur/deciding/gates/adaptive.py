@@ -13,6 +13,7 @@ from demur.deciding.gates.sets import SetGate
 from demur.deciding.gates.thresholds import ThresholdGate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
+from demur_core.caching import computed_once
 
 Movable = ThresholdGate | SetGate | IntervalGate | QuantileGate
 
@@ -26,6 +27,17 @@ class AdaptiveGate(Gate):
 
     def at(self, threshold: float | None) -> "AdaptiveGate":
         """Give the gate with that threshold or, for None, closed."""
+        if (gate := self._latest.get(threshold)) is None:
+            self._latest.clear()
+            gate = self._latest[threshold] = self._made_at(threshold)
+        return gate
+
+    @computed_once
+    def _latest(self) -> dict[float | None, "AdaptiveGate"]:
+        """Keep the last gate made, so that a label for one segment does not remake those of all the rest."""
+        return {}
+
+    def _made_at(self, threshold: float | None) -> "AdaptiveGate":
         if threshold is None:
             return AdaptiveGate(n=self.n, gate=self.gate, is_open=False)
         fields = self.gate.model_dump()
