@@ -34,6 +34,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	PYTHONPATH=examples $(BIN)/python benchmarks/arrays.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/every_kind.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/audit.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/adaptive_cost.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/footprint.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/sample_scaling.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/isolation.py
@@ -50,6 +51,8 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	.venv-bench/bin/python benchmarks/tightness.py $(REAL_DATA)
 	$(BIN)/python benchmarks/few_labels.py $(REAL_DATA)
 	$(BIN)/python benchmarks/promises.py $(REAL_DATA)
+	$(BIN)/python benchmarks/drift.py $(REAL_DATA)
+	.venv-bench/bin/python benchmarks/drift_peer.py $(REAL_DATA)
 
 openapi: .venv/.service
 	$(BIN)/demur openapi > openapi/openapi.json

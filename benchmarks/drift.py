@@ -3,9 +3,10 @@
 Usage: drift.py FOLDER, which holds drift_elec.npz, drift_prices.npz and cifar10.npz.
 """
 
+import math
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur import Engine
-from demur.errors import DemurError
 
 Array = NDArray[Any]
 N_CALIBRATION = 2000
+N_DRAWS = 10  # of a run in which the audit picks at random
+INTERVAL_COLUMNS = {
+    "Missed": ".1%",
+    "Worst part": ".0%",
+    "No finite interval": ".1%",
+    "Interval score": ".1f",
+}
 
 
 class Series(NamedTuple):
@@ -35,6 +42,16 @@ class Setting(NamedTuple):
     n_start: int = N_CALIBRATION
     batch: int | None = None
     delay: int = 0  # rows by which each batch's labels are further held back
+
+
+SETTINGS = [
+    Setting("Fixed", adaptive=False),
+    Setting("Adaptive"),
+    Setting("A tenth labelled", share=0.1),
+    Setting("From 100 labels", n_start=100),
+    *(Setting(f"Labels after every {rows:,} rows", batch=rows) for rows in (96, 336, 1000)),
+    *(Setting(f"Each label {rows:,} rows late", delay=rows) for rows in (96, 336, 1000)),
+]
 
 
 class Served(NamedTuple):
@@ -93,11 +110,6 @@ def serve(series: Series, setting: Setting) -> Served:
     return Served(answered, predictions, intervals, series.labels[N_CALIBRATION:], engine.status("gate"))
 
 
-def answered_and_wrong(served: Served) -> tuple[float, float]:
-    wrong = served.predictions != served.labels
-    return float(served.answered.mean()), float(wrong[served.answered].mean())
-
-
 class IntervalFigures(NamedTuple):
     missed: float
     worst_part: float  # the share missed in the worst of 27 equal parts
@@ -117,43 +129,43 @@ def interval_figures(intervals: Array, targets: Array, alpha: float) -> Interval
     )
 
 
-def settings_for(series: Series) -> Iterator[Setting]:
-    yield Setting("Fixed", adaptive=False)
-    yield Setting("Adaptive")
-    yield Setting("A tenth labelled", share=0.1)
-    yield Setting("From 100 labels", n_start=100)
-    for rows in (96, 336, 1000):
-        yield Setting(f"Labels after every {rows:,} rows", batch=rows)
-    for rows in (96, 336, 1000):
-        yield Setting(f"Each label {rows:,} rows late", delay=rows)
+def answered_and_wrong(served: Served) -> tuple[float, float]:
+    wrong = served.predictions != served.labels
+    return float(served.answered.mean()), float(wrong[served.answered].mean())
 
 
-def standing(served: Served) -> str:
-    allowance = (served.status["adaptive"] or {}).get("allowance")
-    return f"{'' if allowance is None else round(allowance)} | {served.status['state']}"
+def price_figures(served: Served) -> IntervalFigures:
+    assert served.intervals is not None
+    return interval_figures(served.intervals, served.labels, 0.1)
+
+
+def cell(values: Sequence[float], form: str) -> str:
+    """Give the mean of the runs' values, and their range if there are several."""
+    mean = format(np.mean(values), form)
+    return mean if len(values) == 1 else f"{mean} ({min(values):{form}} to {max(values):{form}})"
+
+
+def table(
+    title: str, series: Series, columns: dict[str, str], figures_of: Callable[[Served], Sequence[float]]
+) -> None:
+    """Print a row for each setting. The columns map each heading to the format of its figures."""
+    print(f"\n| {title} | {' | '.join(columns)} | Allowance | State |\n|{'---|' * (len(columns) + 3)}")
+    for setting in SETTINGS:
+        runs = [serve(series, setting) for _ in range(1 if setting.share == 1 else N_DRAWS)]
+        by_column = zip(*map(figures_of, runs), strict=True)
+        cells = [cell(values, form) for values, form in zip(by_column, columns.values(), strict=True)]
+        allowance = ""
+        if setting.adaptive:
+            allowance = math.ceil(max(run.status["adaptive"]["allowance"] for run in runs))
+        states = ", ".join(sorted({run.status["state"] for run in runs}))
+        print(f"| {setting.title} | {' | '.join(cells)} | {allowance} | {states} |", flush=True)
 
 
 def main(folder: Path) -> None:
-    for name, series in (("Electricity", electricity(folder)), ("CIFAR-10", cifar(folder))):
-        print(f"\n| {name} | Answered | Wrong | Allowance | State |\n|---|---|---|---|---|")
-        for setting in settings_for(series):
-            try:
-                served = serve(series, setting)
-            except DemurError as refusal:
-                print(f"| {setting.title} | {refusal} |")
-                continue
-            answered, wrong = answered_and_wrong(served)
-            print(f"| {setting.title} | {answered:.3f} | {wrong:.2%} | {standing(served)} |", flush=True)
-
-    series = prices(folder)
-    print("\n| Prices | Missed | Worst part | No interval | Interval score | Allowance | State |")
-    print("|---|---|---|---|---|---|---|")
-    for setting in settings_for(series):
-        served = serve(series, setting)
-        assert served.intervals is not None
-        missed, worst, without, score = interval_figures(served.intervals, served.labels, 0.1)
-        figures = f"{missed:.1%} | {worst:.0%} | {without:.1%} | {score:.1f}"
-        print(f"| {setting.title} | {figures} | {standing(served)} |", flush=True)
+    columns = {"Answered": ".3f", "Wrong": ".2%"}
+    table("Electricity", electricity(folder), columns, answered_and_wrong)
+    table("CIFAR-10", cifar(folder), columns, answered_and_wrong)
+    table("Prices", prices(folder), INTERVAL_COLUMNS, price_figures)
 
 
 if __name__ == "__main__":
