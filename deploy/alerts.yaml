@@ -31,6 +31,43 @@ groups:
           summary: "{{ $labels.calibration }}@{{ $labels.version }} still answers, though feedback refuted its promise."
           description: It was made with on_violation set to report. Calibrate again on fresh data.
 
+      - alert: DemurAdaptiveAuditStopped
+        expr: max by (job, calibration, version) (demur_adaptive_audit_stopped) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.calibration }}@{{ $labels.version }} is adaptive and its audit is stopped, so it abstains on every call."
+          description: Start the audit again, or activate a fixed gate.
+
+      - alert: DemurAdaptiveClosed
+        # A closed gate's threshold is NaN, which alone differs from itself. One that is open may answer nothing too.
+        expr: >-
+          (count by (job, calibration, version) (
+          demur_adaptive_threshold != demur_adaptive_threshold
+          unless on (job, calibration, version, segment) demur_segment_suspended)
+          or (version:demur_answers:ratio30m == 0 and on (job, calibration, version) demur_adaptive_threshold))
+          unless on (job, calibration, version) demur_calibration_out_of_service
+          unless on (job, calibration, version) demur_adaptive_audit_stopped == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.calibration }}@{{ $labels.version }}, or a segment of it, has answered nothing for 6 hours."
+          description: Only labels can open an adaptive gate, so keep labelling. If they do not, the model may need training anew.
+
+      - alert: DemurAdaptiveNearFloor
+        expr: >-
+          max by (job, calibration, version) (
+          demur_adaptive_balance / demur_adaptive_floor
+          unless on (job, calibration, version, segment) demur_segment_suspended) > 0.75
+          unless on (job, calibration, version) demur_calibration_out_of_service
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "The balance of {{ $labels.calibration }}@{{ $labels.version }} is {{ $value | humanizePercentage }} of the way to its floor."
+          description: Even its surest outputs are often wrong, and at the floor it abstains. Look at the model and at the labels.
+
       # What the two alerts on answer rates compare.
       - record: version:demur_decisions:increase30m
         expr: sum by (job, calibration, version) (increase(demur_gate_decisions_total[30m]))
@@ -40,7 +77,10 @@ groups:
           / (version:demur_decisions:increase30m >= 100)
       - record: version:demur_answers:calibrated_ratio
         # Not for episodes: each streamed step counts as a decision, and calibrating counts whole ones.
-        expr: max by (job, calibration, version) (demur_calibrated_answer_rate{kind!="rollouts"})
+        # Nor for an adaptive gate, whose rate is meant to move.
+        expr: >-
+          max by (job, calibration, version) (demur_calibrated_answer_rate{kind!="rollouts"})
+          unless on (job, calibration, version) demur_adaptive_threshold
       - record: version:demur_calibration_size:max
         expr: max by (job, calibration, version) (demur_calibration_size)
       - record: version:demur_answers:pooled_ratio30m

@@ -239,3 +239,48 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples: [{ labels: '{alertname="DemurUnreachable"}', value: 1 }]
+
+  - name: an adaptive gate's rate may move, and it may close for a while
+    interval: 5m
+    input_series:
+      - { series: 'up{job="demur"}', values: 1x90 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="fell", version="1", kind="logits"}', values: 0.9x90 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="fell", version="1"}', values: 0.3x5 NaN NaN NaN NaN 0.1x81 }
+      - { series: 'demur_adaptive_balance{job="demur", calibration="fell", version="1"}', values: -40x90 }
+      - { series: 'demur_adaptive_floor{job="demur", calibration="fell", version="1"}', values: -74x90 }
+      - { series: 'demur_adaptive_audit_stopped{job="demur", calibration="fell", version="1"}', values: 0x90 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="fell", version="1", action="answer"}', values: 0+100x90 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="fell", version="1", action="abstain"}', values: 0+400x90 }
+      - { series: 'demur_calibrated_answer_rate{job="demur", calibration="rose", version="1", kind="logits"}', values: 0.1x90 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="rose", version="1"}', values: 0.9x90 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="rose", version="1", action="answer"}', values: 0+500x90 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 45m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 7h, exp_samples: [] }
+
+  - name: an adaptive gate in trouble raises one alert for each cause
+    interval: 4m
+    input_series:
+      - { series: 'up{job="demur"}', values: 1x110 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="closed", version="1", segment="x"}', values: NaN+0x110 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="closed", version="1", segment="y"}', values: 1x110 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="silent", version="1"}', values: 0x110 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="silent", version="1", action="answer"}', values: 0x110 }
+      - { series: 'demur_gate_decisions_total{job="demur", calibration="silent", version="1", action="abstain"}', values: 0+400x110 }
+      - { series: 'demur_adaptive_balance{job="demur", calibration="deep", version="1"}', values: -60x110 }
+      - { series: 'demur_adaptive_floor{job="demur", calibration="deep", version="1"}', values: -74x110 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="stopped", version="1"}', values: NaN+0x110 }
+      - { series: 'demur_adaptive_audit_stopped{job="demur", calibration="stopped", version="1"}', values: 1x110 }
+      - { series: 'demur_adaptive_threshold{job="demur", calibration="under", version="1"}', values: NaN+0x110 }
+      - { series: 'demur_adaptive_balance{job="demur", calibration="under", version="1"}', values: -80x110 }
+      - { series: 'demur_adaptive_floor{job="demur", calibration="under", version="1"}', values: -74x110 }
+      - { series: 'demur_calibration_out_of_service{job="demur", calibration="under", version="1", reason="suspended"}', values: 1x110 }
+    promql_expr_test:
+      - expr: count by (alertname, calibration) (ALERTS{alertstate="firing"})
+        eval_time: 7h
+        exp_samples:
+          - { labels: '{alertname="DemurAdaptiveClosed", calibration="closed"}', value: 1 }
+          - { labels: '{alertname="DemurAdaptiveClosed", calibration="silent"}', value: 1 }
+          - { labels: '{alertname="DemurAdaptiveNearFloor", calibration="deep"}', value: 1 }
+          - { labels: '{alertname="DemurAdaptiveAuditStopped", calibration="stopped"}', value: 1 }
+          - { labels: '{alertname="DemurOutOfService", calibration="under"}', value: 1 }

@@ -11,20 +11,13 @@ import pytest
 from gallery import calibrate, every_state, refute
 from populations import POPULATIONS
 from processes import eventually
-from prometheus_client.parser import text_string_to_metric_families
+from shown import series
 
 from demur.engine.replies.result import Tally
 from demur.scoring.items.decisions import REASONS
 from demur.server.live.counts import LiveCounts
 
 RULES = Path(__file__).parents[2] / "deploy" / "alerts.yaml"
-
-
-def series(api, name, *labels):
-    families = text_string_to_metric_families(api.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    assert all(sample.labels.keys() == set(labels) for sample in samples)
-    return {tuple(sample.labels[label] for label in labels): sample.value for sample in samples}
 
 
 def violated(api):
@@ -195,6 +188,8 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     api.calibrate({"episodes": (episodes := [{"signals": {"load": [n]}} for n in range(9)])}, name="arm")
     api.score(episodes=episodes, calibration="arm")
     api.put("/calibrations/new/audit", json={"share": 1})
+    api.put("/calibrations/moving/audit", json={"share": 1})
+    calibrate(engine, "moving", adaptive=True)
     api.app.state.audits.count_loss("new", "fault", 1)
     eventually(lambda: api.app.state.audits.as_last_swept)
     promtool("check", "metrics", given=(text := api.get("/metrics").text))

@@ -7,13 +7,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from html import unescape
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gallery import calibrate, every_state, feed, refute, values
 from populations import POPULATIONS
+from shown import drawn, page, rows, words
 from sqlalchemy import event
 
 from demur import Engine
@@ -21,38 +21,13 @@ from demur.deciding.calibration.stored_arrays import pack
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError
 from demur.server.http.routes import ROUTES
-from demur.server.ui.plot import Plot
 from demur.server.ui.score_plots import score_figures
-
-
-def page(api, path="/ui", status=200):
-    reply = api.get(path)
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
-    assert not re.search(r"\b(nan|inf|None\b(?! (was|yet)))", reply.text)
-    return reply.text
-
-
-def words(html):
-    return " ".join(unescape(re.sub(r"<style>.*?</style>|<[^>]+>", " ", html, flags=re.S)).split())
-
-
-def rows(html):
-    found = re.findall(r'class="name"[^>]*>(.*?)</a>.*?class="badge \w+">(.*?)<', html, re.S)
-    return dict(found)
 
 
 def figures(engine, name="gate"):
     calibrations = engine.resources.calibrations
     version = calibrations.stored(name)
     return score_figures(version.definition, calibrations.arrays(name, version.number))
-
-
-def drawn(plot, style):
-    """The points of a shape, back in the data's units."""
-    (path,) = [shape.path for shape in plot.shapes if shape.style == style]
-    x, y = np.array(re.findall(r"[ML]([-\d.]+) ([-\d.]+)", path), float).T
-    across, up = (x - Plot.left) / (Plot.right - Plot.left), (Plot.bottom - y) / (Plot.bottom - Plot.top)
-    return plot.x.at(across), plot.y.at(up)
 
 
 @pytest.fixture

@@ -11,10 +11,23 @@ import typer
 from demur.cli.audit import counts_by_name, describe
 from demur.cli.console import existing_engine, opened_engine, print_lines, print_table, printable
 from demur.cli.file_commands import back_test
+from demur.cli.files import adaptive
 from demur.cli.options import Encoding
 from demur.errors import FileError, UnknownCalibrationError
 
-_COLUMNS = ("name", "version", "kind", "guarantee", "alpha", "n", "state", "answer_rate", "watched", "active")
+_COLUMNS = (
+    "name",
+    "version",
+    "kind",
+    "guarantee",
+    "alpha",
+    "n",
+    "state",
+    "answer_rate",
+    "watched",
+    "active",
+    "adaptive",
+)
 
 calibrations = typer.Typer(
     help="List, try, activate, watch, delete, export and import stored calibrations.", no_args_is_help=True
@@ -28,6 +41,7 @@ def list_(
     """List each name's active version or, where none is, its newest. With a name, list all its versions.
 
     Watched means that feedback has counted. Waiting and labelled are the items of the name's audit.
+    Answer_rate is from calibrating. Adaptive says where such a gate stands today.
     """
     with existing_engine() as engine:
         audits = counts_by_name(engine, name)
@@ -36,24 +50,29 @@ def list_(
             found = (engine.calibrations() if name is None else engine.calibration_versions(name))[
                 "calibrations"
             ]
-        rows = [_row(each, engine.status(f"{each['name']}@{each['version']}")["watched"]) for each in found]
+        statuses = [engine.status(f"{each['name']}@{each['version']}") for each in found]
+    rows = [_row(each, status, each["name"] in audits) for each, status in zip(found, statuses, strict=True)]
     for uncalibrated in audits.keys() - {row["name"] for row in rows}:
         rows.append(dict.fromkeys(_COLUMNS) | {"name": uncalibrated, "state": "uncalibrated"})
     if not rows:
         typer.echo("There are no calibrations.")
         return
+    if not any(row["adaptive"] for row in rows):
+        for row in rows:
+            del row["adaptive"]
     for row in rows if audits else ():
         counts = audits.get(row["name"], {})
         row.update(waiting=counts.get("n_waiting"), labelled=counts.get("n_labelled"))
     print_table(sorted(rows, key=itemgetter("name")))
 
 
-def _row(version: dict[str, Any], is_watched: bool) -> dict[str, Any]:
+def _row(version: dict[str, Any], status: dict[str, Any], is_audited: bool) -> dict[str, Any]:
     return {column: version.get(column) for column in _COLUMNS} | {
         "alpha": version["alpha"] and f"{version['alpha']:.3g}",
         "answer_rate": version["answer_rate"] and f"{version['answer_rate']:.1%}",
-        "watched": "yes" if is_watched else "no",
+        "watched": "yes" if status["watched"] else "no",
         "active": "yes" if version["is_active"] else "no",
+        "adaptive": adaptive.in_brief(status, is_audited),
     }
 
 
@@ -83,7 +102,7 @@ def activate(name: str, version: int) -> None:
 
 @calibrations.command()
 def status(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None:
-    """Its state, how much feedback has checked its promise, and its audit's counts, as JSON."""
+    """Its state, its feedback or an adaptive gate's figures, and its audit's counts, as JSON."""
     with existing_engine() as engine:
         audits = counts_by_name(engine, name)
         standing: dict[str, Any] = {"name": name, "version": None, "state": "uncalibrated"}
@@ -91,6 +110,8 @@ def status(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None
             standing = engine.status(name)
     if audits:
         standing["audit"] = audits[standing["name"]]
+    elif standing["adaptive"] is not None:
+        standing["warnings"].append(adaptive.stopped_audit(standing["name"]))
     typer.echo(json.dumps(standing, indent=2))
 
 
@@ -113,6 +134,11 @@ def feedback(
     from demur.cli.files.logs.decisions import read_decisions
 
     with existing_engine() as engine:
+        if (made := engine.calibration(version))["adaptive"]:
+            raise FileError(
+                f"{version} is adaptive, and follows only its audit. "
+                f"Label the audit's items instead: demur audit label {made['name']} FILE"
+            )
         log = read_decisions(file, encoding)
         with log.naming_lines():
             reply = engine.feedback(version, log.body | {"random": random})

@@ -147,6 +147,9 @@ class Promise:
     ] = None
     alpha: Annotated[float, option("The rate that the promise bounds.")] = 0.1
     delta: Annotated[float, option("The chance that an error promise is false.")] = 0.1
+    adaptive: Annotated[
+        bool, option("The threshold follows the labels of the name's audit, as inputs drift.", "--adaptive")
+    ] = False
     score: Annotated[list[str] | None, option("Repeat it, or give auto, to let Demur choose.")] = None
     method: Annotated[Literal["lac", "aps", "raps"] | None, option("For coverage.")] = None
     per_class: Annotated[bool, option("The promise holds for every class.", "--per-class")] = False

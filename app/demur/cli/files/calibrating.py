@@ -12,6 +12,7 @@ from demur.engine.operations.base import refusing
 from demur.engine.operations.table import OPERATIONS
 from demur.errors import excerpt
 from demur.reading.wire.objects import as_document
+from demur_core.calibration.conformal import as_written
 
 
 def calibrate(
@@ -62,7 +63,13 @@ def back_test(
     table = [row("calibration", "", None, made), row("this file", "", tried["n"], tried)]
     for segment, figures in (tried["segments"] or {}).items():
         table.append(row("this file", segment, figures["n"], figures))
-    return [*source.notes, f"{reference}: {made['statement']}"], table
+    lines = [*source.notes, f"{reference}: {made['statement']}"]
+    if made["adaptive"]:
+        lines.append(
+            "It is adaptive, and was held at today's threshold for the whole file. In service, labels would "
+            "move that, so these rates do not test its promise."
+        )
+    return lines, table
 
 
 def percent(rate: float | None) -> str | None:
@@ -82,7 +89,28 @@ def about_gate(made: Calibration, size: str, caveat: str = "", names_score: bool
         share += f". Those find {made['recall']:.1%} of the true objects"
     yield f"{share}."
     for name, figures in (made["segments"] or {}).items():
-        yield f"Segment {name}: {_about_segment(figures, verb)}."
+        if made["adaptive"] and figures["threshold"] is None:
+            yield f"Segment {name}: {_about_closed_segment(figures['n'], made['alpha'])}."
+        else:
+            yield f"Segment {name}: {_about_segment(figures, verb)}."
+    if made["adaptive"]:
+        yield _how_it_begins(made)
+
+
+def _about_closed_segment(n: int, alpha: float) -> str:
+    if n * as_written(alpha) < 1:
+        return f"its {n} items are too few to begin, so it abstains"
+    return f"its {n} items allow no threshold, so it is closed until labels open it"
+
+
+def _how_it_begins(made: Calibration) -> str:
+    """Say where an adaptive gate starts, and what moves it."""
+    labels = f"the labels of the audit of {made['name']}"
+    if made["threshold"] is not None:
+        return f"Its threshold begins at {made['threshold']:.6g}, and follows {labels}."
+    if any(figures["threshold"] is not None for figures in (made["segments"] or {}).values()):
+        return f"Each segment's threshold follows {labels}."
+    return f"It begins closed, and abstains until {labels} open it."
 
 
 def _about_segment(figures: dict[str, Any], verb: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -90,7 +90,7 @@ class Metrics(Collector):
         yield _by_version_and_reason(live)
         yield from _episodes(live)
         yield from _states(list(in_use.values()))
-        yield from _positions(list(in_use.values()))
+        yield from _adaptive(list(in_use.values()), calibrations.cache.audit_shares)
 
         numbers = GaugeMetricFamily(
             "demur_active_version", "The version that the bare name means.", labels=["calibration"]
@@ -176,19 +176,32 @@ def _states(in_use: list[Version]) -> Iterator[Metric]:
     yield from (violated, closed, segments, rates, sizes)
 
 
-def _positions(in_use: list[Version]) -> Iterator[Metric]:
-    """The segment is empty for a gate that has none."""
+def _adaptive(in_use: list[Version], audited: Container[str]) -> Iterator[Metric]:
+    """Give where adaptive gates stand. The segment is empty for a gate that has none."""
     labels = [*_VERSION, "segment"]
     thresholds = GaugeMetricFamily("demur_adaptive_threshold", "NaN while the gate is closed.", labels=labels)
     balances = GaugeMetricFamily(
         "demur_adaptive_balance", "Alpha for each label, less the losses.", labels=labels
     )
+    floors = GaugeMetricFamily("demur_adaptive_floor", "Under this balance it abstains.", labels=labels)
+    allowances = GaugeMetricFamily(
+        "demur_adaptive_allowance", "The most by which losses may exceed alpha.", labels=labels
+    )
+    stopped = GaugeMetricFamily(
+        "demur_adaptive_audit_stopped", "1 while it abstains for want of an audit.", labels=_VERSION
+    )
     for version in in_use:
+        if version.definition is None or not version.is_adaptive:
+            continue
+        alpha = version.definition.guarantee.alpha
+        stopped.add_metric([version.name, str(version.number)], version.name not in audited)
         for segment, position in version.positions.items():
             own = [version.name, str(version.number), segment]
             thresholds.add_metric(own, math.nan if position.threshold is None else position.threshold)
             balances.add_metric(own, position.balance)
-    yield from (thresholds, balances)
+            floors.add_metric(own, position.floor(alpha))
+            allowances.add_metric(own, position.allowance(alpha))
+    yield from (thresholds, balances, floors, allowances, stopped)
 
 
 def _audits(audits: Sequence[Audit]) -> Iterator[Metric]:

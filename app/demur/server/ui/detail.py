@@ -1,8 +1,12 @@
 """What a calibration's own page shows."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
+from demur.deciding.calibration.adaptive import gate_at
 from demur.deciding.calibration.definition import Definition, SegmentFigures
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.version import NoVersion, Version
@@ -11,21 +15,23 @@ from demur.deciding.gates.base import Gate
 from demur.errors import StoreUnavailableError
 from demur.scoring.items.decisions import REASONS
 from demur.server.live.counts import Key, Snapshot, Usage
+from demur.server.ui.adaptive import adaptive_detail
 from demur.server.ui.condition import Condition, Tone, condition_of
 from demur.server.ui.labelling import labelling_by_name
 from demur.server.ui.listing import pinned_in_trouble
-from demur.server.ui.paging import Paging
+from demur.server.ui.paging import SEGMENTS_TO_A_PAGE, Paging
 from demur.server.ui.plot import Figure
 from demur.server.ui.rates import Rates
 from demur.server.ui.score_plots import score_figures
 from demur.server.ui.time_plots import decisions_plot, feedback_plot
 from demur.store import feedback, overview, versions
+from demur.store.adaptive_states import read_positions
 from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
 from demur.store.pacing import unhurried
 
-_SEGMENTS, _VERSIONS = 50, 20
+_VERSIONS = 20
 
 
 class ReasonRow(NamedTuple):
@@ -69,10 +75,10 @@ def detail(
     key, definition = (version.name, version.number), version.definition
     stored, usage = _read(calibrations, version, query.get("versions")), live.of(key)
     watch, active = stored.watches.get(key), _active(calibrations, version.name)
-    shown = {
+    shown: dict[str, Any] = {
         "version": version,
         "active": active,
-        "condition": condition_of(version, watch),
+        "condition": condition_of(version, watch, calibrations.cache.audit_shares),
         "pinned": pinned_in_trouble(calibrations, live).get(version.name, []),
         "rates": Rates.of(version, live.last_hour().get(key)),
         "decisions": decisions_plot(live, usage),
@@ -85,11 +91,12 @@ def detail(
     }
     if definition is None:
         return shown
-    unavailable = [Figure("Scores", None, "They are in the store, which is unavailable.")]
+    shown["figures"] = _score_figures(version, definition, stored.arrays)
+    if version.is_adaptive:
+        return shown | adaptive_detail(calibrations, version, definition, query)
     names = _segments_in_order(version, definition)
-    paging = Paging.of(query.get("segments"), _SEGMENTS, len(names))
+    paging = Paging.of(query.get("segments"), SEGMENTS_TO_A_PAGE, len(names))
     return shown | {
-        "figures": unavailable if stored.arrays is None else score_figures(definition, stored.arrays),
         "feedback": watch and feedback_plot(definition, watch),
         "refutes_at": refutes_at(len(definition.gate.description.segments)),
         "segments": [
@@ -97,6 +104,15 @@ def detail(
         ],
         "segment_paging": paging,
     }
+
+
+def _score_figures(version: Version, definition: Definition, arrays: bytes | None) -> list[Figure]:
+    """Plot the calibration's scores, with an adaptive gate's thresholds as they are today."""
+    if arrays is None:
+        return [Figure("Scores", None, "They are in the store, which is unavailable.")]
+    if version.is_adaptive:
+        definition = definition.model_copy(update={"gate": gate_at(definition.gate, version.positions)})
+    return score_figures(definition, arrays)
 
 
 def _find(calibrations: Calibrations, reference: str) -> Version:
@@ -118,13 +134,21 @@ def _read(calibrations: Calibrations, version: Version, page: str | None) -> _St
     try:
         with calibrations.reading() as connection:
             paging = Paging.of(page, _VERSIONS, overview.count_versions(connection, name))
-            listed = list(overview.newest_versions(connection, name, paging.start, paging.size))
+            newest = overview.newest_versions(connection, name, paging.start, paging.size)
+            listed = [_with_positions(connection, each) for each in newest]
             read = [each.number for each in listed if _in_full(calibrations, name, each) is not None]
             watches = overview.feedback_on(connection, {key, *((name, number) for number in read)})
             check, arrays = feedback.read_check(connection, *key), versions.arrays(connection, *key)
     except StoreUnavailableError:
         return nothing
     return _Stored(listed, paging, watches, check, arrays)
+
+
+def _with_positions(connection: Connection, listed: overview.Listed) -> overview.Listed:
+    if listed.version is None or not listed.version.is_adaptive:
+        return listed
+    positions = read_positions(connection, listed.version.name, listed.number)
+    return listed._replace(version=replace(listed.version, positions=positions))
 
 
 def _in_full(calibrations: Calibrations, name: str, listed: overview.Listed) -> Version | None:
@@ -135,7 +159,7 @@ def _versions(calibrations: Calibrations, name: str, stored: _Stored, live: Snap
     for listed in stored.listed:
         key, version = (name, listed.number), _in_full(calibrations, name, listed)
         if version is not None:
-            condition = condition_of(version, stored.watches.get(key))
+            condition = condition_of(version, stored.watches.get(key), calibrations.cache.audit_shares)
         elif any(listed.refuted):
             condition = Condition("refuted", "bad", "")
         else:

@@ -1,7 +1,7 @@
 """What the list of calibrations shows. Those that need attention come first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from demur.deciding.calibration.version import NoVersion, Version
 from demur.errors import StoreUnavailableError
 from demur.server.live.counts import Key, Snapshot
 from demur.server.live.in_use import pinned_versions
-from demur.server.ui.condition import Condition, condition_of, trouble_of
+from demur.server.ui.condition import Condition, closure_of, condition_of, trouble_of
 from demur.server.ui.labelling import Labelling, labelling_by_name
 from demur.server.ui.paging import Paging
 from demur.server.ui.rates import Rates
@@ -35,36 +35,42 @@ def pinned_in_trouble(
 ) -> dict[str, list[tuple[Version, Condition]]]:
     found = defaultdict(list)
     for version in pinned_versions(calibrations, live):
-        if (trouble := trouble_of(version)) is not None:
+        if (trouble := trouble_of(version, calibrations.cache.audit_shares)) is not None:
             found[version.name].append((version, trouble))
     return dict(found)
 
 
-def _condition(version: Version, watch: FeedbackSeen | None) -> Condition:
+def _condition(version: Version, watch: FeedbackSeen | None, audited: Container[str]) -> Condition:
     if version.is_active or isinstance(version, NoVersion):
-        return condition_of(version, watch)
-    meaning, trouble = "No version is active, so only calls that name one are served.", trouble_of(version)
-    return Condition("staged", "plain", f"{meaning} The newest is {trouble.label}." if trouble else meaning)
+        return condition_of(version, watch, audited)
+    meaning = "No version is active, so only calls that name one are served."
+    if (trouble := trouble_of(version, audited)) is not None:
+        meaning += (
+            f" The newest: {trouble.label}." if version.is_adaptive else f" The newest is {trouble.label}."
+        )
+    return Condition("staged", "plain", meaning)
 
 
 def listing(
     calibrations: Calibrations, audits: Audits, live: Snapshot, query: Mapping[str, str]
 ) -> dict[str, Any]:
     current, pinned = calibrations.cache.current(), pinned_in_trouble(calibrations, live)
-    labelling = labelling_by_name(audits)
+    labelling, audited = labelling_by_name(audits), calibrations.cache.audit_shares
     current += map(NoVersion.under, labelling.keys() - {version.name for version in current})
     troubles = {name: f"{versions[0][1].label} (pinned)" for name, versions in pinned.items()}
     for version in unhurried(current):
-        if version.is_active and (trouble := trouble_of(version)) is not None:
+        if version.is_active and (trouble := trouble_of(version, audited)) is not None:
             troubles[version.name] = trouble.label
 
     recent = live.last_hour()
     rates = {each.name: Rates.of(each, recent.get((each.name, each.number))) for each in unhurried(current)}
     low = {name for name, each in rates.items() if each.is_low and name not in troubles}
+    closed = {each.name for each in unhurried(current) if each.is_active and closure_of(each)}
+    quiet = low | closed
 
     sought = query.get("q", "").strip()
     found = {version.name: version for version in current if sought.lower() in version.name.lower()}
-    names = sorted(sorted(found, key=str.lower), key=lambda name: (name not in troubles, name not in low))
+    names = sorted(sorted(found, key=str.lower), key=lambda name: (name not in troubles, name not in quiet))
     paging = Paging.of(query.get("page"), _ROWS, len(names))
     shown = {(name, found[name].number): found[name] for name in names[paging.start : paging.stop]}
 
@@ -74,7 +80,7 @@ def listing(
     rows = [
         Row(
             version,
-            _condition(version, watches.get(key)),
+            _condition(version, watches.get(key), audited),
             rates[version.name],
             pinned.get(version.name, []),
             labelling.get(version.name),
@@ -85,7 +91,7 @@ def listing(
         "total": len(current),
         "troubles": Counter(troubles.values()),
         "n_low": len(low),
-        "others": Counter(row.condition.label for row in rows if row.version.name not in troubles),
+        "others": Counter(row.condition[:2] for row in rows if row.version.name not in troubles),
         "rows": rows,
         "paging": paging,
         "sought": sought,

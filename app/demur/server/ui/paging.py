@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+SEGMENTS_TO_A_PAGE = 50
+
 
 class Paging(NamedTuple):
     number: int

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -106,8 +107,12 @@ class Plot:
         self._draw(style, "".join(parts), meaning)
 
     def line(self, style: str, meaning: str, xs: ArrayLike, ys: ArrayLike) -> None:
-        points = [f"{x} {y}" for x, y in zip(self._across(xs), self._down(ys), strict=True)]
-        self._draw(style, f"M{'L'.join(points)}h0" if points else "", meaning)
+        """Join the points. A height of NaN leaves a gap."""
+        points, pieces = zip(self._across(xs), self._down(ys), strict=True), []
+        for is_gap, run in groupby(points, lambda point: math.isnan(point[1])):
+            if not is_gap:
+                pieces.append("M" + "L".join(f"{x} {y}" for x, y in run) + "h0")
+        self._draw(style, "".join(pieces), meaning)
 
     def dots(self, style: str, meaning: str, xs: ArrayLike, ys: ArrayLike) -> None:
         """Each is a line of no length, with round ends."""

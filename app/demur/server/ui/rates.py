@@ -16,6 +16,7 @@ class Rates(NamedTuple):
     n: int
     calibrated: float | None
     of_episodes: bool
+    is_adaptive: bool  # its rate is meant to move
 
     @classmethod
     def of(cls, version: Version, recent: Recent | None) -> "Rates":
@@ -25,7 +26,7 @@ class Rates(NamedTuple):
             n = max(n_begun, n_stopped)  # one may have begun before the hour, or at another replica
             answers = n - n_stopped
         calibrated = version.definition.figures.answer_rate if version.definition else None
-        return cls(answers / n if n else None, n, calibrated, of_episodes)
+        return cls(answers / n if n else None, n, calibrated, of_episodes, version.is_adaptive)
 
     @property
     def shown(self) -> tuple[float | None, ...]:
@@ -36,7 +37,7 @@ class Rates(NamedTuple):
 
     @property
     def is_low(self) -> bool:
-        if self.live is None or self.calibrated is None:
+        if self.live is None or self.calibrated is None or self.is_adaptive:
             return False
         enough = _ENOUGH_EPISODES if self.of_episodes else _ENOUGH_DECISIONS
         return self.n >= enough and self.live < _LOW * self.calibrated

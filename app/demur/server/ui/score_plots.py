@@ -115,12 +115,13 @@ def _histogram(definition: Definition, scores: _Scores) -> Figure:
         "right", f"{count(len(scores.right))} {good if scores.is_judged else 'items'}", edges, zeros, up
     )
     plot.bars("wrong", f"{count(len(scores.wrong))} {bad}", edges, zeros, -down)
+    today = " today" * definition.is_adaptive
     if len(limits) == 1:
-        plot.uprights("threshold", f"threshold {number(limits[0])}", limits)
+        plot.uprights("threshold", f"threshold{today} {number(limits[0])}", limits)
     elif 1 < len(limits) <= _MOST_LINES:
-        plot.uprights("threshold", "thresholds", limits)
+        plot.uprights("threshold", f"thresholds{today}", limits)
     elif len(limits):
-        plot.uprights("threshold", "lowest and highest threshold", limits[[0, -1]])
+        plot.uprights("threshold", f"lowest and highest threshold{today}", limits[[0, -1]])
 
     note = _how_it_decides(definition, scores)
     if nulls := sum(int(np.isnan(values).sum()) for values in (scores.right, scores.wrong)):
@@ -139,6 +140,8 @@ def _how_it_decides(definition: Definition, scores: _Scores) -> str:
     if scores.name not in gate.description.scores:
         result = "an interval" if definition.kind == "regression" else "a set of classes"
         return f"The gate decides by {result}, so its threshold is not on this score."
+    if definition.is_adaptive and len(scores.thresholds) == 0:
+        return "Higher is less sure. The gate is closed, so no threshold is drawn."
     owners = ["segment"] * bool(len(gate.description.segments)) + ["class"] * getattr(
         guarantee, "per_class", False
     )
@@ -154,12 +157,15 @@ def _trade(definition: Definition, scores: _Scores) -> Figure:
             else "An interval is not right or wrong by a threshold on this score."
         )
         figures = definition.figures
-        did = f"It answered {share(figures.answer_rate)} of its calibration items"
+        when = "At the start, it" if definition.is_adaptive else "It"
+        did = f"{when} answered {share(figures.answer_rate)} of its calibration items"
         return Figure(_TRADE, None, f"{why} {did}, and its error was {share(figures.observed_error)}.")
     is_alarm = definition.guarantee.needs == "nothing"
     plot = (_alarm_curve if is_alarm else _error_curve)(definition, scores)
     note = f"On the calibration items, for each single threshold on {scores.name}."
-    if not is_alarm and definition.guarantee.needs != "verdicts":
+    if definition.is_adaptive:
+        note += " The promise is about the labels since then, and not about these items."
+    elif not is_alarm and definition.guarantee.needs != "verdicts":
         note += " The promise is not about this error."
     elif definition.figures.pooled_error is not None:
         note += " This counts all items together, and the promise does not."
@@ -192,17 +198,31 @@ def _error_curve(definition: Definition, scores: _Scores) -> Plot:
     plot.y_axis("wrong, of the answers", percent_tick)
     plot.x_axis("answered", percent_tick)
     shown = errors <= plot.y.high
-    plot.line("curve", "other thresholds" if is_promised else "any threshold", answered[shown], errors[shown])
+    meaning = "other thresholds" if is_promised and not definition.is_adaptive else "any threshold"
+    plot.line("curve", meaning, answered[shown], errors[shown])
     if is_promised and figures.pooled_error is None:
         what = "promised" if guarantee.promises else "aimed at"
         plot.level("promise", f"{what}: {percent(guarantee.alpha)}", guarantee.alpha)
-    if is_promised:
+    if definition.is_adaptive:
+        _mark_adaptive_gate(plot, definition, scores)
+    elif is_promised:
         plot.dots(
             "gate", f"this gate: {share(own)} wrong at {share(figures.answer_rate)}", figures.answer_rate, own
         )
     else:
         plot.uprights("threshold", f"this gate answers {share(figures.answer_rate)}", [figures.answer_rate])
     return plot
+
+
+def _mark_adaptive_gate(plot: Plot, definition: Definition, scores: _Scores) -> None:
+    """Mark what today's threshold would do on the calibration items, if the score has just one."""
+    if definition.gate.description.segments or len(scores.thresholds) != 1:
+        return
+    (threshold,) = scores.thresholds
+    n_right, n_wrong = (int((values <= threshold).sum()) for values in (scores.right, scores.wrong))
+    answered = (n_right + n_wrong) / (len(scores.right) + len(scores.wrong))
+    error = n_wrong / max(n_right + n_wrong, 1)
+    plot.dots("gate", f"today's threshold: {share(error)} wrong at {share(answered)}", answered, error)
 
 
 def _alarm_curve(definition: Definition, scores: _Scores) -> Plot:

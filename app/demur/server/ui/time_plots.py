@@ -6,7 +6,7 @@ from demur.deciding.calibration.definition import Definition
 from demur.deciding.guarantees.base import percent
 from demur.server.live.counts import SLOT_SECONDS, SLOTS, Snapshot, Usage
 from demur.server.ui.plot import Plot, Scale, from_zero, percent_tick
-from demur.server.ui.words import moment, share
+from demur.server.ui.words import moment, share, short
 from demur.store.overview import FeedbackSeen
 
 _LOSSES = {"coverage": "truth missed", "false_alarm": "false alarms", "recall": "missed"}
@@ -18,17 +18,16 @@ def decisions_plot(live: Snapshot, usage: Usage) -> Plot | None:
         return None
     edges = live.first_slot_at + SLOT_SECONDS * np.arange(SLOTS + 1.0)
     plot = Plot("Decisions over the last hour", Scale(edges[0], edges[-1]), Scale(0, 1.1 * totals.max()))
-    plot.y_axis(f"decisions in {SLOT_SECONDS // 60} minutes", _short, least_step=1)
+    plot.y_axis(f"decisions in {SLOT_SECONDS // 60} minutes", short, least_step=1)
     plot.x_axis("UTC", lambda tick: moment(tick, "%H:%M"), edges[::3].tolist())
     plot.bars("right", "answered", edges, np.zeros(SLOTS), answers)
     plot.bars("held", "abstained", edges, answers, totals)
     return plot
 
 
-def _short(value: float) -> str:
-    return next(
-        (f"{value / size:g}{mark}" for size, mark in ((1e6, "M"), (1e3, "k")) if value >= size), f"{value:g}"
-    )
+def loss_title(definition: Definition) -> str:
+    """Name the rate that the promise bounds."""
+    return _LOSSES.get(definition.guarantee.name, "wrong, of the answers")
 
 
 def feedback_plot(definition: Definition, watch: FeedbackSeen) -> Plot | None:
@@ -43,7 +42,7 @@ def feedback_plot(definition: Definition, watch: FeedbackSeen) -> Plot | None:
         Scale(-0.5, last + 0.5),
         from_zero(max(rates.max(), 1.5 * alpha)),
     )
-    plot.y_axis(_LOSSES.get(definition.guarantee.name, "wrong, of the answers"), percent_tick)
+    plot.y_axis(loss_title(definition), percent_tick)
     plot.x_axis(
         "batches, in order (UTC)",
         lambda place: moment(history[int(place)].until, "%b %d %H:%M"),

@@ -18,6 +18,14 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
+def short(value: float) -> str:
+    """Write a round number for an axis, such as 20k."""
+    for size, mark in ((1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1e9:
+            return f"{value / size:g}{mark}"
+    return f"{value:g}"
+
+
 def number(value: float | list[float | None] | None) -> str:
     if isinstance(value, list):
         return ", ".join(map(number, value[:6])) + (f" and {len(value) - 6:,} more" if value[6:] else "")

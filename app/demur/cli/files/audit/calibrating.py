@@ -22,7 +22,8 @@ def calibrate_from_audit(engine: Engine, settings: dict[str, Any], positive: Seq
     made = calibrate_on(engine, body, Places(f"The audit of {name}", ("labels", "correct")))
     lines = [*made["warnings"], *about_gate(made, "labelled items")]
     if made["is_active"]:
-        lines.append(f"Requests for {name} get it from now on. Keep labelling, and the labels check it.")
+        effect = "since only labels keep it up to date" if made["adaptive"] else "and the labels check it"
+        lines.append(f"Requests for {name} get it from now on. Keep labelling, {effect}.")
     return lines
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from demur.cli.files import adaptive
 from demur.cli.files.audit.rows import LabelFile, Row
 from demur.cli.files.audit.truths import TruthReader
 from demur.cli.files.places import Places
@@ -62,7 +63,11 @@ def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
             "skipping does: hard items are more often wrong, and a gate without them is biased."
         )
     counts = f"{reply['n_labelled']} labelled and {reply['n_waiting']} waiting"
-    return [*lines, f"{name} is {reply['state']}, with {counts}."]
+    lines.append(f"{name} is {reply['state']}, with {counts}.")
+    active = engine.resources.calibrations.cache.peek(name)
+    if active is not None and active.is_adaptive and not active.fault:
+        lines += adaptive.in_full(engine.status(name), active.usable_definition().guarantee.name)
+    return lines
 
 
 def _skipped(

@@ -1,6 +1,7 @@
 """The way to a name's next gate: how many labels it should have, how many count, and what makes it."""
 
 import json
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from demur.store.audit_rows import Audit
 from demur.store.audits import Audits
 from demur.store.pacing import unhurried
 from demur_core.calibration import label_counts
+from demur_core.calibration.conformal import as_written
 from demur_core.errors import NotEnoughEvidenceError
 
 LEAST_LEVEL, MOST_LEVEL = 0.001, 0.5
@@ -71,6 +73,10 @@ class Plan(NamedTuple):
         return self.by_segment[0][1] if self.by_segment else 0
 
     @property
+    def is_adaptive(self) -> bool:
+        return "adaptive" in self.body
+
+    @property
     def command(self) -> str:
         words = ["demur", "calibrate"]
         for option, value in self.body.items():
@@ -110,15 +116,19 @@ def plan(
     if "correct" in fields and GUARANTEES[options.get("guarantee", usual)].needs == "values":
         options = {"guarantee": "error"}
     guarantee = options.get("guarantee", usual)
+    if is_adaptive := definition is not None and definition.is_adaptive:
+        options["adaptive"] = True
     if "label" not in fields:
         options.pop("tolerance", None)
     is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in fields
     needs_tolerance = is_judged_by_distance and GUARANTEES[guarantee].needs != "values"
 
     body: dict[str, Any] = {"from_audit": True, "name": audit.name, "alpha": levels.alpha}
-    if guarantee == "error":
+    if guarantee == "error" and not is_adaptive:
         body["delta"] = levels.delta
-    if guarantee in ("error", "empirical"):
+    if is_adaptive:
+        least = target = math.ceil(1 / as_written(levels.alpha))
+    elif guarantee in ("error", "empirical"):
         least, target = label_counts.to_certify(levels.alpha, levels.delta)
     else:
         least, target = label_counts.for_a_conformal_gate(levels.alpha, levels.delta)

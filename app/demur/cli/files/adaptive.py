@@ -1,0 +1,54 @@
+"""Where an adaptive gate stands, in the commands' words."""
+
+from typing import Any
+
+from demur.errors import excerpt
+
+
+def stopped_audit(name: str) -> str:
+    """Say what a stopped audit means for an adaptive gate, and what to do."""
+    return f"Its audit is stopped, so it abstains on every call. Run: demur audit start {name} --share SHARE"
+
+
+def in_brief(status: dict[str, Any], is_audited: bool) -> str | None:
+    """Sum up an adaptive gate's status for a table's cell, or give None for a fixed gate."""
+    if (figures := status["adaptive"]) is None:
+        return None
+    if not is_audited:
+        return "audit stopped"
+    if figures["segments"] is not None:
+        n_closed, n_segments = len(_closed_segments(figures)), len(figures["segments"])
+        return f"{n_closed} of {n_segments} segments closed, lowest balance {figures['balance']:.1f}"
+    threshold = "closed" if figures["threshold"] is None else f"threshold {figures['threshold']:.4g}"
+    return f"{threshold}, balance {figures['balance']:.1f}"
+
+
+def in_full(status: dict[str, Any], guarantee: str) -> list[str]:
+    """Say what an adaptive gate does now, and what its labels have shown."""
+    figures = status["adaptive"]
+    balance = "balance" if figures["segments"] is None else "lowest balance"
+    lines = [f"{_today(figures)} Its {balance} is {figures['balance']:.1f}."]
+    if figures["answer_rate"] is not None:
+        shown = f"It answered {figures['answer_rate']:.1%} of its {figures['n_labelled']} labelled items."
+        if figures["observed_error"] is not None:
+            losses = "of those answers were wrong" if guarantee == "error" else "of the items were missed"
+            shown += (
+                f" {figures['observed_error']:.1%} {losses}; the allowance is {figures['allowance']:.0f}."
+            )
+        lines.append(shown)
+    if status["state"] == "violated":
+        lines.append(" ".join([*status["warnings"], "Calibrate again."]))
+    return lines
+
+
+def _today(figures: dict[str, Any]) -> str:
+    if figures["segments"] is not None:
+        closed = excerpt(", ".join(_closed_segments(figures)), 200)
+        return f"It is closed for these segments: {closed}." if closed else "Each segment has a threshold."
+    if figures["threshold"] is None:
+        return "It is closed, so it abstains on every call."
+    return f"Its threshold is now {figures['threshold']:.6g}."
+
+
+def _closed_segments(figures: dict[str, Any]) -> list[str]:
+    return [name for name, own in figures["segments"].items() if own["threshold"] is None]
