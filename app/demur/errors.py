@@ -115,6 +115,10 @@ class NoAuditError(UnknownCalibrationError):
         return cls(f"{name} has no audit. Start one first, with the share of items to pick.")
 
 
+class NoGatewayError(DemurError):
+    status = 404
+
+
 class SlowUploadError(DemurError):
     status = 408
 

@@ -3,7 +3,7 @@
 import re
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -13,6 +13,7 @@ from demur.scoring.runtime import DEVICE_PATTERN
 
 # A host as people write it, of which only the name counts.
 _HOST = re.compile(r"(?:https?://)?(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?(?::\d+)?/?", re.ASCII)
+_SERVER_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?(?:[/?][!-~]*)?", re.IGNORECASE)
 _IPV6_ADDRESS = re.compile(r"\[?[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*(?:\](?::\d+)?)?")
 
 
@@ -48,6 +49,16 @@ class Settings(BaseSettings):
     # Text models, each a folder or a hub name. Naming one is what allows it to be downloaded.
     embedding_model: str | None = None
     nli_model: str | None = None
+    # The gateway: an OpenAI-compatible server's /v1, and another to which abstentions are put.
+    upstream_url: str | None = Field(default=None, repr=False)
+    upstream_key: SecretStr | None = None
+    fallback_url: str | None = Field(default=None, repr=False)
+    fallback_model: str | None = None
+    fallback_key: SecretStr | None = None
+    abstain_text: str = "I am not sure enough to answer that."
+    # For all of a call to either, and for its reply.
+    upstream_timeout_s: float = Field(default=600, gt=0, allow_inf_nan=False)
+    upstream_max_mb: float = Field(default=32, gt=0, allow_inf_nan=False)
     # The address to listen on.
     host: str = "127.0.0.1"
     # The names that a server with no key answers as, besides localhost, IP addresses and `host`.
@@ -68,6 +79,34 @@ class Settings(BaseSettings):
                     {"entry": excerpt(entry)},
                 )
         return ",".join(names)
+
+    @field_validator("upstream_url", "fallback_url")
+    @classmethod
+    def _read_server_url(cls, given: str | None) -> str | None:
+        if given is not None and not _SERVER_URL.fullmatch(given := given.strip()):
+            raise PydanticCustomError(
+                "url",
+                "must be a server's base URL with no user or password, such as http://127.0.0.1:8080/v1",
+            )
+        return given
+
+    @field_validator("upstream_key", "fallback_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        if key is not None and not re.fullmatch(r"\s*[!-~]+\s*", key.get_secret_value()):
+            raise PydanticCustomError("key", "must be the key alone, in ASCII and with no space in it")
+        return key
+
+    @field_validator("fallback_model")
+    @classmethod
+    def _goes_with_a_url(cls, model: str | None, known: ValidationInfo) -> str | None:
+        if "fallback_url" in known.data and (model is None) != (known.data["fallback_url"] is None):
+            raise PydanticCustomError("fallback", "must be set with DEMUR_FALLBACK_URL, and only with it")
+        return model
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.score_key or self.label_key)
 
     @property
     def has_text_models(self) -> bool:

@@ -11,8 +11,9 @@ from starlette.datastructures import State
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demur.errors import DemurError, StoreUnavailableError
+from demur.server.http.gateway_routes import is_for_the_gateway
 from demur.server.http.guard import HEALTH_PATHS, ForeignHostError, ForeignOriginError
-from demur.server.http.problems import problem_response
+from demur.server.http.problems import in_openais_shape, problem_response
 from demur.server.http.routes import SENT_TO, TALLY
 from demur.server.logs import frames_of
 
@@ -44,7 +45,7 @@ class Accounting:
         try:
             await self._app(scope, receive, send_with_id)
         except Exception as error:
-            refusal = problem_response(error)
+            refusal = in_openais_shape(error) if is_for_the_gateway(scope) else problem_response(error)
             if isinstance(error, DemurError):
                 named = error.calibration
             if refusal.status_code == 500:

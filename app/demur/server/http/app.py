@@ -16,6 +16,7 @@ from demur import __version__
 from demur.server.http import health_routes, page_routes, problems
 from demur.server.http.accounting import Accounting
 from demur.server.http.description import describe
+from demur.server.http.gateway_routes import ToTheGateway
 from demur.server.http.guard import DOCS_ASSETS, Guard
 from demur.server.http.metrics import Metrics
 from demur.server.http.routes import StraightToScoring, asgi_routes
@@ -40,6 +41,20 @@ def _logging_lost_refutations() -> Iterator[None]:
 
 
 @asynccontextmanager
+async def _gateway(state: State) -> AsyncIterator[object]:
+    if state.settings.upstream_url is None:
+        yield None
+        return
+    from demur.server.http.gateway_endpoint import Gateway
+
+    gateway = Gateway(state)
+    try:
+        yield gateway
+    finally:
+        await gateway.close()
+
+
+@asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     state = app.state
     with _logging_lost_refutations(), ExitStack() as stack:
@@ -56,8 +71,9 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
             runtime.kernel,
             state.calibrations.database,
         )
-        tune_process()
-        yield
+        async with _gateway(state) as state.gateway:
+            tune_process()
+            yield
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -79,6 +95,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.include_router(health_routes.router)
     app.include_router(page_routes.router)
     app.add_exception_handler(HTTPException, problems.handle_routing_error)
+    app.add_middleware(ToTheGateway, state=app.state)
     app.add_middleware(StraightToScoring, state=app.state)
     app.add_middleware(Guard, settings=settings)
     app.add_middleware(Accounting, state=app.state)

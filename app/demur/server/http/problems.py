@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 
+import orjson
 from fastapi import Request, Response
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from demur.errors import FAULTS, DemurError, HungUpError, as_refusal, excerpt
+from demur.errors import FAULTS, DemurError, HungUpError, MisfitError, as_refusal, excerpt
 from demur.server.http.guard import SignInError
 
 MEDIA_TYPE = "application/problem+json"
@@ -19,6 +20,7 @@ _HEADERS = {
     429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _SIGN_IN = {"WWW-Authenticate": 'Basic realm="Demur: any name, and a key as the password", charset="UTF-8"'}
 
 
@@ -43,6 +45,15 @@ def problem_response(error: Exception) -> Response:
     fields = [FieldProblem(**field) for field in error.errors]
     headers = _SIGN_IN if isinstance(error, SignInError) else _HEADERS.get(error.status)
     return _respond(error.status, str(error), fields, headers)
+
+
+def in_openais_shape(error: Exception) -> Response:
+    """Give the same refusal as OpenAI's SDKs read it. They would send a 409 again, so that becomes 422."""
+    problem = problem_response(error)
+    status = 422 if problem.status_code == MisfitError.status else problem.status_code
+    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    described = {"message": orjson.loads(problem.body)["detail"], "type": kind, "param": None, "code": None}
+    return Response(orjson.dumps({"error": described}), status, _HEADERS.get(status), "application/json")
 
 
 def _respond(

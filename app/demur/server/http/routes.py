@@ -4,7 +4,7 @@ Their endpoints are plain ASGI: FastAPI's cost as much as scoring a row.
 """
 
 import asyncio
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from starlette import routing
 from starlette.datastructures import State
@@ -18,6 +18,8 @@ from demur.scoring.kinds.table import KINDS
 from demur.server.http.guard import require_right_to, route_path
 from demur.server.http.upload import HAS_ARRIVED, Exchange
 from demur.server.jobs.job import Job, Reply
+
+Value = TypeVar("Value")
 
 TALLY = "demur.tally"
 SENT_TO = "demur.sent_to"  # in the scope: the calibration to which the path sends a body
@@ -98,7 +100,7 @@ class _Endpoint:
             body = await exchange.read(receive, HAS_ARRIVED in scope) if operation.bodies else None
             reply = state.dispatcher.start(job, body)
             if not isinstance(reply, Reply):
-                reply = await _while_the_caller_waits(reply, receive)
+                reply = await while_the_caller_waits(reply, receive)
             await exchange.reply(
                 send,
                 reply.status or operation.status,
@@ -109,7 +111,9 @@ class _Endpoint:
             scope[TALLY] = reply.tally
 
 
-async def _while_the_caller_waits(job: asyncio.Task[Reply], receive: Receive) -> Reply:
+async def while_the_caller_waits(job: asyncio.Task[Value], receive: Receive) -> Value:
+    """Wait for a job, and cancel it if its caller hangs up."""
+
     async def hang_up() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass

@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from demur.deciding.calibration.version import Version
 from demur.engine.operations.base import NotLoadedError, Resources, Task, refusing
 from demur.errors import LimitError, NoModelError
 from demur.reading.cost import Cost
@@ -93,9 +94,13 @@ class Dispatcher:
             try:
                 return task.cost()
             except NotLoadedError as missing:
-                (reference,) = missing.args
-                load = partial(self._resources.calibrations.serving, reference)
-                await self._lanes["store"].run(partial(naming, reference, load))
+                await self.load(*missing.args)
+
+    async def load(self, reference: str) -> Version:
+        """Fetch a version that is not in memory, without holding up the event loop."""
+        serving = partial(self._resources.calibrations.serving, reference)
+        version, _ = await self._lanes["store"].run(partial(naming, reference, serving))
+        return version
 
     async def _run(self, job: Job, body: Body, where: Place, task: Task | None) -> Reply:
         if where == "helper" and self._helpers is not None:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 from pydantic import AfterValidator, Field, JsonValue
 
 from demur.reading.cost import Cost
+from demur.reading.wire.fields import one_message
 from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Reads, Traits, any_of
 from demur.scoring.items.truth import Truth
@@ -21,10 +22,12 @@ from demur.scoring.kinds.language.prompts import MAX_SAMPLES as MAX_SAMPLES
 from demur.scoring.kinds.language.prompts import AllowTruncated, Prompt
 from demur.scoring.kinds.language.traits import (
     PromptForm,
+    Setting,
     choice_traits,
     logprob_traits,
     model_traits,
     sampling_traits,
+    setting_traits,
 )
 from demur.scoring.kinds.measured import Measured, score_table
 from demur.scoring.runtime import ModelSlot, Runtime
@@ -33,6 +36,7 @@ from demur_core.language import json_values, samples, tokens
 from demur_core.language.extraction import Extract
 from demur_core.row_scores import NATS_PER
 
+_NOT_A_SETTING = 'must be a number, or "default"'
 _ENTROPIES = samples.ENTROPIES | {"mean_top_entropy"}
 
 
@@ -84,6 +88,13 @@ class SamplesRequest(ScoreRequest):
     label_match: LabelMatch = Field(
         default="same", description="`contains`: a prediction is also right if a label stands in it."
     )
+    temperature: Setting = Field(default=None, description="That the replies were sampled at, or `default`.")
+    top_p: Setting = Field(
+        default=None, description="Likewise. A calibration keeps both, and refuses others."
+    )
+
+    _check_temperature = one_message("temperature", _NOT_A_SETTING)
+    _check_top_p = one_message("top_p", _NOT_A_SETTING)
 
     @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
@@ -126,11 +137,11 @@ class SamplesRequest(ScoreRequest):
 
     def forms(self, runtime: Runtime) -> Sequence[PromptForm]:
         text_model = self._text_model(runtime).get().identity if self.uses_models() else None
-        return [PromptForm(prompt, self.allow_truncated, text_model) for prompt in self.prompts]
+        return [PromptForm(prompt, self.allow_truncated, text_model, self) for prompt in self.prompts]
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         forms = self.forms(runtime)
-        traits = model_traits(forms) | super().traits(reads, runtime)
+        traits = model_traits(forms) | setting_traits(forms) | super().traits(reads, runtime)
         if self.choices is not None:
             return traits | choice_traits(forms)
         traits |= sampling_traits(forms, reads) | logprob_traits(forms, reads.all_scores)

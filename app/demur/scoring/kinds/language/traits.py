@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from pydantic import JsonValue
@@ -22,11 +22,33 @@ _OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES})
 _ASK_FOR_LOGPROBS = "calibrate on a score that does not need them"
 
 
+Setting = float | Literal["default"] | None  # of sampling; None where a request does not tell
+
+
+class Sampled(Protocol):
+    @property
+    def temperature(self) -> Setting: ...
+
+    @property
+    def top_p(self) -> Setting: ...
+
+
 class PromptForm(LazyForm):
     """What a prompt's generations were like, without their text."""
 
-    def __init__(self, prompt: Prompt, allow_truncated: bool, text_model: str | None) -> None:
+    def __init__(
+        self, prompt: Prompt, allow_truncated: bool, text_model: str | None, sampled: Sampled
+    ) -> None:
         self._prompt, self._allow_truncated, self._text_model = prompt, allow_truncated, text_model
+        self._sampled = sampled
+
+    @property
+    def temperature(self) -> Setting:
+        return self._sampled.temperature
+
+    @property
+    def top_p(self) -> Setting:
+        return self._sampled.top_p
 
     @property
     def text_model(self) -> str | None:
@@ -113,6 +135,15 @@ def model_traits(forms: Sequence[NamesModels]) -> Traits:
     return {
         "answers of the model": Choice(sorted(answering), remedy),
         "samples of the model": Choice(sorted(sampling), remedy),
+    }
+
+
+def setting_traits(forms: Sequence[Sampled]) -> Traits:
+    """Report how the replies were sampled. At another temperature, one score means another error rate."""
+    remedy = "calibrate again at that setting"
+    return {
+        "temperature": Choice(list(dict.fromkeys(form.temperature for form in forms)), remedy),
+        "top_p": Choice(list(dict.fromkeys(form.top_p for form in forms)), remedy),
     }
 
 

@@ -1,0 +1,164 @@
+"""Calls to a model's server. Each goes to the address that the operator named, and within limits."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import Any, cast
+
+import httpx
+import orjson
+from httpx_sse import EventSource
+
+from demur.errors import BusyError, DemurError
+
+MAX_UPSTREAM_CALLS = 2048  # at once, from one worker
+
+_CONNECT_SECONDS = 10
+_IDLE_SECONDS = 4  # servers such as uvicorn and llama.cpp close a connection after five
+_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+_TIMEOUTS = {"timeout": httpx.Timeout(None, connect=_CONNECT_SECONDS).as_dict()}
+_PASSED_BACK = ("content-type", "retry-after", "x-ratelimit-", "x-should-retry")
+
+Json = dict[str, Any]
+Headers = Mapping[bytes, bytes]
+
+
+class UpstreamError(DemurError):
+    """A model's server gave no usable reply. The message holds nothing that it sent."""
+
+    status = 502
+
+
+class UpstreamTimeoutError(UpstreamError):
+    status = 504
+
+
+class VerbatimError(Exception):
+    """A server's reply that is no completion, and can be passed on as it came."""
+
+    def __init__(self, response: httpx.Response, content: bytes) -> None:
+        self.status, self.content, self.headers = response.status_code, content, passed_back(response)
+
+
+def passed_back(response: httpx.Response) -> list[tuple[bytes, bytes]]:
+    """Pick the headers that a caller's SDK acts on."""
+    pairs = ((name.lower(), value) for name, value in response.headers.raw)
+    return [(name, value) for name, value in pairs if name.decode("latin-1").startswith(_PASSED_BACK)]
+
+
+class Upstream:
+    """One server. Its transports keep no cookies, follow no redirects and read no proxy settings."""
+
+    def __init__(self, role: str, url: str, key: str | None, most_bytes: int) -> None:
+        self.role, self._key, self._most_bytes = role, key, most_bytes
+        base = httpx.URL(url)
+        self._urls = {
+            path: base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
+            for path in ("chat/completions", "models")
+        }
+        self._tls = httpx.create_ssl_context()
+        # One connection to a transport, since httpx's own pool looks at all of them for each request.
+        self._idle: list[tuple[httpx.AsyncHTTPTransport, float]] = []
+        self._n_calls = 0
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop()[0].aclose()
+
+    @asynccontextmanager
+    async def call(self, path: str, body: Json | None, credentials: Headers) -> AsyncIterator[httpx.Response]:
+        """Give a successful response, whose body is yet to be read. Leaving early drops the connection."""
+        if self._n_calls >= MAX_UPSTREAM_CALLS:
+            raise BusyError(f"Too many calls to the {self.role} are under way. Try again shortly.")
+        transport = self._transport()
+        self._n_calls += 1
+        try:
+            with self._naming_faults():
+                response = await transport.handle_async_request(self._request(path, body, credentials))
+                response.stream = _Limited(
+                    cast(httpx.AsyncByteStream, response.stream), self._most_bytes, self.role
+                )
+                async with aclosing(response):
+                    await self._refuse_unless_successful(response)
+                    yield response
+        except BaseException:
+            await transport.aclose()
+            raise
+        finally:
+            self._n_calls -= 1
+        self._idle.append((transport, time.monotonic()))
+        while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
+            await self._idle.pop(0)[0].aclose()
+
+    async def read(self, path: str, body: Json | None, credentials: Headers) -> tuple[httpx.Response, bytes]:
+        """Make a call, and read all of its reply."""
+        async with self.call(path, body, credentials) as response:
+            return response, await response.aread()
+
+    def _transport(self) -> httpx.AsyncHTTPTransport:
+        if self._idle:
+            return self._idle.pop()[0]
+        return httpx.AsyncHTTPTransport(verify=self._tls, limits=_ONE_CONNECTION)
+
+    def _request(self, path: str, body: Json | None, credentials: Headers) -> httpx.Request:
+        headers = {b"accept-encoding": b"identity", b"user-agent": b"demur"}
+        headers |= credentials if self._key is None else {b"authorization": f"Bearer {self._key}".encode()}
+        if body is None:
+            return httpx.Request("GET", self._urls[path], headers=headers, extensions=_TIMEOUTS)
+        headers[b"content-type"] = b"application/json"
+        content = orjson.dumps(body)
+        return httpx.Request("POST", self._urls[path], headers=headers, content=content, extensions=_TIMEOUTS)
+
+    async def _refuse_unless_successful(self, response: httpx.Response) -> None:
+        if response.headers.get("content-encoding", "identity") != "identity":  # it could unpack to any size
+            raise UpstreamError(f"The {self.role} sent a compressed reply, though it was asked not to.")
+        if response.is_error:
+            content = await response.aread()
+            raise VerbatimError(
+                response, content.replace(self._key.encode(), b"***") if self._key else content
+            )
+        if response.status_code != httpx.codes.OK:
+            raise UpstreamError(
+                f"The {self.role} replied with the status {response.status_code}. Demur follows no redirect, "
+                "so check its URL."
+            )
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            raise UpstreamError(f"The {self.role} cannot be reached.") from None
+        except httpx.HTTPError as error:  # its message may quote the server
+            raise UpstreamError(f"The {self.role}'s reply broke off ({type(error).__name__}).") from None
+
+
+def is_a_stream(response: httpx.Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "")
+
+
+async def events_in(response: httpx.Response) -> AsyncGenerator[str, None]:
+    """Give the data of each event as it comes."""
+    async with aclosing(EventSource(response).aiter_sse()) as events:
+        async for event in events:
+            if event.data:
+                yield event.data
+
+
+class _Limited(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream, most_bytes: int, role: str) -> None:
+        self._stream, self._most_bytes, self._role = stream, most_bytes, role
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        n_bytes = 0
+        async for piece in self._stream:
+            n_bytes += len(piece)
+            if n_bytes > self._most_bytes:
+                raise UpstreamError(
+                    f"The {self._role}'s reply is over {self._most_bytes / 2**20:g} MB. Ask for fewer "
+                    "tokens, or raise DEMUR_UPSTREAM_MAX_MB."
+                )
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
