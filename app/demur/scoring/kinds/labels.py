@@ -201,11 +201,18 @@ def read_targets(labels: Any, view: TargetView) -> Floats:
     """Each item's true values, `[B, D]`."""
     n_items, n_outputs = view.outputs.shape
     if n_outputs == 1:
-        return checks.finite(column(labels, "labels", n_items), "labels")[:, None]
+        return _true_values(column(labels, "labels", n_items))[:, None]
     with at_path("labels"):
         targets = decode_tensor(labels)
     if targets.shape != (n_items, n_outputs):
         raise InputError(
             ("labels",), f"must be {[n_items, n_outputs]} like the mean, not shape {list(targets.shape)}"
         )
+    return _true_values(targets)
+
+
+def _true_values(targets: NDArray[Any]) -> Floats:
+    """Refuse flags, which are verdicts under the wrong key and would be read as 1 and 0."""
+    if targets.dtype == np.bool_:
+        raise InputError(("labels",), "must be the true value; send right or wrong as correct")
     return checks.finite(targets, "labels")
