@@ -249,8 +249,24 @@ def test_it_abstains_while_its_audit_is_stopped():
         "uncalibrated",
         True,
     )
+    assert "audit is stopped" in engine.status("gate")["warnings"][0]
     engine.start_audit("gate", {"share": 0.1})
     assert decide(engine, values=[0])[0]["action"] == "answer"
+    assert engine.status("gate")["warnings"] == []
+
+
+def test_its_advice_on_a_weak_class_is_not_an_option_that_it_refuses():
+    probs = [[0.95, 0.05]] * 360 + [[0.05, 0.95]] * 40
+    labels = [0] * 380 + [1] * 20
+    warnings = started(inputs={"probs": probs}, labels=labels).calibration("gate")["warnings"]
+    assert any(each.endswith("Use a fixed gate and per_class: true.") for each in warnings)
+
+
+def test_a_verdict_is_not_taken_for_a_true_value():
+    engine = started(inputs={"predictions": SCORES}, labels=2 * SCORES, guarantee="coverage")
+    served = decide(engine, predictions=[0.5, 0.6])
+    status, message = refusal(label, engine, served, [True, False], "label")
+    assert (status, "must be the true value" in message, figures(engine)["n_labelled"]) == (422, True, 0)
 
 
 def test_metrics_have_the_threshold_and_the_balance(api):

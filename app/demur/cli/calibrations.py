@@ -110,8 +110,6 @@ def status(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None
             standing = engine.status(name)
     if audits:
         standing["audit"] = audits[standing["name"]]
-    elif standing["adaptive"] is not None:
-        standing["warnings"].append(adaptive.stopped_audit(standing["name"]))
     typer.echo(json.dumps(standing, indent=2))
 
 

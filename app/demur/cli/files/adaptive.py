@@ -5,11 +5,6 @@ from typing import Any
 from demur.errors import excerpt
 
 
-def stopped_audit(name: str) -> str:
-    """Say what a stopped audit means for an adaptive gate, and what to do."""
-    return f"Its audit is stopped, so it abstains on every call. Run: demur audit start {name} --share SHARE"
-
-
 def in_brief(status: dict[str, Any], is_audited: bool) -> str | None:
     """Sum up an adaptive gate's status for a table's cell, or give None for a fixed gate."""
     if (figures := status["adaptive"]) is None:

@@ -127,7 +127,7 @@ def calibrate(
         remarks=[
             *on_inputs,
             *remarks,
-            *performance.hidden_failures(guarantee, gate, judged),
+            *performance.hidden_failures(guarantee, gate, judged, asked.adaptive),
         ],
         learned=learned.parts() if learned else None,
         longest=items.longest(),

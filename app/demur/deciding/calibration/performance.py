@@ -14,6 +14,7 @@ from demur.scoring.items.views import Groups
 from demur_core.arrays import Floats
 
 _WELL_OVER, _BY_CHANCE, _MOST_NAMED = 1.5, 0.05, 3
+_PER_SEGMENT = Option("per_segment", True)
 
 
 def losses_of(guarantee: Guarantee, judged: Judged) -> Floats:
@@ -55,7 +56,7 @@ def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict
     return found
 
 
-def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged) -> Iterator[str]:
+def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged, is_adaptive: bool) -> Iterator[str]:
     """A warning for each way of grouping the items under which some group fares far worse than promised."""
     if (served := judged.in_service()) is None:
         return
@@ -64,12 +65,12 @@ def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged) -> Iterato
         losses = {name: losses_of(guarantee, part) for name, part in served.by_segment()}
         segments = Groups(list(losses), np.repeat(np.arange(len(losses)), list(map(len, losses.values()))))
         values = np.concatenate(list(losses.values()))
-        groupings.insert(
-            0, Subgroups(segments, values, "Alpha is exceeded in the segment", Option("per_segment", True))
-        )
+        groupings.insert(0, Subgroups(segments, values, "Alpha is exceeded in the segment", _PER_SEGMENT))
     for each in groupings:
         if worst := _far_over(each, guarantee.alpha):
-            yield Message(f"{each.what} {worst}, which this promise does not bound. Use ", each.remedy, ".")
+            # An adaptive gate takes segments, and refuses every other remedy.
+            use = "Use a fixed gate and " if is_adaptive and each.remedy != _PER_SEGMENT else "Use "
+            yield Message(f"{each.what} {worst}, which this promise does not bound. ", use, each.remedy, ".")
 
 
 def _far_over(subgroups: Subgroups, alpha: float) -> str:

@@ -18,6 +18,7 @@ _REFUTED_ELSEWHERE = (
     "through a delete, a restore or an outage of the store."
 )
 _AT_THE_FLOOR = "So many of its answers were wrong that its balance reached the floor."
+_AUDIT_STOPPED = "Its audit is stopped, so it abstains on every call. Start the audit again."
 
 
 class ActivateRequest(Schema):
@@ -82,11 +83,16 @@ class Status(BaseModel):
     feedback: FeedbackSoFar | None = Field(description="Null if this release cannot read it.")
     adaptive: AdaptiveStatus | None = Field(description="Null for a fixed gate.")
     last_check: LastCheck | None = Field(description="The last check for a shift.")
-    warnings: list[str] = Field(description="Why it is `violated`, where `feedback` does not show that.")
+    warnings: list[str] = Field(
+        description="Why it is `violated` or abstains, where the figures do not show that."
+    )
 
 
-def status_of(standing: Standing) -> Status:
+def status_of(standing: Standing, is_audited: bool) -> Status:
     version, active, watch, last_check = standing
+    warnings = _why_violated(version, watch)
+    if version.is_adaptive and not is_audited:
+        warnings.append(_AUDIT_STOPPED)
     return Status(
         name=version.name,
         version=version.number,
@@ -98,7 +104,7 @@ def status_of(standing: Standing) -> Status:
         feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
         adaptive=adaptive_status(version),
         last_check=last_check,
-        warnings=_why_violated(version, watch),
+        warnings=warnings,
     )
 
 

@@ -70,7 +70,12 @@ def activate(resources: Resources, document: Document, name: str) -> Task:
     reply=Status,
 )
 def read_status(resources: Resources, _: Document, reference: str) -> Task:
-    return in_the_store(lambda: status_of(resources.calibrations.standing(reference)))
+    def run() -> Status:
+        standing = resources.calibrations.standing(reference)
+        is_audited = resources.audits.share_of(standing.version.name) is not None
+        return status_of(standing, is_audited)
+
+    return in_the_store(run)
 
 
 @operation(
