@@ -114,8 +114,15 @@ def as_chunks(completion: Json, wants_usage: bool) -> Iterator[Json]:
     if isinstance(calls := delta.get("tool_calls"), list):
         delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
     ending = {name: value for name, value in choice.items() if name not in ("message", "logprobs")}
-    opening = {"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": None}
-    yield head | {"choices": [opening | {"logprobs": choice.get("logprobs")}]}
-    yield head | {"choices": [ending | {"delta": {}}]}
+    going_on = {"index": 0, "logprobs": None, "finish_reason": None}
+    # The role comes alone, as OpenAI's does. npm's client counts a first chunk's log-probs twice.
+    yield head | {"choices": [going_on | {"delta": {"role": delta.pop("role", "assistant")}}]}
+    said = {"delta": delta, "logprobs": choice.get("logprobs")}
+    if ending.get("finish_reason") == "content_filter":
+        # Given the text before the reason, an SDK that expects JSON would fail on parsing it.
+        yield head | {"choices": [ending | said]}
+    else:
+        yield head | {"choices": [going_on | said]}
+        yield head | {"choices": [ending | {"delta": {}}]}
     if wants_usage and completion.get("usage"):
         yield head | {"choices": [], "usage": completion["usage"]}
