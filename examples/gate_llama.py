@@ -1,68 +1,75 @@
-"""Gate a real model's replies, at one generation each: start llama.cpp, log, calibrate, and serve.
+"""Gate a real model by its base URL: observe, label, calibrate from the audit, and change one word.
 
 Needs `llama-server` on the PATH, and `pip install openai gguf huggingface_hub safetensors`. It downloads
-HuggingFaceTB/SmolLM2-135M-Instruct (270 MB), and takes a few minutes on one core.
+HuggingFaceTB/SmolLM2-135M-Instruct (270 MB), and takes about a minute on one core.
 
-    python examples/gate_llama.py [LOG.jsonl]
-
-The log, if you name one, is what `demur report LOG.jsonl --extract last_number --out report` reads.
+    python examples/gate_llama.py
 """
 
-import json
 import random
-import sys
-from pathlib import Path
 
-import openai
 from llama_server import MODEL, llama_server
+from local_server import local_server
+from openai import OpenAI
 from openai.types.chat import ChatCompletion
 
-from demur import Engine
 from demur_client import Client
 
-N_CALIBRATION, N_SERVED = 150, 10
-CONTEXT = f"{MODEL}, temperature 0"
+N_OBSERVED = 80
+NEW_SUMS = ("21 + 3", "42 + 5", "57 + 8", "2169 + 5084", "7868 + 5979")
 # They show the model how to answer.
-SHOTS = {"What is 12 + 5?": "12 + 5 = 17", "What is 431 + 287?": "431 + 287 = 718"}
+SHOTS = [
+    {"role": "system", "content": "Answer in one line."},
+    {"role": "user", "content": "What is 12 + 5?"},
+    {"role": "assistant", "content": "12 + 5 = 17"},
+    {"role": "user", "content": "What is 431 + 287?"},
+    {"role": "assistant", "content": "431 + 287 = 718"},
+]
 
 
 def make_question(rng: random.Random) -> tuple[str, int]:
-    """A sum and its answer. The model can add small numbers, but seldom large ones."""
-    first, second = (rng.randrange(1, most) for most in rng.choice([(60, 10), (60, 10), (10**4, 10**4)]))
+    """Make a sum and its answer. The model can add small numbers, but seldom large ones."""
+    limits = rng.choice([(60, 10), (60, 10), (10**4, 10**4)])
+    first, second = (rng.randrange(1, limit) for limit in limits)
     return f"What is {first} + {second}?", first + second
 
 
-def ask(model: openai.OpenAI, question: str) -> ChatCompletion:
-    messages = [{"role": "system", "content": "Answer in one line."}]
-    for asked, answer in SHOTS.items():
-        messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
-    messages.append({"role": "user", "content": question})
+def ask(model: OpenAI, question: str) -> ChatCompletion:
+    """Ask as any application would. `extract` tells Demur which part of the reply is the answer."""
     return model.chat.completions.create(
-        model=MODEL, messages=messages, temperature=0, max_tokens=24, logprobs=True, top_logprobs=5
+        model=MODEL,
+        messages=[*SHOTS, {"role": "user", "content": question}],
+        temperature=0,
+        max_tokens=24,
+        extra_body={"demur": {"extract": "last_number"}},
     )
 
 
-def main(model: openai.OpenAI, log: Path | None) -> None:
-    rng, demur = random.Random(0), Client(Engine())
-    questions, labels = zip(*(make_question(rng) for _ in range(N_CALIBRATION)), strict=True)
-    print(f"Asking {N_CALIBRATION} questions whose answers are known...", flush=True)
-    prompts = [{"question": question, "answer": ask(model, question).to_dict()} for question in questions]
-    if log is not None:
-        lines = (json.dumps(prompt | {"label": label}) for prompt, label in zip(prompts, labels, strict=True))
-        log.write_text("\n".join(lines) + "\n", encoding="utf-8")
+def main(url: str) -> None:
+    rng, demur = random.Random(0), Client(url)
 
-    inputs = {"prompts": prompts, "extract": "last_number", "context": CONTEXT}
-    gate = demur.calibrate("example", inputs, labels=labels, alpha=0.1)
-    accuracy = demur.evaluate(inputs, labels=labels).metrics["accuracy"]
-    print(f"The model is right on {accuracy:.0%}. The gate answers {gate.answer_rate:.0%}, by {gate.score}.")
-    print(gate.statement, end="\n\n")
-
-    for question, _ in (make_question(rng) for _ in range(N_SERVED)):
+    print(f"1. Observing {N_OBSERVED} replies...", flush=True)
+    demur.start_audit("sums", share=1)
+    model = OpenAI(base_url=f"{url}/observe/sums/v1", api_key="none")
+    labels = []
+    for _ in range(N_OBSERVED):
+        question, total = make_question(rng)
         reply = ask(model, question)
-        result = demur.score_samples([{"answer": reply}], calibration="example", context=CONTEXT)
-        print(question, "->", reply.choices[0].message.content if result.decision else "(abstains)")
+        labels.append({"id": reply.demur["audit_id"], "label": total})
+
+    print("2. Labelling them with the true sums. Without those, a person would, at /ui/sums/review.")
+    demur.label("sums", labels)
+
+    gate = demur.calibrate("sums", from_audit=True, alpha=0.1)
+    print(f"3. Calibrated. The gate answers {gate.answer_rate:.0%}, by {gate.score}. {gate.statement}")
+
+    print("4. With /gate in place of /observe:")
+    model = OpenAI(base_url=f"{url}/gate/sums/v1", api_key="none")
+    for terms in NEW_SUMS:
+        question = f"What is {terms}?"
+        print(f"   {question:22} {ask(model, question).choices[0].message.content}")
 
 
 if __name__ == "__main__":
-    with llama_server() as url, openai.OpenAI(base_url=url, api_key="none") as client:
-        main(client, Path(sys.argv[1]) if sys.argv[1:] else None)
+    with llama_server() as upstream, local_server(DEMUR_UPSTREAM_URL=upstream) as server:
+        main(server.url)

@@ -45,7 +45,10 @@ def write_gguf(path: Path) -> None:
         if count := heads.get(name.split(".")[-2]):
             # transformers rotates a head's two halves against each other, and llama.cpp neighbouring rows.
             weights = weights.reshape(count, 2, -1, weights.shape[1]).transpose(1, 2).reshape(weights.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weights.float().numpy())
+        # Matrices of 8 bits run faster on a CPU.
+        dtype = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
+        stored = gguf.quantize(weights.float().numpy(), dtype)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=dtype)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -77,14 +80,15 @@ def _is_ready(port: int) -> bool:
 
 
 @contextmanager
-def llama_server() -> Iterator[str]:
-    """Gives the `base_url` for an OpenAI client."""
+def llama_server(*options: str) -> Iterator[str]:
+    """Run `llama-server` with these further options, and give the `base_url` for an OpenAI client."""
     if shutil.which("llama-server") is None:
         raise SystemExit("llama-server is not on the PATH. Install llama.cpp; conda-forge has it.")
     port = free_port()
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         write_gguf(model := Path(scratch, "model.gguf"))
-        command = ["llama-server", "--model", model, "--host", "127.0.0.1", "--port", str(port)]
+        command = ["llama-server", "--model", model, "--alias", MODEL]
+        command += ["--host", "127.0.0.1", "--port", str(port), *options]
         command += ["--ctx-size", "2048", "--threads", "1"]  # more would fight Demur for a small machine
         with subprocess.Popen(command, stdout=log, stderr=log) as process:
             try:
