@@ -1,11 +1,12 @@
 """The code blocks of the README and the guides, run as a reader would: in order, in an empty folder.
 
 A `text` block after one is what it must print. A block after `<!-- needs: ... -->` wants something that
-a test does not have, such as a robot; it is only compiled.
+a test does not have, such as a robot; it is only compiled. The server has a made-up language model behind it.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(
-    r"(<!-- needs: [^\n]+ -->\n)?```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL
+    r"(<!-- needs: [^\n]+ -->\n)?```(python|sh|js)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL
 )
 PAGES = [
     page
@@ -48,8 +49,10 @@ def test_the_blocks_run_and_print_what_the_page_says(page, server, tmp_path):
             blocks.append((language, code.replace("Client()", f"Client({server.url!r})"), expected))
         elif language == "python":
             compile(code, page.name, "exec")
-        else:
+        elif language == "sh":
             subprocess.run(["bash", "-n", "-c", code], check=True)
+        elif shutil.which("node"):
+            subprocess.run(["node", "--input-type=module", "--check"], input=code, text=True, check=True)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
