@@ -9,12 +9,21 @@ x-demur: &demur
   volumes: ["store:/data"]
   restart: unless-stopped
 
-x-keys: &keys
+x-settings: &settings
   DEMUR_API_KEY: ${DEMUR_API_KEY:-}
   DEMUR_SCORE_KEY: ${DEMUR_SCORE_KEY:-}
   DEMUR_LABEL_KEY: ${DEMUR_LABEL_KEY:-}
   # With no key, these are the names by which other containers may call.
   DEMUR_ALLOWED_HOSTS: demur,demur-gpu,replica-1,replica-2,host.docker.internal,${DEMUR_ALLOWED_HOSTS:-}
+  # The gateway's. One that is empty keeps its default.
+  DEMUR_UPSTREAM_URL: ${DEMUR_UPSTREAM_URL:-}
+  DEMUR_UPSTREAM_KEY: ${DEMUR_UPSTREAM_KEY:-}
+  DEMUR_UPSTREAM_TIMEOUT_S: ${DEMUR_UPSTREAM_TIMEOUT_S:-}
+  DEMUR_UPSTREAM_MAX_MB: ${DEMUR_UPSTREAM_MAX_MB:-}
+  DEMUR_FALLBACK_URL: ${DEMUR_FALLBACK_URL:-}
+  DEMUR_FALLBACK_MODEL: ${DEMUR_FALLBACK_MODEL:-}
+  DEMUR_FALLBACK_KEY: ${DEMUR_FALLBACK_KEY:-}
+  DEMUR_ABSTAIN_TEXT: ${DEMUR_ABSTAIN_TEXT:-}
 
 x-replica: &replica
   <<: *demur
@@ -22,7 +31,7 @@ x-replica: &replica
   build: .
   volumes: []
   environment:
-    <<: *keys
+    <<: *settings
     DEMUR_DATABASE_URL: postgresql://demur@postgres/demur
     PGPASSWORD: ${POSTGRES_PASSWORD:-}
   depends_on:
@@ -32,7 +41,7 @@ services:
   demur:
     <<: *demur
     build: .
-    environment: *keys
+    environment: *settings
 
   demur-gpu:
     <<: *demur
@@ -41,7 +50,7 @@ services:
       context: .
       args: { TORCH: cu130 }
     environment:
-      <<: *keys
+      <<: *settings
       DEMUR_DEVICE: cuda
     deploy:
       resources:

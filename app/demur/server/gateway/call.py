@@ -26,6 +26,7 @@ class Servers(NamedTuple):
     upstream: Upstream
     sampler: Sampler
     fallback: Upstream | None
+    scoring_turns: asyncio.Semaphore
 
     @classmethod
     def named_in(cls, settings: Settings) -> Self:
@@ -38,7 +39,9 @@ class Servers(NamedTuple):
         fallback = None
         if settings.fallback_url is not None:
             fallback = server("fallback", settings.fallback_url, settings.fallback_key)
-        return cls(settings, upstream, Sampler(upstream), fallback)
+        # Replies that end together wait here. They neither get 429 from the queues of jobs, nor fill them.
+        turns = asyncio.Semaphore(max(1, settings.max_jobs // 4))
+        return cls(settings, upstream, Sampler(upstream), fallback, turns)
 
     @asynccontextmanager
     async def in_time(self, server: Upstream) -> AsyncIterator[None]:
@@ -74,5 +77,6 @@ class Call:
         return version or (await self.state.dispatcher.load(self.reference))
 
     async def decide(self, needs: Needs, replies: Sequence[Sequence[Json]]) -> Verdict:
-        self.verdict = await decide(self.state.dispatcher, self.chat, needs, replies)
+        async with self.servers.scoring_turns:
+            self.verdict = await decide(self.state.dispatcher, self.chat, needs, replies)
         return self.verdict

@@ -58,5 +58,9 @@ class Caller:
         await self._send({"type": "http.response.body", "body": b"".join(map(event, last))})
 
 
+def as_json(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [_JSON, *_but_the_type(headers)]
+
+
 def _but_the_type(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if name != b"content-type"]

@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple, Self
 
-import orjson
-
 from demur.errors import UnparsableError
 from demur.reading.wire.body import Body
 from demur.scoring.kinds.notes import MAX_NOTE_LENGTH
+from demur.server.gateway import parsing
 from demur_core.errors import InputError
 
 Json = dict[str, Any]
@@ -19,12 +18,12 @@ class Chat(NamedTuple):
     options: Any  # that key's value, as it was sent
 
     @classmethod
-    def read(cls, content: Body) -> Self:
+    async def read(cls, content: Body) -> Self:
         """Refuse only what the gateway itself cannot serve. The rest is for the model's server to judge."""
         try:
-            body = orjson.loads(content)
-        except orjson.JSONDecodeError as error:
-            raise UnparsableError(f"The body is not JSON ({error.msg}).") from None
+            body = await parsing.parse(content)
+        except ValueError as error:
+            raise UnparsableError(f"The body is not JSON ({error}).") from None
         if not isinstance(body, dict):
             raise UnparsableError("The body must be an object, with a model and messages.")
         if body.get("n") not in (None, 1):

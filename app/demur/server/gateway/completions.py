@@ -2,28 +2,40 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
 
+from demur.server.gateway import parsing
 from demur.server.gateway.chat import Chat, Json, text_in
 
 
-def parse(content: bytes | str, part: str) -> Json | None:
-    """Read a completion whose choices each have a `message`, or for `delta` a chunk. Else give None."""
+async def read_completion(content: bytes) -> Json | None:
+    """Read a completion whose choices each have a message, or give None."""
+    reply = await read_chunk(content)
+    if reply is None or not reply["choices"] or str(reply.get("object")).endswith("chunk"):
+        return None
+    return reply if all(_is_a_message(choice.get("message")) for choice in reply["choices"]) else None
+
+
+async def read_chunk(content: bytes | str) -> Json | None:
+    """Read an object that has a list of choices and no error, or give None."""
     try:
-        reply = orjson.loads(content)
-    except orjson.JSONDecodeError:
+        reply = await parsing.parse(content)
+    except ValueError:
         return None
-    if not isinstance(reply, dict) or reply.get("error") or not isinstance(reply.get("choices"), list):
+    if not isinstance(reply, dict) or reply.get("error") or not _are_objects(reply.get("choices")):
         return None
-    choices = reply["choices"]
-    if not all(isinstance(choice, dict) for choice in choices):
-        return None
-    if part == "delta":
-        return reply
-    return reply if choices and all(isinstance(choice.get(part), dict) for choice in choices) else None
+    return reply
+
+
+def _are_objects(values: object) -> bool:
+    return isinstance(values, list) and all(isinstance(value, dict) for value in values)
+
+
+def _is_a_message(message: object) -> bool:
+    return isinstance(message, dict) and _are_objects(message.get("tool_calls") or [])
 
 
 def one_for_each_choice(completion: Json) -> list[Json]:
@@ -32,23 +44,24 @@ def one_for_each_choice(completion: Json) -> list[Json]:
 
 def with_tops(reply: Json, n_tops: int | None) -> Json:
     """Keep only so many rivals of each token, in a completion or a chunk."""
-    if n_tops is None:
-        return reply
+    return reply if n_tops is None else with_rivals(reply, lambda rivals: rivals[:n_tops])
 
-    def trimmed(token: Any) -> Any:
+
+def with_rivals(reply: Json, change: Callable[[list[Any]], list[Any]]) -> Json:
+    """Change each token's list of rivals, in a copy of a completion or a chunk."""
+
+    def in_token(token: Any) -> Any:
         if not isinstance(token, dict) or not isinstance(token.get("top_logprobs"), list):
             return token
-        return token | {"top_logprobs": token["top_logprobs"][:n_tops]}
+        return token | {"top_logprobs": change(token["top_logprobs"])}
 
-    choices = []
-    for choice in reply["choices"]:
-        if isinstance(logprobs := choice.get("logprobs"), dict) and isinstance(logprobs.get("content"), list):
-            choices.append(
-                choice | {"logprobs": logprobs | {"content": list(map(trimmed, logprobs["content"]))}}
-            )
-        else:
-            choices.append(choice)
-    return reply | {"choices": choices}
+    def in_choice(choice: Json) -> Json:
+        logprobs = choice.get("logprobs")
+        if not isinstance(logprobs, dict) or not isinstance(logprobs.get("content"), list):
+            return choice
+        return choice | {"logprobs": logprobs | {"content": list(map(in_token, logprobs["content"]))}}
+
+    return reply | {"choices": list(map(in_choice, reply["choices"]))}
 
 
 def as_asked(reply: Json, chat: Chat, n_tops_needed: int | None) -> Json:

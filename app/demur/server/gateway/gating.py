@@ -2,9 +2,12 @@
 
 import logging
 
+import orjson
+
 from demur.errors import BusyError
-from demur.server.gateway import completions
+from demur.server.gateway import completions, parsing
 from demur.server.gateway.call import Call
+from demur.server.gateway.caller import as_json
 from demur.server.gateway.chat import Json
 from demur.server.gateway.needs import body_for, needs_of
 from demur.server.gateway.relay import relay
@@ -13,6 +16,7 @@ from demur.server.gateway.upstream import Upstream, UpstreamError, VerbatimError
 from demur.server.gateway.verdicts import Verdict
 
 _log = logging.getLogger(__name__)
+_DESCRIBING = ("message", "type", "param", "code")
 
 
 async def gate(call: Call) -> None:
@@ -26,7 +30,7 @@ async def gate(call: Call) -> None:
     except VerbatimError as error:
         if error.status == 200:
             raise UpstreamError("The upstream's reply is no chat completion, so it was withheld.") from None
-        raise
+        raise await _without_output(error) from None
     verdict = await call.decide(needs, [[each] for each in replies.each])
 
     if verdict.action == "answer":
@@ -35,6 +39,27 @@ async def gate(call: Call) -> None:
     elif servers.fallback is None or not await _fall_back(call, servers.fallback, verdict, replies):
         abstention = completions.abstention(chat, servers.settings.abstain_text)
         await call.caller.complete(chat, abstention | _counts(replies), verdict, None, replies.headers)
+
+
+async def _without_output(error: VerbatimError) -> VerbatimError:
+    """Keep only what describes an error. Some servers add the text that the model wrote before it."""
+    try:
+        body = await parsing.parse(error.content)
+    except ValueError:
+        body = None
+    given = body.get("error", body) if isinstance(body, dict) else None
+    if not isinstance(given, dict):
+        given = {"message": given}
+    described = {
+        name: value
+        for name, value in ({"message": given.get("detail")} | given).items()
+        if isinstance(value, int | float | None) or (name in _DESCRIBING and isinstance(value, str))
+    }
+    if not described.get("message"):
+        described["message"] = f"The upstream replied with the status {error.status}."
+    error.content = orjson.dumps({"error": described})
+    error.headers = as_json(error.headers)
+    return error
 
 
 def _counts(replies: Replies) -> Json:
@@ -52,7 +77,7 @@ async def _fall_back(call: Call, fallback: Upstream, verdict: Verdict, withheld:
             if chat.is_streamed and is_a_stream(response):
                 await caller.begin_stream([*passed_back(response), *verdict.headers()])
                 relayed = await relay(response, caller, fallback.role, lambda chunk: chunk)
-            elif (completion := completions.parse(await response.aread(), "message")) is None:
+            elif (completion := await completions.read_completion(await response.aread())) is None:
                 raise UpstreamError("The fallback's reply is no chat completion.")
     except (UpstreamError, VerbatimError, BusyError) as error:
         if caller.is_streaming:

@@ -13,10 +13,9 @@ from demur.scoring.items.traits import first_seen
 from demur.scoring.kinds.language.samples import SamplesRequest
 from demur.scoring.kinds.language.traits import setting_traits
 from demur.server.gateway.chat import Chat, Json
+from demur.server.gateway.limits import MAX_FURTHER_SAMPLES
 from demur_core.errors import InputError
 from demur_core.language import samples
-
-MAX_FURTHER_SAMPLES = 64
 
 _MOST_TOPS = 20  # that OpenAI gives
 _WITHOUT_LOGPROBS = frozenset({*samples.AGREEMENT_SCORES, *samples.GROUP_SCORES})

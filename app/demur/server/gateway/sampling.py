@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import httpx
+
 from demur.server.gateway import completions
 from demur.server.gateway.chat import Json
 from demur.server.gateway.upstream import Headers, Upstream, VerbatimError, passed_back
@@ -28,11 +30,6 @@ class Replies(NamedTuple):
         return completion | {"usage": completions.total_usage(self.usages)}
 
 
-def refuses(error: VerbatimError, option: bytes) -> bool:
-    """Say whether a server's error names an option that Demur has added."""
-    return error.status in (*_REFUSALS, 403) and option in error.content.lower()
-
-
 class Sampler:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
@@ -43,12 +40,13 @@ class Sampler:
         if count == 1 or time.monotonic() < self._lacks_n_until:
             return await self._call(body, 1, credentials)
         try:
-            return await self._call(body | {"n": count}, count, credentials)
+            replies = await self._call(body | {"n": count}, count, credentials)
         except VerbatimError as error:
             if error.status not in _REFUSALS:
                 raise
-        replies = await self._call(body, 1, credentials)
-        self._lacks_n_until = time.monotonic() + _REMEMBERED_SECONDS
+            replies = await self._call(body, 1, credentials)
+        if len(replies.each) == 1:  # it refuses `n`, or ignores it
+            self._lacks_n_until = time.monotonic() + _REMEMBERED_SECONDS
         return replies
 
     async def exactly(self, body: Json, count: int, credentials: Headers) -> Replies:
@@ -70,11 +68,15 @@ class Sampler:
         return replies
 
     async def _call(self, body: Json, most: int, credentials: Headers) -> Replies:
-        response, content = await self._upstream.read("chat/completions", body, credentials)
-        if (completion := completions.parse(content, "message")) is None:
-            raise VerbatimError(response, content)
-        each = completions.one_for_each_choice(completion)[:most]
-        return Replies(each, [completion.get("usage")], passed_back(response))
+        return await replies_in(*await self._upstream.read("chat/completions", body, credentials), most)
+
+
+async def replies_in(response: httpx.Response, content: bytes, most: int) -> Replies:
+    """Read up to so many choices of a whole completion."""
+    if (completion := await completions.read_completion(content)) is None:
+        raise VerbatimError(response, content)
+    each = completions.one_for_each_choice(completion)[:most]
+    return Replies(each, [completion.get("usage")], passed_back(response))
 
 
 def with_another_seed(body: Json, offset: int) -> Json:

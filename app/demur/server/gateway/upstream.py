@@ -10,8 +10,7 @@ import orjson
 from httpx_sse import EventSource
 
 from demur.errors import BusyError, DemurError
-
-MAX_UPSTREAM_CALLS = 2048  # at once, from one worker
+from demur.server.gateway.limits import MAX_UPSTREAM_CALLS
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # servers such as uvicorn and llama.cpp close a connection after five
@@ -33,10 +32,15 @@ class UpstreamTimeoutError(UpstreamError):
     status = 504
 
 
+class TooLargeReplyError(UpstreamError):
+    """A server's reply is over the limit."""
+
+
 class VerbatimError(Exception):
     """A server's reply that is no completion, and can be passed on as it came."""
 
     def __init__(self, response: httpx.Response, content: bytes) -> None:
+        super().__init__(response.status_code)  # else the content would be in its repr, and so in a log
         self.status, self.content, self.headers = response.status_code, content, passed_back(response)
 
 
@@ -73,7 +77,7 @@ class Upstream:
         transport = self._transport()
         self._n_calls += 1
         try:
-            with self._naming_faults():
+            with _naming_faults(self.role):
                 response = await transport.handle_async_request(self._request(path, body, credentials))
                 response.stream = _Limited(
                     cast(httpx.AsyncByteStream, response.stream), self._most_bytes, self.role
@@ -123,26 +127,28 @@ class Upstream:
                 "so check its URL."
             )
 
-    @contextmanager
-    def _naming_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except (httpx.ConnectError, httpx.ConnectTimeout):
-            raise UpstreamError(f"The {self.role} cannot be reached.") from None
-        except httpx.HTTPError as error:  # its message may quote the server
-            raise UpstreamError(f"The {self.role}'s reply broke off ({type(error).__name__}).") from None
+
+@contextmanager
+def _naming_faults(role: str) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.ConnectError, httpx.ConnectTimeout):
+        raise UpstreamError(f"The {role} cannot be reached.") from None
+    except httpx.HTTPError as error:  # its message may quote the server
+        raise UpstreamError(f"The {role}'s reply broke off ({type(error).__name__}).") from None
 
 
 def is_a_stream(response: httpx.Response) -> bool:
     return "text/event-stream" in response.headers.get("content-type", "")
 
 
-async def events_in(response: httpx.Response) -> AsyncGenerator[str, None]:
+async def events_in(response: httpx.Response, role: str) -> AsyncGenerator[str, None]:
     """Give the data of each event as it comes."""
-    async with aclosing(EventSource(response).aiter_sse()) as events:
-        async for event in events:
-            if event.data:
-                yield event.data
+    with _naming_faults(role):
+        async with aclosing(EventSource(response).aiter_sse()) as events:
+            async for event in events:
+                if event.data:
+                    yield event.data
 
 
 class _Limited(httpx.AsyncByteStream):
@@ -154,7 +160,7 @@ class _Limited(httpx.AsyncByteStream):
         async for piece in self._stream:
             n_bytes += len(piece)
             if n_bytes > self._most_bytes:
-                raise UpstreamError(
+                raise TooLargeReplyError(
                     f"The {self._role}'s reply is over {self._most_bytes / 2**20:g} MB. Ask for fewer "
                     "tokens, or raise DEMUR_UPSTREAM_MAX_MB."
                 )

@@ -7,14 +7,19 @@ import orjson
 
 from demur.engine.replies.encoding import JSON
 from demur.engine.replies.result import Tally
+from demur.errors import InvalidRequestError
 from demur.server.gateway import completions
 from demur.server.gateway.chat import Chat, Json, note_of
 from demur.server.gateway.needs import Needs
+from demur.server.gateway.upstream import UpstreamError
 from demur.server.jobs.dispatch import Dispatcher
 from demur.server.jobs.job import Job, Reply
 
 _SCORING = Job("score", "samples", JSON)
 _LONGEST_QUESTION = 100_000
+_UNREADABLE = (
+    "The upstream's reply cannot be read as a chat completion. Send it to /score/samples for the cause."
+)
 
 ServedBy = Literal["upstream", "fallback"] | None
 
@@ -65,8 +70,7 @@ async def decide(
     fields = ["decisions", "prediction", "details"] if needs.serves_the_commonest else ["decisions"]
     body = {"notes": note_of(chat.question, said)} | needs.options | {"prompts": [prompt], "fields": fields}
 
-    reply = dispatcher.start(_SCORING, orjson.dumps(body))
-    reply = reply if isinstance(reply, Reply) else await reply
+    reply = await _scored(dispatcher, body)
     result = orjson.loads(b"".join(block[:] for block in reply.blocks))
     (decision,) = result["decisions"]
     verdict = Verdict(decision["action"], decision["reason"], decision["audit_id"], tally=reply.tally)
@@ -75,6 +79,18 @@ async def decide(
     if (chosen := _predicted_sample(result)) is None:
         return verdict._replace(action="abstain", reason="unscorable")
     return verdict._replace(chosen=chosen)
+
+
+async def _scored(dispatcher: Dispatcher, body: Json) -> Reply:
+    try:
+        reply = dispatcher.start(_SCORING, orjson.dumps(body))
+        return reply if isinstance(reply, Reply) else await reply
+    except orjson.JSONEncodeError:
+        raise UpstreamError(_UNREADABLE) from None
+    except InvalidRequestError as error:
+        if error.path[:1] != ("prompts",):
+            raise
+        raise UpstreamError(_UNREADABLE) from None  # it is no fault of the caller's, and may quote the reply
 
 
 def _predicted_sample(result: Any) -> int | None:

@@ -30,7 +30,7 @@ class Gateway:
         """Serve a request for a chat completion, under `gate` or `observe`."""
         headers, caller = dict(scope["headers"]), Caller(send)
         with Exchange(self._state.intake, int(headers.get(b"content-length", 0))) as exchange:
-            chat = Chat.read(await exchange.read(receive, HAS_ARRIVED in scope))
+            chat = await Chat.read(await exchange.read(receive, HAS_ARRIVED in scope))
             call = Call(self._servers, self._state, reference, chat, self._credentials(headers), caller)
             try:
                 await _served(

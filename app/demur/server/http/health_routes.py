@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel, Field
 
+from demur.server.gateway.limits import gateway_limits
 from demur.server.http.description import refusals
 from demur.server.http.upload import limits_in_force
 
@@ -44,7 +45,8 @@ async def ready(request: Request) -> Readiness:
 async def info(request: Request) -> Info:
     """The version, the device and the limits."""
     about = request.app.state.engine.info()
-    return Info(**about | {"limits": limits_in_force(request.app.state.settings) | about["limits"]})
+    settings = request.app.state.settings
+    return Info(**about | {"limits": limits_in_force(settings) | gateway_limits(settings) | about["limits"]})
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=refusals())
