@@ -25,7 +25,7 @@ lint: .venv/.development
 demo: .venv/.service ## In a terminal, or with ARGS=--ui, it ends by serving the page
 	$(BIN)/python examples/digits_demo.py $(ARGS)
 
-bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
+bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.peers
 	PYTHONPATH=examples $(BIN)/python benchmarks/serving.py
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/kernel.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/large_jobs.py
@@ -41,6 +41,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers
 	PYTHONPATH=examples $(BIN)/python benchmarks/pages.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/flood.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/load.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/report_scaling.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/failure_alarm.py $(REAL_DATA)
 	PYTHONPATH=examples $(BIN)/python benchmarks/learned.py $(REAL_DATA)
@@ -74,6 +75,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --requirement $< --editable .
 	.venv-bench/bin/python -m pip install --quiet --no-deps deepluq==0.1.5
+	@touch $@
+
+.venv-litellm/.peers:
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.22'
 	@touch $@
 
 # MLServer pins an older FastAPI, and pip finds no OpenTelemetry packages that agree unless it is told which.
