@@ -114,7 +114,8 @@ def test_tool_calls_are_gated_on_their_agreement(gateway, upstream, stream):
     tools = [{"type": "function", "function": {"name": "weather"}}]
     upstream.does(lambda call: call.reply(reply(["Oslo"] * 3)))
     seen = gateway.ask("gate", "tools", stream=stream, tools=tools)
-    assert seen.messages[0]["tool_calls"] == [calling("Oslo")[0] | ({"index": 0} if stream else {})]
+    calls = [call for message in seen.messages for call in message.get("tool_calls", ())]
+    assert calls == [calling("Oslo")[0] | ({"index": 0} if stream else {})]
     assert (seen.choices[-1]["finish_reason"], upstream.bodies[0]["tools"]) == ("tool_calls", tools)
 
     upstream.does(lambda call: call.reply(reply([WITHHELD, "Oslo", "Rome"])))
