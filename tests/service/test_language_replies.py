@@ -190,7 +190,7 @@ def test_a_logprob_covers_the_answers_own_tokens(reply, text, nll):
     scored = measure(reply)
     assert scored.prediction == [text]
     assert scored.scores["answer_nll"][0] == pytest.approx(nll)
-    assert bool(scored.warnings) == (nll is None)
+    assert bool(scored.warnings) == (scored.scores["value_nll"] == [None])
 
 
 def interleaved(rng, streams):

@@ -99,6 +99,10 @@ class Reading:
     pointer: Annotated[
         str | None, _of_log("The answer is the value at this JSON pointer, such as /city.")
     ] = None
+    ignore: Annotated[
+        list[str] | None,
+        _of_log("Leave out this part of JSON or of a call's arguments. Repeat it.", metavar="POINTER"),
+    ] = None
     choices: Annotated[
         list[str] | None, _of_log("Repeat it for each option of a multiple choice.", "--choice")
     ] = None

@@ -27,6 +27,7 @@ _LOG_OPTIONS = (
     "equivalence",
     "extract",
     "pointer",
+    "ignore",
     "choices",
     "label_match",
     "allow_truncated",

@@ -67,7 +67,9 @@ class Layout(NamedTuple):
     @property
     def setting(self) -> tuple[Any, ...]:
         """Give what bundles must share for their scores to mean the same."""
-        return self.kind, self.scoring_revision, self.options, self.context
+        # An option that was not given counts as one that an earlier release did not have.
+        given = {name: value for name, value in self.options.items() if value is not None}
+        return self.kind, self.scoring_revision, given, self.context
 
     def columns_in(self, numbers: bytes) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """Read items' numbers back, as their scores and their other arrays."""

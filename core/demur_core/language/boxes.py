@@ -1,9 +1,11 @@
 """The answer in a reply's `\\boxed{...}`: all of it, or nothing."""
 
 import re
+from typing import NamedTuple
 
 from demur_core.language import maths
 from demur_core.language.denial import REACH, is_denied
+from demur_core.language.excerpts import Span
 from demur_core.language.last_number import Quantity
 from demur_core.language.units import unit_beside
 
@@ -23,6 +25,7 @@ _PLAIN_NUMBER = re.compile(r"[\d.,]+|\d+/\d+|\\frac\{\d+\}\{\d+\}")
 _COLOUR = re.compile(r"\\(?:text)?color ?\{\w+\}")
 _SIGN = re.compile(r"(?:\A|(?<=[=:$(\[\n])|(?<=[=:$(\[] )|(?<=[A-Za-z]{2} ))-(?:\\?\$)?\Z")
 _PERCENT = re.compile(r"(?:[ $]|\\\))*(?:%|per ?cent\b)")
+_PERCENT_SIGN = re.compile(r"[%\uff05\ufe6a]|per ?cent")
 # What makes a box one piece of a larger expression. A dash outside the maths is a bullet or a pause.
 _JOINED_BEFORE = re.compile(
     rf"""(?: {_OPERATOR} | (?<!-)-(?:\$|\\\()? | [\d)}}]\ ?\* | (?:\S\ |[\d)}}$]|\b[A-Za-z])(?<!<.)[<>]=? | !=
@@ -40,29 +43,58 @@ _JOINED_AFTER = re.compile(
 )
 
 
+class _Box(NamedTuple):
+    quantity: Quantity | None
+    content: Span
+
+
 def boxed_quantity(text: str) -> Quantity | None:
     r"""Several boxes are parts of one answer, unless a later one is said to replace the earlier.
 
     >>> boxed_quantity(r"It is $-\boxed{5}$ km."), boxed_quantity(r"It is $\sqrt{\boxed{5}}$.")
     (Quantity(number='-5', unit='km'), None)
     """
-    parts: list[Quantity | None] = []
+    parts = [box.quantity for box in _boxes_of_answer(text) if box.quantity]
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    return Quantity(", ".join(part.number for part in parts), None)
+
+
+def boxed_spans(text: str) -> list[Span]:
+    """Find what `boxed_quantity` takes, with a sign or a percent sign that stands outside its box."""
+    spans = []
+    for quantity, (start, end) in _boxes_of_answer(text):
+        assert quantity is not None
+        content = text[start:end].strip()
+        spans.append((start, end))
+        if quantity.number.startswith(f"-{content}"):
+            nearby = range(start - 1, max(0, start - 2 * REACH) - 1, -1)
+            spans += [(place, place + 1) for place in nearby if maths.tidy(text[place]) == "-"][:1]
+        if quantity.number.endswith(f"{content}%") and (percent := _PERCENT_SIGN.search(text, end)):
+            spans.append(percent.span())
+    return sorted(spans)
+
+
+def _boxes_of_answer(text: str) -> list[_Box]:
+    """Give the boxes that make the answer, or none if any of them cannot be read."""
+    parts: list[_Box] = []
     position = 0
     while box := _BOX.search(text, position):
         if (end := _closing_brace(text, box.end())) is None:
-            return None
+            return []
         if content := text[box.end() + 1 : end].strip():
             between = text[position : box.start()]
             if parts and _REVISION.search(between) and not _NEXT_PART.search(between):
                 parts.clear()
             before = _COLOUR.sub("", text[max(0, box.start() - REACH) : box.start()])
-            parts.append(_in_context(maths.tidy(before), content, maths.tidy(text[end + 1 : end + REACH])))
+            quantity = _in_context(maths.tidy(before), content, maths.tidy(text[end + 1 : end + REACH]))
+            parts.append(_Box(quantity, (box.end() + 1, end)))
         position = end + 1
-    whole = [part for part in parts if part is not None]
+    whole = [part.quantity for part in parts if part.quantity is not None]
     if not whole or len(whole) < len(parts):
-        return None
+        return []
     is_one = len(whole) == 1 or len({maths.canonical(part.number) for part in whole}) == 1
-    return whole[-1] if is_one else Quantity(", ".join(part.number for part in whole), None)
+    return parts[-1:] if is_one else parts
 
 
 def _closing_brace(text: str, opening: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -24,9 +24,25 @@ def without_fence(text: str) -> str:
     >>> without_fence("```json\\n[1]\\n```")
     '[1]'
     """
-    text = text.strip()
-    fence = _FENCED.match(text)
-    return text[fence.end() :].removesuffix(fence[1]).strip() if fence else text
+    start, end = span_in_fence(text)
+    return text[start:end]
+
+
+def span_in_fence(text: str) -> tuple[int, int]:
+    """Give the start and the end of what `without_fence` keeps."""
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if fence := _FENCED.match(text, start, end):
+        inside = text[fence.end() : end].removesuffix(fence[1])
+        start, end = fence.end() + len(inside) - len(inside.lstrip()), fence.end() + len(inside.rstrip())
+    return start, max(start, end)
+
+
+def is_json(text: str) -> bool:
+    try:
+        parse(text)
+    except ValueError:
+        return False
+    return True
 
 
 def parse(text: str) -> Any:
@@ -118,6 +134,49 @@ def at_pointer(value: Any, pointer: str) -> Any:
     return value
 
 
+def below(pointers: Iterable[str], parent: str) -> list[str]:
+    """Give those pointers that lead into the part at `parent`, as pointers into that part.
+
+    >>> below(["/a/b", "/ab", "/a"], "/a")
+    ['/b']
+    """
+    return [pointer.removeprefix(parent) for pointer in pointers if pointer.startswith(f"{parent}/")]
+
+
+def without(value: Any, pointers: Sequence[str], blank: Any = None) -> Any:
+    """Give a value less the parts at these pointers. In an array `blank` stands in, so that no index moves.
+
+    >>> spell(without(parse('{"a": [1, 2], "b": 3}'), ["/a/0", "/b", "/c"]))
+    '{"a": [null, 2]}'
+    """
+    if not pointers or not isinstance(value, dict | list):
+        return value
+    by_step: dict[str, list[str]] = {}
+    for pointer in pointers:
+        step, slash, rest = pointer[1:].partition("/")
+        by_step.setdefault(step, []).append(slash + rest)
+    kept = {}
+    for key, child in _children(value):
+        own = by_step.get(as_step(key), [])
+        if "" not in own:
+            kept[key] = without(child, own, blank)
+    return kept if isinstance(value, dict) else [kept.get(index, blank) for index in range(len(value))]
+
+
+def is_all_within(value: Any, pointers: Sequence[str]) -> bool:
+    """Say whether the pointers take something from a value, and leave it no string, number or constant.
+
+    >>> is_all_within(parse('{"a": {"b": 1}}'), ["/a/b"]), is_all_within(parse("{}"), ["/a"])
+    (True, False)
+    """
+    rest = without(value, pointers, blank=[])
+    return rest != value and _is_hollow(rest)
+
+
+def _is_hollow(value: Any) -> bool:
+    return isinstance(value, dict | list) and all(_is_hollow(child) for _, child in _children(value))
+
+
 def field_agreement(answer: Any, samples: Sequence[Any], n: int, room: int) -> dict[str, float] | None:
     """Each leaf's pointer -> the share of n samples that have the same there. An empty container is a leaf.
 
@@ -142,11 +201,11 @@ def field_agreement(answer: Any, samples: Sequence[Any], n: int, room: int) -> d
         children = dict(_children(value))
         if (room := room - sum(len(pointer) + len(str(key)) + 1 for key in children)) < 0:
             return None
-        below: dict[str | int, list[Any]] = {key: [] for key in children}
+        under: dict[str | int, list[Any]] = {key: [] for key in children}
         for key, child in (pair for other in others for pair in _children(other)):
-            if key in below:
-                below[key].append(child)
-        waiting += [(f"{pointer}/{_escaped(key)}", children[key], below[key]) for key in reversed(children)]
+            if key in under:
+                under[key].append(child)
+        waiting += [(f"{pointer}/{as_step(key)}", children[key], under[key]) for key in reversed(children)]
     return shares
 
 
@@ -154,5 +213,6 @@ def _children(value: Any) -> Any:
     return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
 
 
-def _escaped(key: str | int) -> str:
+def as_step(key: str | int) -> str:
+    """Write a key or an index as a step of a pointer."""
     return str(key).replace("~", "~0").replace("/", "~1")

@@ -8,6 +8,7 @@ from scipy import special
 
 NLL_SCORES = ("mean_nll", "max_nll")
 TOKEN_SCORES = (*NLL_SCORES, "mean_top_entropy")
+VALUE_NLL = "value_nll"  # of the prediction's tokens alone, where the others are of the whole reply
 
 # Servers' rounding may add a little to a total of 1.
 MOST_MASS = 1.05

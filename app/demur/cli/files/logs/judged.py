@@ -59,7 +59,7 @@ class JudgedLog:
             return "passages" if "passages" in self._log.keys else "samples"
         if self._is_choice or score == "mean_top_entropy":
             return "top_logprobs"
-        if score in ("answer_nll", *tokens.NLL_SCORES) or not self._has_samples:
+        if score in ("answer_nll", *tokens.NLL_SCORES, tokens.VALUE_NLL) or not self._has_samples:
             # Without a served answer, the samples choose the prediction.
             return (
                 "log-probs" if "answer" in self._log.keys or not self._has_samples else "samples, log-probs"

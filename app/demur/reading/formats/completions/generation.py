@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from demur.errors import excerpt
 from demur.reading.formats.completions.endings import AT_LENGTH_LIMIT, NO_END, failure_of, gravest
+from demur.reading.formats.completions.listings import Listing
 from demur.reading.formats.completions.logprobs import (
     Token,
     Top,
@@ -30,6 +31,7 @@ class Generation(NamedTuple):
     tops: Sequence[Top | None] = ()  # for each of those tokens
     first_token: Token | None = None  # that is not blank: some tokenizers put a space before a digit
     model: str | None = None  # that the server's reply names
+    listing: Listing | None = None  # every token that the server named, whatever it spells
 
     @property
     def is_truncated(self) -> bool:
@@ -61,6 +63,7 @@ class Part:
     index: int = 0
     n_generated: int | None = None  # the tokens so far, where a server without ids counts them
     ends_preamble: bool = False  # a tool that the server ran has returned, and the answer begins here
+    reasoning: object = None  # its text, where the server gives it apart
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str | None) or not isinstance(self.index, int):
@@ -73,12 +76,23 @@ class Part:
 
 def generation_of(parts: Sequence[Part], has_drafts: bool = False) -> Generation:
     """Join the parts of one choice. `has_drafts` says that the server decoded speculatively."""
+    tokens = without_drafts([token for part in parts for token in part.tokens], has_drafts)
+    stop = next((part.stop for part in parts if part.stop is not None), None)
+    generation = _measured(parts, tokens, stop)
+    if not tokens or any(token.is_several or not isinstance(token.text, str) for token in tokens):
+        return generation
+    reasoning = "".join(part.reasoning for part in parts if isinstance(part.reasoning, str))
+    preamble = text_of(parts) if generation.tool_calls else ""
+    return generation._replace(listing=Listing(tokens, stop, reasoning, preamble))
+
+
+def _measured(parts: Sequence[Part], tokens: list[Token], stop: str | int | None) -> Generation:
+    """Give the answer, and its log-probs if the tokens spell it and nothing else."""
     reasons = [part.reason for part in parts if part.reason]
     failure = gravest(*(part.failure for part in parts), *map(failure_of, reasons))
     if not reasons and all(part.place in ("first", "chunk") for part in parts):
         failure = failure or NO_END
 
-    tokens = [token for part in parts for token in part.tokens]
     unmeasured = math.nan if tokens else None
     if calls := joined_calls(call for part in parts for call in part.calls):
         if failure in AT_LENGTH_LIMIT and any(call.may_be_cut for call in calls):
@@ -89,11 +103,10 @@ def generation_of(parts: Sequence[Part], has_drafts: bool = False) -> Generation
     if "tool_calls" in reasons or "function_call" in reasons:
         return Generation(logprob=unmeasured, failure=failure or "a missing tool call")
 
-    stop = next((part.stop for part in parts if part.stop is not None), None)
     text = without_end_tokens(text_of(parts))
     # TGI leaves the stop string in the text, and does not say which it was.
     is_mixed = has_reasoning(text) or (stop is None and "stop_sequence" in reasons)
-    if not tokens or is_mixed or not (own := own_tokens(without_drafts(tokens, has_drafts), text, stop)):
+    if not tokens or is_mixed or not (own := own_tokens(tokens, text, stop)):
         return Generation(text, logprob=unmeasured, failure=failure)
     logprobs, tops = [token.logprob for token in own], [token.top for token in own]
     logprob = total(logprobs)

@@ -98,6 +98,7 @@ def _read_generation(generation: Any) -> Part:
         reason,
         failure=failure,
         ends_preamble=bool(results),
+        reasoning=extras.get("reasoning_content"),
     )
 
 

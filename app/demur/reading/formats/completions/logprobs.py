@@ -20,7 +20,7 @@ _SHALLOW_FLOOR = -45
 ROUNDING = 1e-3
 _SPECIAL = re.compile(r"<[^<>]{1,40}>")
 _BYTE = re.compile(r"bytes:|<0x[0-9A-F]{2}>|.*\ufffd", re.DOTALL)
-_SPACE_MARKS = str.maketrans("\u2581\u0120\u010a", "  \n")  # as tokenizers write them
+SPACE_MARKS = str.maketrans("\u2581\u0120\u010a", "  \n")  # as tokenizers write them
 _OPENING_FENCE = re.compile(r"\s*```(?:json)?\s*")
 
 
@@ -86,7 +86,7 @@ def without_drafts(tokens: list[Token], has_drafts: bool) -> list[Token]:
 
 
 def trimmed(token: str) -> str:
-    return token.translate(_SPACE_MARKS).strip()
+    return token.translate(SPACE_MARKS).strip()
 
 
 def read_top(entries: Any, text: str = "token", logprob: str = "logprob") -> Top | None:
@@ -146,15 +146,15 @@ def own_tokens(tokens: Sequence[Token], text: str, stop: str | int | None) -> li
     """The tokens that spell `text`; None where they cannot be told from a stop string or hidden reasoning."""
     text = text.removesuffix(stop) if isinstance(stop, str) else text  # a server may be told to keep it
     own = list(tokens[:-1] if isinstance(stop, int) and not _spell(tokens, text) else tokens)
-    wanted = text.translate(_SPACE_MARKS)
-    while own and _is_end_token(own[-1], wanted):
+    wanted = text.translate(SPACE_MARKS)
+    while own and is_end_token(own[-1], wanted):
         own.pop()
     if isinstance(stop, str):
         _drop_stop_string(own, stop)
     own = _without_fence(own, wanted)
     spelt = _joined(own)
     surplus = len(spelt) - len(spelt.rstrip()) - (len(wanted) - len(wanted.rstrip()))
-    while own and surplus > 0 and not own[-1].text.translate(_SPACE_MARKS).strip():
+    while own and surplus > 0 and not own[-1].text.translate(SPACE_MARKS).strip():
         surplus -= len(own.pop().text)
     # Tokens whose text was held back should be listed with none. llama.cpp's chat stream leaves them out.
     lacks_some = any(
@@ -163,7 +163,7 @@ def own_tokens(tokens: Sequence[Token], text: str, stop: str | int | None) -> li
     return own if _spell(own, text) and not lacks_some else None
 
 
-def _is_end_token(token: Token, text: str) -> bool:
+def is_end_token(token: Token, text: str) -> bool:
     if not token.text:
         return not token.utf8
     is_special = _SPECIAL.fullmatch(token.text) and not _BYTE.match(token.text)
@@ -199,11 +199,11 @@ def _without_fence(tokens: list[Token], text: str) -> list[Token]:
 
 
 def _joined(tokens: Sequence[Token]) -> str:
-    return "".join(token.text for token in tokens).translate(_SPACE_MARKS)
+    return "".join(token.text for token in tokens).translate(SPACE_MARKS)
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.translate(_SPACE_MARKS).split())
+    return "".join(text.translate(SPACE_MARKS).split())
 
 
 def _spell(tokens: Sequence[Token], text: str) -> bool:

@@ -23,4 +23,5 @@ def read(reply: Any, listed: bool) -> Iterator[Part]:
         reply.get("done_reason"),
         failure=stated_failure(reply),
         n_generated=reply.get("eval_count"),
+        reasoning=message.get("thinking") or reply.get("thinking"),
     )

@@ -82,6 +82,7 @@ def _read_choice(choice: Any, place: Literal["whole", "chunk", "last"]) -> Part:
         stop or None,
         "refusal" if refused else None if place == "chunk" else stated_failure(choice),
         choice.get("index") or 0,
+        reasoning=message.get("reasoning_content") or message.get("reasoning"),
     )
 
 

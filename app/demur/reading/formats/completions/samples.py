@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 from demur.reading.formats.completions import langchain
 from demur.reading.formats.completions.endings import NO_END, gravest, stated_failure
 from demur.reading.formats.completions.generation import Generation, Part, generation_of
-from demur.reading.formats.completions.logprobs import Token, Top, are_placeholders, read_top, total
+from demur.reading.formats.completions.listings import Listing
+from demur.reading.formats.completions.logprobs import (
+    Token,
+    Top,
+    are_placeholders,
+    read_top,
+    total,
+    with_tops,
+)
 from demur.reading.formats.completions.replies import is_reply, read_completions, refusing_other_shapes
 from demur.reading.formats.completions.stored import parsed_if_reply
 from demur.reading.formats.completions.tool_calls import read_calls
@@ -17,7 +25,7 @@ from demur_core.language.reasoning import has_reasoning, without_end_tokens
 
 _EXPECTED = "must be text, null or {text, logprob}; send a server's replies as completions"
 _OWN_KEYS = {"text", "finish_reason", "tool_calls"}
-_TEXT_AND_LOGPROBS = frozenset({"text", "logprob", "token_logprobs", "top_logprobs"})
+_TEXT_AND_LOGPROBS = frozenset({"text", "logprob", "token_logprobs", "top_logprobs", "tokens"})
 
 
 def read_answer(value: object) -> Generation:
@@ -64,6 +72,8 @@ def _read_own_form(value: object) -> Generation:
     whole, each = _read_logprobs(value, "logprob"), _read_logprobs(value, "token_logprobs")
     if (given := whole or each) is None:
         return generation
+    if each is not None and (listing := _read_listing(value, each.terms, generation)):
+        generation = generation._replace(listing=listing)
     if generation.tool_calls or has_reasoning(generation.text or ""):
         return generation._replace(logprob=math.nan)
     if each is None or math.isnan(each.total):
@@ -92,6 +102,17 @@ def _read_text_and_ending(sample: dict[str, Any]) -> Generation:
             failure=failure,
         )
         return generation_of([part])
+
+
+def _read_listing(sample: dict[str, Any], logprobs: list[float], generation: Generation) -> Listing | None:
+    """Pair each log-prob with its token's text. A log's `tokens` may also be a count, or ids."""
+    texts = sample.get("tokens")
+    if not isinstance(texts, list) or not texts or not all(isinstance(text, str) for text in texts):
+        return None
+    if len(texts) != len(logprobs):
+        return None
+    tokens = with_tops(list(map(Token, texts, logprobs)), sample.get("top_logprobs"))
+    return Listing(tokens, preamble=(sample["text"] or "") if generation.tool_calls else "")
 
 
 def _first_token(text: str, logprobs: list[float], tops: list[Top | None]) -> Token | None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.reading.formats.completions.generation import Generation
-from demur.scoring.kinds.language.answers import Answer
+from demur.scoring.kinds.language import value_scores
+from demur.scoring.kinds.language.answers import Answer, Reading
 from demur.scoring.kinds.language.faults import failures
 from demur.scoring.kinds.language.prompts import Prompt
 from demur_core.language import json_values, samples, tokens
@@ -16,6 +17,7 @@ from demur_core.language import json_values, samples, tokens
 _UNMEASURED = (
     "log-probs are missing, are a marker or placeholders, or do not spell the answer alone, so are not scored"
 )
+_ONLY_VALUE = f"{_UNMEASURED}, except by value_nll"
 _OVERFULL = (
     "the probabilities sum to over 1, so unexplained_mass is null; "
     "send each whole sequence's log-prob with its end token, not a mean per token"
@@ -30,6 +32,10 @@ class Scored(NamedTuple):
     faults: list[str]
 
 
+def _room_for_pointers(answer: str) -> int:
+    return _POINTER_ROOM + _POINTER_ROOM_PER_LETTER * len(answer)
+
+
 class SampleSet:
     """A prompt's finished generations, each with its answer and its meaning. A served one is first."""
 
@@ -39,7 +45,9 @@ class SampleSet:
         generations: Sequence[Generation],
         answers: Sequence[Answer],
         meanings: Sequence[Hashable],
+        reading: Reading,
     ) -> None:
+        self._reading = reading
         self._groups, self._generations, self._answers = prompt.groups, generations, answers
         self._is_served = prompt.answer is not None
         # Calls of different tools never agree. A text names none, so it agrees only while there is just one.
@@ -80,8 +88,11 @@ class SampleSet:
             said += [f"{subject} {fault}, so counts as failed" for fault in faults]
         return said
 
-    def score(self, normalize: samples.Normalize | None) -> Scored:
-        """Score the prompt. Without `normalize`, as for numbers, two answers share all or nothing."""
+    def score(self, normalize: samples.Normalize | None, asked: str | None) -> Scored:
+        """Score the prompt. Without `normalize`, as for numbers, two answers share all or nothing.
+
+        `asked` is the score that the request names, which decides what is worth a warning.
+        """
         if self._pooled.answer is None:
             return Scored({}, [])
         texts, prediction = [answer.text for answer in self._comparable()], self.prediction
@@ -107,7 +118,24 @@ class SampleSet:
                 faults = [_UNMEASURED]
         if chosen.logprob is None and len(self._generations) == 1:
             faults = [_ALONE]
-        return Scored(scores, faults)
+        scores[tokens.VALUE_NLL] = value_scores.value_nll(chosen, self.prediction, self._reading)
+        return Scored(scores, self._with_faults_of_value(faults, chosen, scores[tokens.VALUE_NLL], asked))
+
+    def _with_faults_of_value(
+        self, faults: list[str], chosen: Generation, value_nll: float, asked: str | None
+    ) -> list[str]:
+        is_wanted = asked == tokens.VALUE_NLL or (asked is None and len(self._generations) == 1)
+        if not math.isnan(value_nll):
+            if _UNMEASURED not in faults:
+                return faults
+            return [] if is_wanted else [_ONLY_VALUE]
+        if _UNMEASURED in faults or _ALONE in faults:
+            return faults
+        if chosen.listing is not None:
+            return [*faults, value_scores.NOT_SPELT]
+        if is_wanted and chosen.token_logprobs:
+            return [*faults, value_scores.NOT_NAMED]
+        return faults
 
     def _mass_scores(self) -> Scored:
         if all(each.logprob is None for each in self._generations[self._is_served :] or self._generations):
@@ -143,7 +171,16 @@ class SampleSet:
             for members in self._clusters.members
         ]
         has_fields = as_json or (self.prediction.exact is not None and self.prediction.exact.form == "calls")
-        return {"clusters": clusters} | ({"fields": self._fields()} if has_fields else {})
+        details: dict[str, Any] = {"clusters": clusters}
+        if has_fields:
+            details["fields"] = self._fields()
+        if self._pooled.answer is not None:
+            chosen = self._generations[self._pooled.answer[0]]
+            is_structured = self.prediction.exact is not None or self._reading.pointer is not None
+            if is_structured and chosen.listing is not None:
+                room = _room_for_pointers(chosen.tool_calls or chosen.text or "")
+                details["field_nll"] = value_scores.field_nll(chosen, self._reading, room)
+        return details
 
     def _fields(self) -> dict[str, float] | None:
         """How far the samples agree with a prediction that is JSON, at each of its leaves."""
@@ -153,6 +190,6 @@ class SampleSet:
         with suppress(ValueError):  # a tool call's arguments may be nested deeper than this reads
             alike = [a.exact.spelt for a in self._comparable() if a.exact and a.exact.form == exact.form]
             values = {spelt: json_values.parse(spelt) for spelt in {exact.spelt, *alike}}
-            room = _POINTER_ROOM + _POINTER_ROOM_PER_LETTER * len(exact.spelt)
+            room = _room_for_pointers(exact.spelt)
             return json_values.field_agreement(values[exact.spelt], [values[each] for each in alike], n, room)
         return None

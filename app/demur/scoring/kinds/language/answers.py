@@ -1,5 +1,6 @@
 """From a generation to the answer in it, as a request's options say where that lies."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ _NOT_JSON = "is not JSON, or repeats a key"
 _NO_VALUE = "has nothing at the pointer"
 _BLANK_VALUE = "has an empty string at the pointer"
 _SEVERAL_CALLS = "makes several tool calls, and a pointer needs one"
+_ALL_IGNORED = "has nothing but what ignore names"
 
 
 class Exact(NamedTuple):
@@ -36,6 +38,12 @@ class Reading(NamedTuple):
     pointer: str | None
     extract: Extract | None
     as_json: bool
+    ignore: Sequence[str] = ()  # pointers into the JSON, or into each call's arguments
+
+    @property
+    def ignored_in_value(self) -> list[str]:
+        """Give `ignore` as pointers into the value at `pointer`."""
+        return json_values.below(self.ignore, self.pointer or "")
 
     def of(self, generation: Generation) -> Answer:
         """The answer, or the fault that leaves none. One that says nothing is for `failures` to explain."""
@@ -50,16 +58,41 @@ class Reading(NamedTuple):
         if self.pointer is not None:
             return self._at_pointer(generation, self.pointer)
         if generation.tool_calls:
-            return Answer(generation.tool_calls, Exact("calls", generation.tool_calls))
-        if not self.as_json:
+            return Answer(generation.tool_calls, Exact("calls", self.counted_in_calls(generation.tool_calls)))
+        if not self.as_json and not self.ignore:
             return self.of_text(generation.text)
         try:
             text, value = _document(
                 extract_answer(generation.text, self.extract) if self.extract else generation.text
             )
         except ValueError:
-            return Answer(fault=_NOT_JSON)
-        return Answer(text, Exact("json", json_values.spell(value)))
+            return Answer(fault=_NOT_JSON) if self.as_json else self.of_text(generation.text)
+        if not self.as_json and not isinstance(value, dict | list):
+            return self.of_text(generation.text)
+        return self._of_json(text, value)
+
+    def _of_json(self, text: str, value: Any) -> Answer:
+        """Were nothing left of them, all answers would agree, and match any label."""
+        ignored = self.ignored_in_value
+        if ignored and json_values.is_all_within(value, ignored):
+            return Answer(fault=_ALL_IGNORED)
+        return Answer(text, Exact("json", json_values.spell(json_values.without(value, ignored))))
+
+    def counted_in_json(self, spelt: str) -> str:
+        """Spell a JSON answer or label without its ignored parts."""
+        return json_values.spell(json_values.without(json_values.parse(spelt), self.ignored_in_value))
+
+    def counted_in_calls(self, spelt: str) -> str:
+        """Spell a list of calls without their ignored arguments."""
+        if not self.ignore:
+            return spelt
+        try:
+            calls = json_values.parse(spelt)
+        except ValueError:  # nested deeper than this reads
+            return spelt
+        for call in calls:
+            call["arguments"] = json_values.without(call["arguments"], self.ignore)
+        return json_values.spell(calls)
 
     def of_text(self, text: str | None) -> Answer:
         if self.extract is None:
@@ -88,7 +121,7 @@ class Reading(NamedTuple):
         if isinstance(value, json_values.Number) and self.extract == "last_number":
             value = value.spelt
         if not isinstance(value, str):
-            return Answer(spelt := json_values.spell(value), Exact("json", spelt))
+            return self._of_json(json_values.spell(value), value)
         if not value.strip():
             return Answer(fault=_BLANK_VALUE)
         answer = self.of_text(value) if self.extract else Answer(value.strip())

@@ -24,7 +24,7 @@ def judge_answers(
     label_match: LabelMatch,
 ) -> Flags:
     judged = [
-        (answer, _with_values_of_calls(accepted, answer, reading))
+        (answer, _without_ignored(_with_values_of_calls(accepted, answer, reading), reading))
         for answer, accepted in zip(predictions, labels, strict=True)
     ]
     compared = [
@@ -90,6 +90,17 @@ def _with_values_of_calls(accepted: Accepted, prediction: Answer, reading: Readi
     if not texts and not values:
         return accepted
     return Accepted([*accepted.texts, *texts], accepted.tool_calls, [*accepted.values, *values])
+
+
+def _without_ignored(accepted: Accepted, reading: Reading) -> Accepted:
+    if not reading.ignore:
+        return accepted
+    return Accepted(
+        accepted.texts,
+        list(map(reading.counted_in_calls, accepted.tool_calls)),
+        list(map(reading.counted_in_json, accepted.values)),
+        accepted.whole_list and reading.counted_in_json(accepted.whole_list),
+    )
 
 
 def _read_labels(accepted: Accepted, prediction: Answer, reading: Reading) -> list[str]:

@@ -1,9 +1,11 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field, JsonValue
 
 from demur.reading.cost import Cost
+from demur.reading.formats.completions.generation import Generation
 from demur.reading.wire.fields import one_message
 from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Reads, Traits, any_of
@@ -49,6 +51,16 @@ def _as_pointer(pointer: str) -> str:
 _Pointer = Annotated[str, Field(max_length=1000), AfterValidator(_as_pointer)]
 
 
+def _as_ignored(pointers: list[str]) -> list[str] | None:
+    """Put them in one order, since a calibration compares its own with a request's."""
+    if "" in pointers:
+        raise InputError((), "must name parts of the answer, and the empty pointer names all of it")
+    return sorted(set(pointers)) or None
+
+
+_Ignored = Annotated[list[_Pointer], Field(max_length=100), AfterValidator(_as_ignored)]
+
+
 class _Particulars(NamedTuple):
     """What is known of a prompt beyond its scores."""
 
@@ -68,7 +80,16 @@ class SamplesRequest(ScoreRequest):
 
     kind_name = "samples"
     data_fields = ("prompts",)
-    kept_options = ("unit", "equivalence", "extract", "allow_truncated", "choices", "pointer", "label_match")
+    kept_options = (
+        "unit",
+        "equivalence",
+        "extract",
+        "allow_truncated",
+        "choices",
+        "pointer",
+        "ignore",
+        "label_match",
+    )
     scoring_revision = 4
     confidences = frozenset({"confidence", "epistemic_p_value", "max_prob", "margin"})
     scores_need = "the samples, log-probs or groups that it is made from"
@@ -84,6 +105,11 @@ class SamplesRequest(ScoreRequest):
     pointer: _Pointer | None = Field(
         default=None,
         description="The answer is the value here, in the text's JSON or a lone call's arguments.",
+    )
+    ignore: _Ignored | None = Field(
+        default=None,
+        description="Pointers into the JSON or each call's arguments. What they name counts neither in "
+        "agreement, labels nor `value_nll`.",
     )
     label_match: LabelMatch = Field(
         default="same", description="`contains`: a prediction is also right if a label stands in it."
@@ -115,11 +141,11 @@ class SamplesRequest(ScoreRequest):
         )
 
     def measuring_cost(self) -> Cost:
-        is_parsed = self.equivalence == "json" or self.pointer is not None
-        per_letter = 2e-6 + 6e-6 * is_parsed + 4e-6 * (self.label_match == "contains")
+        per_letter = 2e-6 + 6e-6 * self._may_be_json + 4e-6 * (self.label_match == "contains")
         seconds = 0.0
         for prompt in self.prompts:
             seconds += 2e-4 + (0 if self.choices is None else 5e-4 + 5e-6 * len(self.choices))
+            seconds += max(map(_seconds_to_find_tokens, prompt.candidates))
             for each in prompt.generations:
                 seconds += 3e-4 if prompt.groups else 3e-5
                 seconds += per_letter * len(each.text or "") + 8e-6 * len(each.tool_calls or "")
@@ -156,13 +182,19 @@ class SamplesRequest(ScoreRequest):
 
     @property
     def _reading(self) -> Reading:
-        return Reading(self.pointer, self.extract, as_json=self.equivalence == "json")
+        return Reading(self.pointer, self.extract, self.equivalence == "json", self.ignore or ())
+
+    @property
+    def _may_be_json(self) -> bool:
+        return self.equivalence == "json" or self.pointer is not None or self.ignore is not None
 
     def _refuse_idle_options(self) -> None:
         """Not while parsing: a calibration may supply some of them."""
-        for option in ("equivalence", "extract", "pointer", "label_match") if self.choices else ():
+        for option in ("equivalence", "extract", "pointer", "ignore", "label_match") if self.choices else ():
             if getattr(self, option) != type(self).model_fields[option].default:
                 raise InputError((option,), "does not apply with choices; leave it out")
+        if any(f"{self.pointer}/".startswith(f"{ignored}/") for ignored in self.ignore or ()):
+            raise InputError(("ignore",), "names all of the value at pointer, which leaves no answer")
         if self.label_match == "contains" and self.equivalence == "json":
             raise InputError(
                 ("label_match",), "contains is for text; use a pointer, and leave out equivalence"
@@ -183,13 +215,13 @@ class SamplesRequest(ScoreRequest):
         meaning_sets = equivalence.meanings_of(unclustered, [prompt.question for prompt in self.prompts])
 
         sets = [
-            SampleSet(prompt, generations, answers, prompt.clusters or meanings)
+            SampleSet(prompt, generations, answers, prompt.clusters or meanings, reading)
             for prompt, generations, answers, meanings in zip(
                 self.prompts, generation_sets, answer_sets, meaning_sets, strict=True
             )
         ]
         is_worded = self.extract not in ("last_number", "boxed")
-        scored = [each.score(equivalence.normalize if is_worded else None) for each in sets]
+        scored = [each.score(equivalence.normalize if is_worded else None, self.score) for each in sets]
         for row, _ in scored:
             row.update({name: row[name] / NATS_PER[self.unit] for name in _ENTROPIES if name in row})
         faults = [each.failures() + own for each, (_, own) in zip(sets, scored, strict=True)]
@@ -201,9 +233,10 @@ class SamplesRequest(ScoreRequest):
                 for prompt, each, own in zip(self.prompts, sets, faults, strict=True)
             ]
 
+        items = Items(score_table(self._score_names(), [row for row, _ in scored]))
         return Measured(
-            Items(score_table(self._score_names(), [row for row, _ in scored])),
-            _default_score(self.forms(runtime)),
+            items,
+            self._default_score(items, [each.prediction for each in sets], runtime),
             prediction=[each.prediction.text for each in sets],
             details=lambda _: {"prompts": [each.details(self.equivalence == "json") for each in sets]},
             counts={"n_samples": max(len(prompt.sampled) for prompt in self.prompts)},
@@ -220,18 +253,36 @@ class SamplesRequest(ScoreRequest):
         of_prompts = [_Particulars.read(*each) for each in particulars]
         return Measured(
             items,
-            _default_score(self.forms(runtime)),
+            self._default_score(items, [each.answer for each in of_prompts], runtime),
             prediction,
             warnings=as_warnings((each.faults for each in of_prompts), "prompts"),
             particulars=lambda: of_prompts,
         )
+
+    def _default_score(self, items: Items, predictions: Sequence[Answer], runtime: Runtime) -> str:
+        """Choose `value_nll` for lone answers that are part of a reply, or that nothing else can score."""
+        forms = self.forms(runtime)
+        usual = _score_of_whole_replies(forms)
+        if tokens.VALUE_NLL not in items.scores or any(
+            form.n_samples + form.has_answer > 1 for form in forms
+        ):
+            return usual
+        has_value = ~np.isnan(items.scores[tokens.VALUE_NLL])
+        if (has_value & np.isnan(items.scores["mean_nll"])).any():
+            return tokens.VALUE_NLL
+        makes_calls = any(each.exact and each.exact.form == "calls" for each in predictions)
+        is_part = self.pointer is not None or self.ignore is not None or makes_calls
+        # Log-probs whose tokens are not named still score the whole reply.
+        if is_part and (has_value.any() or np.isnan(items.scores[usual]).all()):
+            return tokens.VALUE_NLL
+        return usual
 
     def _score_names(self) -> list[str]:
         names = [*samples.AGREEMENT_SCORES]
         if any(
             p.answer is not None or any(each.logprob is not None for each in p.sampled) for p in self.prompts
         ):
-            names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES]
+            names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES, tokens.VALUE_NLL]
         return names + [*samples.GROUP_SCORES] * any(prompt.groups for prompt in self.prompts)
 
     def auto_score(self, measured: Measured) -> str | None:
@@ -248,8 +299,7 @@ class SamplesRequest(ScoreRequest):
         assert measured.particulars is not None
         of_prompts = measured.particulars()
         answers = [each.answer for each in of_prompts]
-        may_be_json = self.equivalence == "json" or self.pointer is not None
-        accepted = read_accepted_answers(labels, len(answers), may_be_json)
+        accepted = read_accepted_answers(labels, len(answers), self._may_be_json)
         correct = judge_answers(
             answers,
             accepted,
@@ -273,7 +323,15 @@ class SamplesRequest(ScoreRequest):
         ]
 
 
-def _default_score(forms: Sequence[PromptForm]) -> str:
+def _seconds_to_find_tokens(generation: Generation) -> float:
+    """Estimate what `value_nll` and `field_nll` take, if this generation is the prediction."""
+    if generation.listing is None:
+        return 0.0
+    n_letters = len(generation.tool_calls or generation.text or "")
+    return 3e-4 + 5e-6 * len(generation.listing.tokens) + 1e-5 * n_letters
+
+
+def _score_of_whole_replies(forms: Sequence[PromptForm]) -> str:
     """Choose agreement where a prompt has several generations, and else what a lone one's log-probs allow."""
     if any(form.n_samples + form.has_answer > 1 for form in forms):
         return "disagreement"

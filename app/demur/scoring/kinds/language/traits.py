@@ -18,7 +18,7 @@ from demur_core.language import samples, tokens
 
 ANY_SAMPLES = "any, beside a served answer"
 # Those that a served answer has whatever its samples say.
-_OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES})
+_OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES, tokens.VALUE_NLL})
 _ASK_FOR_LOGPROBS = "calibrate on a score that does not need them"
 
 
@@ -96,6 +96,11 @@ class PromptForm(LazyForm):
     @property
     def has_token_logprobs(self) -> bool:
         return any(each.token_logprobs for each in self._prompt.candidates)
+
+    @property
+    def lists_tokens(self) -> bool:
+        """Say whether tokens are named with their log-probs, though they may spell more than the answer."""
+        return any(each.listing for each in self._prompt.candidates)
 
     @property
     def pools_answers_logprob(self) -> bool | None:
@@ -185,6 +190,10 @@ def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits
             traits["the answer's log-prob"] = Choice(pooled.names, of_item=pooled.of)
     if not set(scores).isdisjoint(tokens.TOKEN_SCORES):
         traits["each token's log-prob"] = _needed([form.has_token_logprobs for form in forms])
+    elif tokens.VALUE_NLL in scores:
+        # The audit may hold forms from before there was `lists_tokens`.
+        have_them = [form.has_token_logprobs or getattr(form, "lists_tokens", False) for form in forms]
+        traits["each token's log-prob"] = _needed(have_them)
     if "mean_top_entropy" in scores:
         traits["top_logprobs"] = any_of(size for form in forms for size in form.usual_top_sizes)
     return traits

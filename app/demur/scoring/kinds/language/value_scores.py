@@ -1,0 +1,177 @@
+"""`value_nll` and `field_nll`: how improbable the tokens of a prediction were, and those of each field."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from demur.reading.formats.completions.generation import Generation
+from demur.reading.formats.completions.listings import Listing
+from demur.scoring.kinds.language.answers import Answer, Reading
+from demur_core.language import json_values
+from demur_core.language.call_places import CallPlace
+from demur_core.language.excerpts import Excerpt, Span
+from demur_core.language.extraction import extracted_spans
+from demur_core.language.transcripts import Alignment
+from demur_core.language.value_places import Place, place_of
+from demur_core.rounding import rounded
+
+NOT_SPELT = (
+    "the tokens do not spell the prediction, or their log-probs are missing, placeholders or drafts, "
+    "so value_nll is null"
+)
+NOT_NAMED = "token_logprobs come without their tokens, so value_nll is null; send tokens too"
+
+
+def value_nll(generation: Generation, answer: Answer, reading: Reading) -> float:
+    """Give minus the summed log-prob of the tokens that overlap the answer, or NaN if they are not known."""
+    if generation.listing is None:
+        is_whole_text = answer.text == (generation.text or "").strip() and not reading.ignore
+        if generation.token_logprobs and is_whole_text:
+            return max(0.0, -math.fsum(generation.token_logprobs))
+        return math.nan
+    try:
+        return _Spelling(generation, generation.listing, reading).nll_of(answer)
+    except (LookupError, ValueError):
+        return math.nan
+
+
+def field_nll(generation: Generation, reading: Reading, room: int) -> dict[str, float | None] | None:
+    """Give each leaf's `value_nll` by its pointer. Give None if the tokens spell no JSON or calls.
+
+    `room` is the most characters that the pointers may take.
+    """
+    if generation.listing is None:
+        return None
+    fields: dict[str, float] = {}
+    try:
+        for pointer, nll in _Spelling(generation, generation.listing, reading).leaves():
+            fields[pointer] = nll
+            if (room := room - len(pointer)) < 0:
+                return None
+    except (LookupError, ValueError):
+        return None
+    values = rounded(np.array(list(fields.values()))).tolist()
+    return {pointer: None if math.isnan(nll) else nll for pointer, nll in zip(fields, values, strict=True)}
+
+
+class _Spelling:
+    """Finds the tokens of the parts of one generation. A part that they do not spell raises ValueError.
+
+    The source is the generation's text. Calls have none, so theirs is what the tokens spell.
+    """
+
+    def __init__(self, generation: Generation, listing: Listing, reading: Reading) -> None:
+        self._calls, self._listing, self._reading = generation.tool_calls, listing, reading
+        self._transcript = listing.transcript(generation.tool_calls or generation.text or "")
+        self._source = Excerpt.whole(self._transcript.text if self._calls else generation.text or "")
+
+    def nll_of(self, answer: Answer) -> float:
+        return self._transcript.nll(self._tokens_of(answer))
+
+    def leaves(self) -> Iterator[tuple[str, float]]:
+        """Name the leaves of calls as the prediction lists them: /0/name, /0/arguments/city."""
+        if not self._calls:
+            document, root = self._document()
+            for pointer, leaf in root.leaves():
+                yield pointer, self._nll_at(document, leaf.inside)
+            return
+        for number, call in enumerate(self._places_of_calls()):
+            yield f"/{number}/name", self._nll_at(self._source, call.name or (0, 0))
+            for pointer, leaf in call.arguments.leaves(f"/{number}/arguments"):
+                yield pointer, self._nll_at(self._source, leaf.inside)
+
+    def _nll_at(self, excerpt: Excerpt, span: Span) -> float:
+        return self._transcript.nll(self._tokens_at(excerpt, [span]))
+
+    def _tokens_of(self, answer: Answer) -> set[int]:
+        if self._reading.pointer is not None:
+            return self._tokens_at_pointer(self._reading.pointer)
+        if self._calls:
+            return self._tokens_of_calls()
+        if answer.exact is not None:
+            return self._tokens_of_value(*self._document(), self._reading.ignore)
+        return self._tokens_of_text(self._source)
+
+    def _tokens_at_pointer(self, pointer: str) -> set[int]:
+        if self._calls:
+            document, root = self._source, self._places_of_calls()[0].arguments
+        else:
+            document, root = self._document()
+        place = root.at(pointer)
+        if self._reading.extract is None or not place.is_string:
+            return self._tokens_of_value(document, place, self._reading.ignored_in_value)
+        written = document.part(*place.inside)
+        is_quoted = place.inside[0] == place.start + 1
+        return self._tokens_of_text(written.unescaped() if is_quoted else written)
+
+    def _tokens_of_calls(self) -> set[int]:
+        tokens: set[int] = set()
+        for call in self._places_of_calls():
+            if call.name is None:
+                raise ValueError("the name is not spelt")
+            tokens |= self._tokens_at(self._source, [call.name])
+            tokens |= self._tokens_of_value(self._source, call.arguments, self._reading.ignore)
+        return tokens
+
+    def _tokens_of_text(self, text: Excerpt) -> set[int]:
+        said = text.without_reasoning()
+        return self._tokens_at(said, extracted_spans(said.text, self._reading.extract))
+
+    def _tokens_of_value(self, document: Excerpt, place: Place, ignore: Iterable[str]) -> set[int]:
+        """A token that overlaps an ignored part counts only if it also overlaps a leaf that does."""
+        tokens = self._tokens_at(document, [place.inside])
+        ignored: list[Place] = []
+        for pointer in ignore:
+            with suppress(LookupError):
+                ignored.append(place.at(pointer))
+        if not ignored:
+            return tokens
+        left_out = self._tokens_at(document, [each.with_key for each in ignored])
+        counted = _spans_of_leaves(place, {each.start for each in ignored})
+        return (tokens - left_out) | self._tokens_at(document, counted)
+
+    def _tokens_at(self, excerpt: Excerpt, spans: Iterable[Span]) -> set[int]:
+        in_source = excerpt.in_reply(spans)
+        return self._transcript.tokens_at(in_source if self._calls else self._alignment.spans(in_source))
+
+    @cached_property
+    def _alignment(self) -> Alignment:
+        text, spelt = self._source.text, self._transcript.text
+        with suppress(ValueError):
+            return self._listing.align(text, spelt)
+        if json_values.is_json(json_values.without_fence(text)):  # a tag in a string is no reasoning
+            raise ValueError("the tokens spell another text")
+        # The tokens may lack the reasoning that the text has, or its tags.
+        start = self._source.without_reasoning().starts[0]
+        listing = self._listing._replace(reasoning=self._listing.reasoning or text[:start])
+        return listing.align(text[start:].rjust(len(text)), spelt)
+
+    def _places_of_calls(self) -> list[CallPlace]:
+        return self._listing.places_of(json_values.parse(self._calls or ""), self._transcript.text)
+
+    def _document(self) -> tuple[Excerpt, Place]:
+        """Find the JSON that `Reading` reads."""
+        text = self._source
+        if self._reading.extract and self._reading.pointer is None:
+            said = text.without_reasoning()
+            spans = extracted_spans(said.text, self._reading.extract)
+            text = Excerpt.joined([said.part(*span) for span in spans])
+        with suppress(ValueError):
+            return _as_document(text)
+        return _as_document(text.without_reasoning())
+
+
+def _as_document(text: Excerpt) -> tuple[Excerpt, Place]:
+    document = text.part(*json_values.span_in_fence(text.text))
+    return document, place_of(json_values.parse(document.text), document.text)
+
+
+def _spans_of_leaves(place: Place, ignored_starts: set[int]) -> Iterator[Span]:
+    if not place.children:
+        yield place.inside
+    for child in place.children.values():
+        if child.start not in ignored_starts:
+            yield from _spans_of_leaves(child, ignored_starts)

@@ -1,0 +1,97 @@
+"""Where a model's own output spells its tool calls, in the markup of whichever chat template."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from demur_core.language.excerpts import Span
+from demur_core.language.reasoning import answer_spans
+from demur_core.language.value_places import Place, place_of, place_of_members
+
+# A name may be mentioned before it is called. This bound keeps the time linear.
+_MOST_TRIES = 16
+_GPT_OSS_CALL = re.compile(r"(?:<\|channel\|>\w+|assistant(?:commentary|analysis)?) ?to=")
+# What may lie between a name and its arguments.
+_BEFORE_OBJECT = re.compile(r"[^{}]{0,120}(?=\{)")
+_BEFORE_MEMBERS = re.compile(r"""["']?[>(]?""")
+_BEFORE_TEXT = re.compile(r"""["']?(?:[\s>(]|<[^<>]{1,60}>)*+""")
+_ARGUMENTS_KEY = re.compile(r'"(?:arguments|parameters)"\s*+:')
+_NAME_KEY = re.compile(r'\s*+,\s*+"name"\s*+:\s*+"')
+_CLOSING_MARKUP = re.compile(
+    r"""(?: "(?:id|type)"\s*+:\s*+"[\w-]*+" | <[^<>]{1,60}> | \[/?[A-Z_]++\] | [\s"'`,;)}\]] )*+""",
+    re.VERBOSE,
+)
+
+
+class CallPlace(NamedTuple):
+    name: Span | None  # None where the caller chose the tool, so that the model wrote only arguments
+    arguments: Place
+
+    @property
+    def end(self) -> int:
+        return max(self.arguments.end, self.name[1] if self.name else 0)
+
+
+def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[CallPlace]:
+    """Find each parsed `{name, arguments}`, after the reasoning and from this position on.
+
+    Raises:
+        ValueError: Unless the text ends with just these calls.
+
+    >>> places_of_calls([{"name": "f", "arguments": {"a": "x"}}], "<think>f(a='x')</think>f(a='x')")[0].name
+    (23, 24)
+    """
+    position = max(position, _end_of_reasoning(text))
+    places = []
+    for call in calls:
+        place = next(_spellings(call, text, position), None)
+        if place is None and len(calls) == 1:
+            place = CallPlace(None, place_of(call["arguments"], text, position))
+        if place is None:
+            raise ValueError("a call is not spelt")
+        places.append(place)
+        position = place.end
+    if not _CLOSING_MARKUP.fullmatch(text, position):
+        raise ValueError("the text goes on, so it may only speak of the calls")
+    return places
+
+
+def _end_of_reasoning(text: str) -> int:
+    # A mark after the text shows whether its reasoning has ended.
+    spans = answer_spans(f"{text}.")
+    if spans and spans[-1][1] > len(text):
+        return spans[-1][0]
+    if call := _GPT_OSS_CALL.search(text):
+        return call.end()
+    raise ValueError("the reasoning has no end")
+
+
+def _spellings(call: Any, text: str, position: int) -> Iterator[CallPlace]:
+    """Give the places where the name stands before the arguments, and then those where it follows them."""
+    name, arguments = call["name"], call["arguments"]
+    mentions = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
+    first_key = None
+    for mention in islice(mentions.finditer(text, position), _MOST_TRIES):
+        first_key = first_key or _ARGUMENTS_KEY.search(text, position, mention.start())
+        with suppress(ValueError):
+            yield CallPlace(mention.span(), _arguments_after(mention, arguments))
+        if first_key:
+            with suppress(ValueError):
+                place = place_of(arguments, text, first_key.end())
+                name_key = _NAME_KEY.match(text, place.end)
+                if name_key and name_key.end() == mention.start():
+                    yield CallPlace(mention.span(), place)
+
+
+def _arguments_after(name: re.Match[str], arguments: Any) -> Place:
+    text = name.string
+    gap = (_BEFORE_OBJECT if isinstance(arguments, dict) else _BEFORE_TEXT).match(text, name.end())
+    if gap and not name.re.search(text, gap.start(), gap.end()):
+        with suppress(ValueError):
+            return place_of(arguments, text, gap.end())
+    gap = _BEFORE_MEMBERS.match(text, name.end())
+    if gap is None or not isinstance(arguments, dict):
+        raise ValueError("other arguments follow")
+    return place_of_members(arguments, text, gap.end())

@@ -1,0 +1,74 @@
+"""Parts of a reply that remember where in it they stand."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from demur_core.language.reasoning import answer_spans
+
+Span = tuple[int, int]  # the start and the end, as in a slice
+
+_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u\w{4}|\\u\w{4}|\\.")
+
+
+class Excerpt(NamedTuple):
+    """A text, with the span of the reply that each of its characters comes from."""
+
+    text: str
+    starts: Sequence[int]
+    ends: Sequence[int]
+
+    @classmethod
+    def whole(cls, reply: str) -> "Excerpt":
+        return cls(reply, range(len(reply)), range(1, len(reply) + 1))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
+        if len(parts) == 1:
+            return parts[0]
+        starts = [start for part in parts for start in part.starts]
+        ends = [end for part in parts for end in part.ends]
+        return cls("".join(part.text for part in parts), starts, ends)
+
+    def part(self, start: int, end: int) -> "Excerpt":
+        return Excerpt(self.text[start:end], self.starts[start:end], self.ends[start:end])
+
+    def stripped(self) -> "Excerpt":
+        return self.part(len(self.text) - len(self.text.lstrip()), len(self.text.rstrip()))
+
+    def without_reasoning(self) -> "Excerpt":
+        """Give what `reasoning.without_reasoning` does.
+
+        >>> Excerpt.whole("<think>4</think> 4").without_reasoning().in_reply([(0, 1)])
+        [(17, 18)]
+        """
+        parts = []
+        for start, end in answer_spans(self.text):
+            parts += [self.part(start, end), Excerpt("\n", [0], [0])]
+        return Excerpt.joined(parts[:-1]).stripped()
+
+    def unescaped(self) -> "Excerpt":
+        """Read the inside of a JSON string. Raises ValueError if it has an escape that JSON lacks."""
+        parts, position = [], 0
+        for escape in _ESCAPE.finditer(self.text):
+            start, end = escape.span()
+            character = json.loads(f'"{escape[0]}"')
+            parts.append(self.part(position, start))
+            parts.append(Excerpt(character, [self.starts[start]], [self.ends[end - 1]]))
+            position = end
+        return Excerpt.joined([*parts, self.part(position, len(self.text))])
+
+    def in_reply(self, spans: Iterable[Span]) -> list[Span]:
+        """Give the spans of the reply that these spans of the excerpt come from."""
+        found: list[Span] = []
+        for start, end in spans:
+            if isinstance(self.starts, range) and start < end:  # it is one piece of the reply
+                found.append((self.starts[start], self.ends[end - 1]))
+                continue
+            for first, last in zip(self.starts[start:end], self.ends[start:end], strict=True):
+                if found and found[-1][1] == first:
+                    found[-1] = found[-1][0], last
+                elif first < last:
+                    found.append((first, last))
+        return found
