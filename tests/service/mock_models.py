@@ -56,7 +56,7 @@ def chunks(text, logprob, body):
 
 
 def encoded(value):
-    return value if isinstance(value, bytes) else json.dumps(value).encode()
+    return value if isinstance(value, bytes) else json.dumps(value, ensure_ascii=False).encode()
 
 
 class Call(BaseHTTPRequestHandler):

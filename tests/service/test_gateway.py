@@ -123,6 +123,25 @@ def test_tool_calls_are_gated_on_their_agreement(gateway, upstream, stream):
     assert (seen.outcome, WITHHELD in seen.raw, "weather" in seen.raw) == (WITHHOLDING, False, False)
 
 
+def test_a_streamed_tool_call_is_passed_on_in_its_pieces_and_noted_whole(gateway, upstream):
+    gateway.call("PUT", "/calibrations/new/audit", share=1)
+    functions = [{"name": "weather", "arguments": ""}, {"arguments": '{"city":'}, {"arguments": '"Oslo"}'}]
+    deltas = [{"tool_calls": [{"index": 0, "function": function}]} for function in functions]
+    choices = [{"delta": delta} for delta in deltas] + [{"delta": {}, "finish_reason": "tool_calls"}]
+    upstream.does(lambda call: call.stream(*({"choices": [choice]} for choice in choices), b"[DONE]"))
+    seen = gateway.ask("observe", "new", stream=True)
+    assert (seen.messages, seen.demur["reason"]) == ([*deltas, {}], "uncalibrated")
+    (item,) = gateway.call("GET", "/calibrations/new/audit")["items"]
+    assert item["note"].endswith('Model: weather {"city":"Oslo"}')
+
+
+def test_calls_that_wait_for_a_model_leave_room_for_other_requests(gateway, upstream):
+    intake, counts = gateway.http.app.state.intake, []
+    upstream.does(lambda call: (counts.append(intake.requests), call.say(["Paris"])))
+    assert gateway.ask("gate").outcome == ANSWERED
+    assert (counts, intake.requests, intake.bytes) == ([0], 0, 0)
+
+
 def test_structured_output_is_gated_on_the_field_that_the_pointer_names(gateway, upstream):
     def records(cities):
         return [json.dumps({"city": city, "why": number}) for number, city in enumerate(cities)]

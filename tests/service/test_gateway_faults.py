@@ -57,7 +57,7 @@ def fallback(mocks, upstream):
 @pytest.fixture
 def impatient(start_api, upstream, fallback):
     servers = {"upstream_url": upstream.url, "fallback_url": fallback.url, "fallback_model": "big"}
-    with start_api(**servers, upstream_timeout_s=0.3) as api:
+    with start_api(**servers, upstream_timeout_s=0.5) as api:
         gateway = Gateway(api)
         gateway.calibrate_lone("lone")
         gateway.calibrate_on_samples("four", has_answer=True)
@@ -331,6 +331,13 @@ def test_a_server_that_never_ends_is_dropped_in_time(impatient, upstream, fallba
     fallback.does(lambda call: call.hang())
     assert impatient.ask("gate").demur["served_by"] is None
     assert eventually(lambda: not upstream.waiting and not fallback.waiting, 10)
+
+
+def test_a_finished_reply_does_not_wait_long_for_its_streams_end(impatient, upstream, monkeypatch):
+    monkeypatch.setattr("demur.server.gateway.relay._USAGE_SECONDS", 0.01)
+    upstream.does(lambda call: (call.begin_stream(), call.events(*CHUNKS), call.hang()))
+    seen = impatient.ask("observe", stream=True)
+    assert (seen.text, seen.demur["action"], seen.events[-1]) == (WITHHELD, "answer", "[DONE]")
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class Gateway:
         headers, caller = dict(scope["headers"]), Caller(send)
         with Exchange(self._state.intake, int(headers.get(b"content-length", 0))) as exchange:
             chat = await Chat.read(await exchange.read(receive, HAS_ARRIVED in scope))
+            exchange.leave_the_open_requests()
             call = Call(self._servers, self._state, reference, chat, self._credentials(headers), caller)
             try:
                 await _served(

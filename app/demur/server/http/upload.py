@@ -48,6 +48,7 @@ class Exchange:
 
     def __init__(self, intake: Intake, announced: int) -> None:
         self._intake, self._announced, self._size = intake, announced, 0
+        self._is_open = True
 
     def __enter__(self) -> "Exchange":
         if self._intake.requests >= MAX_OPEN_REQUESTS * (1 if self._announced > SMALL_BODY_BYTES else 8):
@@ -56,8 +57,14 @@ class Exchange:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._intake.requests -= 1
+        self.leave_the_open_requests()
         self._intake.bytes -= self._size
+
+    def leave_the_open_requests(self) -> None:
+        """Make room for another request, while this one waits for a model. Its bytes still count."""
+        if self._is_open:
+            self._intake.requests -= 1
+            self._is_open = False
 
     async def reply(
         self, send: Send, status: int, blocks: list[Body | mmap], media_type: str, may_be_dropped: bool
