@@ -7,6 +7,7 @@ import re
 import string
 import sys
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ ALPHA, DELTA, N_CALIBRATION = 0.1, 0.1, 500
 SCORES = ("disagreement", "lexical_spread", "unexplained_mass")
 # How many more samples stand beside the served answer, and the score.
 SERVED = [(0, "mean_nll"), (0, "max_nll"), (0, "answer_nll"), (9, "disagreement"), (9, "unexplained_mass")]
+N_FIELDS = 5  # answers in one record
 NLI_RESPONSES = 40
 ENGINE = Engine(nli_model=os.environ.get("DEMUR_NLI_MODEL"))
 
@@ -61,10 +63,41 @@ def score_served(questions: list[dict[str, Any]], n_samples: int) -> tuple[dict[
     return score_and_judge(prompts, questions)
 
 
+def as_record(questions: list[dict[str, Any]]) -> dict[str, Any]:
+    """Write the questions' first samples as the fields of one reply in JSON, with certain punctuation.
+
+    The file does not name its tokens, so each text is cut evenly. Its end token becomes the closing quote.
+    """
+    tokens, logprobs = [], []
+    for number, question in enumerate(questions):
+        text, (*own, end) = question["samples"][0], question["token_logprobs"][0]
+        cuts = np.linspace(0, len(text), len(own) + 1).round().astype(int)
+        tokens += ["," if number else "{", f'"answer_{number}":"']
+        tokens += [json.dumps(text[start:stop])[1:-1] for start, stop in pairwise(cuts)] + ['"']
+        logprobs += [0, 0, *own, end]
+    return {"text": "".join(tokens) + "}", "tokens": [*tokens, "}"], "token_logprobs": [*logprobs, 0]}
+
+
+def score_fields(questions: list[dict[str, Any]]) -> tuple[dict[str, Floats], Flags]:
+    """Each question's answer is one field of a record, whose other fields answer other questions."""
+    questions = [questions[number] for number in np.random.default_rng(0).permutation(len(questions))]
+    records = [questions[start : start + N_FIELDS] for start in range(0, len(questions), N_FIELDS)]
+    records = [record for record in records if len(record) == N_FIELDS]
+    prompts = [{"answer": as_record(record)} for record in records]
+    of_fields = [
+        score_and_judge(prompts, [record[field] for record in records], pointer=f"/answer_{field}")
+        for field in range(N_FIELDS)
+    ]
+    scores, correct = zip(*of_fields, strict=True)
+    return {name: np.concatenate([each[name] for each in scores]) for name in scores[0]}, np.concatenate(
+        correct
+    )
+
+
 def score_and_judge(
-    prompts: list[dict[str, Any]], questions: list[dict[str, Any]]
+    prompts: list[dict[str, Any]], questions: list[dict[str, Any]], **options: Any
 ) -> tuple[dict[str, Floats], Flags]:
-    scored = ENGINE.score({"prompts": prompts})
+    scored = ENGINE.score({"prompts": prompts, **options})
     judged = zip(scored["prediction"], questions, strict=True)
     return arrays_of(scored), np.array(
         [any(token_f1(a or "", r) >= 0.5 for r in q["references"]) for a, q in judged]
@@ -118,6 +151,15 @@ def show_served(questions: list[dict[str, Any]]) -> None:
         print("| {} | `{}` | {:.3f} | {:.1%} ({:.1%}) |".format(n_samples, name, *figures))
 
 
+def show_fields(questions: list[dict[str, Any]]) -> None:
+    print("\n| Score of one field | AUROC | Answered (missed) |\n|---|---|---|")
+    scores, correct = score_fields(questions)
+    for name in ("answer_nll", "mean_nll", "value_nll"):
+        doubt = np.nan_to_num(scores[name], nan=np.nanmax(scores[name]))  # a blank field has no score
+        figures = roc_auc_score(~correct, doubt), *gate([scores[name]], correct, True, 1000)
+        print("| `{}` | {:.3f} | {:.1%} ({:.1%}) |".format(name, *figures))
+
+
 def show_summaries(articles: list[dict[str, Any]]) -> None:
     print("\n| Corroboration | Summaries of | AUROC | Supported flagged | Unsupported flagged |")
     print("|---|---|---|---|---|")
@@ -133,6 +175,7 @@ def show_summaries(articles: list[dict[str, Any]]) -> None:
 def main(data: Path) -> None:
     questions = read(data / "qa_samples.jsonl.gz")
     show_served(questions)
+    show_fields(questions)
     scores, correct = score_questions(questions)
     print(
         "\n| Score | AUROC | `error`: answered (missed) | `empirical`: answered (missed) |\n|---|---|---|---|"

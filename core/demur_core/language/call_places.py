@@ -15,7 +15,7 @@ _MOST_TRIES = 16
 _GPT_OSS_CALL = re.compile(r"(?:<\|channel\|>\w+|assistant(?:commentary|analysis)?) ?to=")
 # What may lie between a name and its arguments.
 _BEFORE_OBJECT = re.compile(r"[^{}]{0,120}(?=\{)")
-_BEFORE_MEMBERS = re.compile(r"""["']?[>(]?""")
+_BEFORE_MEMBERS = re.compile(r"""["']?> | \( | (?!["'])""", re.VERBOSE)
 _BEFORE_TEXT = re.compile(r"""["']?(?:[\s>(]|<[^<>]{1,60}>)*+""")
 _ARGUMENTS_KEY = re.compile(r'"(?:arguments|parameters)"\s*+:')
 _NAME_KEY = re.compile(r'\s*+,\s*+"name"\s*+:\s*+"')
@@ -28,6 +28,10 @@ _CLOSING_MARKUP = re.compile(
 class CallPlace(NamedTuple):
     name: Span | None  # None where the caller chose the tool, so that the model wrote only arguments
     arguments: Place
+
+    @property
+    def start(self) -> int:
+        return min(self.arguments.start, self.name[0]) if self.name else self.arguments.start
 
     @property
     def end(self) -> int:
@@ -43,14 +47,16 @@ def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[
     >>> places_of_calls([{"name": "f", "arguments": {"a": "x"}}], "<think>f(a='x')</think>f(a='x')")[0].name
     (23, 24)
     """
-    position = max(position, _end_of_reasoning(text))
+    position += _end_of_reasoning(text[position:])
     places = []
-    for call in calls:
+    for number, call in enumerate(calls):
         place = next(_spellings(call, text, position), None)
         if place is None and len(calls) == 1:
             place = CallPlace(None, place_of(call["arguments"], text, position))
         if place is None:
             raise ValueError("a call is not spelt")
+        if number and _mentions_of(calls[number - 1]["name"]).search(text, position, place.start):
+            raise ValueError("the last call comes again, so it may have been a draft")
         places.append(place)
         position = place.end
     if not _CLOSING_MARKUP.fullmatch(text, position):
@@ -68,10 +74,13 @@ def _end_of_reasoning(text: str) -> int:
     raise ValueError("the reasoning has no end")
 
 
+def _mentions_of(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
+
+
 def _spellings(call: Any, text: str, position: int) -> Iterator[CallPlace]:
     """Give the places where the name stands before the arguments, and then those where it follows them."""
-    name, arguments = call["name"], call["arguments"]
-    mentions = re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
+    mentions, arguments = _mentions_of(call["name"]), call["arguments"]
     first_key = None
     for mention in islice(mentions.finditer(text, position), _MOST_TRIES):
         first_key = first_key or _ARGUMENTS_KEY.search(text, position, mention.start())

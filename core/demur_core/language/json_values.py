@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -143,38 +143,47 @@ def below(pointers: Iterable[str], parent: str) -> list[str]:
     return [pointer.removeprefix(parent) for pointer in pointers if pointer.startswith(f"{parent}/")]
 
 
-def without(value: Any, pointers: Sequence[str], blank: Any = None) -> Any:
-    """Give a value less the parts at these pointers. In an array `blank` stands in, so that no index moves.
+def without(value: Any, pointers: Sequence[str]) -> Any:
+    """Give a value less the parts at these pointers. In an array null stands in, so that no index moves.
 
     >>> spell(without(parse('{"a": [1, 2], "b": 3}'), ["/a/0", "/b", "/c"]))
     '{"a": [null, 2]}'
     """
     if not pointers or not isinstance(value, dict | list):
         return value
+    kept = {key: without(child, own) for key, child, own in _with_pointers(value, pointers) if "" not in own}
+    return kept if isinstance(value, dict) else [kept.get(index) for index in range(len(value))]
+
+
+def is_all_within(value: Any, pointers: Sequence[str]) -> bool:
+    """Say whether each leaf of a value lies in a part that one of the pointers names.
+
+    >>> is_all_within(parse('{"a": {"b": 1}}'), ["/a/b"]), is_all_within(parse('{"a": 1, "b": []}'), ["/a"])
+    (True, False)
+    """
+    if "" in pointers:
+        return True
+    if not (pointers and isinstance(value, dict | list) and value):
+        return False
+    return all(is_all_within(child, own) for _, child, own in _with_pointers(value, pointers))
+
+
+def _with_pointers(value: Any, pointers: Sequence[str]) -> Iterator[tuple[Any, Any, list[str]]]:
+    """Give each key and child of a container, with the rest of those pointers that lead to it."""
     by_step: dict[str, list[str]] = {}
     for pointer in pointers:
         step, slash, rest = pointer[1:].partition("/")
         by_step.setdefault(step, []).append(slash + rest)
-    kept = {}
     for key, child in _children(value):
-        own = by_step.get(as_step(key), [])
-        if "" not in own:
-            kept[key] = without(child, own, blank)
-    return kept if isinstance(value, dict) else [kept.get(index, blank) for index in range(len(value))]
+        yield key, child, by_step.get(as_step(key), [])
 
 
-def is_all_within(value: Any, pointers: Sequence[str]) -> bool:
-    """Say whether the pointers take something from a value, and leave it no string, number or constant.
-
-    >>> is_all_within(parse('{"a": {"b": 1}}'), ["/a/b"]), is_all_within(parse("{}"), ["/a"])
-    (True, False)
-    """
-    rest = without(value, pointers, blank=[])
-    return rest != value and _is_hollow(rest)
-
-
-def _is_hollow(value: Any) -> bool:
-    return isinstance(value, dict | list) and all(_is_hollow(child) for _, child in _children(value))
+def has_part(value: Any, pointer: str) -> bool:
+    try:
+        at_pointer(value, pointer)
+    except LookupError:
+        return False
+    return True
 
 
 def field_agreement(answer: Any, samples: Sequence[Any], n: int, room: int) -> dict[str, float] | None:

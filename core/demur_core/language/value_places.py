@@ -4,7 +4,6 @@ The value guides the reading, so one reader takes JSON, Python's literals, and t
 templates write a call's arguments. Each character is read in turn, and no value is ever searched for.
 """
 
-import ast
 import json
 import re
 from collections.abc import Iterator
@@ -17,6 +16,8 @@ from demur_core.language.transcripts import spells
 
 _QUOTED = r""" "(?:[^"\\]++|\\.)*+" | '(?:[^'\\]++|\\.)*+' """
 _STRING = re.compile(_QUOTED, re.VERBOSE | re.DOTALL)
+_QUOTE_OR_ESCAPE = re.compile(r'"|\\.')
+_IN_JSON = {'"': '\\"', "\\'": "'"}
 _QUOTING_TAG = re.compile(r'<\|"\|>|<escape>')  # Gemma's
 _KEY = re.compile(
     rf"""(?: [\s,] | <[^<>=]{{1,60}}> )*+
@@ -143,15 +144,12 @@ def _place_of_scalar(value: Any, text: str, start: int) -> Place:
 
 
 def _unquoted(literal: str) -> str:
-    if "\\" not in literal:
-        return literal[1:-1]
-    if literal.startswith('"'):
-        with suppress(ValueError):
-            return str(json.loads(literal, strict=False))
-    try:
-        return str(ast.literal_eval(literal))
-    except SyntaxError:
-        raise ValueError("this is no string") from None
+    """Read a string in either kind of quotes. Raises ValueError if it has an escape that JSON lacks."""
+    inside = literal[1:-1]
+    if "\\" not in inside:
+        return inside
+    as_json = _QUOTE_OR_ESCAPE.sub(lambda found: _IN_JSON.get(found[0], found[0]), inside)
+    return str(json.loads(f'"{as_json}"', strict=False))
 
 
 def _after(optional: re.Pattern[str], text: str, position: int) -> int:

@@ -18,7 +18,7 @@ from demur_core.language.call_places import CallPlace, places_of_calls
 from demur_core.language.reasoning import has_reasoning, without_reasoning
 from demur_core.language.transcripts import UNKNOWN, Alignment, Transcript, squeezed
 
-_ESCAPED_BYTES = re.compile(r"bytes:(?:\\x[0-9a-f]{2}|[ -~])+|<0x[0-9A-F]{2}>")
+_ESCAPED_BYTES = re.compile(r"bytes:(?=.*\\x)[ -~]++|<0x[0-9A-F]{2}>")
 _HEX_BYTE = re.compile(rb"\\x([0-9a-f]{2})|<0x([0-9A-F]{2})>")
 _OPENING_FENCE = re.compile(r"```(?:json)?\Z")
 
@@ -99,7 +99,7 @@ def _end_of(said: str, spelt: str, position: int) -> int:
 
 
 def _known_logprob(token: Token) -> float:
-    is_number = type(token.logprob) in (int, float) and not token.is_several
+    is_number = type(token.logprob) in (int, float)
     return (
         token.logprob if is_number and is_measured(token.logprob) and token.logprob <= ROUNDING else math.nan
     )
@@ -111,7 +111,7 @@ def _pieces(tokens: Sequence[Token], text: str) -> tuple[list[str], list[bool]]:
     leads_on = [False] * len(tokens)
     joined = "".join(pieces)
     may_split_characters = not joined.isascii() or not text.isascii() or "" in pieces
-    if may_split_characters or "bytes:" in joined or "<0x" in joined or "\\x" in joined:
+    if may_split_characters or "bytes:" in joined or "<0x" in joined:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         for number, token in enumerate(tokens):
             pieces[number] = decoder.decode(_bytes_of(token))

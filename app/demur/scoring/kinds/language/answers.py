@@ -1,6 +1,6 @@
 """From a generation to the answer in it, as a request's options say where that lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -74,7 +74,7 @@ class Reading(NamedTuple):
     def _of_json(self, text: str, value: Any) -> Answer:
         """Were nothing left of them, all answers would agree, and match any label."""
         ignored = self.ignored_in_value
-        if ignored and json_values.is_all_within(value, ignored):
+        if json_values.is_all_within(value, ignored):
             return Answer(fault=_ALL_IGNORED)
         return Answer(text, Exact("json", json_values.spell(json_values.without(value, ignored))))
 
@@ -93,6 +93,17 @@ class Reading(NamedTuple):
         for call in calls:
             call["arguments"] = json_values.without(call["arguments"], self.ignore)
         return json_values.spell(calls)
+
+    def unmatched_in(self, answers: Iterable[Answer]) -> list[str]:
+        """List the ignored pointers that name nothing in any answer, if any answer is JSON or calls."""
+        parent, unmatched, has_values = self.pointer or "", list(self.ignore), False
+        for value in _values_of(answers) if self.ignore else ():
+            has_values = True
+            inside = json_values.below(unmatched, parent)
+            matched = {parent + pointer for pointer in inside if json_values.has_part(value, pointer)}
+            if not (unmatched := [pointer for pointer in unmatched if pointer not in matched]):
+                break
+        return unmatched if has_values else []
 
     def of_text(self, text: str | None) -> Answer:
         if self.extract is None:
@@ -130,6 +141,16 @@ class Reading(NamedTuple):
                 text := answer.text if self.extract else value, Exact("json", json_values.spell(text))
             )
         return answer
+
+
+def _values_of(answers: Iterable[Answer]) -> Iterator[Any]:
+    """Give each answer that is JSON, and the arguments of each call."""
+    for answer in answers:
+        if answer.exact is None:
+            continue
+        with suppress(ValueError):
+            value = json_values.parse(answer.text or "")
+            yield from (call["arguments"] for call in value) if answer.exact.form == "calls" else [value]
 
 
 def _document(reply: str | None) -> tuple[str, Any]:

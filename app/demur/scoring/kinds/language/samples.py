@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import AfterValidator, Field, JsonValue
 
+from demur.errors import Message, Option, excerpt
 from demur.reading.cost import Cost
 from demur.reading.formats.completions.generation import Generation
 from demur.reading.wire.fields import one_message
@@ -142,13 +143,16 @@ class SamplesRequest(ScoreRequest):
 
     def measuring_cost(self) -> Cost:
         per_letter = 2e-6 + 6e-6 * self._may_be_json + 4e-6 * (self.label_match == "contains")
+        per_letter_of_calls = 8e-6 + 6e-6 * (self.ignore is not None)
         seconds = 0.0
         for prompt in self.prompts:
             seconds += 2e-4 + (0 if self.choices is None else 5e-4 + 5e-6 * len(self.choices))
             seconds += max(map(_seconds_to_find_tokens, prompt.candidates))
             for each in prompt.generations:
                 seconds += 3e-4 if prompt.groups else 3e-5
-                seconds += per_letter * len(each.text or "") + 8e-6 * len(each.tool_calls or "")
+                seconds += per_letter * len(each.text or "") + per_letter_of_calls * len(
+                    each.tool_calls or ""
+                )
                 seconds += 1e-6 * len(each.token_logprobs)
                 seconds += 1e-4 * (each.text or "").count("box") if self.extract == "boxed" else 0
                 seconds += sum(2e-6 + 1e-7 * len(top.texts) for top in each.tops[:1] if top) * len(each.tops)
@@ -234,13 +238,14 @@ class SamplesRequest(ScoreRequest):
             ]
 
         items = Items(score_table(self._score_names(), [row for row, _ in scored]))
+        predictions = [each.prediction for each in sets]
         return Measured(
             items,
-            self._default_score(items, [each.prediction for each in sets], runtime),
-            prediction=[each.prediction.text for each in sets],
+            self._default_score(items, predictions, runtime),
+            prediction=[each.text for each in predictions],
             details=lambda _: {"prompts": [each.details(self.equivalence == "json") for each in sets]},
             counts={"n_samples": max(len(prompt.sampled) for prompt in self.prompts)},
-            warnings=as_warnings(faults, "prompts") + equivalence.warnings,
+            warnings=as_warnings(faults, "prompts") + self._on_ignore(predictions) + equivalence.warnings,
             device=self._text_model(runtime).device if self.uses_models() else "cpu",
             particulars=particulars,
         )
@@ -251,13 +256,21 @@ class SamplesRequest(ScoreRequest):
         if self.choices is not None:  # the particulars are then just the faults
             return Measured(items, "max_prob_inv", prediction, warnings=as_warnings(particulars, "prompts"))
         of_prompts = [_Particulars.read(*each) for each in particulars]
+        answers = [each.answer for each in of_prompts]
         return Measured(
             items,
-            self._default_score(items, [each.answer for each in of_prompts], runtime),
+            self._default_score(items, answers, runtime),
             prediction,
-            warnings=as_warnings((each.faults for each in of_prompts), "prompts"),
+            warnings=as_warnings((each.faults for each in of_prompts), "prompts") + self._on_ignore(answers),
             particulars=lambda: of_prompts,
         )
+
+    def _on_ignore(self, predictions: Sequence[Answer]) -> list[str]:
+        """Warn of pointers that may be misspelt. What they were meant to name then still counts."""
+        if not (unmatched := self._reading.unmatched_in(predictions)):
+            return []
+        named = excerpt(", ".join(unmatched), 200)
+        return [Message("No prediction has anything at ", named, ", which ", Option("ignore"), " names.")]
 
     def _default_score(self, items: Items, predictions: Sequence[Answer], runtime: Runtime) -> str:
         """Choose `value_nll` for lone answers that are part of a reply, or that nothing else can score."""

@@ -22,7 +22,7 @@ NOT_SPELT = (
     "the tokens do not spell the prediction, or their log-probs are missing, placeholders or drafts, "
     "so value_nll is null"
 )
-NOT_NAMED = "token_logprobs come without their tokens, so value_nll is null; send tokens too"
+NOT_NAMED = "token_logprobs come without their tokens, so value_nll is null; send tokens, a text for each"
 
 
 def value_nll(generation: Generation, answer: Answer, reading: Reading) -> float:
@@ -144,10 +144,9 @@ class _Spelling:
             return self._listing.align(text, spelt)
         if json_values.is_json(json_values.without_fence(text)):  # a tag in a string is no reasoning
             raise ValueError("the tokens spell another text")
-        # The tokens may lack the reasoning that the text has, or its tags.
+        # The tokens may lack the reasoning that the text has.
         start = self._source.without_reasoning().starts[0]
-        listing = self._listing._replace(reasoning=self._listing.reasoning or text[:start])
-        return listing.align(text[start:].rjust(len(text)), spelt)
+        return self._listing.align(text[start:].rjust(len(text)), spelt)
 
     def _places_of_calls(self) -> list[CallPlace]:
         return self._listing.places_of(json_values.parse(self._calls or ""), self._transcript.text)
