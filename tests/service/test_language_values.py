@@ -336,6 +336,12 @@ def test_it_is_the_default_where_the_whole_reply_is_not_the_answer(prompts, opti
     assert ENGINE.score({"prompts": prompts, **options})["metadata"]["score"] == default
 
 
+def test_json_has_field_nll_even_where_it_is_compared_as_text():
+    (details,) = score(chat('{"a": 1}', pieces('{"a": ', "1", "}")))["details"]["prompts"]
+    assert details["field_nll"] == {"/a": 2}
+    assert "field_nll" not in score(PLAIN)["details"]["prompts"][0]
+
+
 def test_tokens_that_are_not_named_score_only_a_whole_text():
     assert value_nll(UNNAMED) == 3
     assert value_nll(UNNAMED, pointer="/a") is None

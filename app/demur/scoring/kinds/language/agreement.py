@@ -36,6 +36,12 @@ def _room_for_pointers(answer: str) -> int:
     return _POINTER_ROOM + _POINTER_ROOM_PER_LETTER * len(answer)
 
 
+def _is_document(text: str) -> bool:
+    """Say whether a text is a JSON object or array, though it may be compared as text."""
+    text = json_values.without_fence(text)
+    return text.startswith(("{", "[")) and json_values.is_json(text)
+
+
 class SampleSet:
     """A prompt's finished generations, each with its answer and its meaning. A served one is first."""
 
@@ -174,13 +180,18 @@ class SampleSet:
         details: dict[str, Any] = {"clusters": clusters}
         if has_fields:
             details["fields"] = self._fields()
-        if self._pooled.answer is not None:
-            chosen = self._generations[self._pooled.answer[0]]
-            is_structured = self.prediction.exact is not None or self._reading.pointer is not None
-            if is_structured and chosen.listing is not None:
-                room = _room_for_pointers(chosen.tool_calls or chosen.text or "")
-                details["field_nll"] = value_scores.field_nll(chosen, self._reading, room)
-        return details
+        return details | self._field_nll()
+
+    def _field_nll(self) -> dict[str, Any]:
+        """Give `field_nll` if the prediction is JSON or calls, or was taken from them, and has tokens."""
+        if self._pooled.answer is None:
+            return {}
+        chosen = self._generations[self._pooled.answer[0]]
+        is_structured = self.prediction.exact is not None or self._reading.pointer is not None
+        if chosen.listing is None or not (is_structured or _is_document(self.prediction.text or "")):
+            return {}
+        room = _room_for_pointers(chosen.tool_calls or chosen.text or "")
+        return {"field_nll": value_scores.field_nll(chosen, self._reading, room)}
 
     def _fields(self) -> dict[str, float] | None:
         """How far the samples agree with a prediction that is JSON, at each of its leaves."""

@@ -340,8 +340,9 @@ def _seconds_to_find_tokens(generation: Generation) -> float:
     """Estimate what `value_nll` and `field_nll` take, if this generation is the prediction."""
     if generation.listing is None:
         return 0.0
-    n_letters = len(generation.tool_calls or generation.text or "")
-    return 3e-4 + 5e-6 * len(generation.listing.tokens) + 1e-5 * n_letters
+    answer = generation.tool_calls or generation.text or ""
+    may_have_fields = "{" in answer or "[" in answer
+    return 3e-4 + 3e-6 * len(generation.listing.tokens) + 5e-6 * len(answer) * may_have_fields
 
 
 def _score_of_whole_replies(forms: Sequence[PromptForm]) -> str:
