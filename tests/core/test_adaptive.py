@@ -8,11 +8,15 @@ import pytest
 from demur_core.calibration.adaptive import Labels, Tracker
 
 
-def plain_threshold(rule, window, level):
+def plain_threshold(rule, window, level, alpha):
     scores = sorted(score for score, _ in window)
     if rule == "coverage":
         rank = math.ceil((len(scores) + 1) * (1 - level) - 1e-9)
         return scores[max(rank, 1) - 1] if rank <= len(scores) else None
+    if len(window) == 133 and sum(wrong for _, wrong in window) < 40 - 2 * math.sqrt(
+        133.3 * alpha * (1 - alpha)
+    ):
+        return scores[-1]
     for cut in reversed(scores):
         under = [wrong for score, wrong in window if score <= cut]
         if (sum(under) + 1) / (len(under) + 2) <= level:
@@ -113,7 +117,7 @@ def test_it_is_the_rule_as_plainly_written(rule, source):
         for lost in losses:
             balance = min(balance + alpha - lost, 20 / 3)
         level = alpha * math.exp(balance / max(20, most_at_once(waits) / 2))
-        expected = balance, most_at_once(waits), plain_threshold(rule, window[-133:], level)
+        expected = balance, most_at_once(waits), plain_threshold(rule, window[-133:], level, alpha)
         position = tracker.position
         assert (position.balance, position.most_awaited, position.threshold) == expected
 
@@ -123,3 +127,24 @@ def test_one_very_late_label_does_not_widen_the_allowance():
     right, answered = np.zeros(1001, bool), np.ones(1001, bool)
     labels = Labels(np.zeros(1001), right, answered, answered, right, [*range(1000), 0])
     assert tracker.after("error", 0.1, labels).position.most_awaited == 2
+
+
+def test_a_sound_model_is_answered_again_after_one_bad_batch():
+    """All its scores tie and it errs 6% of the time, so it never reaches the level of a low balance."""
+    rng, scores = np.random.default_rng(0), np.zeros(100)
+    tracker = Tracker.starting("error", 0.1, np.zeros(400), rng.random(400) < 0.06)
+    balances = []
+    for error in [0.06, 0.95] + [0.06] * 60:
+        wrong, answered = rng.random(100) < error, np.full(100, tracker.position.threshold is not None)
+        n_seen = [tracker.position.n_labelled] * 100
+        labels = Labels(scores, wrong, answered, answered, wrong & answered, n_seen)
+        tracker = tracker.after("error", 0.1, labels)
+        balances.append(tracker.position.balance)
+    assert balances[1] < -70 and balances[-1] > 0
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_sorted_rows_begin_a_gate_as_shuffled_ones_do(step):
+    scores = np.linspace(0, 1, 6000)[::step]
+    tracker = Tracker.starting("coverage", 0.1, scores, np.zeros(6000, bool))
+    assert tracker.position.threshold == pytest.approx(0.9, abs=0.04)

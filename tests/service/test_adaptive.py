@@ -30,7 +30,9 @@ def test_it_says_what_it_promises_and_takes_no_feedback():
         None,
         "error",
     )
-    assert all(words in made["statement"] for words in ("get a label", "allowance is 82", "random sample"))
+    assert all(
+        words in made["statement"] for words in ("get a label", "allowance starts at 82", "random sample")
+    )
     assert figures(engine) == {
         "threshold": SCORES[64],  # 5 wrong of 65, and (5 + 1) / (65 + 2) is the last that is within 0.1
         "balance": 0,

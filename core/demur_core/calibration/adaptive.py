@@ -1,8 +1,8 @@
 """A threshold that follows labels, with a bound on its losses that holds for any inputs.
 
 Each labelled answer adds alpha to a *balance*, less 1 if it was wrong as it was served. The balance sets a
-level, and the level a threshold on a *window* of the latest labelled items. Under a *floor* no threshold
-reaches the level, so nothing more is answered, and only answers that still await their labels can add losses.
+level, and the level a threshold on a *window* of the latest labelled items. Under a *floor* nothing
+more is answered, so only answers that still await their labels can add losses.
 """
 
 import bisect
@@ -77,9 +77,14 @@ class Tracker(NamedTuple):
     def starting(cls, rule: Rule, alpha: float, scores: Floats, wrong: Flags) -> "Tracker":
         """Begin with a calibration's items in the window, and no balance.
 
+        Of more than a window, a random sample is taken, since a file may be sorted by class or by score.
+
         >>> Tracker.starting("coverage", 0.1, np.arange(1.0, 20), np.zeros(19, bool)).position.threshold
         18.0
         """
+        if len(scores) > _window_size(alpha):
+            shuffled = np.random.default_rng(0).permutation(len(scores))
+            scores, wrong = scores[shuffled], wrong[shuffled]
         empty = cls(Position(), np.empty(0), np.empty(0, np.bool_))
         return empty._with_window(rule, alpha, scores, wrong)
 
@@ -107,14 +112,18 @@ class Tracker(NamedTuple):
 
     def _with_window(self, rule: Rule, alpha: float, new_scores: Floats, new_wrong: Flags) -> "Tracker":
         """Add items to the window, and set the threshold by it. One with no score could get no answer."""
-        size, has_score = math.floor(_LOSSES_IN_A_WINDOW / as_written(alpha)), ~np.isnan(new_scores)
+        size, has_score = _window_size(alpha), ~np.isnan(new_scores)
         scores = np.concatenate([self.scores, new_scores[has_score]])[-size:]
         wrong = np.concatenate([self.wrong, new_wrong[has_score]])[-size:]
         position, threshold = self.position, None
         if position.balance >= position.floor(alpha):
             level = alpha * math.exp(position.balance / position.scale)
-            threshold = _loosest_cut(scores, wrong, level) if rule == "error" else _quantile(scores, level)
+            threshold = _cut(scores, wrong, level, alpha) if rule == "error" else _quantile(scores, level)
         return Tracker(position._replace(threshold=threshold), scores, wrong, self.seats)
+
+
+def _window_size(alpha: float) -> int:
+    return math.floor(_LOSSES_IN_A_WINDOW / as_written(alpha))
 
 
 def _take_a_seat(seats: list[int], since: int, until: int) -> None:
@@ -127,12 +136,19 @@ def _take_a_seat(seats: list[int], since: int, until: int) -> None:
     seats.append(until)
 
 
-def _loosest_cut(scores: Floats, wrong: Flags, level: float) -> float | None:
-    """Find the highest score up to which the error, by Laplace's rule of succession, is within the level."""
+def _cut(scores: Floats, wrong: Flags, level: float, alpha: float) -> float | None:
+    """Find the highest score up to which the error, by Laplace's rule of succession, is within the level.
+
+    Only answers raise the balance, so after one bad batch a sound model might never reach the level again.
+    A full window whose errors are two standard deviations under alpha's therefore passes whole.
+    """
     distinct, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
     errors, sizes = np.bincount(places, wrong, len(distinct)).cumsum(), counts.cumsum()
-    passing = np.flatnonzero(((errors + 1) / (sizes + 2) <= level) & np.isfinite(distinct))
-    return float(distinct[passing[-1]]) if len(passing) else None
+    passes = (errors + 1) / (sizes + 2) <= level
+    few_errors = _LOSSES_IN_A_WINDOW - 2 * math.sqrt(_LOSSES_IN_A_WINDOW * (1 - alpha))
+    passes |= (sizes == _window_size(alpha)) & (errors < few_errors)
+    passing = distinct[passes & np.isfinite(distinct)]
+    return float(passing[-1]) if len(passing) else None
 
 
 def _quantile(scores: Floats, level: float) -> float | None:

@@ -111,7 +111,7 @@ def promise(guarantee: Guarantee, items: Items, tolerance: float | None) -> str:
         proviso = f" An item that was given no {given} counts as not missed."
     return (
         f"Of the {things} that get a label, at most {share} plus an allowance {claim}, whatever the inputs "
-        f"and over any run of labels. The allowance is {allowance} {things}, and grows when labels come "
-        f"late; the status gives it.{proviso} This speaks of all {things} only as far as the labelled ones "
+        f"and over any run of labels. The allowance starts at {allowance} {things}, and grows when labels "
+        f"come late; the status gives it.{proviso} This speaks of all {things} only as far as the labelled ones "
         "are a random sample."
     )

@@ -36,7 +36,6 @@ _LEAST_BYTES, _BYTES_PER_CHARACTER = 20_000, 14
 
 _OUTDATED = "This calibration's score is computed differently now, so its promise is void. Calibrate again."
 _UNSEGMENTED = "This calibration was made without segments, so its promise is not for each of these."
-_REFUTED = "Feedback has refuted this calibration's promise. Calibrate again on fresh data."
 
 
 class Refuted(NamedTuple):
@@ -220,7 +219,17 @@ class Version:
     def warnings(self) -> list[str]:
         """For each reply that it decides."""
         made = [f"When calibrated: {each}" for each in self.definition.warnings] if self.definition else []
-        return made + [each for each in (self.refuted.whole and _REFUTED, self.fault) if each]
+        if self.refuted.whole:
+            made.append(f"{self._violation}. Calibrate again on fresh data.")
+        return made + ([self.fault] if self.fault else [])
+
+    @property
+    def _violation(self) -> str:
+        return (
+            "Its errors have taken it to the floor"
+            if self.is_adaptive
+            else "Feedback has refuted the promise"
+        )
 
     def refutation(self) -> list[str]:
         """What to say of it where feedback has refuted it."""
@@ -230,7 +239,7 @@ class Version:
         effect = (
             "so it abstains" if self.out_of_service or self.suspended_segments else "but it still answers"
         )
-        return [f"Feedback has refuted the promise{part}, {effect}. Calibrate again."]
+        return [f"{self._violation}{part}, {effect}. Calibrate again."]
 
     def warnings_on(self, items: Items) -> list[str]:
         longest = self.definition and self.definition.longest
@@ -243,7 +252,7 @@ class Version:
             return [*self.warnings, _UNSEGMENTED]
         warnings, names = list(self.warnings), items.segments.names
         if refuted := self.refuted.segments.intersection(names):
-            warnings.append(f"Feedback has refuted the promise for {_listed(refuted)}. Calibrate again.")
+            warnings.append(f"{self._violation} for {_listed(refuted)}. Calibrate again.")
         if unknown := [name for name in names if name not in self.definition.segments]:
             served = "" if self.definition.gate.description.segments else " Its promise is for the whole mix."
             warnings.append(f"This calibration has no segment {_listed(unknown)}.{served}")
