@@ -45,6 +45,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.pe
 	$(BIN)/python benchmarks/report_scaling.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/failure_alarm.py $(REAL_DATA)
 	PYTHONPATH=examples $(BIN)/python benchmarks/learned.py $(REAL_DATA)
+	$(BIN)/python benchmarks/chance_wrong.py $(REAL_DATA)
 	$(BIN)/python benchmarks/language.py $(REAL_DATA)
 	$(BIN)/python benchmarks/detection_gate.py $(REAL_DATA)
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/detection_speed.py $(REAL_DATA)

@@ -78,6 +78,7 @@ class UQResult:
     details: Json | None
     decisions: list[Decision] | None
     metadata: Json
+    chance_wrong: list[float | None] | None = None  # only where `fields` names it
 
     @classmethod
     def parse(cls, reply: Json) -> "UQResult":

@@ -122,13 +122,14 @@ def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
     )
     api.call("/calibrate", body_for(*pair), 201)
     reply = api.score(**new)
+    usual_fields = [key for key in reply if key != "chance_wrong"]
     packed = api.post("/score", json=new, headers={"accept": "application/msgpack"})
     assert (packed.headers["content-type"], as_plain(msgpack.unpackb(packed.content))) == (
         "application/msgpack",
         reply,
     )
 
-    whole, usual = engine.score_arrays(new | {"fields": list(reply)}), engine.score_arrays(new)
+    whole, usual = engine.score_arrays(new | {"fields": usual_fields}), engine.score_arrays(new)
     assert {key: as_plain(getattr(whole, key)) for key in reply} == reply
     filled = ("kind", "metadata", "prediction", "uncertainty", "scores", "decisions")
     assert {key: as_plain(getattr(usual, key)) for key in reply} == {
@@ -149,7 +150,7 @@ def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
 def test_a_field_is_the_same_whichever_others_are_asked_for(pair):
     engine, new = calibrated(*pair)[0], new_inputs(pair[0]) | {"calibration": "gate"}
     reply = engine.score(new)
-    for field in reply:
+    for field in reply.keys() - {"chance_wrong"}:
         kept = {key: reply[key] for key in ("kind", "metadata", field)}
         assert engine.score(new | {"fields": [field]}) == dict.fromkeys(reply) | kept
 

@@ -8,8 +8,10 @@ from contextlib import AbstractContextManager, closing, suppress
 
 from sqlalchemy import Connection, update
 
+from demur.deciding.calibration.chances import Chances
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.status import Standing
+from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Batch, Totals, Watch
@@ -125,6 +127,17 @@ class Calibrations:
     def arrays(self, name: str, number: int) -> bytes:
         with self.reading() as connection:
             return versions.arrays(connection, name, number)
+
+    def chances(self, reference: str) -> Chances:
+        """Give a version's curves for `chance_wrong`, and fit them if this is the first call to ask."""
+        version, _ = self.serving(reference)
+        if version.fitted_once.chances is None:
+            try:
+                kept = unpack(self.arrays(version.name, version.number))
+                version.fitted_once.chances = Chances.fit(version.usable_definition(), kept)
+            except (ValueError, LookupError):
+                raise MisfitError(f"The stored scores of {reference} are damaged. Calibrate again.") from None
+        return version.fitted_once.chances
 
     def add(
         self,

@@ -228,18 +228,25 @@ def _classes(items: Items) -> Classes | None:
 
 
 def _kept_arrays(rows: CalibrationSet, gate: Gate, scores: Sequence[str]) -> bytes:
-    """For checks and plots, which a large random sample serves as well as the whole."""
-    items, correct = rows.items, rows.truth.correct
+    """For checks, plots and chances, which a large random sample serves as well as the whole."""
+    items, truth = rows.items, rows.truth
     if (share := _MOST_KEPT_SCORES / (len(items) * len(scores))) < 1:
         n_kept = math.ceil(share * items.n_bundles)
         bundles = np.sort(generator_for(items, rows.truth).choice(items.n_bundles, n_kept, replace=False))
-        items, correct = items.take(bundles), correct[items.rows_of(bundles)]
+        items, truth = items.take(bundles), truth.take(items.rows_of(bundles), bundles)
     arrays = {
         "scores": np.stack(
             [items.final_scores(score, gate.description.warm_ups.get(score)) for score in scores]
         ),
-        "correct": correct,
+        "correct": truth.correct,
     }
+    if not truth.counted.all():
+        arrays["counted"] = truth.counted
+    if items.segments is not None and gate.description.segments:
+        # Each item's place among the sorted names of the segments that have a gate, or -1.
+        place_of = {name: place for place, name in enumerate(sorted(gate.description.segments))}
+        places = np.array([place_of.get(name, -1) for name in items.segments.names], np.int32)
+        arrays["segments"] = places[items.segments.of[items.bundle_of_item]]
     if items.bundles is not None:
         arrays["unit_sizes"] = np.array(items.bundles.sizes)
     if items.subjects is not None:

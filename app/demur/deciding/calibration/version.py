@@ -11,6 +11,7 @@ import pydantic_core
 from pydantic import ValidationError
 
 from demur.deciding.calibration.adaptive import WHOLE, gate_at
+from demur.deciding.calibration.chances import FittedOnce
 from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.stored_arrays import unpack
@@ -118,6 +119,7 @@ class Version:
     positions: Mapping[str, Position] = field(default_factory=dict, compare=False)
     digest: str = ""  # of the definition's text
     n_bytes: int = _LEAST_BYTES  # about what it takes in memory
+    fitted_once: FittedOnce = field(default_factory=FittedOnce, compare=False)
 
     @classmethod
     def new(cls, name: str, text: str, arrays: bytes, fitted: bytes | None) -> "Version":

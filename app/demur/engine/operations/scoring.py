@@ -3,6 +3,7 @@
 from demur.deciding.audit.picking import pick
 from demur.deciding.calibration.pipeline import assess
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
+from demur.engine.operations.estimating import are_yet_to_be_fitted, chances_for, estimate
 from demur.engine.operations.recording import record, seconds_to_record
 from demur.engine.replies import schema
 from demur.engine.replies.result import UQResult
@@ -27,15 +28,17 @@ _NO_LABELS = "This gate is adaptive, and its audit is stopped, so it abstains. S
 def score(resources: Resources, document: Document, kind: str | None) -> Task:
     request, (runtime, calibrations, audits) = parse_request(document, kind), resources
     reference = request.reference()
+    wants_chances = request.fields is not None and "chance_wrong" in request.fields
 
     def run() -> UQResult:
         version, is_current = (None, True) if reference is None else calibrations.serving(reference)
+        chances = chances_for(resources, request, version) if wants_chances and version else None
         assessed = assess(request, runtime, version if version and version.number else None, replying=True)
         matched, measured, scores = assessed
         shown = matched.usable_score(measured, matched.score or scores[0])
         if not is_current:
             measured.warnings.append(_STALE)
-        decisions = None
+        decisions = chance_wrong = None
         if version is not None:
             share = audits.share_of(version.name) if matched.is_audited else None
             if share is None and version.is_adaptive:
@@ -45,11 +48,17 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
                 decisions = version.decide(measured.items)
             if share is not None and (picked := pick(measured.items.n_bundles, share)) is not None:
                 record(resources, assessed, decisions, picked, version)
+            if chances is not None:
+                chance_wrong = estimate(chances, measured, decisions, version)
         fields = matched.wanted_fields()
-        return UQResult(matched.kind_name, measured, shown, matched.unit, fields, version, decisions)
+        return UQResult(
+            matched.kind_name, measured, shown, matched.unit, fields, version, decisions, chance_wrong
+        )
 
     def cost() -> Cost:
         scoring = cost_as_decided_by(resources, request, reference)
+        if wants_chances and reference and are_yet_to_be_fitted(resources, reference):
+            scoring = scoring._replace(uses_store=True)
         share = reference and audits.share_of(reference.partition("@")[0])
         if not share or not request.is_audited:
             return scoring

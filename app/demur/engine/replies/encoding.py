@@ -21,7 +21,7 @@ JSON, MSGPACK = "application/json", "application/msgpack"
 DISTINCT_DECISIONS = f"{MSGPACK}; decisions=distinct"
 
 _FEW_NUMBERS = 256  # for which a trip through JSON is the quickest way to plain values
-_ARRAYS = ("prediction", *MOMENTS, "uncertainty")
+_ARRAYS = ("prediction", *MOMENTS, "uncertainty", "chance_wrong")
 _DATATYPES = {"f": ("FP64", "<f8"), "i": ("INT64", "<i8"), "u": ("INT64", "<i8"), "b": ("BOOL", "?")}
 
 

@@ -51,6 +51,7 @@ class UQResult:
         fields: frozenset[str] = ALL_FIELDS,
         version: Version | None = None,
         decisions: Decisions | None = None,
+        chance_wrong: Array | None = None,
     ) -> None:
         items, warnings, self._decided = measured.items, measured.warnings, None
         if version is not None and decisions is not None:
@@ -76,6 +77,7 @@ class UQResult:
             return
         for name in fields.intersection(measured.moments):
             self.parts[name] = measured.moments[name]
+        self.parts["chance_wrong"] = chance_wrong
         if "prediction" in fields:
             self.parts["prediction"] = measured.prediction
         if "uncertainty" in fields:
@@ -108,6 +110,11 @@ class UQResult:
         if self.parts["uncertainty"] is None or not self._is_on_a_gpu:
             return self._numbers(self.parts["uncertainty"])
         return self._score_table[list(self._scores).index(self._score)]
+
+    @computed_once
+    def chance_wrong(self) -> Array | None:
+        """`[B]`: the share of wrong ones among the calibration's items with such a score."""
+        return self._numbers(self.parts["chance_wrong"])
 
     @computed_once
     def scores(self) -> Mapping[str, Array] | None:
@@ -232,7 +239,7 @@ class UQResult:
         return f"<UQResult of {self.metadata['n_items']} {self.kind} items, with {', '.join(filled)}>"
 
 
-_NO_PARTS = dict.fromkeys(("prediction", *MOMENTS, "uncertainty", "scores", "details"))
+_NO_PARTS = dict.fromkeys(("prediction", *MOMENTS, "uncertainty", "chance_wrong", "scores", "details"))
 
 
 def _are_flat_and_alike(entries: Sequence[Any]) -> bool:

@@ -64,6 +64,10 @@ class UQResult(BaseModel):
     probs: _Moment
     probs_var: _Moment
     uncertainty: list[float | None] | None = Field(description="The chosen score; higher is less sure.")
+    chance_wrong: list[float | None] | None = Field(
+        description="Only where `fields` names it: the share of wrong ones among the calibration's items "
+        "with such a score. It is an estimate, and no promise."
+    )
     scores: dict[str, list[float | None]] | None
     details: dict[str, Any] | None = Field(description="What is particular to the kind.")
     decisions: list[Decision] | None = Field(description="Null without a calibration.")

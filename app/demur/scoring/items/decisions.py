@@ -175,6 +175,12 @@ class Decisions:
         return novel
 
     @property
+    def outside_the_calibration(self) -> Flags:
+        """Flags for the items that are unscorable or novel, or that no gate decided."""
+        outside: Flags = self.codes >= _UNSCORABLE
+        return outside
+
+    @property
     def answered(self) -> Flags:
         answered: Flags = self.codes == 0
         return answered

@@ -29,8 +29,10 @@ FieldName = Literal[
     "scores",
     "details",
     "decisions",
+    "chance_wrong",
 ]
-ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName))
+# Those that a request with no `fields` gets.
+ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName)) - {"chance_wrong"}
 BULKY_FIELDS = frozenset((*MOMENTS, "details"))
 
 
