@@ -79,11 +79,13 @@ class Job:
         return usual | self.options
 
 
+# The model only copies the total from its working, so any doubt shows there.
+IN_THE_WORKING = {"pointer": "/working", "extract": "last_number"}
 WITH_A_TOOL = {"tools": [TOOL], "tool_choice": "required", "parallel_tool_calls": False}
 _JOBS = [
     Job("text", as_text, {"extract": "last_number"}),
-    Job("json", as_json, {"pointer": "/total"}, {"response_format": SCHEMA}),
-    Job("tool", as_a_call, {"pointer": "/total"}, WITH_A_TOOL),
+    Job("json", as_json, IN_THE_WORKING, {"response_format": SCHEMA}),
+    Job("tool", as_a_call, IN_THE_WORKING, WITH_A_TOOL),
     Job("samples", as_text, {"extract": "last_number", "samples": 3}, {"temperature": 0.5}, "disagreement"),
 ]
 JOBS = {job.name: job for job in _JOBS}

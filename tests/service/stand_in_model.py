@@ -14,7 +14,7 @@ def completion_for(request: dict[str, Any]) -> dict[str, Any]:
     total = first + second if first < 1000 else first + second + 10
     text = f"{first} + {second} = {total}"
     if "response_format" in request:
-        text = json.dumps({"working": text, "total": total})
+        text = json.dumps({"total": total, "remark": "An easy one."})
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
     if request.get("logprobs"):
         tokens = [{"token": character, "logprob": -(first + 1) / 5000} for character in text]
