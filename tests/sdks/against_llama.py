@@ -30,7 +30,7 @@ from demur_client import Client
 
 HERE = Path(__file__).parent
 N_LABELLED, ALPHA = 24, 0.3  # a loose promise, since it needs few labels
-EASY, HARD = "What is 21 + 3?", "What is 7868 + 5979?"
+HARD = "What is 7868 + 5979?"
 SHOTS = {"12 + 5": 17, "431 + 287": 718}
 ABSTENTION = "I am not sure enough to answer that."
 
@@ -59,6 +59,13 @@ def as_a_call(terms: str, total: int) -> Json:
     return {"content": "", "tool_calls": [{"id": f"call{total}", "type": "function", "function": function}]}
 
 
+def make_easier_question(rng: random.Random) -> tuple[str, int]:
+    """Make a sum of two small numbers, or one beyond the model. It adds less well in a tool call."""
+    digits = rng.choice([(1, 4), (1, 4), (1000, 9999)])
+    first, second = rng.randint(*digits), rng.randint(*digits)
+    return f"What is {first} + {second}?", first + second
+
+
 @dataclass
 class Job:
     """One way to use the model, which has a gate of its own."""
@@ -68,6 +75,8 @@ class Job:
     demur: Json
     options: Json = field(default_factory=dict)
     score: str = "auto"
+    questions: Callable[[random.Random], tuple[str, int]] = make_question
+    easy: str = "What is 21 + 3?"
 
     def request(self, question: str) -> Json:
         messages = []
@@ -85,7 +94,9 @@ WITH_A_TOOL = {"tools": [TOOL], "tool_choice": "required", "parallel_tool_calls"
 _JOBS = [
     Job("text", as_text, {"extract": "last_number"}),
     Job("json", as_json, IN_THE_WORKING, {"response_format": SCHEMA}),
-    Job("tool", as_a_call, IN_THE_WORKING, WITH_A_TOOL),
+    Job(
+        "tool", as_a_call, IN_THE_WORKING, WITH_A_TOOL, questions=make_easier_question, easy="What is 2 + 2?"
+    ),
     Job("samples", as_text, {"extract": "last_number", "samples": 3}, {"temperature": 0.5}, "disagreement"),
 ]
 JOBS = {job.name: job for job in _JOBS}
@@ -96,7 +107,7 @@ def calibrate(url: str, job: Job) -> None:
     rng, demur, labels = random.Random(0), Client(url), []
     demur.start_audit(job.name, share=1)
     for number in range(N_LABELLED):
-        question, total = make_question(rng)
+        question, total = job.questions(rng)
         call = (python_whole, python_streamed)[number % 2]
         seen = call(f"{url}/observe/{job.name}/v1", job.request(question), job.demur)
         labels.append({"id": seen["demur"]["audit_id"], "label": total})
@@ -195,7 +206,7 @@ def main(url: str, folder: Path, jobs: list[Job]) -> int:
     n_faults, by_name = 0, clients(folder)
     for job in jobs:
         calibrate(url, job)
-        checks = [("gate", EASY, "answer", name) for name in by_name]
+        checks = [("gate", job.easy, "answer", name) for name in by_name]
         checks += [("gate", HARD, "abstention", name) for name in by_name]
         checks += [("observe", HARD, "answer", name) for name in ("python streamed", "node stream()")]
         for mode, question, expected, name in checks:
