@@ -152,8 +152,9 @@ def test_corners_on_a_line_have_no_surface():
 
 def test_a_true_box_is_used_once_by_the_surest_object_of_its_label():
     boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 20], [0, 0, 10, 10.0]])
-    matched = overlap.match_truth(boxes, np.array([1, 0, 0]), boxes[:1], np.array([0]))
+    matched, partners = overlap.match_truth(boxes, np.array([1, 0, 0]), boxes[:1], np.array([0]))
     assert_allclose(matched, [np.nan, 0.5, np.nan])
+    assert_allclose(partners, [[np.nan] * 4, boxes[0], [np.nan] * 4])
 
 
 def test_the_kill_test_agrees_with_scipy():

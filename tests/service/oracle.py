@@ -3,6 +3,16 @@
 import numpy as np
 
 
+def _true_box_near(box, labels):
+    return next((true["box"] for true in labels if np.allclose(box, true["box"], atol=2)), None)
+
+
+def _holds(outer, true):
+    if outer is None or true is None:
+        return False
+    return outer[0] <= true[0] and outer[1] <= true[1] and true[2] <= outer[2] and true[3] <= outer[3]
+
+
 class Oracle:
     """It knows the truth about one sample of `populations.py`, from its labels and its ungated reply."""
 
@@ -13,10 +23,8 @@ class Oracle:
         if kind == "detections":
             objects = reply["details"]["objects"]
             self.input_of = np.array([each["image"] for each in objects])
-            right = [
-                any(np.allclose(each["box"], true["box"]) for true in labels[each["image"]])
-                for each in objects
-            ]
+            self.true_boxes = [_true_box_near(each["box"], labels[each["image"]]) for each in objects]
+            right = [true is not None for true in self.true_boxes]
         elif kind == "claims":
             self.input_of = np.arange(len(predictions)) // 2
             right = [claim in labels[number // 2] for number, claim in enumerate(predictions)]
@@ -31,7 +39,8 @@ class Oracle:
     def rate(self, guarantee, decisions, subjects):
         """The mean, over the subjects that bear on the promise, of each one's share of losses.
 
-        `subjects` is `[subjects, inputs]`: how often each holds each input.
+        `subjects` is `[subjects, inputs]`: how often each holds each input. A detected object's decision also
+        has its `outer_box`.
         """
         lost, counted = self._of_each_input(guarantee, decisions)
         lost, counted = subjects @ lost, subjects @ counted
@@ -43,6 +52,11 @@ class Oracle:
             return self._count(answered & ~self.right), self._count(answered)
         if guarantee == "false_alarm":
             return np.sign(self._count(self.right & ~answered)), np.sign(self._count(self.right))
+        if self.kind == "detections" and guarantee == "coverage":
+            held = [
+                _holds(each["outer_box"], true) for each, true in zip(decisions, self.true_boxes, strict=True)
+            ]
+            return self._count(self.right & ~np.array(held)), self._count(self.right)
         if self.kind == "detections":
             n_true = np.array([len(boxes) for boxes in self.labels])
             return n_true - self._count(self.right & answered), n_true

@@ -49,8 +49,10 @@ def detections(rng):
         ]
         for _ in range(2)
     ]
+    # The true boxes of an image are off by like amounts. It takes no new draw from `rng`.
+    shift = np.sin(1000 * scores.sum() * np.arange(1, 5)) * scores[0] ** 2
     real = [
-        {"box": box, "label": 0}
+        {"box": (box + shift * score).tolist(), "label": 0}
         for box, score in zip(boxes, scores, strict=True)
         if rng.random() < 1.5 * score
     ]

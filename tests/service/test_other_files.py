@@ -66,6 +66,13 @@ def test_a_coco_report_counts_images_without_detections_and_not_crowds(demur, tm
     assert not (tmp_path / "r/by_segment.csv").exists()
 
 
+def test_coco_files_calibrate_outer_boxes(demur, tmp_path):
+    save_coco(tmp_path)
+    said = " ".join(demur(f"calibrate {COCO} --name gate --guarantee coverage").split())
+    assert f"grows on every side by {demur.stored()['threshold']:.1%}" in said
+    assert demur.stored()["n"] == 38
+
+
 def test_a_gate_from_coco_files_serves_any_form_of_box(demur, tmp_path, database_url):
     save_coco(tmp_path)
     demur(f"calibrate {COCO} --name gate --guarantee recall --positive cup --alpha 0.2")

@@ -76,6 +76,19 @@ def new_inputs(kind):
     return POPULATIONS[kind].sample(40, seed=1)[0]
 
 
+def decisions_in(reply):
+    """A reply's decisions, with the outer box of each detected object."""
+    if reply["kind"] != "detections":
+        return reply["decisions"]
+    return with_outer_boxes(reply["decisions"], [each["outer_box"] for each in reply["details"]["objects"]])
+
+
+def with_outer_boxes(decisions, boxes):
+    if boxes is None:
+        return decisions
+    return [each | {"outer_box": box} for each, box in zip(decisions, boxes, strict=True)]
+
+
 def test_every_guarantee_applies_to_some_kind():
     assert {g for g in GUARANTEES for kind in KINDS if applies(kind, g)} == GUARANTEES.keys()
 
@@ -89,9 +102,9 @@ def test_an_items_decision_does_not_depend_on_its_batch(pair):
         )
         for draw in range(40)
     ]
-    for key in ("uncertainty", "decisions"):
-        assert [each for reply in alone for each in reply[key]] == batch[key]
-    assert len({str(decision) for decision in batch["decisions"]}) > 1
+    assert [each for reply in alone for each in reply["uncertainty"]] == batch["uncertainty"]
+    assert [each for reply in alone for each in decisions_in(reply)] == decisions_in(batch)
+    assert len({str(decision) for decision in decisions_in(batch)}) > 1
 
 
 def test_the_engine_and_http_agree(pair, api):
@@ -175,6 +188,7 @@ def test_a_null_score_is_never_answered(pair):
         items,
         scores={name: values * np.nan for name, values in items.scores.items()},
         classes=items.classes and items.classes._replace(probs=items.classes.probs * np.nan),
+        boxes=None if items.boxes is None else items.boxes * np.nan,
         targets=items.targets and items.targets._replace(std=items.targets.std * np.nan),
     )
     keeps = pair == ("detections", "recall")  # there an answer is the safe side: it keeps the object
@@ -216,9 +230,11 @@ def test_the_promise_holds_in_simulation(pair, by_subject):
             chosen.subjects = Groups(range(N), np.repeat(np.arange(N), [len(subjects[n]) for n in drawn]))
         with suppress(NotEnoughEvidenceError):
             gate = guarantee.fit(CalibrationSet(chosen, truth.take(items.rows_of(bundles), bundles), scores))
-            rates.append(
-                oracle.rate(pair[1], gate.decide(items).rows(items.class_view, "").each(), population)
+            decided = gate.decide(items)
+            decisions = with_outer_boxes(
+                decided.rows(items.class_view, "").each(), decided.given_outer_boxes()
             )
+            rates.append(oracle.rate(pair[1], decisions, population))
     assert len(rates) > 0.75 * runs, len(rates)
     assert np.mean(rates) > ALPHA / 4  # it is not kept by answering only what is certain
     if hasattr(guarantee, "delta"):
@@ -234,7 +250,7 @@ def test_a_calibration_by_subject_shows_the_oracles_figures(pair):
     subject_of = np.arange(2 * N) % 130
     made = engine.calibrate(body | {"inputs": body["inputs"] | {"subjects": subject_of}})
     oracle = Oracle(pair[0], engine.score(body["inputs"]), body, body["tolerance"])
-    decisions = engine.score(body["inputs"] | {"calibration": "gate"})["decisions"]
+    decisions = decisions_in(engine.score(body["inputs"] | {"calibration": "gate"}))
     by_subject = np.arange(130)[:, None] == subject_of
     assert made["observed_error"] == pytest.approx(oracle.rate(pair[1], decisions, by_subject))
     if pair not in (("detections", "false_alarm"), ("claims", "false_alarm")):  # there it is of single items
@@ -277,11 +293,11 @@ def test_a_segment_is_decided_as_by_a_calibration_of_its_own(pair):
     shown = ("n", "threshold", "answer_rate", "observed_error")
     assert [both["segments"]["own"][key] for key in shown] == [made[key] for key in shown]
 
-    expected = alone.score(new | {"calibration": "gate"})["decisions"]
-    assert engine.score(new | {"calibration": "gate", "segments": "own"})["decisions"] == expected
+    expected = decisions_in(alone.score(new | {"calibration": "gate"}))
+    assert decisions_in(engine.score(new | {"calibration": "gate", "segments": "own"})) == expected
     thrice = {field: values * 3 for field, values in new.items()}
     segments = ["other"] * 40 + ["own"] * 40 + ["unknown"] * 40
-    mixed = engine.score(thrice | {"calibration": "gate", "segments": segments})["decisions"]
+    mixed = decisions_in(engine.score(thrice | {"calibration": "gate", "segments": segments}))
     assert mixed[len(expected) : 2 * len(expected)] == expected
     reason = None if pair == ("detections", "recall") else "uncalibrated"
     assert {(each["reason"], each["set"], each["interval"]) for each in mixed[2 * len(expected) :]} == {
@@ -324,7 +340,7 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
     if bundles := labelled.measured.items.bundles:
         ends = np.cumsum([0, *bundles.sizes])
         given = {name: [values[a:b] for a, b in pairwise(ends)] for name, values in given.items()}
-    if pair == ("detections", "recall"):
+    if pair in (("detections", "recall"), ("detections", "coverage")):
         with pytest.raises(DemurError, match="send inputs"):
             engine.feedback("gate@2", {"id": 1, **given, **groups})
         return

@@ -135,7 +135,7 @@ def keep(request: ScoreRequest, served: Measured, bundles: Integers, runtime: Ru
 def _arrays_of(measured: Measured) -> dict[str, NDArray[Any]]:
     """Gather the arrays, other than scores, that have a row for each item."""
     items = measured.items
-    arrays: dict[str, Array | None] = {"boxes": measured.boxes}
+    arrays: dict[str, Array | None] = {"boxes": items.boxes}
     if (view := items.class_view) is not None:
         arrays |= {"probs": view.probs, "predicted": view.predicted}
     if items.targets is not None:
@@ -260,7 +260,7 @@ class _ReadBack(ScoreRequest):
         bundles, layouts, sizes = self.kept
         layout = layouts[bundles[0].form]
         scores, arrays = self.kept.columns()
-        items = Items(scores)
+        items = Items(scores, boxes=arrays.get("boxes"))
         if self.bundles_of_items is not None:
             items.bundles = Bundles(*self.bundles_of_items, sizes)
         if "mean" in arrays:
@@ -273,9 +273,7 @@ class _ReadBack(ScoreRequest):
             flags = arrays["predicted"].astype(np.bool_)
             items.multi_label = ClassView(arrays["probs"], flags, layout.class_names, layout.order_is_guessed)
         predictions = [prediction for each in bundles for prediction in each.predictions]
-        measured = self.restore(items, predictions, [each.particulars for each in bundles], runtime)
-        measured.boxes = arrays.get("boxes")
-        return measured
+        return self.restore(items, predictions, [each.particulars for each in bundles], runtime)
 
     def fingerprints(self) -> Sequence[Hashable]:
         return [copies.from_stored(each.fingerprint) for each in self.kept.bundles]

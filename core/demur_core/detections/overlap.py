@@ -84,15 +84,20 @@ def _are_one_to_one(rows: Integers, columns: Integers) -> bool:
 
 def match_truth(
     boxes: Floats, labels: Integers, true_boxes: Floats, true_labels: Integers, least: float = 0.5
-) -> Floats:
-    """Each object's IoU with its true box, or NaN. In the order given, each takes the best unused one."""
+) -> tuple[Floats, Floats]:
+    """Give each object's IoU with its true box, and that box; NaN where it has none.
+
+    In the order given, each takes the best unused one.
+    """
     rows, columns, ious = overlapping(boxes, true_boxes, least)
     matched, used = np.full(len(boxes), np.nan), np.zeros(len(true_boxes), bool)
+    partners = np.full((len(boxes), 4), np.nan)
     for pair in np.lexsort((*true_boxes[columns].T, -ious, rows)):
         row, column = rows[pair], columns[pair]
         if labels[row] == true_labels[column] and np.isnan(matched[row]) and not used[column]:
             matched[row], used[column] = ious[pair], True
-    return matched
+            partners[row] = true_boxes[column]
+    return matched, partners
 
 
 def in_crowds(

@@ -88,6 +88,8 @@ def about_gate(made: Calibration, size: str, caveat: str = "", names_score: bool
     if made["recall"] is not None:
         share += f". Those find {made['recall']:.1%} of the true objects"
     yield f"{share}."
+    if (made["kind"], made["guarantee"]) == ("detections", "coverage") and made["threshold"] is not None:
+        yield f"Each box grows on every side by {made['threshold']:.1%} of its width or height."
     for name, figures in (made["segments"] or {}).items():
         if made["adaptive"] and figures["threshold"] is None:
             yield f"Segment {name}: {_about_closed_segment(figures['n'], made['alpha'])}."

@@ -95,6 +95,8 @@ class Definition(Stored):
     @property
     def loses_shares(self) -> bool:
         """Whether a draw's loss may lie between 0 and 1."""
+        if self.kind == "detections" and self.guarantee.needs == "values":
+            return True
         has_one_label = self.classes is not None and not self.classes.is_multi_label
         return self.by_subject or (self.guarantee.loses_shares_of_labels and not has_one_label)
 

@@ -45,7 +45,8 @@ class Learning(NamedTuple):
 
 
 def check(asked: CalibrateRequest, guarantee: Guarantee, items: Items, scores: Sequence[str]) -> None:
-    if LEARNED in scores and guarantee.needs == "values" and items.object_classes is None:
+    drops_by_score = guarantee.answer_keeps_the_object and items.object_classes is not None
+    if LEARNED in scores and guarantee.needs == "values" and not drops_by_score:
         raise InputError(("score",), f"cannot be learned under {guarantee.name}, whose gate reads no score")
     if LEARNED in scores and asked.labels is None and asked.correct is None:
         raise InputError(("correct",), "is required: a learned score needs failures to learn from")

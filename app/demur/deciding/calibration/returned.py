@@ -84,7 +84,7 @@ def _bundles(given: list[Any], definition: Definition) -> Bundles | None:
     if (names := KINDS[definition.kind].bundles_of_items) is None:
         return None
     if definition.guarantee.needs == "values":
-        raise InputError(("decisions",), f"cannot show the {names[1]} that were missed; send inputs")
+        raise InputError(("decisions",), f"cannot show how the {names[1]} fit the true ones; send inputs")
     if not all(isinstance(each, list) for each in given):
         raise InputError(
             ("decisions",), f"must hold a list for each {names[0]}, of its {names[1]}' decisions"

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from demur.deciding.gates.adaptive import AdaptiveGate
+from demur.deciding.gates.boxes import BoxGate
 from demur.deciding.gates.classes import ClassGate
 from demur.deciding.gates.intervals import IntervalGate
 from demur.deciding.gates.novelty import NoveltyGate
@@ -14,7 +15,7 @@ from demur.deciding.gates.segments import SegmentGate
 from demur.deciding.gates.sets import SetGate
 from demur.deciding.gates.thresholds import ThresholdGate
 
-_Plain = ThresholdGate | ClassGate | SetGate | IntervalGate | QuantileGate | FlagGate | KeepGate
+_Plain = ThresholdGate | ClassGate | SetGate | IntervalGate | QuantileGate | FlagGate | KeepGate | BoxGate
 PlainGate = Annotated[_Plain, Field(discriminator="rule")]
 
 

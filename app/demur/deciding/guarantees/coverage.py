@@ -1,4 +1,4 @@
-"""A set of classes, or an interval, holds the truth with probability 1 - alpha or more."""
+"""A set of classes, an interval or an outer box holds the truth with probability 1 - alpha or more."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -10,6 +10,7 @@ from demur.deciding.gates.base import Gate
 from demur.deciding.gates.intervals import IntervalGate
 from demur.deciding.gates.quantiles import QuantileGate
 from demur.deciding.gates.sets import SetGate
+from demur.deciding.guarantees import box_coverage
 from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,
@@ -47,10 +48,12 @@ class Coverage(CoverageOptions, Conformal):
     def check(self, items: Items, scores: Sequence[str]) -> None:
         if items.multi_label is not None:
             raise InputError(("guarantee",), "coverage needs one true class to an item; use recall or error")
-        if items.classes is None and items.targets is None:
-            raise InputError(("guarantee",), "coverage needs class probabilities or a regression; use error")
+        if items.classes is None and items.targets is None and items.boxes is None:
+            raise InputError(
+                ("guarantee",), "coverage needs class probabilities, a regression or detections; use error"
+            )
         if len(scores) > 1:
-            raise InputError(("score",), "must be one name: sets and intervals do not choose between scores")
+            raise InputError(("score",), "must be one name: coverage does not choose between scores")
         for option, given, view, where in (
             ("method", self.method is not None, items.classes, "classes"),
             ("per_class", self.per_class, items.classes, "classes"),
@@ -61,6 +64,8 @@ class Coverage(CoverageOptions, Conformal):
 
     def fit(self, labelled: CalibrationSet) -> Gate:
         items, truth = labelled.items, labelled.truth
+        if items.boxes is not None:
+            return box_coverage.fit(items, truth, self.alpha)
         if not truth.counted.all():
             return self.fit(labelled.take(np.flatnonzero(truth.counted)))
         if items.classes is not None and truth.classes is not None:
@@ -110,6 +115,8 @@ class Coverage(CoverageOptions, Conformal):
         )
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
+        if items.boxes is not None:
+            return box_coverage.losses(items, decisions, truth)
         usual, missed = np.flatnonzero(~decisions.novel), _missed(decisions, truth)
         if not self.per_class:
             return Losses(mean_of_each(items.draws.of_item[usual], missed[usual]))
@@ -140,6 +147,9 @@ class Coverage(CoverageOptions, Conformal):
     def n_promises(self, gate: Gate) -> int:
         return sum(size >= items_needed(self.alpha) for size in gate.description.class_sizes or ())
 
+    def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
+        return {} if items.boxes is None else box_coverage.figures(decisions, truth)
+
     def warnings(self, gate: Gate, items: Items) -> list[str]:
         needed = items_needed(self.alpha)
         rare = np.flatnonzero(np.array(gate.description.class_sizes or ()) < needed)
@@ -161,6 +171,8 @@ class Coverage(CoverageOptions, Conformal):
             )
 
     def statement(self, items: Items, tolerance: float | None) -> str:
+        if items.boxes is not None:
+            return box_coverage.statement(items, self.alpha)
         within = ", within every true class" if self.per_class else ""
         return (
             f"The {'interval' if items.classes is None else 'set'} holds the truth with probability at least "

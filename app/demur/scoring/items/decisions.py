@@ -35,7 +35,7 @@ _NOVEL = _CODES["novel"]  # nothing is promised of its set or interval
 
 
 _FEW = 8
-_BY_ITEM = ("members", "intervals", "steps", "warming_up")
+_BY_ITEM = ("members", "intervals", "outer_boxes", "steps", "warming_up")
 
 Codes = NDArray[np.int8]
 Form = TypeVar("Form")
@@ -89,6 +89,7 @@ class Decisions:
     stoppers: list[str | None] = field(default_factory=lambda: [None])
     members: Flags | None = None  # [B, C]: the prediction sets
     intervals: Floats | None = None  # the mean's shape, by 2; a tensor, where the mean is one
+    outer_boxes: Floats | None = None  # [B, 4], of detected objects
     steps: list[int | None] | None = None
     warming_up: Flags | None = None
     closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
@@ -197,6 +198,12 @@ class Decisions:
         intervals[np.isinf(intervals)] = np.nan
         intervals[self.codes >= _NOVEL] = np.nan
         return intervals
+
+    def given_outer_boxes(self) -> Floats | None:
+        """Give the outer boxes as a reply has them: NaN for an object that is not answered."""
+        if self.outer_boxes is None:
+            return None
+        return np.where(self.answered[:, None], self.outer_boxes, np.nan)
 
     def rows(self, classes: ClassView | None, calibration: str | None) -> DecisionRows:
         """Lay the decisions out for a reply. `audit_id` is null in each."""

@@ -41,6 +41,7 @@ class Items:
     copies: Integers | None = None  # in a calibration that has many: each bundle's set of exact copies
     partial: Flags | None = None  # the bundles that are the short end of a run
     object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
+    boxes: Floats | None = None  # [B, 4]: the corners of detected objects
 
     good_item: ClassVar[str] = "good item"
 
@@ -98,6 +99,7 @@ class Items:
             copies=None if self.copies is None else self.copies[bundles],
             partial=None if self.partial is None else self.partial[bundles],
             object_classes=self.object_classes and self.object_classes.take(rows),
+            boxes=None if self.boxes is None else self.boxes[rows],
             unlike=None if self.unlike is None else self.unlike[rows],
         )
 

@@ -18,6 +18,7 @@ class Truth:
     n_true: Integers | None = None  # each image's true boxes, crowds aside
     true_labels: list[list[Any]] | None = None  # and their classes
     flags: Flags | None = None  # [B, C]: a multi-label item's true classes
+    true_boxes: Floats | None = None  # [B, 4]: the one that each object matches; NaN where it has none
 
     @classmethod
     def of(cls, correct: Flags, classes: Integers | None = None, targets: Floats | None = None) -> "Truth":
@@ -30,9 +31,8 @@ class Truth:
         by_item = (self.correct, self.counted, self.classes, self.targets, self.ious)
         correct, counted, classes, targets, ious = (of(values, rows) for values in by_item)
         labels = self.true_labels and [self.true_labels[bundle] for bundle in bundles.tolist()]
-        return Truth(
-            correct, counted, classes, targets, ious, of(self.n_true, bundles), labels, of(self.flags, rows)
-        )
+        n_true, flags, true_boxes = of(self.n_true, bundles), of(self.flags, rows), of(self.true_boxes, rows)
+        return Truth(correct, counted, classes, targets, ious, n_true, labels, flags, true_boxes)
 
     @property
     def wrong(self) -> Flags:

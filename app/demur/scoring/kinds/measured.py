@@ -73,7 +73,6 @@ class Measured:
     unknown: Flags | None = None  # the items with no prediction and no probabilities, if there are any
     # Pairs: the very array or mapping of scores that is on the host, and a GPU's own copy of it.
     on_device: Sequence[tuple[object, Array]] = ()
-    boxes: Floats | None = None  # of detected objects
     traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
     is_quick: bool = False  # it has less, or less exactly, than `measure` gives
     # For each bundle, as plain values: what else labels, traits and warnings need. `restore` reads them.

@@ -16,6 +16,7 @@ from demur_core.arrays import Flags, Floats
 _BINS, _CUTS, _MOST_SCORES, _MOST_LINES = 36, 150, 4, 12
 _NEARLY_ALL_KEPT = 900_000
 _SCORES, _TRADE = "Scores", "Answers against errors"
+_RESULTS = {"regression": "an interval", "detections": "an outer box"}
 
 
 class _Scores(NamedTuple):
@@ -138,7 +139,7 @@ def _histogram(definition: Definition, scores: _Scores) -> Figure:
 def _how_it_decides(definition: Definition, scores: _Scores) -> str:
     gate, guarantee = definition.gate, definition.guarantee
     if scores.name not in gate.description.scores:
-        result = "an interval" if definition.kind == "regression" else "a set of classes"
+        result = _RESULTS.get(definition.kind, "a set of classes")
         return f"The gate decides by {result}, so its threshold is not on this score."
     if definition.is_adaptive and len(scores.thresholds) == 0:
         return "Higher is less sure. The gate is closed, so no threshold is drawn."

@@ -93,7 +93,7 @@ def _objects(labelled: Labelled, source: Source) -> tuple[pd.DataFrame, pd.DataF
     """The detections that count, and the true objects, each with its image's columns."""
     measured, truth, images = labelled.measured, labelled.truth, pd.DataFrame(source.columns)
     assert measured.items.bundles is not None
-    assert measured.boxes is not None
+    assert measured.items.boxes is not None
     assert measured.prediction is not None
     assert truth.true_labels is not None
     names = {label: name for name, label in source.classes.items()}
@@ -106,7 +106,10 @@ def _objects(labelled: Labelled, source: Source) -> tuple[pd.DataFrame, pd.DataF
             **{"class": pd.Series([names.get(each, str(each)) for each in labels], dtype=object)}
         )
 
-    corners, sizes = measured.boxes[:, :2].T, (measured.boxes[:, 2:] - measured.boxes[:, :2]).T
+    corners, sizes = (
+        measured.items.boxes[:, :2].T,
+        (measured.items.boxes[:, 2:] - measured.items.boxes[:, :2]).T,
+    )
     found = of_images(measured.items.bundles.sizes, measured.prediction).assign(
         score=measured.items.scores["mean_score"],
         **dict(zip(("x", "y", "width", "height"), rounded(np.vstack([corners, sizes])), strict=True)),

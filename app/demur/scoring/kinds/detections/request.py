@@ -95,8 +95,8 @@ class DetectionsRequest(ScoreRequest):
         n_passes = np.array([each.found.n_passes for each in frames])
         undisturbed = np.array([_passes_are_identical(each.found) for each in frames])
         predicted = [label for each in frames for label in each.labels]
-        measured = _measured(Items(scores, bundles=bundles), predicted, undisturbed)
-        measured.boxes = np.concatenate([each.fused.boxes for each in frames])[order]
+        boxes = np.concatenate([each.fused.boxes for each in frames])[order]
+        measured = _measured(Items(scores, bundles=bundles, boxes=boxes), predicted, undisturbed)
         measured.details = partial(_details, frames, bundles)
         measured.counts = {"n_images": len(frames), "n_passes": int(n_passes.max())}
         measured.particulars = lambda: [
@@ -202,8 +202,12 @@ def _details(frames: Sequence[_Frame], bundles: Bundles, decided: Decided | None
     if decided is not None:
         decisions = decided.decisions.on_bundles(len(frames), decided.calibration)
         answered = np.bincount(bundles.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
+    described = [found for image, frame in enumerate(frames) for found in _describe(image, frame)]
+    if decided is not None and (outer_boxes := decided.decisions.given_outer_boxes()) is not None:
+        for found, outer in zip(described, outer_boxes.tolist(), strict=True):
+            found["outer_box"] = None if math.isnan(outer[0]) else outer
     return {
-        "objects": [found for image, frame in enumerate(frames) for found in _describe(image, frame)],
+        "objects": described,
         "images": [
             {"n_objects": len(frame.order), "n_answered": count, "decision": decision, **frame.about_grouping}
             for frame, count, decision in zip(frames, answered, decisions, strict=True)
@@ -222,6 +226,7 @@ def _describe(image: int, frame: _Frame) -> list[dict[str, Any]]:
         {
             "image": image,
             "box": boxes[number],
+            "outer_box": None,
             "label": label,
             "probs": None if probs is None or math.isnan(probs[number, 0]) else probs[number],
             "members": sorted(members[number]),

@@ -25,13 +25,13 @@ def match_labels(
     heed_labels: bool,
 ) -> Truth:
     assert measured.items.bundles is not None
-    assert measured.boxes is not None
+    assert measured.items.boxes is not None
     assert measured.prediction is not None
     sizes, predicted = measured.items.bundles.sizes, measured.prediction
     if not isinstance(labels, list):
         raise InputError(("labels",), "must hold a list of true {box, label} for each image")
     check_one_per_item(len(labels), len(sizes), "labels", "images")
-    matched, in_crowd, sought, start = [], [], [], 0
+    matched, matched_boxes, in_crowd, sought, start = [], [], [], [], 0
     true_types: set[type] = set()
     for number, (image_id, given, size) in enumerate(zip(image_ids, labels, sizes, strict=True)):
         with at_path("labels", number):
@@ -39,18 +39,18 @@ def match_labels(
             check_is_of_image([true], image_id)
             true_boxes, crowds = true.corners(box_format), true.crowds
         assert crowds is not None
-        own, boxes = predicted[start : start + size], measured.boxes[start : start + size]
+        own, boxes = predicted[start : start + size], measured.items.boxes[start : start + size]
         start += size
         numbers = number_labels([*true.labels, *own])
         own_labels, true_labels = (
             np.array([numbers[label] for label in side], np.int64) * heed_labels
             for side in (own, true.labels)
         )
-        matched.append(
-            ious := overlap.match_truth(
-                boxes, own_labels, true_boxes[~crowds], true_labels[~crowds], least_iou
-            )
+        ious, partners = overlap.match_truth(
+            boxes, own_labels, true_boxes[~crowds], true_labels[~crowds], least_iou
         )
+        matched.append(ious)
+        matched_boxes.append(partners)
         in_crowd.append(
             np.isnan(ious)
             & overlap.in_crowds(boxes, own_labels, true_boxes[crowds], true_labels[crowds], least_iou)
@@ -68,4 +68,5 @@ def match_labels(
         ious=ious,
         n_true=np.array(list(map(len, sought))),
         true_labels=sought,
+        true_boxes=np.concatenate(matched_boxes),
     )
