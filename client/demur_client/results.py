@@ -79,6 +79,8 @@ class UQResult:
     decisions: list[Decision] | None
     metadata: Json
     chance_wrong: list[float | None] | None = None  # only where `fields` names it
+    mask: list[list[list[bool]]] | None = None  # from a gate on pixels
+    pixel_uncertainty: list[list[list[float]]] | None = None  # only where `fields` names it
 
     @classmethod
     def parse(cls, reply: Json) -> "UQResult":
@@ -121,6 +123,7 @@ class Calibration:
     recall: float | None = None
     mean_iou: float | None = None
     pooled_error: float | None = None
+    pixel_share: float | None = None
     longest_episode: int | None = None
     warm_up: int | list[int] | None = None
     two_valued_columns: list[int] | None = None

@@ -81,6 +81,13 @@ class Routes:
         return _scoring("detections", options, images=detection_images(images))
 
     @Route
+    def score_pixels(
+        self, /, pixel_logits: Any = None, *, pixel_probs: Any = None, **options: Any
+    ) -> Call[UQResult]:
+        """A segmentation network's `[B,C,H,W]` or `[S,B,C,H,W]` outputs."""
+        return _scoring("pixels", options, pixel_logits=pixel_logits, pixel_probs=pixel_probs)
+
+    @Route
     def score_rollouts(self, /, episodes: Sequence[Mapping[str, Any]], **options: Any) -> Call[UQResult]:
         """Whole episodes. For a control loop, use `monitor`."""
         return _scoring("rollouts", options, episodes=episodes)

@@ -140,7 +140,8 @@ def test_a_sound_model_is_answered_again_after_one_bad_batch():
         labels = Labels(scores, wrong, answered, answered, wrong & answered, n_seen)
         tracker = tracker.after("error", 0.1, labels)
         balances.append(tracker.position.balance)
-    assert balances[1] < -70 and balances[-1] > 0
+    assert balances[1] < -70
+    assert balances[-1] > 0
 
 
 @pytest.mark.parametrize("step", [1, -1])

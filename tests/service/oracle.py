@@ -13,6 +13,13 @@ def _holds(outer, true):
     return outer[0] <= true[0] and outer[1] <= true[1] and true[2] <= outer[2] and true[3] <= outer[3]
 
 
+def dice(predicted, true):
+    """Average it over the classes that either has."""
+    predicted, true = np.array(predicted), np.array(true)
+    pairs = [(predicted == each, true == each) for each in np.union1d(predicted, true)]
+    return np.mean([2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()) for ours, theirs in pairs])
+
+
 class Oracle:
     """It knows the truth about one sample of `populations.py`, from its labels and its ungated reply."""
 
@@ -30,6 +37,10 @@ class Oracle:
             right = [claim in labels[number // 2] for number, claim in enumerate(predictions)]
         elif kind == "regression":
             right = np.abs(np.subtract(predictions, labels)) <= (tolerance or 0)
+        elif kind == "pixels":
+            right = [
+                1 - dice(*pair) <= (tolerance or 0) + 1e-9 for pair in zip(predictions, labels, strict=True)
+            ]
         elif "correct" in truth:
             right = labels
         else:

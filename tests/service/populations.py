@@ -59,6 +59,11 @@ def detections(rng):
     return {"images": {"passes": passes}}, real
 
 
+def pixels(rng):
+    logits = rng.normal(0, rng.uniform(0.6, 3.5) ** 2, (3, 3, 4))
+    return {"pixel_logits": logits.tolist()}, (logits + rng.gumbel(size=logits.shape)).argmax(0).tolist()
+
+
 def rollouts(rng):
     shake = rng.random()
     return {
@@ -101,6 +106,7 @@ POPULATIONS = {
     "duq": Population(duq),
     "custom": Population(custom, "correct"),
     "detections": Population(detections),
+    "pixels": Population(pixels, tolerance=0.2),
     "rollouts": Population(rollouts, "correct"),
     "samples": Population(samples),
     "claims": Population(claims),

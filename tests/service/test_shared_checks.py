@@ -113,6 +113,10 @@ def test_the_engine_and_http_agree(pair, api):
     assert api.score(**new) == engine.score(new)
 
 
+def only_where_named(kind):
+    return {"chance_wrong", "pixel_uncertainty", *["probs"] * (kind == "pixels")}
+
+
 def as_plain(value):
     """Arrays, tensors and MessagePack's tensors of bytes as the lists that JSON has."""
     if isinstance(value, dict) and isinstance(value.get("data"), bytes):
@@ -135,7 +139,7 @@ def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
     )
     api.call("/calibrate", body_for(*pair), 201)
     reply = api.score(**new)
-    usual_fields = [key for key in reply if key != "chance_wrong"]
+    usual_fields = [key for key in reply if key not in only_where_named(pair[0])]
     packed = api.post("/score", json=new, headers={"accept": "application/msgpack"})
     assert (packed.headers["content-type"], as_plain(msgpack.unpackb(packed.content))) == (
         "application/msgpack",
@@ -163,7 +167,7 @@ def test_arrays_and_messagepack_hold_what_json_does(pair, count, api):
 def test_a_field_is_the_same_whichever_others_are_asked_for(pair):
     engine, new = calibrated(*pair)[0], new_inputs(pair[0]) | {"calibration": "gate"}
     reply = engine.score(new)
-    for field in reply.keys() - {"chance_wrong"}:
+    for field in reply.keys() - only_where_named(pair[0]):
         kept = {key: reply[key] for key in ("kind", "metadata", field)}
         assert engine.score(new | {"fields": [field]}) == dict.fromkeys(reply) | kept
 
@@ -352,6 +356,21 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
 AUDITED = [pair for pair in PAIRS if KINDS[pair[0]].is_audited]
 
 
+@pytest.mark.parametrize("pair", AUDITED, ids="-".join)
+def test_a_calibration_on_batches_is_that_on_them_all(pair):
+    body = body_for(*pair, count=2 * N)
+    body["inputs"] |= groups_for("segments", 2 * N)
+    expected = Engine().calibrate(body)
+
+    field = POPULATIONS[pair[0]].truth_field
+    inputs, truth = body.pop("inputs"), body.pop(field)
+    batches = (
+        {"inputs": {name: values[start:end] for name, values in inputs.items()}, field: truth[start:end]}
+        for start, end in pairwise((0, 1, 2, 30, None))
+    )
+    assert Engine().calibrate(body | {"batches": batches}) | {"created_at": 0} == expected | {"created_at": 0}
+
+
 def audit_ids(reply):
     """The id of each image, response or other item."""
     details = reply["details"] or {}
@@ -362,8 +381,17 @@ def audit_ids(reply):
     ]
 
 
+def as_the_audit_takes_it(inputs, truth):
+    """It keeps no pixels, so an image is labelled right or wrong."""
+    if "pixel_logits" not in inputs or "correct" in truth:
+        return truth
+    oracle = Oracle("pixels", Engine().score(inputs), truth, POPULATIONS["pixels"].tolerance)
+    return {"correct": oracle.right.tolist()}
+
+
 def score_and_label(engine, inputs, truth, reference="gate", cuts=(0, 1, 2, 30, None)):
     """Score in batches of several sizes, and then label everything by id."""
+    truth = as_the_audit_takes_it(inputs, truth)
     ids = []
     for start, end in pairwise(cuts):
         part = {field: values[start:end] for field, values in inputs.items()}
@@ -384,10 +412,12 @@ def groups_for(grouping, count):
 def test_a_calibration_from_the_audit_is_that_from_the_same_inputs(pair, grouping):
     body, audited, direct = body_for(*pair, count=2 * N), Engine(), Engine()
     body["inputs"] |= groups_for(grouping, 2 * N)
+    if pair[0] == "pixels":
+        body |= {"tolerance": None} | as_the_audit_takes_it(body["inputs"], {"labels": body.pop("labels")})
     expected = direct.calibrate(body)
 
     audited.start_audit("gate", {"share": 1})
-    inputs, field = body.pop("inputs"), POPULATIONS[pair[0]].truth_field
+    inputs, field = body.pop("inputs"), "labels" if "labels" in body else "correct"
     score_and_label(audited, inputs, {field: body.pop(field)})
     made = audited.calibrate(body | {"from_audit": True})
     assert made | {"created_at": 0} == expected | {"created_at": 0}
@@ -431,7 +461,8 @@ def test_an_audit_changes_nothing_but_the_ids_and_shows_what_was_served(pair):
     for item in items:
         places = [n for n, each in enumerate(reply["decisions"]) if each["audit_id"] == item["id"]]
         served = [reply["decisions"][place] for place in places]
-        predicted = [(reply["prediction"] or [None] * 40)[place] for place in places]
+        kept = None if pair[0] == "pixels" else reply["prediction"]
+        predicted = [(kept or [None] * 40)[place] for place in places]
         if item["decisions"] is None:
             assert ([item["decision"]], [item["prediction"]]) == (served, predicted)
         else:

@@ -19,7 +19,7 @@ from demur.engine.replies.result import UQResult
 from demur.engine.warm_up import warm_up
 from demur.errors import ConfigurationError
 from demur.reading.wire.body import Document
-from demur.reading.wire.objects import as_document, torch_device_in
+from demur.reading.wire.objects import LazyDocuments, as_document, torch_device_in
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import DEVICE_PATTERN, Runtime
 from demur.store.audits import Audits
@@ -33,7 +33,7 @@ Body = Mapping[str, Any]
 Reply = dict[str, Any]
 Form = TypeVar("Form")
 
-_ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions"]
+_ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions", "mask"]
 _NUMPY_HAS_CONTEXTS = np.lib.NumpyVersion(np.__version__) >= "2.0.0"
 
 
@@ -120,7 +120,7 @@ class Engine:
     def score_arrays(self, body: Body) -> UQResult:
         """Score as `score` does, and give the numbers as arrays, or as tensors on the input's device.
 
-        It fills `prediction`, `uncertainty`, `scores` and the decisions, unless the body has `fields`.
+        It fills `prediction`, `uncertainty`, `scores`, `mask` and the decisions, unless there are `fields`.
 
         >>> Engine().score_arrays({"logits": np.array([[0.0, 2.0], [1.0, 0.0]])}).prediction
         array([1, 0])
@@ -134,7 +134,8 @@ class Engine:
     def calibrate(self, body: Body) -> Reply:
         """Store a new version of `name`, from `inputs` (a body for `score`) and `labels` or `correct`, `[B]`.
 
-        With `from_audit`, the audit's labelled items take the place of those.
+        With `from_audit`, the audit's labelled items take the place of those. So does `batches`, an iterable
+        of `{inputs, labels}` that is read once, for more than memory would hold.
 
         >>> body = {"name": "alarm", "inputs": {"values": range(1, 20)}, "guarantee": "false_alarm"}
         >>> Engine().calibrate(body)["threshold"]
@@ -142,6 +143,8 @@ class Engine:
         """
         if isinstance(body, Mapping) and isinstance(since := body.get("since"), datetime):
             body = {**body, "since": since.timestamp()}
+        if isinstance(body, Mapping) and body.get("batches") is not None:
+            body = {**body, "batches": LazyDocuments("batches", body["batches"])}
         return self._reply("calibrate", body)
 
     def feedback(self, reference: str, body: Body) -> Reply:

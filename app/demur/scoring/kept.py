@@ -145,7 +145,7 @@ def _arrays_of(measured: Measured) -> dict[str, NDArray[Any]]:
 
 def _plain_predictions(measured: Measured) -> list[Any]:
     predicted = measured.prediction
-    if predicted is None:
+    if predicted is None or measured.pixels is not None:
         return [None] * len(measured.items)
     if isinstance(predicted, Sequence):
         plain = [each.tolist() if isinstance(each, np.ndarray) else each for each in predicted]

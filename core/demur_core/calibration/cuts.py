@@ -85,11 +85,14 @@ def cuts_of(scores: Floats, correct: Flags) -> Cuts:
     return Cuts(thresholds[usable], sizes, errors / sizes, sizes, (BinomialTest(sizes, errors),))
 
 
-def cuts_by_draw(scores: Floats, correct: Flags, draw_of_item: Integers, name: str = "draws") -> Cuts:
+def cuts_by_draw(
+    scores: Floats, correct: Flags, draw_of_item: Integers, name: str = "draws", sizes: Integers | None = None
+) -> Cuts:
     """Make the same cuts as `cuts_of`, for items that come in dependent groups.
 
     A draw counts once it gets an answer, and its error is the share of its answers that are wrong. Neither
-    the order of the items nor the numbers of the draws play a part.
+    the order of the items nor the numbers of the draws play a part. With `sizes`, each row stands for so
+    many items that are alike.
     """
     scorable = scores < np.inf
     thresholds, cut_of_item = np.unique(scores[scorable], return_inverse=True)
@@ -97,9 +100,10 @@ def cuts_by_draw(scores: Floats, correct: Flags, draw_of_item: Integers, name: s
         return replace(cuts_of(scores, correct), draws=name)
     if thresholds[0] == -np.inf:
         thresholds, cut_of_item = thresholds[1:], np.maximum(cut_of_item - 1, 0)
-    shares = shares_of(cut_of_item, ~correct[scorable], draw_of_item[scorable], len(thresholds))
+    sizes = None if sizes is None else sizes[scorable]
+    shares = shares_of(cut_of_item, ~correct[scorable], draw_of_item[scorable], len(thresholds), sizes)
 
-    answers = np.bincount(cut_of_item).cumsum()
+    answers = np.bincount(cut_of_item, sizes).cumsum().astype(np.int64)
     n_answered = _running_count(shares.cut_of_answer(1), shares.n_cuts)
     summed_shares = shares.sum_over_draws(shares.share).round(9)  # 2.0000000001 must not count as over 2
     observed = summed_shares.clip(0, n_answered) / n_answered

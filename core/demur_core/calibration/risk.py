@@ -59,11 +59,7 @@ def recall_threshold(
     """
     holds_any = n_positives > 0
     n = int(holds_any.sum())
-    if n < items_needed(alpha):
-        raise NotEnoughEvidenceError(
-            f"Recall at alpha {alpha} needs at least {items_needed(alpha)} {draws} that hold a positive, and "
-            f"there are {n}. Send more, or raise alpha."
-        )
+    _require_positives(n, alpha, draws)
     n_found = np.bincount(draw_of[scores < np.inf], minlength=len(n_positives))
     never_found = 1 - n_found[holds_any] / n_positives[holds_any]
     n_items = int(n_positives.sum())
@@ -74,6 +70,29 @@ def recall_threshold(
             f"{draws}, with nothing dropped, is {1 - never_found.mean():.3f}.{_advice(never_found, n_items)}"
         )
     return max(threshold, float(np.finfo(np.float64).min))
+
+
+def first_passing_cut(positives: Integers, alpha: float, draws: str) -> int:
+    """Find the first of some fixed cuts at which a new draw loses at most alpha of its positives, on average.
+
+    `positives` is `[N,K]`: how many of each draw's are first kept at each cut. The last cut keeps them all.
+
+    >>> first_passing_cut(np.eye(19, dtype=int), 0.1, "images")
+    17
+    """
+    positives = positives[positives.any(axis=1)]
+    _require_positives(len(positives), alpha, draws)
+    kept = (positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True)).sum(axis=0)
+    needed = float((len(positives) + 1) * (1 - as_written(alpha)))
+    return int(np.argmax(kept >= needed - _ROUNDING))
+
+
+def _require_positives(n: int, alpha: float, draws: str) -> None:
+    if n < items_needed(alpha):
+        raise NotEnoughEvidenceError(
+            f"Recall at alpha {alpha} needs at least {items_needed(alpha)} {draws} that hold a positive, and "
+            f"there are {n}. Send more, or raise alpha."
+        )
 
 
 def _strictest_passing(scores: Floats, draw_of: Integers, sizes: Integers, alpha: float | Fraction) -> float:

@@ -1,4 +1,4 @@
-"""Labelled images as counts on a fixed grid of thresholds, so that calibrating never sees their pixels again."""
+"""Labelled images as counts on a fixed grid of thresholds, which is all that calibrating needs of them."""
 
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ def _classes(
             f"has {values[is_class.argmin()]:g}, which is no class from 0 to {n_classes - 1}, nor the "
             f"ignore_label, {ignore_label}",
         )
-    return values.astype(np.int64)
+    return np.asarray(values, np.int64)
 
 
 def _mean_dice(predicted: Integers, true: Integers, n_classes: int) -> float:

@@ -173,6 +173,8 @@ def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: R
     definition = version.definition
     if definition is None or version.fault or not definition.guarantee.promises:
         return None
+    if definition.guarantee.is_per_pixel:  # the audit keeps no pixels
+        return None
     require_usable_labels(labelled, version)
     if definition.by_subject:
         labelled = [each for each in labelled if each.bundle.subject is not None]
@@ -196,6 +198,8 @@ def field_needed_by(version: Version) -> str | None:
     definition = version.definition
     if definition is None or version.fault or not definition.guarantee.promises:
         return None
+    if definition.kind == "pixels":
+        return "correct"
     if definition.guarantee.needs == "values":
         return "label"
     if KINDS[definition.kind].takes_tolerance and definition.tolerance is None:

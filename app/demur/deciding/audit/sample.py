@@ -6,6 +6,7 @@ from typing import NamedTuple
 from demur.deciding.audit.fairness import refuse_unlike
 from demur.deciding.audit.labels import LabelledBundle, as_inputs, as_truth
 from demur.deciding.audit.records import Record, as_text
+from demur.deciding.calibration.choosing import choose_guarantee
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError, Message, Option
@@ -56,6 +57,7 @@ def sample_from(
     request = as_inputs(labelled)
     if asked.kind not in (None, request.kind_name):
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
+    choose_guarantee(asked, request)  # so that its refusals come first
     _require_usable_labels(labelled, asked.guarantee or request.default_guarantee)
     for whose, bundles in (("still waiting", drawn), ("that were passed over", passed_over)):
         others = [bundle for bundle in bundles if bundle.form in forms]

@@ -112,6 +112,6 @@ def promise(guarantee: Guarantee, items: Items, tolerance: float | None) -> str:
     return (
         f"Of the {things} that get a label, at most {share} plus an allowance {claim}, whatever the inputs "
         f"and over any run of labels. The allowance starts at {allowance} {things}, and grows when labels "
-        f"come late; the status gives it.{proviso} This speaks of all {things} only as far as the labelled ones "
-        "are a random sample."
+        f"come late; the status gives it.{proviso} This speaks of all {things} only as far as the "
+        "labelled ones are a random sample."
     )

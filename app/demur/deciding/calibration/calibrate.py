@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from demur.deciding.calibration import adaptive, diagnosis, held_out, learning, performance
+from demur.deciding.calibration.choosing import choose_guarantee
 from demur.deciding.calibration.copies import remark_on_copies
 from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.deciding.calibration.fitting import fit_gate
@@ -48,7 +49,7 @@ def calibrate(
     asked: CalibrateRequest, request: ScoreRequest, runtime: Runtime, on_inputs: Sequence[str] = ()
 ) -> Made:
     """Fit a gate, and give all that is to be stored of it. `on_inputs` are remarks for its reply."""
-    guarantee = asked.for_guarantee(asked.guarantee or request.default_guarantee, asked.alpha)
+    guarantee, request = choose_guarantee(asked, request)
     named = [asked.score] if isinstance(asked.score, str) else list(dict.fromkeys(asked.score or ()))
     with at_path("inputs"):
         assessed = assess(request, runtime, scores=named or ([LEARNED] if request.score == LEARNED else ()))
@@ -206,7 +207,7 @@ def _check(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee) ->
     guarantee.check(measured.items, scores)
     judges = guarantee.needs != "values"
     if asked.tolerance is not None and (not request.takes_tolerance or asked.labels is None):
-        raise InputError(("tolerance",), "applies only to regression labels; leave it out")
+        raise InputError(("tolerance",), "applies only to the labels of regression and pixels; leave it out")
     if asked.tolerance is not None and not judges:
         raise InputError(
             ("tolerance",),

@@ -17,6 +17,8 @@ _MANY = 0.1  # of the draws
 
 def find_copies(request: ScoreRequest, items: Items, truth: Truth, score: str) -> Integers | None:
     """Number each bundle by the set of copies that its draw is in. Give None unless many draws are copies."""
+    if not request.merges_copies:
+        return None
     draws = items.draws
     fingerprints = _of_bundles(request, items)
     if items.subjects is not None:

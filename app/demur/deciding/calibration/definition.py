@@ -35,6 +35,9 @@ class Figures(Stored):
     steps_spared_by_clock: float | None = Field(default=None, description="Likewise under a bare time limit.")
     recall: float | None = Field(default=None, description="Detections: the true boxes that get an answer.")
     mean_iou: float | None = Field(default=None, description="Of the right answers with their true boxes.")
+    pixel_share: float | None = Field(
+        default=None, description="Pixels: the share of the labelled ones that the mask holds."
+    )
 
 
 class SegmentFigures(Stored):
@@ -95,7 +98,7 @@ class Definition(Stored):
     @property
     def loses_shares(self) -> bool:
         """Whether a draw's loss may lie between 0 and 1."""
-        if self.kind == "detections" and self.guarantee.needs == "values":
+        if self.kind in ("detections", "pixels") and self.guarantee.needs == "values":
             return True
         has_one_label = self.classes is not None and not self.classes.is_multi_label
         return self.by_subject or (self.guarantee.loses_shares_of_labels and not has_one_label)

@@ -27,6 +27,7 @@ def of_content(judged: Judged, outputs: object) -> str:
     arrays = [*items.scores.values(), truth.correct, truth.classes, truth.targets, truth.flags]
     if decisions.outer_boxes is not None:  # only this promise depends on where the boxes lie
         arrays += [items.boxes, truth.true_boxes]
+    arrays += truth.pixels or ()
     numbers = seed_from(*(each for each in arrays if each is not None))
     names = [_name_of_each(items.segments), _name_of_each(items.subjects), truth.true_labels]
     return _digest(json.dumps([numbers, names, outputs], default=_listed))

@@ -102,7 +102,8 @@ def judge_inputs(
     # A promise about the episodes that went on does not depend on how the stopped ones would have ended.
     if isinstance(items, Episodes) and definition.guarantee.ranks_good_items:
         require_none_ends_at_its_alarm(items.end_at_alarm(judged.decisions), truth.correct)
-    return judged, digests.of_content(judged, assessed.measured.prediction)
+    measured = assessed.measured
+    return judged, digests.of_content(judged, None if measured.pixels else measured.prediction)
 
 
 def vet(asked: FeedbackRequest, judged: Judged, content: str, version: Version) -> Feedback:

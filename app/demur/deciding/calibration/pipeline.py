@@ -113,6 +113,8 @@ def judge(
 ) -> Truth:
     """Read what the labels say of each item. `version` is the one that the items were scored for."""
     request, measured, _ = assessed
+    if isinstance(asked.labels, Truth):  # they came in batches, and each was judged as it was read
+        return asked.labels
     if needs == "values" and (asked.labels is None or asked.correct is not None):
         raise InputError(("labels",), "must hold each item's true value: this guarantee takes no correct")
     if needs == "nothing" and asked.labels is None and asked.correct is None:

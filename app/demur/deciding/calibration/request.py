@@ -3,7 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    InstanceOf,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
 
 from demur.deciding.guarantees.base import Level
 from demur.deciding.guarantees.table import GuaranteeName, GuaranteeOptions
@@ -15,6 +24,7 @@ from demur.reading.wire.fields import (
     at_path,
     one_message,
 )
+from demur.reading.wire.objects import LazyDocuments
 from demur.scoring.kinds.base import ScoreName, ScoreRequest
 from demur.scoring.kinds.table import KINDS, parse_request
 from demur_core.errors import InputError
@@ -54,12 +64,13 @@ class LabelledInputs(Schema):
     @model_validator(mode="before")
     @classmethod
     def _options_belong_in_inputs(cls, document: Any) -> Any:
-        if "match_iou" in document and isinstance(document.get("inputs"), dict):  # it is about the labels too
-            document = dict(document)
-            moved = document.pop("match_iou")
-            document["inputs"] = {"match_iou": moved} | document["inputs"]
-            if document["inputs"]["match_iou"] != moved:
-                raise InputError(("match_iou",), "differs from that in inputs; give only that one")
+        for name in ("match_iou", "ignore_label"):  # they are about the labels too
+            if name in document and isinstance(document.get("inputs"), dict):
+                document = dict(document)
+                moved = document.pop(name)
+                document["inputs"] = {name: moved} | document["inputs"]
+                if document["inputs"][name] != moved:
+                    raise InputError((name,), "differs from that in inputs; give only that one")
         options = {name for kind in KINDS.values() for name in kind.model_fields} - cls.model_fields.keys()
         for name in sorted(options.intersection(document) - {"calibration"}):
             raise InputError((name,), "belongs inside inputs")
@@ -112,6 +123,7 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
     from_audit: bool = Field(
         default=False, description="In place of inputs and truth: the labelled items of the name's audit."
     )
+    batches: SkipJsonSchema[InstanceOf[LazyDocuments] | None] = None  # only an engine takes them
     since: _Moment | None = Field(
         default=None,
         description="With `from_audit`: only items decided after this time, in ISO 8601 (UTC unless it says "
@@ -148,13 +160,15 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if not self.from_audit and self.inputs is None:
+        source = "from_audit" if self.from_audit else "batches" if self.batches is not None else None
+        if source is None and self.inputs is None:
             raise InputError(("inputs",), "is required")
         if not self.from_audit and self.since is not None:
             raise InputError(("since",), "applies only with from_audit; leave it out")
-        for field in ("inputs", "labels", "correct") if self.from_audit else ():
-            if getattr(self, field) is not None:
-                raise InputError((field,), "does not go with from_audit, which has its own; leave it out")
+        for field in ("inputs", "labels", "correct", "batches") if source else ():
+            if field != source and getattr(self, field) is not None:
+                raise InputError((field,), f"does not go with {source}, which has its own; leave it out")
         return self
 
+    _check_batches = one_message("batches", "is only for Engine.calibrate; send inputs and labels")
     _check_score = one_message("score", f"must be a score's name, or a list of 1 to {MAX_SCORES} names")

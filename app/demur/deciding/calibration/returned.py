@@ -51,6 +51,10 @@ def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, s
 def _judge(asked: FeedbackRequest, version: Version) -> Judged:
     """The items have no scores, which losses never read."""
     definition, given = promised_by(version), asked.decisions or []
+    if definition.guarantee.is_per_pixel:
+        raise InputError(("decisions",), "say nothing of single pixels; send inputs")
+    if definition.kind == "pixels" and asked.labels is not None:
+        raise InputError(("labels",), "of pixels need inputs; with decisions, send correct")
     bundles = _bundles(given, definition)
     rows = _flat(given, bundles, "decisions")
     items = Items({"": np.zeros(len(rows))}, bundles=bundles)

@@ -17,6 +17,8 @@ def statement_of(guarantee: Guarantee, gate: Gate, items: Items, asked: Calibrat
     if gate.description.segments and guarantee.promises:
         # This comes first: read as a claim on all the answers, the promise would be false more often.
         promise = f"For each segment by itself, {promise[0].lower()}{promise[1:]}"
+    if "dice_doubt" in items.scores and asked.tolerance is not None and guarantee.needs == "verdicts":
+        promise += " An image is off by 1 less its Dice, averaged over the classes in it or its label."
     sentences = [promise]
     if isinstance(guarantee, Conformal) and not asked.adaptive:
         sentences.append("That rate is an average over calibration sets; at_most bounds this one's.")

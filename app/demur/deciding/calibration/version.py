@@ -326,6 +326,13 @@ class Version:
     def _keeps_objects(self) -> bool:
         return self.guarantee in GUARANTEES and GUARANTEES[self.guarantee].answer_keeps_the_object
 
+    @property
+    def gives_masks(self) -> bool:
+        """Say whether it decides on pixels. One that cannot be read is taken to, which is the safe side."""
+        if self.definition is None:
+            return self.guarantee in ("error", "recall")
+        return self.definition.guarantee.is_per_pixel
+
     def close_suspended(self, items: Items, decisions: Decisions) -> None:
         if self.suspended_segments:
             _close_segments(items, decisions, self.suspended_segments.__contains__, "suspended")

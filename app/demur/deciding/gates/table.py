@@ -8,6 +8,7 @@ from demur.deciding.gates.adaptive import AdaptiveGate
 from demur.deciding.gates.boxes import BoxGate
 from demur.deciding.gates.classes import ClassGate
 from demur.deciding.gates.intervals import IntervalGate
+from demur.deciding.gates.masks import MaskGate
 from demur.deciding.gates.novelty import NoveltyGate
 from demur.deciding.gates.quantiles import QuantileGate
 from demur.deciding.gates.recall import FlagGate, KeepGate
@@ -15,7 +16,17 @@ from demur.deciding.gates.segments import SegmentGate
 from demur.deciding.gates.sets import SetGate
 from demur.deciding.gates.thresholds import ThresholdGate
 
-_Plain = ThresholdGate | ClassGate | SetGate | IntervalGate | QuantileGate | FlagGate | KeepGate | BoxGate
+_Plain = (
+    ThresholdGate
+    | ClassGate
+    | SetGate
+    | IntervalGate
+    | QuantileGate
+    | FlagGate
+    | KeepGate
+    | BoxGate
+    | MaskGate
+)
 PlainGate = Annotated[_Plain, Field(discriminator="rule")]
 
 

@@ -94,6 +94,8 @@ class Guarantee(Schema):
     answer_keeps_the_object: ClassVar[bool] = False
     # Whether an item with several true labels or objects loses a share of them, and not all or nothing.
     loses_shares_of_labels: ClassVar[bool] = False
+    # Whether it is about an image's pixels, so that no image is right or wrong as a whole.
+    is_per_pixel: ClassVar[bool] = False
 
     name: str
     alpha: Level

@@ -1,7 +1,7 @@
 """On average, at most alpha of what is there is missed."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -12,18 +12,20 @@ from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,
     Losses,
+    Needs,
     Subgroups,
     for_the_average_subject,
     percent,
 )
 from demur.deciding.guarantees.conformal import Conformal, Threshold
 from demur.errors import excerpt
-from demur.reading.wire.fields import AlsoAsTensor, Schema, one_message
+from demur.reading.wire.fields import Schema, one_message
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView, Groups
+from demur.scoring.kinds.labels import Positive, positive_columns
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.monitoring import conformal_miss_bound
 from demur_core.calibration.risk import recall_threshold
@@ -33,9 +35,7 @@ _Class = bool | int | str
 
 
 class RecallOptions(Schema):
-    positive: Annotated[
-        _Class | Annotated[list[_Class], Field(min_length=1, fail_fast=True)] | None, AlsoAsTensor
-    ] = Field(
+    positive: Positive = Field(
         default=None,
         description="`recall`: the class, or classes, not to miss. All, for multi-label and detections.",
     )
@@ -45,7 +45,7 @@ class RecallOptions(Schema):
 
 class Recall(RecallOptions, Conformal):
     name: Literal["recall"] = "recall"
-    needs = "values"
+    needs: ClassVar[Needs] = "values"
     answer_keeps_the_object = True
     loses_shares_of_labels = True
 
@@ -71,14 +71,9 @@ class Recall(RecallOptions, Conformal):
                     raise InputError(("positive",), f"{excerpt(repr(name))} is the label of no true box")
 
     def _columns(self, view: ClassView) -> list[int]:
-        if self._named is None:
+        if self.positive is None:
             return list(range(view.probs.shape[1]))
-        columns = view.columns_of(self._named)
-        for name, column in zip(self._named, columns, strict=True):
-            if column is None:
-                known = excerpt(", ".join(map(repr, view.all_names[:50])), 200)
-                raise InputError(("positive",), f"{excerpt(repr(name))} is none of the classes: {known}")
-        return sorted({column for column in columns if column is not None})
+        return positive_columns(self.positive, view)
 
     def _true_flags(self, view: ClassView, truth: Truth) -> Flags:
         """`[B, C]`: the positive classes that each item has."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from demur.deciding.audit.fairness import refuse_if_the_newest_fail
 from demur.deciding.calibration import learning
+from demur.deciding.calibration.batches import read_batches
 from demur.deciding.calibration.calibrate import Made, calibrate
 from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.feedback import (
@@ -60,10 +61,11 @@ def cost_with_labels(cost: Cost, labels_seconds: float, segments: Membership | N
 def make_calibration(resources: Resources, document: Document, _: object) -> Task:
     asked = CalibrateRequest.parse(document)
     status = 200 if asked.dry_run else None
-    if asked.from_audit:
+    if asked.from_audit or asked.batches is not None:
         # How many items there are is not known yet, and comparing them imports scipy.stats.
         unknown = Cost(1, uses_store=True, is_bulky=True)
-        return Task(lambda: unknown, lambda: _from_audit(resources, asked), status)
+        make = _from_audit if asked.from_audit else _from_batches
+        return Task(lambda: unknown, lambda: make(resources, asked), status)
     request = asked.parse_inputs(asked.kind)
 
     def cost() -> Cost:
@@ -90,6 +92,11 @@ def _stored(resources: Resources, asked: CalibrateRequest, made: Made) -> Calibr
     # The store has only the warnings' text. These still have their parts, for a command to word.
     summary.warnings = definition.warnings + definition.remarks
     return summary
+
+
+def _from_batches(resources: Resources, asked: CalibrateRequest) -> CalibrationSummary:
+    asked, request = read_batches(asked, resources.runtime)
+    return _stored(resources, asked, calibrate(asked, request, resources.runtime))
 
 
 def _from_audit(resources: Resources, asked: CalibrateRequest) -> CalibrationSummary:

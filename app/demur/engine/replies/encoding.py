@@ -21,7 +21,7 @@ JSON, MSGPACK = "application/json", "application/msgpack"
 DISTINCT_DECISIONS = f"{MSGPACK}; decisions=distinct"
 
 _FEW_NUMBERS = 256  # for which a trip through JSON is the quickest way to plain values
-_ARRAYS = ("prediction", *MOMENTS, "uncertainty", "chance_wrong")
+_ARRAYS = ("prediction", *MOMENTS, "uncertainty", "chance_wrong", "mask", "pixel_uncertainty")
 _DATATYPES = {"f": ("FP64", "<f8"), "i": ("INT64", "<i8"), "u": ("INT64", "<i8"), "b": ("BOOL", "?")}
 
 
@@ -95,7 +95,7 @@ def as_plain(result: Result) -> Any:
         return orjson.loads(as_json(result))
     if not result.has_numbers:
         reply = {"kind": result.kind, **result.parts}
-    elif _n_numbers(result) <= _FEW_NUMBERS:
+    elif result.kind != "pixels" and _n_numbers(result) <= _FEW_NUMBERS:
         return orjson.loads(as_json(result))
     else:
         reply = _reply(result, as_lists)

@@ -10,7 +10,7 @@ from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, DecisionRows, Decisions, Reason
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
-from demur_core.arrays import Array, host, host_tensor, is_tensor, to_device
+from demur_core.arrays import Array, doubles, host, host_tensor, is_tensor, to_device
 from demur_core.caching import computed_once
 from demur_core.row_scores import Unit
 
@@ -86,6 +86,12 @@ class UQResult:
             self.parts["scores"] = scores
         if "details" in fields and measured.details is not None:
             self.parts["details"] = measured.details(self._decided)
+        if (maps := measured.pixels) is None:
+            return
+        if "pixel_uncertainty" in fields:
+            self.parts["pixel_uncertainty"] = doubles(maps.scored.doubt)
+        if "mask" in fields and version is not None and decisions is not None and version.gives_masks:
+            self.parts["mask"] = maps.mask(decisions, flags_positives=version.guarantee == "recall")
 
     mean, epistemic_var, aleatoric_var, total_var, probs, probs_var = map(_moment, MOMENTS)
 
@@ -115,6 +121,16 @@ class UQResult:
     def chance_wrong(self) -> Array | None:
         """`[B]`: the share of wrong ones among the calibration's items with such a score."""
         return self._numbers(self.parts["chance_wrong"])
+
+    @computed_once
+    def mask(self) -> Array | None:
+        """`[B,H,W]` flags, from a gate on pixels: those that are answered, or that may be positive."""
+        return self._numbers(self.parts["mask"])
+
+    @computed_once
+    def pixel_uncertainty(self) -> Array | None:
+        """`[B,H,W]`: 1 less each pixel's top probability."""
+        return self._numbers(self.parts["pixel_uncertainty"])
 
     @computed_once
     def scores(self) -> Mapping[str, Array] | None:
@@ -239,7 +255,9 @@ class UQResult:
         return f"<UQResult of {self.metadata['n_items']} {self.kind} items, with {', '.join(filled)}>"
 
 
-_NO_PARTS = dict.fromkeys(("prediction", *MOMENTS, "uncertainty", "chance_wrong", "scores", "details"))
+_NO_PARTS = dict.fromkeys(
+    ("prediction", *MOMENTS, "uncertainty", "chance_wrong", "mask", "pixel_uncertainty", "scores", "details")
+)
 
 
 def _are_flat_and_alike(entries: Sequence[Any]) -> bool:

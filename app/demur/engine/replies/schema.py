@@ -61,12 +61,20 @@ class UQResult(BaseModel):
     epistemic_var: _Moment
     aleatoric_var: _Moment
     total_var: _Moment
-    probs: _Moment
+    probs: list[Any] | None = Field(
+        description="`[B,C]`. For pixels `[B,C,H,W]`, only where `fields` names it."
+    )
     probs_var: _Moment
     uncertainty: list[float | None] | None = Field(description="The chosen score; higher is less sure.")
     chance_wrong: list[float | None] | None = Field(
         description="Only where `fields` names it: the share of wrong ones among the calibration's items "
         "with such a score. It is an estimate, and no promise."
+    )
+    mask: list[list[list[bool]]] | None = Field(
+        description="From a gate on pixels, `[B,H,W]`: those that are answered or, under `recall`, flagged."
+    )
+    pixel_uncertainty: list[list[list[float]]] | None = Field(
+        description="Only where `fields` names it, `[B,H,W]`: 1 less each pixel's top probability."
     )
     scores: dict[str, list[float | None]] | None
     details: dict[str, Any] | None = Field(description="What is particular to the kind.")

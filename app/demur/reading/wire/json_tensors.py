@@ -10,7 +10,18 @@ from demur.reading.wire.tensors import in_memory
 from demur_core.arrays import Floats
 
 # Wherever a body or its `inputs` may have one of these, it is read as a tensor and as nothing else.
-FIELDS = ("token_logits", "logits", "probs", "members", "variances", "kernels", "embeddings", "centroids")
+FIELDS = (
+    "token_logits",
+    "logits",
+    "probs",
+    "members",
+    "variances",
+    "kernels",
+    "embeddings",
+    "centroids",
+    "pixel_logits",
+    "pixel_probs",
+)
 LEAST_BYTES = 2**13
 
 _NAMES = "|".join(FIELDS).encode()

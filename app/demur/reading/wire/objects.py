@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,6 +28,30 @@ def as_document(body: object) -> Document:
     if "inputs" in body and isinstance(inputs := body["inputs"], Mapping):
         _refuse_steps(inputs, ("inputs",))
     return _from_mapping(body, 0)
+
+
+class LazyDocuments:
+    """Bodies that are made into documents one at a time, as they are read."""
+
+    def __init__(self, name: str, bodies: object) -> None:
+        self._name, self._bodies = name, bodies
+
+    def __iter__(self) -> Iterator[Document]:
+        bodies = self._bodies
+        # A torch Dataset can be iterated over by its __getitem__ alone.
+        if isinstance(bodies, Mapping | str) or not (
+            isinstance(bodies, Iterable) or hasattr(bodies, "__getitem__")
+        ):
+            raise InputError((self._name,), "must be an iterable of dicts, each with inputs and labels")
+        return map(self._as_document, count(), cast(Iterable[object], bodies))
+
+    def _as_document(self, number: int, body: object) -> Document:
+        if not isinstance(body, Mapping):
+            raise InputError((self._name, number), "must be a dict, with inputs and labels")
+        try:
+            return as_document(body)
+        except InputError as error:
+            raise type(error)((self._name, number, *error.path), error.problem) from None
 
 
 def torch_device_in(values: Iterable[Any]) -> Any:
@@ -73,6 +98,8 @@ def _plain(value: Any, depth: int) -> Any:
     if kind is dict:
         return _from_mapping(value, depth)
     if kind is list and _PLAIN.issuperset(map(type, value)):
+        return value
+    if kind is LazyDocuments:
         return value
     if is_tensor(value):
         return _from_array(_from_tensor(value), depth)

@@ -35,7 +35,7 @@ _NOVEL = _CODES["novel"]  # nothing is promised of its set or interval
 
 
 _FEW = 8
-_BY_ITEM = ("members", "intervals", "outer_boxes", "steps", "warming_up")
+_BY_ITEM = ("members", "intervals", "outer_boxes", "steps", "warming_up", "pixel_thresholds")
 
 Codes = NDArray[np.int8]
 Form = TypeVar("Form")
@@ -94,6 +94,7 @@ class Decisions:
     warming_up: Flags | None = None
     closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
     audit_ids: AuditIds | None = None
+    pixel_thresholds: Floats | None = None  # from which a reply makes each image's mask
 
     @classmethod
     def answering(cls, count: int) -> "Decisions":

@@ -59,6 +59,8 @@ class ScoreRequest(Schema):
     # Stored with each calibration, and raised when a fault forces a change in what a score means.
     scoring_revision: ClassVar[int] = 1
     is_audited: ClassVar[bool] = True
+    # Whether a calibration looks for exact copies among its items.
+    merges_copies: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]]
 
     kind: str | None = Field(default=None, description="The kind of the body; needed by no route.")
@@ -288,7 +290,7 @@ class ScoreRequest(Schema):
     def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
         """What to look at when hardly any prediction matches its label."""
         item, listed = int(truth.wrong.argmax()), decode_tensor(labels) if is_encoded(labels) else labels
-        if measured.prediction is None or len(listed) != len(measured.items):
+        if measured.prediction is None or isinstance(listed, Truth) or len(listed) != len(measured.items):
             return "Check that the labels are in the inputs' order, and name things as the predictions do."
         predicted, label = (excerpt(repr(_listed(side[item]))) for side in (measured.prediction, listed))
         return f"Item {item} predicts {predicted}, and its label is {label}."

@@ -44,6 +44,23 @@ ClassNames = Annotated[
 ]
 
 
+_Class = bool | int | str
+Positive = Annotated[
+    _Class | Annotated[list[_Class], Field(min_length=1, fail_fast=True)] | None, AlsoAsTensor
+]
+
+
+def positive_columns(positive: _Class | list[_Class], view: ClassView) -> list[int]:
+    """Find the columns of the classes that are not to be missed."""
+    named = positive if isinstance(positive, list) else [positive]
+    columns = view.columns_of(named)
+    for name, found in zip(named, columns, strict=True):
+        if found is None:
+            known = excerpt(", ".join(map(repr, view.all_names[:50])), 200)
+            raise InputError(("positive",), f"{excerpt(repr(name))} is none of the classes: {known}")
+    return sorted({found for found in columns if found is not None})
+
+
 def name_numbers(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
     """Count, as so many numbers of a reply, the names in predictions and in lists of every class."""
     if not names or rows == 1:  # one row repeats nothing, and its call has no time to spare

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.scoring.items.decisions import Decisions
+from demur.scoring.items.pixel_maps import PixelMaps
 from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Reads, Traits
 from demur_core.arrays import Array, Flags, Floats
@@ -30,9 +31,11 @@ FieldName = Literal[
     "details",
     "decisions",
     "chance_wrong",
+    "mask",
+    "pixel_uncertainty",
 ]
 # Those that a request with no `fields` gets.
-ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName)) - {"chance_wrong"}
+ALL_FIELDS: frozenset[str] = frozenset(get_args(FieldName)) - {"chance_wrong", "pixel_uncertainty"}
 BULKY_FIELDS = frozenset((*MOMENTS, "details"))
 
 
@@ -73,6 +76,7 @@ class Measured:
     unknown: Flags | None = None  # the items with no prediction and no probabilities, if there are any
     # Pairs: the very array or mapping of scores that is on the host, and a GPU's own copy of it.
     on_device: Sequence[tuple[object, Array]] = ()
+    pixels: PixelMaps | None = None  # of segmented images
     traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
     is_quick: bool = False  # it has less, or less exactly, than `measure` gives
     # For each bundle, as plain values: what else labels, traits and warnings need. `restore` reads them.

@@ -8,6 +8,7 @@ from demur.scoring.kinds.duq import DuqRequest
 from demur.scoring.kinds.language.claims import ClaimsRequest
 from demur.scoring.kinds.language.samples import SamplesRequest
 from demur.scoring.kinds.logits import LogitsRequest
+from demur.scoring.kinds.pixels import PixelsRequest
 from demur.scoring.kinds.regression import RegressionRequest
 from demur.scoring.kinds.rollouts.request import RolloutsRequest
 from demur.scoring.kinds.tokens import TokensRequest
@@ -22,6 +23,7 @@ KINDS: dict[str, type[ScoreRequest]] = {
         DuqRequest,
         CustomRequest,
         DetectionsRequest,
+        PixelsRequest,
         RolloutsRequest,
         SamplesRequest,
         ClaimsRequest,

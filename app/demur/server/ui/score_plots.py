@@ -16,7 +16,7 @@ from demur_core.arrays import Flags, Floats
 _BINS, _CUTS, _MOST_SCORES, _MOST_LINES = 36, 150, 4, 12
 _NEARLY_ALL_KEPT = 900_000
 _SCORES, _TRADE = "Scores", "Answers against errors"
-_RESULTS = {"regression": "an interval", "detections": "an outer box"}
+_RESULTS = {"pixels": "a mask", "regression": "an interval", "detections": "an outer box"}
 
 
 class _Scores(NamedTuple):
@@ -34,7 +34,9 @@ class _Scores(NamedTuple):
         # An interval has no verdict of right or wrong, and an alarm may have been given no failures.
         guarantee = definition.guarantee
         is_interval = guarantee.needs == "values" and definition.kind == "regression"
-        is_judged = not is_interval and not (guarantee.needs == "nothing" and correct.all())
+        is_judged = not (is_interval or guarantee.is_per_pixel) and not (
+            guarantee.needs == "nothing" and correct.all()
+        )
         correct = correct | (not is_judged)
         parts = values[correct], values[~correct], values[np.isfinite(values)]
         right, wrong, finite = map(np.sort, parts)
@@ -151,6 +153,10 @@ def _how_it_decides(definition: Definition, scores: _Scores) -> str:
 
 
 def _trade(definition: Definition, scores: _Scores) -> Figure:
+    if definition.guarantee.is_per_pixel:
+        figures = definition.figures
+        held = f"Its masks held {share(figures.pixel_share or 0)} of the labelled calibration pixels"
+        return Figure(_TRADE, None, f"{held}, and its error was {share(figures.observed_error)}.")
     if not scores.is_judged:
         why = (
             "It was calibrated with no failures, so what the alarm catches is not known."

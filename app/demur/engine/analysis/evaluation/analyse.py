@@ -90,6 +90,8 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
     if view is not None and np.isnan(view.probs).any():
         view = None
         warnings.append("Some items have no probabilities, so the figures that need them are null.")
+    if truth.pixels is not None and not counted.all():
+        raise InputError(("labels", int(counted.argmin())), "has no labelled pixel; leave that image out")
     if bundles is not None and not counted.all():
         if not counted.any():
             raise InputError(("inputs",), "hold no item to evaluate outside the crowds")

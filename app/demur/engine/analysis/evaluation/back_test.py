@@ -8,9 +8,11 @@ from demur.deciding.calibration import performance
 from demur.deciding.calibration.pipeline import Assessed, Labelled, judge
 from demur.deciding.calibration.version import Version
 from demur.deciding.guarantees.base import Guarantee, Needs
+from demur.deciding.guarantees.pixels import PerPixel
 from demur.engine.analysis.evaluation.request import EvaluateRequest
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.judged import Judged
+from demur.scoring.items.pixel_maps import served_thresholds
 from demur.scoring.kinds.rollouts.outcomes import require_none_ends_at_its_alarm
 from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError
@@ -44,7 +46,13 @@ def back_test(
     gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
     gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)
     gate["segments"] = {name: _rates(guarantee, part) for name, part in judged.by_segment()} or None
-    if asked.tolerance is None and assessed.request.takes_tolerance and needs == "values":
+    if asked.tolerance is None and isinstance(guarantee, PerPixel) and truth.pixels is not None:
+        lost, at_stake, _ = guarantee.tally(truth.pixels, served_thresholds(judged.decisions))
+        truth.correct = lost <= guarantee.alpha * at_stake
+        assessed.measured.warnings.append(
+            "With no tolerance, an image counts as right if its own rate is within alpha."
+        )
+    elif asked.tolerance is None and assessed.request.takes_tolerance and needs == "values":
         truth.correct = _inside_their_intervals(guarantee, judged)
         assessed.measured.warnings.append(
             "With no tolerance, an item counts as right if its interval holds it."

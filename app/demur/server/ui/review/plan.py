@@ -113,7 +113,10 @@ def plan(
     options = {} if definition is None else _options_of(definition)
     usual = "error" if kind is None else kind.default_guarantee
     fields = {label.field for record in labelled if (label := record.given_label())}
-    if "correct" in fields and GUARANTEES[options.get("guarantee", usual)].needs == "values":
+    is_per_pixel = definition is not None and definition.guarantee.is_per_pixel
+    if is_per_pixel or (
+        "correct" in fields and GUARANTEES[options.get("guarantee", usual)].needs == "values"
+    ):
         options = {"guarantee": "error"}
     guarantee = options.get("guarantee", usual)
     if is_adaptive := definition is not None and definition.is_adaptive:

@@ -1,0 +1,73 @@
+"""Calibrating on batches that are read once. Of each, only the scores and what the labels say are kept."""
+
+from typing import Any
+
+import numpy as np
+
+from demur.deciding.calibration.choosing import choose_guarantee
+from demur.deciding.calibration.pipeline import assess, judge
+from demur.deciding.calibration.request import CalibrateRequest, LabelledInputs
+from demur.reading.wire.fields import at_path
+from demur.scoring.items.traits import Kept, Reads, differences, to_keep
+from demur.scoring.items.truth import Truth
+from demur.scoring.kept import KeptBundle, as_request, keep
+from demur.scoring.kinds.base import ScoreRequest
+from demur.scoring.runtime import Runtime
+from demur_core.errors import InputError
+
+
+def read_batches(asked: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateRequest, ScoreRequest]:
+    """Give a body and its inputs as if all the batches had been sent together."""
+    assert asked.batches is not None
+    bundles: list[KeptBundle] = []
+    truths: list[Truth] = []
+    first_setting: dict[str, Any] = {}
+    kept: Kept = {}
+    for number, document in enumerate(asked.batches):
+        with at_path("batches", number):
+            batch = LabelledInputs.parse(document)
+            request = batch.parse_inputs(asked.kind)
+        own = asked.model_copy(update={"labels": batch.labels, "correct": batch.correct})
+        guarantee, request = choose_guarantee(own, request)
+        if not request.is_audited:
+            raise InputError(("batches",), f"cannot hold {request.kind_name}; send them all in inputs")
+
+        with at_path("batches", number):
+            with at_path("inputs"):
+                assessed = assess(request, runtime)
+            request, measured, _ = assessed
+            setting, traits = _setting_of(batch, request), request.traits(Reads(), runtime)
+            first_setting = first_setting or setting
+            _refuse_another_setting(setting, first_setting)
+            for difference in differences(traits, kept):
+                if difference.items is None:
+                    raise InputError((), f"follows batches {difference.was}, and has {difference.now}")
+            truths.append(judge(own, assessed, guarantee.needs, asked.tolerance, runtime))
+        kept = to_keep(traits) | dict(kept)
+        bundles += keep(request, measured, np.arange(measured.items.n_bundles), runtime)
+        # The next batch is made before the loop would let go of this one.
+        del document, batch, own, request, assessed, measured
+    if not bundles:
+        raise InputError(("batches",), "is empty. A generator can be read only once")
+
+    truth = Truth.joined(truths)
+    given: dict[str, Any] = {}
+    if first_setting["labels"]:
+        given["labels"] = truth
+    elif first_setting["correct"]:
+        given["correct"] = truth.correct.tolist()
+    return asked.model_copy(update=given), as_request(bundles)
+
+
+def _setting_of(batch: LabelledInputs, request: ScoreRequest) -> dict[str, Any]:
+    """Give what all batches must share: their options, and which fields they have."""
+    options = {name: getattr(request, name) for name in (*request.kept_options, "context")}
+    groups = {name: getattr(request, name) is not None for name in ("segments", "subjects")}
+    truth = {name: getattr(batch, name) is not None for name in ("labels", "correct")}
+    return {"kind": request.kind_name, **options, **groups, **truth, "features": request.n_features()}
+
+
+def _refuse_another_setting(setting: dict[str, Any], first: dict[str, Any]) -> None:
+    for name, value in setting.items():
+        if value != first[name]:
+            raise InputError((), f"differs from the first batch in {name}; give them all the same")
