@@ -2,37 +2,43 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from demur_core import checks
-from demur_core.arrays import Floats, Integers, beside, host
+from demur_core.arrays import Array, Floats, Integers, beside, host
 from demur_core.errors import InputError
+from demur_core.loop_inputs import for_loops
+from demur_core.pixels import kernels, tiles
 from demur_core.pixels.outputs import PixelOutputs, PixelScores, score_names
 from demur_core.rounding import rounded
 from demur_core.row_scores import Unit
 
+_CHECKED_AT_ONCE = 1 << 18  # numbers
+_ROUNDING_STEPS = 4  # by which two ways to the same entropy may differ
+
 
 def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> PixelScores:
     """Score each image by itself. `positive` lists the classes whose probability is wanted."""
-    n_passes, n_images, _, *size = outputs.values.shape
-    prediction = np.empty((n_images, *size), np.int64)
-    doubt, positive_prob = np.empty((2, n_images, *size), np.float32)
-    table = np.empty((4, n_images))
+    classes = np.array(sorted(set(positive)), np.int64)
+    if not all(0 <= label < outputs.n_classes for label in positive):
+        raise InputError(("positive",), f"must name classes from 0 to {outputs.n_classes - 1}")
+    maps, table = _score_on_host(outputs, classes)
+    dice_doubt, entropy, mean_doubt, own_entropy, is_plain = table.T
+    for image in np.flatnonzero(is_plain == 0):
+        _check_image(outputs, int(image))
+
+    precision = np.finfo(np.float64 if outputs.values.itemsize == 8 else np.float32).eps
+    information = entropy - own_entropy
+    information[information <= _ROUNDING_STEPS * precision * entropy] = 0
     per_nat = 1 / math.log(2) if unit == "bits" else 1.0
-    for image in range(n_images):
-        probs = _probs_of(outputs, image)
-        mean = probs.mean(0)
-        top = mean.max(0)
-        prediction[image], doubt[image] = mean.argmax(0), 1 - top
-        positive_prob[image] = mean[list(positive)].sum(0)
-        entropy = special.entr(mean).sum(0).mean() * per_nat
-        information = max(entropy - special.entr(probs).sum(1).mean() * per_nat, 0)
-        table[:, image] = _dice_doubt(mean, prediction[image]), entropy, 1 - top.mean(), information
-    maps = [beside(each, outputs.values) for each in (prediction, doubt, positive_prob)]
-    scores = dict(zip(score_names(n_passes), rounded(table), strict=False))
-    return PixelScores(maps[0], maps[1], maps[2] if positive else None, scores)
+    scores = rounded(np.array([dice_doubt, entropy * per_nat, mean_doubt, information * per_nat]))
+    named = dict(zip(score_names(len(outputs.values)), scores, strict=False))
+    prediction, doubt, positive_prob = (beside(each, outputs.values) for each in maps)
+    return PixelScores(prediction, doubt, positive_prob if len(classes) else None, named)
 
 
 def mean_probs(outputs: PixelOutputs) -> Floats:
@@ -40,10 +46,42 @@ def mean_probs(outputs: PixelOutputs) -> Floats:
     return np.stack([_probs_of(outputs, image).mean(0) for image in range(outputs.values.shape[1])])
 
 
-def _probs_of(outputs: PixelOutputs, image: int) -> Floats:
+def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[Array], Floats]:
+    """Give the three maps, and the table that `kernels.score_images` describes."""
+    values = host(outputs.values)
+    _, n_images, _, height, width = values.shape
+    prediction = np.empty((n_images, height, width), np.int64)
+    doubt = np.empty(prediction.shape, np.float32)
+    positive_prob = np.empty((n_images, height if len(positive) else 0, width), np.float32)
+    maps, table = (prediction, doubt, positive_prob), np.empty((n_images, 5))
+
+    def score(part: NDArray[Any], images: slice) -> None:
+        source = tiles.Source.of(part)
+        room = source.make_tiles(min(len(part), 2), outputs.n_classes)
+        scratch = (room, source.make_tiles(1, kernels.N_NOTES)[0], np.zeros((outputs.n_classes, 3)))
+        flat_maps = tuple(each[images].reshape(part.shape[1], -1) for each in maps)
+        kernels.score_images(source, outputs.are_probs, positive, scratch, flat_maps, table[images])
+
+    if tiles.is_readable(values):
+        score(values, slice(None))
+    else:
+        for image in range(n_images):
+            score(for_loops(values[:, image : image + 1]), slice(image, image + 1))
+    return maps, table
+
+
+def _check_image(outputs: PixelOutputs, image: int) -> None:
+    """Refuse an image that has a fault, and name its place. A few rows are looked at at a time."""
+    n_passes, _, n_channels, height, width = outputs.values.shape
+    n_rows = max(_CHECKED_AT_ONCE // (n_passes * n_channels * width), 1)
+    for first_row in range(0, height, n_rows):
+        _probs_of(outputs, image, slice(first_row, first_row + n_rows))
+
+
+def _probs_of(outputs: PixelOutputs, image: int, rows: slice = slice(0, None)) -> Floats:
     """Give one image's probabilities, `[S,C,H,W]`, or refuse outputs that have none."""
-    values = host(outputs.values[:, image]).astype(np.float64)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = host(outputs.values[:, image, :, rows]).astype(np.float64)
         if outputs.is_sigmoid:
             second = values if outputs.are_probs else special.expit(values)
             probs = np.concatenate([1 - second, second], axis=1)
@@ -53,7 +91,8 @@ def _probs_of(outputs: PixelOutputs, image: int) -> Floats:
         usable = (np.abs(sums[:, 0] - 1) <= checks.PROBABILITY_SUM_TOLERANCE + 1e-7) & (probs.min(1) >= 0)
     if not usable.all():
         _, row, column = checks.first_index(~usable)
-        raise InputError((outputs.field,), f"{_fault(outputs)} in image {image}, row {row}, column {column}")
+        place = f"image {image}, row {rows.start + row}, column {column}"
+        raise InputError((outputs.field,), f"{_fault(outputs)} in {place}")
     return np.asarray(probs / sums)
 
 
@@ -63,13 +102,3 @@ def _fault(outputs: PixelOutputs) -> str:
     if outputs.is_sigmoid:
         return "must lie from 0 to 1, and does not"
     return "must be probabilities that sum to 1 over the second axis of [B,C,H,W], and is not"
-
-
-def _dice_doubt(probs: Floats, prediction: Integers) -> float:
-    """Give 1 less the Dice that the probabilities expect, averaged over the predicted classes."""
-    classes = prediction.ravel()
-    sizes = np.bincount(classes, minlength=len(probs))
-    overlaps = np.bincount(classes, probs.max(0).ravel(), len(probs))
-    is_predicted = sizes > 0
-    dice = 2 * overlaps[is_predicted] / (sizes + probs.sum((1, 2)))[is_predicted]
-    return float(1 - dice.mean())
