@@ -15,6 +15,9 @@ from demur.scoring.kinds.table import KINDS
 from demur_core.arrays import Array
 from demur_core.calibration import intervals, sets
 from demur_core.calibration.quick_sets import EstimatedProbs
+from demur_core.pixels.counts import compare
+from demur_core.pixels.outputs import PixelOutputs
+from demur_core.pixels.scores import score_pixels
 from demur_core.quick_kernels import NARROW
 from demur_core.quick_scores import score_quickly
 from demur_core.quick_sigmoids import score_sigmoids_quickly
@@ -41,6 +44,7 @@ def warm_up(resources: Resources) -> None:
     json_tensors.load()
     row_fingerprints(np.zeros((1, 1)))
     _load_the_gates_loops()
+    _load_the_pixel_loops()
     for kind in KINDS.values():
         kind.load_loops()
     if runtime.device != "cpu" and runtime.kernel:  # the first use of each CUDA operation loads its code
@@ -84,3 +88,10 @@ def _load_the_gates_loops() -> None:
     for is_writable in (True, False):  # scores that came as a request's bytes are not
         zero.flags.writeable = is_writable
         decisions.abstain_over(zero, 0.0, "novel", "")
+
+
+def _load_the_pixel_loops() -> None:
+    for float_type in (np.float16, np.float32, np.float64):
+        scored = score_pixels(PixelOutputs.of(np.zeros((1, 2, 1, 1), float_type), False, False), [], "bits")
+    for label_type in (np.uint8, np.int64):
+        compare(scored, np.zeros((1, 1, 1), label_type), 2, 255, [])

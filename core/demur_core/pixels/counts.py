@@ -6,14 +6,34 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from demur_core.arrays import Floats, Integers, host
+from demur_core.arrays import Array, Flags, Floats, Integers, host
+from demur_core.checks import describe_shape
+from demur_core.compiled import compiled
 from demur_core.errors import InputError
 from demur_core.pixels.outputs import PixelScores
+from demur_core.simd.inlining import inlined
 
 # Even in logit, and exact in float32, in which the maps are compared with it. Stored thresholds lie on it.
 GRID: Floats = np.unique(
     np.concatenate([[0, 1], special.expit(np.linspace(-16, 16, 1025))]).astype(np.float32)
 ).astype(np.float64)
+
+_BUCKET_BITS = 16  # of a float32, left out of its bucket's number
+_HALF_BUCKET = int(np.float32(0.5).view(np.int32)) >> _BUCKET_BITS
+
+
+@inlined
+def _bucket_of(chance: np.float32) -> int:
+    """Number a chance by the leading bits of its distance from 0 or 1. No two of the grid share a bucket."""
+    distance = np.float32(min(chance, np.float32(1) - chance))
+    leading_bits = np.int64(np.float32(abs(distance)).view(np.int32) >> _BUCKET_BITS)
+    return int(leading_bits if chance <= 0.5 else 2 * _HALF_BUCKET + 1 - leading_bits)
+
+
+# For each bucket, the thresholds in lower ones. A lookup and one comparison then stand for a search.
+_N_BELOW = np.searchsorted(
+    [_bucket_of(threshold) for threshold in GRID.astype(np.float32)], np.arange(2 * _HALF_BUCKET + 2)
+).astype(np.uint16)
 
 
 class PixelCounts(NamedTuple):
@@ -41,42 +61,89 @@ def compare(
     scored: PixelScores, labels: NDArray[Any], n_classes: int, ignore_label: int, positive: list[int]
 ) -> Comparison:
     """Compare predictions with `[B,H,W]` labels, one image at a time."""
-    pixels, marked = np.empty((2, len(labels), len(GRID)), np.int64)
+    if labels.shape != tuple(scored.prediction.shape):
+        wanted = list(scored.prediction.shape)
+        raise InputError(("labels",), f"must have shape {wanted}, not {describe_shape(labels.shape)}")
+    is_recall = scored.positive_prob is not None
+    chances = scored.doubt if scored.positive_prob is None else scored.positive_prob
+    is_positive = np.isin(np.arange(n_classes), positive)
+    label_type = np.uint8 if np.can_cast(labels.dtype, np.uint8) else np.int64
+    tallies = np.zeros((len(labels), len(GRID), 2), np.int64)
     dice = np.empty(len(labels))
     for image, given in enumerate(labels):
-        is_labelled = given != ignore_label
-        true = _classes(given, is_labelled, image, n_classes, ignore_label)
-        predicted = host(scored.prediction[image])[is_labelled]
-        if scored.positive_prob is None:
-            places = GRID.searchsorted(host(scored.doubt[image])[is_labelled]).clip(max=len(GRID) - 1)
-            is_marked = predicted != true
-        else:
-            places = len(GRID) - GRID.searchsorted(host(scored.positive_prob[image])[is_labelled], "right")
-            is_marked = np.isin(true, positive)
-        pixels[image] = np.bincount(places, minlength=len(GRID))
-        marked[image] = np.bincount(places[is_marked], minlength=len(GRID))
-        dice[image] = _mean_dice(predicted, true, n_classes)
-    thresholds = GRID if scored.positive_prob is None else GRID[::-1]
-    return Comparison(PixelCounts(thresholds, pixels, marked), dice)
+        true = _flat(_whole_numbers(given), label_type)
+        maps = _flat(scored.prediction[image], np.int64), _flat(chances[image], np.float32)
+        dice[image], fault = _count(true, *maps, ignore_label, is_recall, is_positive, tallies[image])
+        if fault >= 0:
+            raise InputError(
+                ("labels", image),
+                f"has {float(given.flat[fault]):g}, which is no class from 0 to {n_classes - 1}, nor the "
+                f"ignore_label, {ignore_label}",
+            )
+    counts = PixelCounts(GRID[::-1] if is_recall else GRID, tallies.sum(2), tallies[..., 1].copy())
+    return Comparison(counts, dice)
 
 
-def _classes(
-    given: NDArray[Any], is_labelled: Any, image: int, n_classes: int, ignore_label: int
-) -> Integers:
-    """Give the labelled pixels' classes, or refuse a label that is none."""
-    values = given[is_labelled]
-    is_class = (values >= 0) & (values < n_classes) & (values % 1 == 0)
-    if not is_class.all():
-        raise InputError(
-            ("labels", image),
-            f"has {values[is_class.argmin()]:g}, which is no class from 0 to {n_classes - 1}, nor the "
-            f"ignore_label, {ignore_label}",
-        )
-    return np.asarray(values, np.int64)
+def _whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
+    """Give labels as integers. One that is no whole number becomes the least, which is no class."""
+    if np.can_cast(labels.dtype, np.int64):
+        return labels
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+        whole[whole != labels] = np.iinfo(np.int64).min
+    return whole
 
 
-def _mean_dice(predicted: Integers, true: Integers, n_classes: int) -> float:
-    sizes = np.bincount(predicted, minlength=n_classes) + np.bincount(true, minlength=n_classes)
-    overlaps = np.bincount(true[predicted == true], minlength=n_classes)
-    is_present = sizes > 0
-    return float(np.mean(2 * overlaps[is_present] / sizes[is_present])) if len(true) else np.nan
+def _flat(image: Array, dtype: type) -> NDArray[Any]:
+    """Give an image as the loop takes it, copying only if that is needed."""
+    flat: NDArray[Any] = np.ascontiguousarray(host(image), dtype).reshape(-1)
+    flat.flags.writeable = False  # else numba would compile once more for an array that can be written
+    return flat
+
+
+@inlined
+def _place_of(chance: np.float32, is_recall: bool) -> int:
+    """Find the first of `PixelCounts.thresholds` whose mask holds a pixel."""
+    chance = max(np.float32(0), min(np.float32(1), chance))  # nothing below checks its bounds
+    n_below = _N_BELOW[np.uintp(_bucket_of(chance))]
+    if is_recall:
+        return len(GRID) - int(n_below) - int(GRID[n_below] <= chance)
+    return int(n_below) + int(GRID[n_below] < chance)
+
+
+@compiled()
+def _count(
+    labels: NDArray[Any],
+    prediction: Integers,
+    chances: NDArray[np.float32],
+    ignore_label: int,
+    is_recall: bool,
+    is_positive: Flags,
+    tallies: Integers,
+) -> tuple[float, int]:
+    """Add an image's unmarked and marked pixels to `[K, 2]` tallies.
+
+    Give its Dice, and the place of its first label that is no class, or else -1.
+    """
+    n_classes = len(is_positive)
+    n_predicted, n_right_and_wrong = np.zeros(n_classes, np.int64), np.zeros((n_classes, 2), np.int64)
+    for pixel in range(len(labels)):
+        if labels[pixel] == ignore_label:
+            continue
+        if not 0 <= labels[pixel] < n_classes:
+            return np.nan, pixel
+        true, predicted = np.uintp(labels[pixel]), np.uintp(prediction[pixel])  # so no sign is checked
+        is_wrong = predicted != true
+        is_marked = is_positive[true] if is_recall else is_wrong
+        tallies[np.uintp(_place_of(chances[pixel], is_recall)), np.uintp(is_marked)] += 1
+        n_predicted[predicted] += 1
+        n_right_and_wrong[true, np.uintp(is_wrong)] += 1
+
+    dice_sum, n_present = 0.0, 0
+    for label in range(n_classes):
+        n_right, n_wrong = n_right_and_wrong[label, 0], n_right_and_wrong[label, 1]
+        size = n_predicted[label] + n_right + n_wrong
+        if size > 0:
+            dice_sum += 2 * n_right / size
+            n_present += 1
+    return dice_sum / n_present if n_present else np.nan, -1
