@@ -11,12 +11,13 @@ import pytest
 import torch
 from awkward_rows import assert_agree, assert_same_scores, awkward_rows
 from packaging.version import Version
+from plain_pixels import assert_as_plain, assert_identical, made_up, scored
 
 from demur_core.arrays import host
 from demur_core.classification import score_logits, score_probs
 from demur_core.distributions import score_rows
 from demur_core.errors import InputError
-from demur_core.gpu import fused, members
+from demur_core.gpu import fused, members, pixels
 from demur_core.gpu.reference import mean_and_variance_of_probs, reference_rows
 from demur_core.quick_scores import score_quickly
 from demur_core.regression import moments_of_members
@@ -24,11 +25,16 @@ from demur_core.rounding import rounded
 
 triton = pytest.importorskip("triton")
 
-from demur_core.gpu import triton_classifiers, triton_kernels, triton_members  # noqa: E402
+from demur_core.gpu import triton_classifiers, triton_kernels, triton_members, triton_pixels  # noqa: E402
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = torch.device("cpu" if INTERPRETED else "cuda")
 POINTERS = {torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.float32: "*fp32", torch.float64: "*fp64"}
+PIXEL_VARIANTS = [
+    pixels.Variant(False, False, False, False, "pixels", 32),
+    pixels.Variant(True, False, True, True, "classes", 256),
+    pixels.Variant(False, True, True, True, "neither", 4),
+]
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -176,6 +182,55 @@ class TestRunning:
         for given in ((bad, None), (good, bad), (good, -good), (good, good[:, 1:]), (good.long(), None)):
             assert members.reduce_members(*given) is None
 
+    @pytest.fixture
+    def small_parts(self, monkeypatch):
+        """Have a small image take several parts, and joining them several rounds."""
+        monkeypatch.setattr(triton_pixels, "TILE", 256)
+        monkeypatch.setattr(triton_pixels, "STEPS", 2)
+
+    @pytest.mark.parametrize(
+        ("shape", "are_probs", "dtype"),
+        [
+            ((1, 2, 19, 5, 7), False, torch.float32),
+            ((1, 1, 70, 3, 5), False, torch.bfloat16),
+            ((3, 2, 4, 9, 15), False, torch.float64),
+            ((2, 1, 5, 9, 9), True, torch.float16),
+            ((1, 2, 1, 3, 1), True, torch.float32),
+            ((2, 1, 1, 3, 4), False, torch.float32),
+        ],
+    )
+    def test_pixels_agree_with_plain_numpy(self, shape, are_probs, dtype, untried, small_parts):
+        values = torch.tensor(made_up(shape, are_probs)).to(DEVICE, dtype)
+        if not are_probs:
+            values[:, :, 0, 0, 0], values[:, :, :, 1, 0] = -math.inf, 0
+            values[0, 0, 0, 2, 0] = math.inf if shape[2] == 1 else 60
+        spaced = torch.cat([values, values], -1)[..., : shape[-1]]
+        for view in (values.movedim(2, -1).contiguous().movedim(-1, 2), spaced, values):
+            whole = scored(view, are_probs)
+            assert whole.prediction.device == whole.doubt.device == values.device
+            assert_as_plain(whole, values, are_probs)
+        assert_identical(scored(values[:, -1:], are_probs), whole, slice(-1, None))
+
+    @pytest.mark.parametrize(
+        ("pixel", "are_probs"),
+        [
+            ([-math.inf] * 2, False),
+            ([-0.1, 1.1], True),
+            ([0.5, 0.6], True),
+            ([1, math.nan], True),
+            ([2], True),
+        ],
+    )
+    def test_a_faulty_pixel_is_refused(self, pixel, are_probs, untried, small_parts):
+        values = torch.tensor(made_up((1, 2, len(pixel), 2, 3), are_probs), device=DEVICE)
+        values[0, 1, :, 1, 2] = torch.tensor(pixel)
+        with pytest.raises(InputError, match="image 1, row 1, column 2"):
+            scored(values, are_probs)
+
+    @pytest.mark.parametrize("variant", PIXEL_VARIANTS)
+    def test_the_trials_for_pixels_pass(self, variant, small_parts):
+        assert fused.passes_trial(pixels._try_pixels, DEVICE, torch.float16, variant)
+
 
 def compiled(kernel, pointers, constants, warps, capability=90, **options):
     types = dict.fromkeys(("results", "of_each_pass", "powers", "moments", "sums"), "*fp64") | pointers
@@ -234,6 +289,41 @@ def test_the_kernel_for_members_compiles_to_plain_arithmetic(columns, has_varian
         kernel, warps = triton_members.combine_members, triton_members.WARPS
         code = compiled(kernel, pointers, constants, warps, **triton_members.OPTIONS)["ptx"]
         assert ("div.rn.f64" in code, "sqrt.rn.f64" in code, "fma." in code) == (True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("variant", "pointer"), list(zip(PIXEL_VARIANTS, ["*fp32", "*bf16", "*fp64"], strict=True))
+)
+def test_the_kernels_for_pixels_compile(variant, pointer):
+    constants = {name.upper(): value for name, value in variant._asdict().items()}
+    constants |= {"PIXELS": triton_pixels.TILE // variant.classes, "STEPS": triton_pixels.STEPS}
+    if not variant.has_positive:
+        constants["is_positive"] = None
+    pointers = {"outputs": pointer, "prediction": "*i64", "doubts": "*fp32", "positive_probs": "*fp32"}
+    pointers |= {"is_positive": "*i8"} if variant.has_positive else {}
+    compiled(triton_pixels.score_parts, pointers, constants, triton_pixels.WARPS, **triton_pixels.OPTIONS)
+    constants = {"CLASSES": variant.classes, "PARTS": constants["PIXELS"]}
+    compiled(triton_pixels.join_parts, {}, constants, triton_pixels.WARPS)
+
+
+@pytest.mark.parametrize("are_probs", [False, True])
+@pytest.mark.parametrize("shape", [(1, 2, 5, 9, 7), (3, 2, 1, 9, 7), (2, 1, 300, 2, 2)])
+def test_without_a_sound_kernel_torch_scores_pixels(shape, are_probs, monkeypatch, caplog, device):
+    def faulty(values, positive, variant):
+        maps, table = pixels._by_torch(values, variant.are_probs, positive)
+        table[:, 0] *= 1 + 1e-4
+        return maps, table
+
+    monkeypatch.setattr(fused, "_trusted", {})
+    monkeypatch.setattr(pixels, "_by_triton", faulty)
+    monkeypatch.setattr(triton_pixels, "TILE", 16)
+    monkeypatch.setattr(pixels, "_BLOCK_NUMBERS", 100)
+    values = torch.tensor(made_up(shape, are_probs), device=device)
+    assert_as_plain(scored(values, are_probs), values, are_probs)
+    assert ("its results differ" in caplog.text) == (shape[2] <= max(pixels.CLASS_BLOCKS))
+    values[-1, 0, 0, 1, 1] = math.nan
+    with pytest.raises(InputError, match="image 0, row 1, column 1"):
+        scored(values, are_probs)
 
 
 @pytest.mark.parametrize("fault", ["missing", "wrong"])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from demur_core import checks
-from demur_core.arrays import Array, Floats, Integers, beside, host
+from demur_core.arrays import Array, Floats, Integers, host
 from demur_core.errors import InputError
 from demur_core.loop_inputs import for_loops
 from demur_core.pixels import kernels, tiles
@@ -23,10 +23,16 @@ _ROUNDING_STEPS = 4  # by which two ways to the same entropy may differ
 
 def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> PixelScores:
     """Score each image by itself. `positive` lists the classes whose probability is wanted."""
-    classes = np.array(sorted(set(positive)), np.int64)
+    classes = sorted(set(positive))
     if not all(0 <= label < outputs.n_classes for label in positive):
         raise InputError(("positive",), f"must name classes from 0 to {outputs.n_classes - 1}")
-    maps, table = _score_on_host(outputs, classes)
+    maps: Sequence[Array]
+    if isinstance(outputs.values, np.ndarray):
+        maps, table = _score_on_host(outputs, np.array(classes, np.int64))
+    else:
+        from demur_core.gpu.pixels import score_on_device
+
+        maps, table = score_on_device(outputs.values, outputs.are_probs, classes)
     dice_doubt, entropy, mean_doubt, own_entropy, is_plain = table.T
     for image in np.flatnonzero(is_plain == 0):
         _check_image(outputs, int(image))
@@ -37,8 +43,8 @@ def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> 
     per_nat = 1 / math.log(2) if unit == "bits" else 1.0
     scores = rounded(np.array([dice_doubt, entropy * per_nat, mean_doubt, information * per_nat]))
     named = dict(zip(score_names(len(outputs.values)), scores, strict=False))
-    prediction, doubt, positive_prob = (beside(each, outputs.values) for each in maps)
-    return PixelScores(prediction, doubt, positive_prob if len(classes) else None, named)
+    prediction, doubt, positive_prob = maps
+    return PixelScores(prediction, doubt, positive_prob if classes else None, named)
 
 
 def mean_probs(outputs: PixelOutputs) -> Floats:
@@ -48,7 +54,7 @@ def mean_probs(outputs: PixelOutputs) -> Floats:
 
 def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[Array], Floats]:
     """Give the three maps, and the table that `kernels.score_images` describes."""
-    values = host(outputs.values)
+    values = outputs.values
     _, n_images, _, height, width = values.shape
     prediction = np.empty((n_images, height, width), np.int64)
     doubt = np.empty(prediction.shape, np.float32)
