@@ -95,16 +95,18 @@ def read_tile(source: Source, number: int, image: int, first: int, count: int, t
     while done < count:
         row, column = divmod(first + done, width)
         length = min(count - done, width - column, count if step == 1 else _SPACED_RUN)
+        first_start = corner + row * row_stride + column * step
         for channel in range(n_channels):
-            start = corner + channel * channel_stride + row * row_stride + column * step
-            run = tile[channel, done : done + length]
+            start, run = first_start + channel * channel_stride, tile[channel, done : done + length]
             if step == 1:
                 _copy_run(source, start, 1, run)  # the constant lets it be vectorised
-                # The channels are too many streams for the CPU to foresee.
-                for ahead in range(length, 2 * length, lanes_of(source.memory)):
-                    prefetch(source.memory, start + ahead)
+                upcoming = start + length
             else:
                 _copy_run(source, start, step, run)
+                upcoming = first_start + length * (step + channel)  # a share of the next pixels' channels
+            # The CPU foresees neither so many streams, nor such long steps.
+            for place in range(upcoming, upcoming + length, lanes_of(source.memory)):
+                prefetch(source.memory, place)
         done += length
     for channel in range(n_channels):
         for pixel in range(count, count + -count % lanes_of(tile)):
