@@ -32,6 +32,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.pe
 	PYTHONPATH=examples $(BIN)/python benchmarks/peak_memory.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/small_calls.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/arrays.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/pixel_speed.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/every_kind.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/audit.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/adaptive_cost.py
