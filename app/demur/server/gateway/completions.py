@@ -39,7 +39,10 @@ def _is_a_message(message: object) -> bool:
 
 
 def one_for_each_choice(completion: Json) -> list[Json]:
-    return [completion | {"choices": [choice | {"index": 0}]} for choice in completion["choices"]]
+    """Split a completion. Only the first keeps the counts of tokens, which llama.cpp gives for that one."""
+    first, *others = ({"choices": [choice | {"index": 0}]} for choice in completion["choices"])
+    uncounted = {name: value for name, value in completion.items() if name not in ("usage", "timings")}
+    return [completion | first, *(uncounted | other for other in others)]
 
 
 def with_tops(reply: Json, n_tops: int | None) -> Json:

@@ -26,7 +26,8 @@ class Replies(NamedTuple):
     def counted_in(self, completion: Json) -> Json:
         """Give the completion with the usage of all the calls."""
         if len(self.usages) == 1:
-            return completion
+            (usage,) = self.usages
+            return completion if usage is None else completion | {"usage": usage}
         return completion | {"usage": completions.total_usage(self.usages)}
 
 

@@ -12,10 +12,12 @@ from demur.reading.formats.completions.logprobs import (
     Token,
     Top,
     are_placeholders,
+    is_end_token,
     own_tokens,
     total,
     trimmed,
     without_drafts,
+    without_merged,
 )
 from demur.reading.formats.completions.tool_calls import CallPart, canonical_calls, joined_calls
 from demur_core.language.reasoning import has_reasoning, without_end_tokens
@@ -74,8 +76,13 @@ class Part:
         return not (self.text or self.tokens or self.calls or self.failure)
 
 
-def generation_of(parts: Sequence[Part], has_drafts: bool = False) -> Generation:
-    """Join the parts of one choice. `has_drafts` says that the server decoded speculatively."""
+def generation_of(
+    parts: Sequence[Part], has_drafts: bool = False, n_generated: int | None = None
+) -> Generation:
+    """Join the parts of one choice.
+
+    `has_drafts` says that the server decoded speculatively, and `n_generated` is its count of the tokens.
+    """
     tokens = without_drafts([token for part in parts for token in part.tokens], has_drafts)
     stop = next((part.stop for part in parts if part.stop is not None), None)
     generation = _measured(parts, tokens, stop)
@@ -83,7 +90,20 @@ def generation_of(parts: Sequence[Part], has_drafts: bool = False) -> Generation
         return generation
     reasoning = "".join(part.reasoning for part in parts if isinstance(part.reasoning, str))
     preamble = text_of(parts) if generation.tool_calls else ""
+    if any(token.may_be_merged for token in tokens):
+        tokens = without_merged(tokens, _count_unlisted(tokens, generation, n_generated))
     return generation._replace(listing=Listing(tokens, stop, reasoning, preamble))
+
+
+def _count_unlisted(tokens: list[Token], generation: Generation, n_generated: int | None) -> int | None:
+    """Count the tokens that the server generated and did not list, other than the one that ended the text."""
+    if n_generated is None or n_generated < len(tokens):
+        return None
+    # The end token has no text, unless it brings what the token before it held back.
+    lists_its_end = any(is_end_token(token, generation.text or "") for token in tokens[-2:])
+    if lists_its_end or generation.is_truncated:
+        return n_generated - len(tokens)
+    return n_generated - len(tokens) - 1
 
 
 def _measured(parts: Sequence[Part], tokens: list[Token], stop: str | int | None) -> Generation:

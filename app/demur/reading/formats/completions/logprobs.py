@@ -42,6 +42,7 @@ class Token(NamedTuple):
     has_earlier_text: bool = False  # which the server held back in case it began a stop string
     top: Top | None = None
     is_several: bool = False  # a whole text, whose tokens the server did not name
+    may_be_merged: bool = False  # with the unlisted tokens that began one of its characters
 
     @property
     def top_with_itself(self) -> Top | None:
@@ -85,6 +86,18 @@ def without_drafts(tokens: list[Token], has_drafts: bool) -> list[Token]:
     ]
 
 
+def without_merged(tokens: list[Token], n_unlisted: int | None) -> list[Token]:
+    """Drop the log-probs that may be only those of a character's last bytes.
+
+    llama.cpp lists a character of several tokens as one entry. Where its top tokens do not show that, the
+    sign is that it generated more tokens than it listed. `n_unlisted` is how many, or None if not known.
+    """
+    n_known_merged = sum(token.may_be_merged and token.logprob is None for token in tokens)
+    if n_unlisted is not None and n_unlisted <= n_known_merged:  # each of those hides at least one
+        return tokens
+    return [token._replace(logprob=None) if token.may_be_merged else token for token in tokens]
+
+
 def trimmed(token: str) -> str:
     return token.translate(SPACE_MARKS).strip()
 
@@ -121,12 +134,14 @@ def _read_token(entry: Any) -> Token:
     if not sent or "id" not in entry:
         return token
     # llama.cpp labels a log-prob with the text that it sent, and names the real token among the top ones.
-    real = next((_utf8(top) for top in tops if top.get("id") == entry["id"]), None) or sent
+    named = next((_utf8(top) for top in tops if top.get("id") == entry["id"]), None)
+    real = named or sent
     lacks_first_bytes = real[0] & 0xC0 == 0x80  # it lists only a character's last token
     is_cut_at_stop = len(sent) < len(real) and not sent.isspace()
     if real != sent and (lacks_first_bytes or is_cut_at_stop):
-        return token._replace(logprob=None)
-    return token._replace(has_earlier_text=len(sent) > len(real))
+        return token._replace(logprob=None, may_be_merged=lacks_first_bytes)
+    may_be_merged = named != sent and not sent.isascii()
+    return token._replace(has_earlier_text=len(sent) > len(real), may_be_merged=may_be_merged)
 
 
 def _top_with_nulls(entries: Any) -> Top | None:

@@ -29,6 +29,13 @@ UNREADABLE = (
     "llama.cpp, Ollama, TGI and LangChain"
 )
 _MODEL_KEYS = ("model", "modelVersion", "model_version")
+# llama.cpp's own counts come first, since a gateway's `usage` may add up several calls.
+_TOKEN_COUNTS = (
+    ("timings", "predicted_n"),
+    (None, "tokens_predicted"),
+    ("usage", "completion_tokens"),
+    ("usage_metadata", "output_tokens"),
+)
 _RESTARTED = "starts a stream before the last has ended; send a list for each stream"
 
 
@@ -88,6 +95,15 @@ def _has_drafts(reply: Any) -> bool:
     return isinstance(timings, dict) and bool(timings.get("draft_n") or timings.get("draft_n_accepted"))
 
 
+def _count_of_tokens(reply: Any) -> int | None:
+    """Give how many tokens a reply or a chunk says were generated, if it says so."""
+    for record, key in _TOKEN_COUNTS:
+        counts = reply if record is None else reply.get(record)
+        if isinstance(counts, dict) and type(count := counts.get(key)) is int:
+            return count
+    return None
+
+
 class _Reader:
     """Gathers each choice's parts until another reply begins."""
 
@@ -101,6 +117,7 @@ class _Reader:
         self._usage: object = None
         self._model: str | None = None
         self._has_drafts = False
+        self._n_generated: int | None = None
 
     def add(self, reply: Any) -> None:
         if reply is not None and envelopes.is_envelope(reply):
@@ -121,6 +138,7 @@ class _Reader:
             self._add_parts(parts, langchain.run_of(reply) if is_langchains else _id_of(reply))
             self._usage = reply.get("usage") or self._usage
             self._has_drafts |= _has_drafts(reply)
+            self._n_generated = _count_of_tokens(reply) or self._n_generated
             if parts or not self._model:  # a chunk with no choice may be the next stream's
                 self._model = (
                     langchain.model_of(reply) if is_langchains else _model_of(reply)
@@ -129,10 +147,12 @@ class _Reader:
     def finish(self) -> list[Generation]:
         """End the reply in hand. Returns the list of all generations so far."""
         choices = [self._choices[index] for index in sorted(self._choices)]
+        n_generated = self._n_generated if len(choices) == 1 else None  # it does not say whose count it is
         for parts in openai.without_echo(choices, self._usage):
-            self._generations.append(generation_of(parts, self._has_drafts)._replace(model=self._model))
+            generation = generation_of(parts, self._has_drafts, n_generated)
+            self._generations.append(generation._replace(model=self._model))
         self._choices, self._open, self._id, self._usage = {}, set(), None, None
-        self._counts, self._model, self._has_drafts = {}, None, False
+        self._counts, self._model, self._has_drafts, self._n_generated = {}, None, False, None
         return self._generations
 
     def _is_note_in_stream(self, reply: Any) -> bool:
