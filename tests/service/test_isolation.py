@@ -66,6 +66,17 @@ def test_a_robots_step_never_shares_a_queue_with_a_batch():
     assert places("dependence", {"variables": int8(2, 2_000_000)})[0] == "helper"
 
 
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_language_models_reply_is_not_taken_for_a_robots_step(as_json):
+    words = ["stream", "episodes"] * 200
+    listed = [{"token": word, "logprob": -0.5, "top_logprobs": []} for word in words]
+    chat = {"choices": [{"message": {"content": "".join(words)}, "logprobs": {"content": listed}}]}
+    assert "steps" not in places("score", {"prompts": [{"answer": chat}]}, as_json)
+    own_route = {"content": "Oslo", "stop": True, "generation_settings": {"stream": True}}
+    assert "steps" not in places("score", {"prompts": [{"answer": own_route}] * 100}, as_json)
+    assert "steps" not in places("score", STEP | {"stream": False}, as_json)
+
+
 @pytest.mark.parametrize("grouping", ["wbf", "hdbscan"])
 def test_quadratic_groupings_have_a_limit(api, grouping):
     body = json.loads(json.dumps(COSTLY["`hdbscan`"].body(10_001), default=np.ndarray.tolist))

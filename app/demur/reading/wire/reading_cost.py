@@ -1,5 +1,6 @@
 """What parsing and validating a body will take, told at a glance."""
 
+import re
 from collections import Counter
 
 from demur.reading.cost import Cost
@@ -15,6 +16,7 @@ _LARGEST_JSON, _LARGEST_PACKED, _MOST_STEPS = 2**23, 2**26, 2000
 # Reading these fields turns each number of their tensors into an object, of up to 70 times its size.
 _LISTED_FIELDS = (b"segments", b"subjects", b"images", b"prompts", b"responses")
 _LONGEST_FIELD = 32
+_STREAMING = re.compile(rb'"stream"\s*:\s*true')
 
 # MessagePack's type codes: the bytes of a binary's or a text's length, and of a number.
 _BINARY_CODES = (0xC4, 0xC5, 0xC6)
@@ -42,8 +44,16 @@ def glance(body: Body, content_type: str, is_scoring: bool) -> tuple[Cost, Docum
         listing = listing or _listing_seconds(binary)
     else:
         seconds = _at_json(body)
-    is_step = size <= _GLANCE_BYTES and (b"\xa6stream\xc3" if is_packed else b'"stream"') in body
+    is_step = size <= _GLANCE_BYTES and _is_step(body, is_packed)
     return Cost(listing + seconds, is_urgent=is_step), None
+
+
+def _is_step(body: Body, is_packed: bool) -> bool:
+    """Say whether the body streams episodes. A language model's reply may hold either word as a token."""
+    if is_packed:
+        return b"\xa6stream\xc3" in body and b"\xa8episodes" in body
+    start = body.find(b'"stream"')
+    return start >= 0 and _STREAMING.search(body, start) is not None and b'"episodes"' in body
 
 
 def _listing_seconds(binary: Counter[bytes]) -> float:
