@@ -393,6 +393,12 @@ def test_every_refusal_has_openais_shape_and_costs_no_call(gateway, upstream):
     assert upstream.calls == []
 
 
+def test_a_name_with_no_audit_is_told_how_to_start_one(gateway):
+    assert "demur audit start" in gateway.post("gate", "absent").json()["error"]["message"]
+    assert "demur audit start" in gateway.post("observe", "absent").json()["demur"]["error"]
+    assert "demur audit start" not in gateway.post("gate", "lone@9").json()["error"]["message"]
+
+
 def test_another_models_reply_is_a_misfit(gateway, upstream):
     upstream.does(lambda call: call.reply(completion([WITHHELD], SURE, call.body) | {"model": "other"}))
     seen = gateway.ask("gate")

@@ -221,7 +221,8 @@ def test_no_redirect_is_followed_or_passed_on(gateway, upstream, fallback, mocks
 def test_an_upstream_that_is_down_is_named(start_api):
     with start_api(upstream_url=f"http://127.0.0.1:{free_port()}/v1") as api:
         seen = Gateway(api).ask("observe")
-    assert (seen.status, seen.error["message"]) == (502, "The upstream cannot be reached.")
+    advice = "Check that the model's server is running at DEMUR_UPSTREAM_URL."
+    assert (seen.status, seen.error["message"]) == (502, f"The upstream cannot be reached. {advice}")
 
 
 @pytest.mark.parametrize("behave", [cut_stream, endless, lambda call: call.stream(*CHUNKS[:2])])

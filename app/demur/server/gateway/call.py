@@ -10,6 +10,7 @@ from pydantic import SecretStr
 from starlette.datastructures import State
 
 from demur.deciding.calibration.version import Version
+from demur.errors import UnknownCalibrationError, excerpt
 from demur.server.gateway.caller import Caller
 from demur.server.gateway.chat import Chat, Json
 from demur.server.gateway.needs import Needs
@@ -74,7 +75,17 @@ class Call:
     async def version(self) -> Version:
         calibrations = self.state.calibrations
         version: Version | None = calibrations.cache.peek(self.reference)
-        return version or (await self.state.dispatcher.load(self.reference))
+        try:
+            return version or (await self.state.dispatcher.load(self.reference))
+        except UnknownCalibrationError as unknown:
+            if "@" in self.reference:
+                raise
+            refusal = UnknownCalibrationError(
+                f"There is no calibration or audit {excerpt(self.reference, 80)!r}. Check the name in the "
+                "base URL, or begin with: demur audit start NAME --share 1"
+            )
+            refusal.calibration = unknown.calibration
+            raise refusal from None
 
     async def decide(self, needs: Needs, replies: Sequence[Sequence[Json]]) -> Verdict:
         async with self.servers.scoring_turns:

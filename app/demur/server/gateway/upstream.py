@@ -133,7 +133,8 @@ def _naming_faults(role: str) -> Iterator[None]:
     try:
         yield
     except (httpx.ConnectError, httpx.ConnectTimeout):
-        raise UpstreamError(f"The {role} cannot be reached.") from None
+        advice = f"Check that the model's server is running at DEMUR_{role.upper()}_URL."
+        raise UpstreamError(f"The {role} cannot be reached. {advice}") from None
     except httpx.HTTPError as error:  # its message may quote the server
         raise UpstreamError(f"The {role}'s reply broke off ({type(error).__name__}).") from None
 
