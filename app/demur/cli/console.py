@@ -88,6 +88,24 @@ def stages() -> Iterator["Begin"]:
         end_stages()
 
 
+@contextmanager
+def bar_on_a_terminal(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Give the function that is told how many of how many are done. Its first call shows the bar."""
+    bars = progress()
+    task = bars.add_task(title)
+
+    def show(done: int, total: int) -> None:
+        bars.update(task, completed=done, total=total)
+        if bars.console.is_terminal:
+            bars.start()
+
+    try:
+        yield show
+    finally:
+        if bars.live.is_started:
+            bars.stop()
+
+
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         typer.echo(printable(line))

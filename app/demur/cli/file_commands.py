@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from demur.cli.console import (
+    bar_on_a_terminal,
     existing_engine,
     opened_engine,
     print_lines,
@@ -48,7 +49,7 @@ def calibrate(
     storing: Storing,
     context: Context = None,
 ) -> None:
-    """Calibrate from a file of predictions, a log or an audit. --uncertainty puts the gate on a column."""
+    """Calibrate from predictions, a log, a folder of images or an audit. --uncertainty gates on a column."""
     from demur.cli.files.audit.calibrating import calibrate_from_audit
     from demur.cli.files.calibrating import calibrate_and_tell
     from demur.cli.sources import read_source
@@ -68,7 +69,9 @@ def calibrate(
         if reading.segment is None and not promise.per_segment:
             raise FileError("--no-per-segment goes with --segment.")
         source = read_source(file, reading, "calibrate", given(promise))
-        print_lines(calibrate_and_tell(engine, source, settings, context))
+        with bar_on_a_terminal("Scoring") as show:
+            lines = calibrate_and_tell(engine, source, settings, context, show)
+        print_lines(lines)
 
 
 def _refuse_what_is_about_a_file(file: Path | None, reading: Reading, context: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The options of the commands that read a table, COCO results or a language model's log."""
+"""The options of the commands that read a table, COCO results, images' files or a language model's log."""
 
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,7 +11,8 @@ from demur.cli.options import Rows, option
 
 _FILE = typer.Argument(
     help="CSV, TSV, xlsx, Parquet or npz, with a row per prediction; a detector's COCO results; "
-    "or a language model's JSON Lines log, with a line per prompt."
+    "a language model's JSON Lines log, with a line per prompt; "
+    "or a segmentation's folder, with an npz file per image."
 )
 File = Annotated[Path, _FILE]
 OptionalFile = Annotated[Path | None, _FILE]
@@ -59,7 +60,8 @@ class Reading:
     rows: Rows
     tab: Annotated[str | None, option("Which sheet of a workbook.", "--sheet")] = None
     segment: Annotated[
-        str | None, _column("Each row's customer or task. In a log or COCO's images, its key.")
+        str | None,
+        _column("Each row's customer or task. In a log, COCO's images or an image's file, its key."),
     ] = None
     activation: Annotated[
         Literal["softmax", "sigmoid"] | None,
@@ -71,13 +73,21 @@ class Reading:
     std: Annotated[str | None, _of_regression("Or its standard deviation.")] = None
     lower: Annotated[str | None, _of_regression("A quantile regressor's lower output.")] = None
     upper: Annotated[str | None, _of_regression("And its upper one.")] = None
-    tolerance: Annotated[float | None, _amount("How far from its label a prediction is still right.")] = None
+    tolerance: Annotated[
+        float | None,
+        _amount("How far from its label a prediction is still right. For an image, 1 less its Dice."),
+    ] = None
 
     annotations: Annotated[
         Path | None, _of_coco("The true boxes, such as instances_val2017.json.", metavar="FILE")
     ] = None
     match_iou: Annotated[
         float | None, _of_coco("The least IoU of a right detection; 0.5 by default.", metavar="NUMBER")
+    ] = None
+
+    ignore_label: Annotated[
+        int | None,
+        option("Pixels with this label count for nothing; 255 by default.", panel="For a folder of images"),
     ] = None
 
     correct: Annotated[str | None, _key("In place of --label: whether the answer was right.")] = None

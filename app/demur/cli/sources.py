@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from demur.cli.file_options import Reading
+from demur.cli.files.images.folder import is_image_folder, read_images
 from demur.cli.files.independence import Sampling
-from demur.cli.files.layout import CocoLayout, Layout, LogLayout, RegressionLayout
+from demur.cli.files.layout import CocoLayout, ImageLayout, Layout, LogLayout, RegressionLayout
 from demur.cli.files.logs.log import read_log
 from demur.cli.files.places import flag_of
 from demur.cli.files.records import is_json_lines
@@ -51,6 +52,8 @@ class _File:
     @property
     def kind(self) -> SourceKind:
         options = self.options
+        if is_image_folder(self.path):
+            return "pixels"
         if "annotations" in options:
             return "detections"
         if is_json_lines(self.path):
@@ -119,6 +122,8 @@ def calibrate_command(path: Path, reading: Reading, sampling: Sampling) -> str:
     ending = path.suffix
     if ending.lower() == ".gz":
         ending = "".join(path.suffixes[-2:])
+    if is_image_folder(path):
+        ending = "_FOLDER"
     words = ["demur", "calibrate", f"FRESH{ending}", "--name", "NAME", "--alpha", "0.1"]
     for name, value in (options | chosen).items():
         if value is True:
@@ -225,6 +230,28 @@ def _read_detections(file: _File) -> Source:
     return coco.read_coco(file.path, layout)
 
 
+def _read_images(file: _File) -> Source:
+    options = file.options
+    for name in file.picked("encoding", "bins"):
+        raise FileError(f"{flag_of(name)} does not apply to a folder of images.")
+    is_on_pixels = "tolerance" not in options and options.get("guarantee") in (None, "error", "recall")
+    if is_on_pixels and "score" in options:
+        raise FileError("--score goes with --tolerance: a gate on pixels reads no score of a whole image.")
+    if len(file.output_columns) > 1:
+        raise FileError("Give one --logit or --prob: the key that holds all of an image's outputs.")
+    layout = ImageLayout(
+        outputs_key=next(iter(file.output_columns), None),
+        are_probs="prob" in options,
+        mask_key=file.only_label() if "label" in options else None,
+        **file.layout_fields("segment", "classes", "activation", "ignore_label", "tolerance"),
+    )
+    if file.purpose == "back-test":
+        raise FileError("A folder of images cannot be back-tested. Give them to Engine.evaluate.")
+    if file.purpose == "report":
+        raise FileError("A folder of images has no report. Give them to Engine.evaluate.")
+    return read_images(file.path, layout)
+
+
 def _read_log(file: _File) -> Source:
     keys = file.picked(*_LOG_KEYS, "segment", "id")
     if "label" in file.options:
@@ -256,5 +283,10 @@ _READERS: dict[SourceKind, _Reader] = {
         "a log, whose name ends in .jsonl",
         _read_log,
         ("label", "id", "skip_incomplete", *_LOG_KEYS, *_LOG_OPTIONS),
+    ),
+    "pixels": _Reader(
+        "a folder with an npz file for each image",
+        _read_images,
+        ("label", "prob", "logit", "classes", "positive", "activation", "tolerance", "ignore_label"),
     ),
 }

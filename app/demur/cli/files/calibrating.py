@@ -1,7 +1,7 @@
 """Calibrating on any source, or trying a stored calibration on it, and saying what came of that."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from demur.cli.files.places import Places
@@ -11,15 +11,26 @@ from demur.engine.in_process import Engine
 from demur.engine.operations.base import refusing
 from demur.engine.operations.table import OPERATIONS
 from demur.errors import excerpt
-from demur.reading.wire.objects import as_document
+from demur.reading.wire.objects import LazyDocuments, as_document
 from demur_core.calibration.conformal import as_written
+
+Show = Callable[[int, int], None]  # is told how many of how many files have been scored
+
+
+def _unseen(done: int, total: int) -> None:
+    """Show no progress."""
 
 
 def calibrate(
-    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None
+    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None, show: Show = _unseen
 ) -> Calibration:
     """Calibrate with these further fields of a /calibrate body."""
-    return calibrate_on(engine, settings | source.settings | source.fields(context=context), source.places)
+    if source.kind == "pixels":
+        batches = source.details.batches(show, context=context)
+        data = {"batches": LazyDocuments("batches", batches), **source.truth}
+    else:
+        data = source.fields(context=context)
+    return calibrate_on(engine, settings | source.settings | data, source.places)
 
 
 def calibrate_on(engine: Engine, body: dict[str, Any], places: Places) -> Calibration:
@@ -34,10 +45,10 @@ def calibrate_on(engine: Engine, body: dict[str, Any], places: Places) -> Calibr
 
 
 def calibrate_and_tell(
-    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None
+    engine: Engine, source: Source, settings: dict[str, Any], context: str | None = None, show: Show = _unseen
 ) -> list[str]:
     """Calibrate, and give the lines that say what was stored, how it does and how to call it."""
-    made = calibrate(engine, source, settings, context)
+    made = calibrate(engine, source, settings, context, show)
     lines = [*source.notes, *made["warnings"]]
     if source.kind == "episodes":
         lines += _about_alarm(made, source)
@@ -80,6 +91,9 @@ def about_gate(made: Calibration, size: str, caveat: str = "", names_score: bool
     """Say what was stored, and how it does on the items that `size` names, such as "600 rows"."""
     stored = _what_was_stored(made, "", "which is not active")
     yield " ".join([f"{stored}.", made["statement"] + caveat, *_at_most(made)])
+    if made.get("pixel_share") is not None:
+        yield from _about_masks(made, size)
+        return
 
     verb = "keeps" if made["kind"] == "detections" else "answers"
     share = f"It {verb} {made['answer_rate']:.1%} of these {size}"
@@ -97,6 +111,29 @@ def about_gate(made: Calibration, size: str, caveat: str = "", names_score: bool
             yield f"Segment {name}: {_about_segment(figures, verb)}."
     if made["adaptive"]:
         yield _how_it_begins(made)
+
+
+def _about_masks(made: Calibration, size: str) -> Iterator[str]:
+    """Say what a gate on pixels puts in its masks."""
+    if made["guarantee"] == "recall":
+        verb, rule, loss = "flags", "a probability of at least", "misses {:.1%} of the class's pixels"
+    else:
+        verb, rule, loss = "answers", "a doubt of at most", "is wrong in {:.1%} of the pixels answered"
+
+    def effect(figures: dict[str, Any]) -> str:
+        chosen = f"{verb} the pixels with {rule} {figures['threshold']:.6g}"
+        if figures["observed_error"] is None:
+            return chosen
+        return f"{chosen}, and on average {loss.format(figures['observed_error'])} (n {figures['n']})"
+
+    yield f"It {verb} {made['pixel_share']:.1%} of the labelled pixels of these {size}."
+    if made["threshold"] is not None:
+        yield f"The reply's mask {effect(made)}."
+    for name, figures in (made["segments"] or {}).items():
+        if figures["threshold"] is None:
+            yield f"Segment {name}: {_about_segment(figures, verb)}."
+        else:
+            yield f"Segment {name}: it {effect(figures)}."
 
 
 def _about_closed_segment(n: int, alpha: float) -> str:

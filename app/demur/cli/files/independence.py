@@ -126,7 +126,9 @@ def require_held_out(file: str, unused: Columns, sampling: Sampling, column: str
             )
 
 
-def require_independent(file: str, unused: Columns, sampling: Sampling, column: str = "column") -> None:
+def require_independent(
+    file: str, unused: Columns, sampling: Sampling, column: str = "column", row: str = "row"
+) -> None:
     """Stop if rows seem to share a subject, and neither --subject nor --independent is given."""
     if sampling.subject is not None or sampling.independent:
         return
@@ -138,9 +140,9 @@ def require_independent(file: str, unused: Columns, sampling: Sampling, column: 
     distinct = "one value" if len(counts) == 1 else f"{len(counts)} values"
     likewise = f" These repeat too: {excerpt(', '.join(others), 200)}." if others else ""
     raise FileError(
-        f"{file}, {column} {name!r}: it has {distinct} in {counts.total()} rows, and rows that share one "
+        f"{file}, {column} {name!r}: it has {distinct} in {counts.total()} {row}s, and {row}s that share one "
         f"may not be independent. Give --subject {shlex.quote(name)} to count each value once, "
-        f"or --independent if the rows are unrelated.{likewise}"
+        f"or --independent if the {row}s are unrelated.{likewise}"
     )
 
 

@@ -70,6 +70,26 @@ class CocoLayout(FileLayout):
     optional: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImageLayout(FileLayout):
+    """Of a folder with an npz file for each image. A key that is not named goes by its usual names."""
+
+    outputs_key: str | None = None
+    are_probs: bool = False  # what a named `outputs_key` holds
+    mask_key: str | None = None
+    segment: str | None = None
+    classes: Sequence[str] = ()
+    activation: str | None = None
+    ignore_label: int | None = None
+    tolerance: float | None = None
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The keys that are named to hold one value in each file, by their role."""
+        segment = {} if self.segment is None else {"segment": self.segment}
+        return segment | self.sampling.columns
+
+
 @dataclass(frozen=True)
 class LogLayout(FileLayout):
     # A role, such as answer, label or segment, and its key. A prompt's own fields need none.

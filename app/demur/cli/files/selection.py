@@ -54,7 +54,7 @@ def select(rows: Rows, sampling: Sampling, may_assume: bool, id_column: str | No
                 f"If the {rows.row_word}s are unrelated, give --independent."
             )
     unused = {name: in_kept_rows(name) for name in rows.unused}
-    independence.require_independent(rows.file, unused, sampling, rows.column_word)
+    independence.require_independent(rows.file, unused, sampling, rows.column_word, rows.row_word)
     return Selection(kept, sampling, notes)
 
 

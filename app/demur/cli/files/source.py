@@ -16,7 +16,7 @@ from demur.reading.wire.fields import at_path
 from demur.reading.wire.objects import as_document
 from demur.scoring.runtime import Runtime
 
-SourceKind = Literal["classes", "multi-label", "regression", "detections", "log", "episodes"]
+SourceKind = Literal["classes", "multi-label", "regression", "detections", "pixels", "log", "episodes"]
 Calibration = dict[str, Any]  # as /calibrate replies
 
 

@@ -63,8 +63,9 @@ def read_sheet(
         raise FileError(f"{path.name} is not an npz archive.")
     if path.is_dir() and suffix not in (".parquet", ".pq"):
         raise FileError(
-            f"{path.name} is a folder. Give one table of predictions. In place of YOLO's text files, give "
-            "COCO results, which Ultralytics writes with save_json=True, and --annotations."
+            f"{path.name} is a folder. Give one table of predictions, or a folder of npz files. In place of "
+            "YOLO's text files, give COCO results, which Ultralytics writes with save_json=True, and "
+            "--annotations."
         )
     if suffix == ".npy":
         raise FileError(
@@ -243,7 +244,7 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str, optional: Seque
 
 
 @contextmanager
-def _unreadable_as(path: Path, form: str) -> Iterator[None]:
+def unreadable_as(path: Path, form: str) -> Iterator[None]:
     """Each library has errors of its own for a damaged file."""
     try:
         yield
@@ -262,7 +263,7 @@ def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None, optional:
         return enumerate((["" if cell is None else str(cell) for cell in row] for row in rows), 1)
 
     with (
-        _unreadable_as(path, "xlsx"),
+        unreadable_as(path, "xlsx"),
         closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
     ):
         headers = {
@@ -294,10 +295,10 @@ def _read_arrays(path: Path, wanted: Sequence[str]) -> Sheet:
 
 def _from_npz(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give the wanted arrays, and the other columns that are worth reading."""
-    with _unreadable_as(path, "npz"), np.load(path) as file:
+    with unreadable_as(path, "npz"), np.load(path) as file:
         places, unused = _locate(path, file.files, wanted), {}
         for place, name in enumerate(file.files):
-            shape, dtype = _npy_header(file.zip, file.zip.namelist()[place])
+            shape, dtype = npy_header(file.zip, file.zip.namelist()[place])
             is_column = len(shape) == 1 or shape[1:] == (1,)
             if place in places.values() or not is_column or not (dtype.kind in "US" or is_telling(name)):
                 continue
@@ -310,7 +311,7 @@ def _from_npz(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[s
         return {name: file[file.files[place]] for name, place in places.items()}, unused
 
 
-def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], "np.dtype[Any]"]:
+def npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], "np.dtype[Any]"]:
     """Give an array's shape and type without loading it, for it may be a whole set of images."""
     with archive.open(member) as file:
         if not member.endswith(".npy") or np.lib.format.read_magic(file) != (1, 0):
@@ -321,7 +322,7 @@ def _npy_header(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...],
 
 def _from_parquet(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give the wanted columns, and the others that are worth reading."""
-    with _unreadable_as(path, "Parquet"):
+    with unreadable_as(path, "Parquet"):
         frame = pd.read_parquet(path)
         frame = frame.reset_index(drop=frame.index.names == [None] and frame.index.dtype.kind in "iu")
         frame = pd.concat([frame, *(_fields_of(column) for _, column in frame.items())], axis=1)
