@@ -50,6 +50,7 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.pe
 	$(BIN)/python benchmarks/language.py $(REAL_DATA)
 	$(BIN)/python benchmarks/detection_gate.py $(REAL_DATA)
 	.venv-bench/bin/python benchmarks/outer_boxes.py $(REAL_DATA)
+	.venv-bench/bin/python benchmarks/segmentation.py $(REAL_DATA)
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/detection_speed.py $(REAL_DATA)
 	PYTHONPATH=core .venv-bench/bin/python benchmarks/answer_rate.py $(REAL_DATA)
 	.venv-bench/bin/python benchmarks/tightness.py $(REAL_DATA)
