@@ -283,6 +283,19 @@ def test_a_batch_that_is_unlike_the_first_is_named(second, words):
     assert message.startswith("batches/1")
 
 
+def test_a_binary_mask_of_0_and_255_is_refused_unless_255_is_said_to_be_ignored():
+    engine, inputs, white = Engine(), {"pixel_logits": LOGITS[:, :2]}, 255 * (LABELS == 1)
+    body, batch = {"name": "gate", "alpha": 0.5}, {"inputs": inputs, "labels": white}
+    assert "labels == 255" in refusal(engine.calibrate, body | batch)
+    assert "labels == 255" in refusal(engine.calibrate, body | {"batches": [batch]})
+
+    engine.calibrate(body | batch | {"labels": white == 255})
+    assert "labels == 255" in refusal(engine.feedback, "gate", {"id": 1, **batch})
+    said = batch | {"inputs": inputs | {"ignore_label": 255}}
+    assert engine.feedback("gate", {"id": 1, **said})["n"] == len(white)
+    assert engine.calibrate(body | {"batches": [said]})["n"] == len(white)
+
+
 def test_it_keeps_its_promises_on_real_street_scenes(real_data):
     scenes, engine = np.load(real_data("masks_camvid.npz")), Engine()
     logits, labels, is_person = scenes["logits"], scenes["labels"], scenes["labels"] == 9

@@ -32,6 +32,7 @@ from demur_core.pixels.scores import mean_probs, score_pixels
 _SAMPLED = 5  # rows and columns of an image, in which to look for outputs that were sent by mistake
 _TELLING = 8  # so many sigmoid logits hardly all lie from 0 to 1 by chance
 _PIXELS_PER_NUMBER = 4  # a class or a flag takes that much less room in a reply than a float
+_WHITE = 255
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as pixel_probs."
 
 
@@ -131,6 +132,8 @@ class PixelsRequest(ScoreRequest):
         if tolerance is not None and tolerance >= 1:
             raise InputError(("tolerance",), "must be under 1: it is on 1 less an image's Dice")
         masks = _read_masks(labels, tuple(maps.scored.prediction.shape))
+        if maps.n_classes == 2 and "ignore_label" not in self.model_fields_set:
+            _refuse_black_and_white(masks, self.ignore_label)
         counts, dice = compare(maps.scored, masks, maps.n_classes, self.ignore_label, maps.positive)
         within = 1 - dice <= (1 if tolerance is None else tolerance + 1e-12)
         return replace(Truth.of(within), counted=~np.isnan(dice), pixels=counts)
@@ -163,6 +166,16 @@ def _read_masks(labels: Any, shape: tuple[int, ...]) -> NDArray[Any]:
             "Outputs have their classes first, as [B,C,H,W]; resize them to their labels",
         )
     return masks.view(np.uint8) if masks.dtype == np.bool_ else masks
+
+
+def _refuse_black_and_white(masks: NDArray[Any], ignore_label: int) -> None:
+    """Refuse binary masks as a PNG holds them, whose whole second class would count for nothing."""
+    if ignore_label == _WHITE and masks.max() == _WHITE and not (masks == 1).any():
+        raise InputError(
+            ("labels",),
+            "hold 255 and never 1. If 255 is the second class, send labels == 255. If it marks pixels "
+            "without a label, give ignore_label: 255",
+        )
 
 
 def _sample_of(values: Array) -> NDArray[np.float64]:
