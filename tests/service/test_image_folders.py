@@ -110,6 +110,14 @@ def test_one_channel_is_a_sigmoid_and_a_white_object_is_not_ignored(tmp_path):
     assert "hold 255 and never 1" in calibrate(tmp_path, exit_code=1)
 
 
+def test_a_binary_image_may_have_unlabelled_pixels_and_no_object(tmp_path):
+    masks = np.where(MASKS == 255, 255, MASKS == 2)
+    masks[0] = np.where(MASKS[0] == 255, 255, 0)
+    write(tmp_path, lambda number: {"logits": LOGITS[number, 2], "mask": masks[number]})
+    calibrate(tmp_path, *RECALL[:3], "1")
+    assert stored(tmp_path)["n"] == (masks == 1).any(axis=(1, 2)).sum()
+
+
 def test_frames_of_a_clip_count_once_and_each_segment_has_its_threshold(tmp_path):
     clips, cameras = np.arange(60) // 2, ["front"] * 30 + ["rear"] * 30
     write(

@@ -50,6 +50,8 @@ class Images:
         """Load each image in turn. `show` is told how many of how many are done."""
         may_be_white = self.n_channels <= 2 and "ignore_label" not in self.options
         has_ones = has_white = False
+        if may_be_white:
+            options["ignore_label"] = 255  # the folder is judged whole below, and not image by image
         for number in range(len(self.files)):
             batch = self.batch(number, **options)
             if may_be_white and not has_ones:
