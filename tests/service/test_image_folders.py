@@ -7,7 +7,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from commands import invoke
+from commands import invoke, table
+from oracle import dice
 from scipy import special
 from test_pixels import CLASSES, images
 
@@ -200,3 +201,42 @@ def test_memory_does_not_grow_with_the_pixels_of_more_files(tmp_path):
         tracemalloc.stop()
         shutil.rmtree(folder)
     assert peaks[2] - peaks[1] < logits.nbytes / 4
+
+
+@pytest.mark.parametrize("options", [[], RECALL, ["--tolerance", "0.5"]])
+def test_a_back_test_gives_the_figures_of_evaluate(tmp_path, options):
+    folder = write(tmp_path)
+    calibrate(tmp_path, *NAMES, *options)
+    for number in range(25, 60):
+        (folder / f"{number}.npz").unlink()
+    output = invoke(tmp_path, ["calibrations", "back-test", str(folder), "--name", "gate"], 0)
+    with Engine(f"sqlite:///{tmp_path}/store.sqlite3") as engine:
+        inputs = {"pixel_logits": LOGITS[:25], "calibration": "gate"}
+        gate = engine.evaluate({"inputs": inputs, "labels": MASKS[:25]})["gate"]
+    share = gate.get("pixel_share", gate["answer_rate"])
+    assert re.search(rf"this file +25 +{share:.1%} +{gate['observed_error']:.1%}", output)
+
+
+def test_the_report_has_each_image_and_draws_the_worst(tmp_path):
+    folder = write(tmp_path, lambda number: plain(number) | {"image": LOGITS[number]})
+    predicted, is_labelled = LOGITS.argmax(1), MASKS != 255
+    dices = [
+        dice(ours[kept], true[kept]) for ours, true, kept in zip(predicted, MASKS, is_labelled, strict=True)
+    ]
+    worst = folder / f"{np.argmin(dices):02}.npz"
+    worst.rename(folder / f"{worst.stem}<b>[x](y).npz")
+    np.savez(folder / "void.npz", logits=LOGITS[0], labels=np.full((10, 12), 255))
+    invoke(tmp_path, ["report", str(folder), "--out", str(tmp_path / "out"), "--tolerance", "0.5"], 0)
+
+    assert [float(row["dice"]) for row in table(tmp_path, "by_image")[:60]] == pytest.approx(dices, abs=1e-5)
+    recalls = [np.mean(predicted[each == MASKS] == each) for each in range(3)]
+    assert [float(row["recall"]) for row in table(tmp_path, "by_class")] == pytest.approx(recalls, abs=1e-5)
+    errors = ((predicted != MASKS) & is_labelled).sum((1, 2)) / is_labelled.sum((1, 2))
+    assert float(table(tmp_path, "metrics")[0]["pixel_error"]) == pytest.approx(errors.mean(), abs=1e-5)
+    assert float(table(tmp_path, "pixel_gates")[-1]["pixel_share"]) == pytest.approx(
+        all_at_once()["pixel_share"], abs=1e-5
+    )
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert f"<h2>1. {worst.stem}&lt;b&gt;[x](y).npz</h2>" in page
+    assert "1 images have no labelled pixel" in page
+    assert "[x](y)" not in (tmp_path / "out" / "plots_report.md").read_text()

@@ -99,6 +99,7 @@ def back_test(
     with existing_engine() as engine:
         made = engine.calibration(name)
         source = read_source(file, reading, "back-test", {"guarantee": made["guarantee"]})
-        lines, table = calibrating.back_test(engine, source, made, context)
+        with bar_on_a_terminal("Scoring") as show:
+            lines, table = calibrating.back_test(engine, source, made, context, show)
     print_lines(lines)
     print_table(table)

@@ -237,6 +237,8 @@ def _read_images(file: _File) -> Source:
     is_on_pixels = "tolerance" not in options and options.get("guarantee") in (None, "error", "recall")
     if is_on_pixels and "score" in options:
         raise FileError("--score goes with --tolerance: a gate on pixels reads no score of a whole image.")
+    if file.purpose == "back-test" and "positive" in options:
+        raise FileError("Leave out --positive: the calibration knows its class.")
     if len(file.output_columns) > 1:
         raise FileError("Give one --logit or --prob: the key that holds all of an image's outputs.")
     layout = ImageLayout(
@@ -245,10 +247,6 @@ def _read_images(file: _File) -> Source:
         mask_key=file.only_label() if "label" in options else None,
         **file.layout_fields("segment", "classes", "activation", "ignore_label", "tolerance"),
     )
-    if file.purpose == "back-test":
-        raise FileError("A folder of images cannot be back-tested. Give them to Engine.evaluate.")
-    if file.purpose == "report":
-        raise FileError("A folder of images has no report. Give them to Engine.evaluate.")
     return read_images(file.path, layout)
 
 

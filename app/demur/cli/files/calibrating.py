@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from demur.cli.files.images.back_testing import gate_on_images
 from demur.cli.files.places import Places
 from demur.cli.files.source import Calibration, Source
 from demur.deciding.calibration.summary import CalibrationSummary
@@ -60,15 +61,20 @@ def calibrate_and_tell(
 
 
 def back_test(
-    engine: Engine, source: Source, made: Calibration, context: str | None = None
+    engine: Engine, source: Source, made: Calibration, context: str | None = None, show: Show = _unseen
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """Try a stored calibration. Give lines to show, and a table of its rates then and on this source."""
     reference = f"{made['name']}@{made['version']}"
     with source.places.in_errors():
-        tried = engine.evaluate(source.fields(calibration=reference, context=context))["gate"]
+        if source.kind == "pixels":
+            batches = source.details.batches(show, context=context)
+            tried = gate_on_images(engine, reference, batches, source.truth["tolerance"])
+        else:
+            tried = engine.evaluate(source.fields(calibration=reference, context=context))["gate"]
+    share = "answer_rate" if made.get("pixel_share") is None else "pixel_share"
 
     def row(on: str, segment: str, n: int | None, figures: dict[str, Any]) -> dict[str, Any]:
-        rates = {name: percent(figures[name]) for name in ("answer_rate", "observed_error")}
+        rates = {name: percent(figures.get(name)) for name in (share, "observed_error")}
         return {"on": on, "segment": segment, "n": n, **rates, "error_of": figures.get("n_counted")}
 
     table = [row("calibration", "", None, made), row("this file", "", tried["n"], tried)]

@@ -102,7 +102,9 @@ def read_images(path: Path, layout: ImageLayout) -> Source:
 
     def how_to_call(made: Calibration) -> str:
         shape = f"[{n_passes},B,{n_channels},H,W]" if n_passes > 1 else f"[B,{n_channels},H,W]"
-        return what_to_send(f'"{first.field}": [...]', f"with {first.field} as {shape}", made)
+        send = what_to_send(f'"{first.field}": [...]', f"with {first.field} as {shape}", made)
+        command = f"demur calibrations back-test OTHER_FOLDER --name {made['name']}"
+        return f"{send} To try it on other images: {command}"
 
     return Source(
         kind="pixels",

@@ -111,7 +111,7 @@ def _html_table(rows: Table) -> str:
 
 
 def _html_block(block: Block) -> str:
-    title, content = escape(block.title), _html_table(block.table) if block.table else ""
+    title, content = escape(_shown(block.title)), _html_table(block.table) if block.table else ""
     if block.plot is not None:
         image = f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(block.plot[1]).decode()}">'
         content = image + (content and f"<details><summary>The numbers</summary>{content}</details>")
@@ -156,7 +156,8 @@ def markdown_page(source: str, report: Report) -> str:
     ]
     parts = [f"# Uncertainty report: {markdown_text(source)}", report.verdict, markdown_table(figures)]
     parts += [f"- {markdown_text(note)}" for note in report.notes]
-    for title, reading, plot, table in report.blocks:
+    for heading, reading, plot, table in report.blocks:
+        title = markdown_text(_shown(heading))
         parts += [
             f"## {title}",
             reading,

@@ -187,3 +187,47 @@ DETECTION_SECTIONS = [
         "These limit what a gate can promise. Some may be objects that the annotations lack.",
     ),
 ]
+
+SEGMENTATION_SECTIONS = [
+    Section(
+        "",
+        "pixel_gates",
+        "How many pixels a gate would answer",
+        "Each row is the error guarantee on pixels, calibrated on these images for that alpha, at delta 0.1. "
+        "An empty one is out of reach, or needs more images.",
+    ),
+    Section(
+        "",
+        "answer_rates",
+        "How many whole images a gate would answer",
+        "Each row is the error guarantee at this tolerance, calibrated on these images for that alpha.",
+    ),
+    Section(
+        "dice_by_uncertainty",
+        "dice_by_uncertainty",
+        "Does the score find the bad images?",
+        "On the left, each point is an image. On the right, the most doubtful are dropped first. A useful "
+        "score makes the points fall and the line rise.",
+    ),
+    Section(
+        "",
+        "scores_compared",
+        "The scores side by side",
+        "The rank correlation is with 1 less an image's Dice. Small differences may be chance.",
+    ),
+    BY_SEGMENT,
+    Section(
+        "",
+        "by_class",
+        "By class",
+        "With all images' pixels pooled. A gate on error may hardly answer a rare class: for one that must "
+        "not be missed, calibrate with --guarantee recall.",
+    ),
+    Section(
+        "",
+        "worst_images",
+        "The worst images",
+        "Those with the lowest Dice. The first are drawn below, where doubt is 1 less a pixel's top "
+        "probability. Look here for wrong labels.",
+    ),
+]

@@ -7,23 +7,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from demur.cli.files.csv_output import write_csv
-from demur.cli.files.report import classifier, detections, episodes, language, regression
+from demur.cli.files.report import classifier, detections, episodes, language, regression, segmentation
 from demur.cli.files.report.pages import Begin, Report, ReportOptions, html_page, markdown_page
 from demur.cli.files.report.sections import (
     DETECTION_SECTIONS,
     LANGUAGE_SECTIONS,
     REGRESSION_SECTIONS,
     SECTIONS,
+    SEGMENTATION_SECTIONS,
 )
 from demur.cli.files.source import Source, SourceKind
 from demur.errors import FileError
 
-_SECTIONS = [*SECTIONS, *LANGUAGE_SECTIONS.values(), *REGRESSION_SECTIONS, *DETECTION_SECTIONS]
+_SECTIONS = [
+    *SECTIONS,
+    *LANGUAGE_SECTIONS.values(),
+    *REGRESSION_SECTIONS,
+    *DETECTION_SECTIONS,
+    *SEGMENTATION_SECTIONS,
+]
 _TABLES = {section.table for section in _SECTIONS} - {"", "dataset_summary"} | {"metrics", "unmatched_ids"}
 _PREDICTION_FILES = [
     "report.html",
     "plots_report.md",
     "dataset_summary.md",
+    "by_image.csv",
+    "plots/worst_image_[0-9].png",
     *(f"{table}.csv" for table in _TABLES),
     *(f"plots/{section.plot}.png" for section in _SECTIONS if section.plot),
 ]
@@ -49,6 +58,7 @@ _CONTENTS: dict[SourceKind, _Contents] = {
     "multi-label": _Contents(classifier.report_on_label_sets, _PREDICTION_FILES),
     "regression": _Contents(regression.report_on_regression, _PREDICTION_FILES),
     "detections": _Contents(detections.report_on_detections, _PREDICTION_FILES),
+    "pixels": _Contents(segmentation.report_on_segmentation, _PREDICTION_FILES),
     "log": _Contents(language.report_on_log, _PREDICTION_FILES),
     "episodes": _Contents(episodes.report_on_episodes, _EPISODE_FILES),
 }
