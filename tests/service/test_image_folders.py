@@ -130,6 +130,17 @@ def test_frames_of_a_clip_count_once_and_each_segment_has_its_threshold(tmp_path
     assert stored(tmp_path)["segments"] == expected["segments"]
     assert "Segment rear: it flags the pixels with a probability of at least" in output
 
+    back_test = ["calibrations", "back-test", str(tmp_path / "frames"), "--name", "gate"]
+    output = invoke(tmp_path, [*back_test, "--subject", "clip", "--segment", "camera"], 0)
+    assert re.search(rf"rear +30 +{expected['segments']['rear']['observed_error']:.1%}", output)
+
+
+def test_probabilities_under_the_key_logits_must_be_named(tmp_path):
+    write(tmp_path, lambda number: plain(number) | {"logits": special.softmax(LOGITS[number], 0)})
+    assert "give --prob logits" in calibrate(tmp_path, exit_code=1)
+    calibrate(tmp_path, "--prob", "logits")
+    assert stored(tmp_path)["threshold"] == all_at_once()["threshold"]
+
 
 def test_training_images_stop_the_run_until_a_split_is_chosen(tmp_path):
     write(tmp_path, lambda number: plain(number) | {"split": "train" if number < 10 else "val"})

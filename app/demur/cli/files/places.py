@@ -40,6 +40,7 @@ class Places:
     of_entry: Callable[[str, int, Sequence[str]], str] | None = None
     lines: Sequence[int] = ()  # of each entry, where the file has lines
     renamed: Mapping[str, str] = field(default_factory=dict)  # options that this command calls otherwise
+    phrases: Mapping[str, str] = field(default_factory=dict)  # advice about a request, and that for this file
 
     @contextmanager
     def in_errors(self) -> Iterator[None]:
@@ -57,7 +58,10 @@ class Places:
 
     def worded(self, message: str) -> str:
         """Word an error or a warning for someone who gave a command and a file."""
-        return Message(message).worded(self._word)
+        text = Message(message).worded(self._word)
+        for phrase, own in self.phrases.items():
+            text = text.replace(phrase, own)
+        return text
 
     def _word(self, part: Part) -> str:
         match part:

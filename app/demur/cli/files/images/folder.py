@@ -1,5 +1,6 @@
 """A folder of images' files, which are chosen first and then loaded one at a time."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -106,11 +107,16 @@ def read_images(path: Path, layout: ImageLayout) -> Source:
         command = f"demur calibrations back-test OTHER_FOLDER --name {made['name']}"
         return f"{send} To try it on other images: {command}"
 
+    phrases = {
+        "hold probabilities": "its files hold probabilities",
+        "send them as pixel_probs": f"give --prob {shlex.quote(first.outputs_key)}",
+        "ignore_label": flag_of("ignore_label"),
+    }
     return Source(
         kind="pixels",
         inputs={},
         truth={"tolerance": layout.tolerance},
-        places=Places(name, ("batches",), place),
+        places=Places(name, ("batches",), place, phrases=phrases),
         size=f"{len(files):,} images",
         notes=notes,
         how_to_call=how_to_call,

@@ -72,7 +72,7 @@ def report_on_segmentation(source: Source, _: ReportOptions, begin: Begin) -> Re
             _judge(batch, number, tolerance)[0]
             for number, batch in enumerate(images.batches(begin("Scoring")))
         ]
-    notes = list(dict.fromkeys(warning for each in judged for warning in each.warnings))
+    notes = list(dict.fromkeys(source.places.worded(warning) for each in judged for warning in each.warnings))
     everything = _by_image(images, judged)
     table = everything.dropna(subset="dice")
     if table.empty:
