@@ -311,3 +311,15 @@ def test_it_keeps_its_promises_on_real_street_scenes(real_data):
         answered.append(mask[labels != 255].mean())
         assert rate("error", mask, logits, labels) <= 0.1
     assert (np.mean(missed) <= 0.1, np.mean(flagged) <= 0.105, np.mean(answered) >= 0.74) == (True,) * 3
+
+
+def test_the_audit_of_a_recall_gate_calibrates_one_on_whole_images():
+    engine = Engine()
+    engine.calibrate(body_for("recall", *images(N)))
+    engine.start_audit("gate", {"share": 1})
+    decisions = engine.score({"pixel_logits": LOGITS, "calibration": "gate"})["decisions"]
+    engine.label("gate", {"items": [{"id": each["audit_id"], "correct": True} for each in decisions]})
+    body = {"name": "gate", "from_audit": True}
+    assert "whole images" in refusal(engine.calibrate, body | GATES["recall"])
+    assert engine.calibrate(body)["options"]["positive"] is None
+    assert masks(engine, LOGITS) is None

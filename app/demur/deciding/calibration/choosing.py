@@ -14,6 +14,8 @@ def choose_guarantee(asked: CalibrateRequest, request: ScoreRequest) -> tuple[Gu
     if not isinstance(request, PixelsRequest):
         return asked.for_guarantee(name, asked.alpha), request
 
+    if asked.from_audit:  # its items may have been scored for a recall gate, whose option no score reads
+        request = request.model_copy(update={"positive": None})
     if asked.positive is None:
         asked = asked.model_copy(update={"positive": request.positive})
     elif request.positive not in (None, asked.positive):
