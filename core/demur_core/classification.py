@@ -37,9 +37,9 @@ class Classification(NamedTuple):
 def passes_rows_classes(outputs: Array, name: str) -> tuple[int, int, int]:
     """The (S, B, C) that a `[C]`, `[B, C]` or `[S, B, C]` array stands for."""
     if not 1 <= outputs.ndim <= 3 or 0 in outputs.shape:
-        raise InputError(
-            (name,), f"must be a non-empty [C], [B,C] or [S,B,C], not {checks.describe_shape(outputs.shape)}"
-        )
+        shape = checks.describe_shape(outputs.shape)
+        advice = f"; send a segmentation as pixel_{name}" if outputs.ndim > 3 else ""
+        raise InputError((name,), f"must be a non-empty [C], [B,C] or [S,B,C], not {shape}{advice}")
     passes, rows, classes = (1, 1, *outputs.shape)[-3:]
     if classes < 2:
         raise InputError(

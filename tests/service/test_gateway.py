@@ -385,6 +385,7 @@ def test_every_refusal_has_openais_shape_and_costs_no_call(gateway, upstream):
         (http.post(path, content=b"[" * 200_000), 400, "not JSON"),
         (http.post(f"{path}?a=1", json={}), 422, "query"),
         (http.get(path), 404, "POST chat/completions"),
+        (http.post("/v1/chat/completions", json={}), 404, "/gate/NAME/v1"),
         (http.post("/gate/lone/v1/responses", json={}), 404, "chat completions"),
     ):
         error = response.json()["error"]

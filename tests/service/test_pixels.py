@@ -247,6 +247,7 @@ LOGITS, LABELS = images(30)
         ({"inputs": {"pixel_logits": np.moveaxis(LOGITS, 1, -1)}}, "classes first"),
         ({"inputs": {"pixel_logits": LOGITS * np.nan}}, "NaN"),
         ({"inputs": {"pixel_probs": LOGITS}}, "sum to 1"),
+        ({"inputs": {"logits": LOGITS}}, "as pixel_logits"),
         ({"labels": LABELS.clip(max=3)}, "has 3, which is no class"),
         ({"ignore_label": -100}, "has 255, which is no class"),
         ({"labels": LABELS / 2}, "which is no class"),

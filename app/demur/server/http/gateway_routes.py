@@ -23,7 +23,7 @@ class _Route(NamedTuple):
 
 
 def is_for_the_gateway(scope: Scope) -> bool:
-    return route_path(scope).startswith(("/gate/", "/observe/"))
+    return route_path(scope).startswith(("/gate/", "/observe/", "/v1/"))
 
 
 class ToTheGateway:
