@@ -21,6 +21,7 @@ _DATA = {
     "logits",
     "probs",
     "token_logits",
+    "pixel_logits",
     "predictions",
     "kernels",
     "values",

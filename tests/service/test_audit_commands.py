@@ -77,7 +77,7 @@ def assert_same_gate(store, body, options="--alpha 0.5"):
     assert made | {"created_at": 0} == expected | {"created_at": 0}
 
 
-@pytest.mark.parametrize("kind", AUDITED)
+@pytest.mark.parametrize("kind", [kind for kind in AUDITED if kind != "pixels"])  # no pixels are kept
 def test_true_labels_in_json_lines_give_the_gate_of_the_same_inputs(store, kind):
     inputs, truth = POPULATIONS[kind].sample(60)
     ((field, values),) = truth.items()

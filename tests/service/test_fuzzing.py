@@ -36,6 +36,7 @@ EXTRA_BODIES = [
         "mask": [1, 0],
         "token_ids": [0, 1],
     },
+    {"pixel_probs": [[[[[0.9, 0.2]]]], [[[[0.8, 0.1]]]]], "activation": "sigmoid", "fields": ["probs"]},
     {"embeddings": [[0, 1]], "centroids": [[0, 0], [1, 1]], "sigma": 1},
     {"members": [[1], [2]], "variances": [[1], [1]], "level": 0.5},
     {
@@ -131,8 +132,13 @@ def test_damaged_bodies_get_no_5xx_no_hang_and_no_large_allocation():
         seeds += [
             (r.path.format(name="example"), r.operation.bodies[0].example)
             for r in ROUTES
-            if r.method == "POST"
+            if r.method == "POST" and not r.path.endswith("/labels")
         ]
+        http.put("/calibrations/audited/audit", json={"share": 1}).raise_for_status()
+        picked = http.post("/score", json={"logits": [[0, 1], [1, 0]], "calibration": "audited"})
+        first, second = (each["audit_id"] for each in picked.json()["decisions"])
+        items = [{"id": first, "correct": True}, {"id": second, "label": 0}]
+        seeds.append(("/calibrations/audited/labels", {"items": items}))
         for path, document in seeds:
             http.post(path, json=document).raise_for_status()
 

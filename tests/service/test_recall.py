@@ -147,7 +147,7 @@ def test_a_gate_out_of_service_reports_no_clear_road(tmp_path, reason):
         reply = engine.score({"images": frames, "calibration": "road"})
     assert reply["decisions"][0]["action"] == "answer"
     assert [each["decision"] for each in reply["details"]["images"]] == [
-        {"action": "abstain", "reason": reason, "calibration": "road@1"}
+        {"action": "abstain", "reason": reason, "calibration": "road@1", "audit_id": None}
     ] * 2
 
 

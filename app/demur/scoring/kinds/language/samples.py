@@ -59,7 +59,7 @@ def _as_ignored(pointers: list[str]) -> list[str] | None:
     return sorted(set(pointers)) or None
 
 
-_Ignored = Annotated[list[_Pointer], Field(max_length=100), AfterValidator(_as_ignored)]
+_Ignored = Annotated[list[_Pointer], Field(max_length=100, fail_fast=True), AfterValidator(_as_ignored)]
 
 
 class _Particulars(NamedTuple):
