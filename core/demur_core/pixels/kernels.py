@@ -155,7 +155,7 @@ def _close_image(class_sums: Floats) -> tuple[float, float]:
 
 @compiled(_nrt=False)
 def score_images(
-    source: Source,
+    source_fields: tuple[NDArray[Any], Reals, int, tuple[int, ...], tuple[int, ...]],
     are_probs: bool,
     positive: Integers,
     scratch: tuple[Reals, Reals, Floats],
@@ -167,6 +167,8 @@ def score_images(
     A row has the `dice_doubt`, the means of the entropy, the doubt and the passes' own entropy, and 1 if the
     outputs are plainly valid. `scratch` has a tile, another if there are passes, notes, and `[C, 3]` zeros.
     """
+    # It comes as a plain tuple, since numba 0.60 may mistake one named tuple's types for another's.
+    source = Source(*source_fields)
     n_passes, n_images, n_channels, height, width = source.shape
     tiles, notes, class_sums = scratch
     prediction, doubt, positive_prob = maps

@@ -66,7 +66,7 @@ def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[
         room = source.make_tiles(min(len(part), 2), outputs.n_classes)
         scratch = (room, source.make_tiles(1, kernels.N_NOTES)[0], np.zeros((outputs.n_classes, 3)))
         flat_maps = tuple(each[images].reshape(part.shape[1], -1) for each in maps)
-        kernels.score_images(source, outputs.are_probs, positive, scratch, flat_maps, table[images])
+        kernels.score_images(source[:], outputs.are_probs, positive, scratch, flat_maps, table[images])
 
     if tiles.is_readable(values):
         score(values, slice(None))
