@@ -1,5 +1,6 @@
 """`error` and `recall` for the pixels of the average image. Both read only counts on a grid of thresholds."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
@@ -39,15 +40,15 @@ class Tally(NamedTuple):
 
 
 class PerPixel(Guarantee):
-    """What the two share. A draw's loss is the share of its pixels at stake that are lost."""
+    """A promise on pixels. A draw's loss is the share of its answers, or of its positives, that are lost."""
 
     per_pixel: Literal[True] = True
     needs: ClassVar[Needs] = "values"
     is_per_pixel = True
 
+    @abstractmethod
     def tally(self, counts: PixelCounts, thresholds: Floats) -> Tally:
         """Count what each image's threshold makes of its pixels."""
-        raise NotImplementedError
 
     def check(self, items: Items, scores: Sequence[str]) -> None:
         if len(scores) > 1:
@@ -57,16 +58,20 @@ class PerPixel(Guarantee):
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
         lost, at_stake, _ = self.tally(_counts_in(truth), served_thresholds(decisions))
-        lost_by_draw, by_draw = (np.bincount(items.draws.of_item, each) for each in (lost, at_stake))
-        return Losses(np.divide(lost_by_draw[by_draw > 0], by_draw[by_draw > 0], dtype=np.float64))
+        lost_by_draw = np.bincount(items.draws.of_item, lost)
+        at_stake_by_draw = np.bincount(items.draws.of_item, at_stake)
+        has_any = at_stake_by_draw > 0
+        return Losses(np.divide(lost_by_draw[has_any], at_stake_by_draw[has_any], dtype=np.float64))
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
         counts = _counts_in(truth)
         lost, at_stake, masked = self.tally(counts, served_thresholds(decisions))
-        ratios = {"pooled_error": (lost, at_stake), "pixel_share": (masked, counts.pixels)}
-        return {
-            name: float(part.sum() / whole.sum()) for name, (part, whole) in ratios.items() if whole.any()
-        }
+        found = {}
+        if at_stake.any():
+            found["pooled_error"] = float(lost.sum() / at_stake.sum())
+        if counts.pixels.any():
+            found["pixel_share"] = float(masked.sum() / counts.pixels.sum())
+        return found
 
     def subgroups(self, items: Items, decisions: Decisions, truth: Truth) -> Iterator[Subgroups]:
         return iter(())
@@ -125,7 +130,8 @@ class PixelRecall(PerPixel, Recall):
         return Tally(missed, counts.marked.sum(axis=1), counts.pixels.sum(axis=1, where=in_mask))
 
     def warnings(self, gate: Gate, items: Items) -> list[str]:
-        if gate.description.shown_threshold:
+        least_prob = gate.description.shown_threshold
+        if least_prob != 0:
             return []
         return ["To miss so few, it flags every pixel. Send more images, or raise alpha."]
 

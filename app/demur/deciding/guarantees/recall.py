@@ -25,13 +25,11 @@ from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView, Groups
-from demur.scoring.kinds.labels import Positive, positive_columns
+from demur.scoring.kinds.labels import ClassLabel, Positive, positive_columns
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.monitoring import conformal_miss_bound
 from demur_core.calibration.risk import recall_threshold
 from demur_core.errors import InputError
-
-_Class = bool | int | str
 
 
 class RecallOptions(Schema):
@@ -50,7 +48,7 @@ class Recall(RecallOptions, Conformal):
     loses_shares_of_labels = True
 
     @property
-    def _named(self) -> list[_Class] | None:
+    def _named(self) -> list[ClassLabel] | None:
         return self.positive if self.positive is None or isinstance(self.positive, list) else [self.positive]
 
     def check(self, items: Items, scores: Sequence[str]) -> None:

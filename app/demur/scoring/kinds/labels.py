@@ -44,13 +44,13 @@ ClassNames = Annotated[
 ]
 
 
-_Class = bool | int | str
+ClassLabel = bool | int | str
 Positive = Annotated[
-    _Class | Annotated[list[_Class], Field(min_length=1, fail_fast=True)] | None, AlsoAsTensor
+    ClassLabel | Annotated[list[ClassLabel], Field(min_length=1, fail_fast=True)] | None, AlsoAsTensor
 ]
 
 
-def positive_columns(positive: _Class | list[_Class], view: ClassView) -> list[int]:
+def positive_columns(positive: ClassLabel | list[ClassLabel], view: ClassView) -> list[int]:
     """Find the columns of the classes that are not to be missed."""
     named = positive if isinstance(positive, list) else [positive]
     columns = view.columns_of(named)

@@ -71,6 +71,10 @@ class PixelsRequest(ScoreRequest):
     def _outputs(self) -> PixelOutputs:
         return PixelOutputs.of(self._given, self.pixel_probs is not None, self.activation == "sigmoid")
 
+    def _rough_shape(self) -> tuple[int, ...]:
+        """Give the last four axes, with 1 for any that is missing. A wrong shape is refused later."""
+        return (1, 1, 1, 1, *self._given.shape)[-4:]
+
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         outputs = self._outputs()
         own: Traits = {
@@ -81,14 +85,14 @@ class PixelsRequest(ScoreRequest):
         return own | super().traits(reads, runtime)
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
-        n_images, n_channels, height, width = (1, 1, 1, 1, *self._given.shape)[-4:]
+        n_images, n_channels, height, width = self._rough_shape()
         n_flags = ("prediction" in fields) + ("mask" in fields and self.calibration is not None)
         n_floats = ("pixel_uncertainty" in fields) + self._shows_probs * max(n_channels, 2)
         each_pixel = n_flags / _PIXELS_PER_NUMBER + n_floats
         return int(n_images * (self.item_numbers(fields, 4) + height * width * each_pixel))
 
     def extent(self) -> tuple[int, int]:
-        n_images = (1, 1, 1, 1, *self._given.shape)[-4]
+        n_images = self._rough_shape()[0]
         return n_images, n_images
 
     def measuring_cost(self) -> Cost:
