@@ -19,7 +19,7 @@ from demur_core.errors import NotEnoughEvidenceError
 ALPHA, DELTA = 0.3, 0.1
 
 
-class Judged(NamedTuple):
+class DecisionsWithTruth(NamedTuple):
     doubt: Floats
     correct: Flags
     image_of: Integers
@@ -38,23 +38,23 @@ def read_images(path: Path) -> list[dict[str, Any]]:
     return json.loads(gzip.decompress(path.read_bytes()))
 
 
-def judge(images: list[dict[str, Any]], grouping: str) -> Judged:
+def judge(images: list[dict[str, Any]], grouping: str) -> DecisionsWithTruth:
     runtime, request = (
         Runtime(),
         parse_request({"images": images, "grouping": grouping}),
     )
     scored, truth = request.measure(runtime), [image["truth"] for image in images]
     correct = request.judge(scored, truth, None, runtime).correct
-    return Judged(
+    return DecisionsWithTruth(
         scored.items.scores["doubt"], correct, scored.items.bundles.of_item, np.array(list(map(len, truth)))
     )
 
 
-def auroc(judged: Judged) -> float:
+def auroc(judged: DecisionsWithTruth) -> float:
     return roc_auc_score(~judged.correct, judged.doubt)
 
 
-def gate(judged: Judged, draws: int) -> Figures:
+def gate(judged: DecisionsWithTruth, draws: int) -> Figures:
     """Calibrate on random halves. A draw that certifies nothing answers nothing."""
     doubt, correct, image_of, n_true = judged
     rng, errors, answered, recall = np.random.default_rng(0), [], np.zeros(draws), np.zeros(draws)

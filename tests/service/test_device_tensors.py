@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from demur import Engine
-from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS
+from demur.scoring.kinds.measurement import ALL_FIELDS, MOMENTS
 from demur_core import classification, regression, tokens
 from demur_core.arrays import to_device
 from demur_core.gpu import fused, members

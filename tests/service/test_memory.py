@@ -15,7 +15,7 @@ from demur.reading.wire.body import parse_body
 from demur.reading.wire.reading_cost import glance
 from demur.reading.wire.tensors import in_memory
 from demur.scoring.kinds.base import MAX_REPLY_NUMBERS
-from demur.scoring.kinds.measured import ALL_FIELDS
+from demur.scoring.kinds.measurement import ALL_FIELDS
 from demur.scoring.kinds.table import parse_request
 from demur.server.jobs.placement import place
 from demur.server.settings import Settings

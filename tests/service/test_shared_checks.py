@@ -17,7 +17,7 @@ from populations import POPULATIONS
 from scipy import sparse, stats
 
 from demur import Engine
-from demur.deciding.calibration.pipeline import assess, label
+from demur.deciding.calibration.pipeline import label, score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.table import GUARANTEES
@@ -51,7 +51,9 @@ def options(kind, guarantee):
 
 
 def applies(kind, guarantee):
-    _, measured, scores = assess(parse_request(as_document(POPULATIONS[kind].sample(2)[0])), Runtime())
+    _, measured, scores = score_for_gate(
+        parse_request(as_document(POPULATIONS[kind].sample(2)[0])), Runtime()
+    )
     with suppress(InputError):
         GUARANTEES[guarantee](alpha=ALPHA, **options(kind, guarantee)).check(measured.items, scores)
         return True
@@ -182,7 +184,7 @@ def test_a_gate_survives_saving_and_loading(pair, tmp_path):
 def test_a_null_score_is_never_answered(pair):
     version, _ = calibrated(*pair)[0].resources.calibrations.serving("gate")
     request = parse_request(as_document(new_inputs(pair[0])))
-    items = assess(request, Runtime(), version).measured.items
+    items = score_for_gate(request, Runtime(), version).measured.items
     assert version.decide(items).answered.any()
     if pair[0] == "rollouts":  # a null there is a signal that has not started, or has died
         for update in items.updates:
@@ -222,7 +224,7 @@ def test_the_promise_holds_in_simulation(pair, by_subject):
     asked = CalibrateRequest.parse(as_document(body))
     guarantee, runtime = asked.for_guarantee(pair[1], ALPHA), Runtime()
     _, measured, scores, truth, _ = label(
-        asked, assess(asked.parse_inputs(None), runtime), guarantee.needs, runtime
+        asked, score_for_gate(asked.parse_inputs(None), runtime), guarantee.needs, runtime
     )
     items, rates = measured.items, []
     subjects = repeating_subjects(rng, 3000, size) if by_subject else [[number] for number in range(size)]
@@ -334,7 +336,7 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
     reply = engine.score(inputs | groups | {"calibration": "gate@2"})
     asked = CalibrateRequest.parse(as_document(body | {"inputs": inputs, **truth}))
     labelled = label(
-        asked, assess(asked.parse_inputs(None), Runtime()), GUARANTEES[guarantee].needs, Runtime()
+        asked, score_for_gate(asked.parse_inputs(None), Runtime()), GUARANTEES[guarantee].needs, Runtime()
     )
     given = {"decisions": reply["decisions"]}
     if kind in ("logits", "duq", "regression"):

@@ -22,7 +22,7 @@ from demur.scoring.items.views import Bundles, ClassView, Groups, TargetView
 from demur.scoring.kinds import copies
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.forms import FixedTraits, Form
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur.scoring.kinds.memberships import Membership
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import Runtime
@@ -83,7 +83,7 @@ class Layout(NamedTuple):
         return dict(zip(self.scores, scores.T, strict=True)), arrays
 
 
-def keep(request: ScoreRequest, served: Measured, bundles: Integers, runtime: Runtime) -> list[KeptBundle]:
+def keep(request: ScoreRequest, served: Measurement, bundles: Integers, runtime: Runtime) -> list[KeptBundle]:
     """Give those bundles of a request that has been scored for a reply, with the scores of `measure`."""
     is_whole = len(bundles) == served.items.n_bundles
     part = request if is_whole else request.take(bundles)
@@ -132,7 +132,7 @@ def keep(request: ScoreRequest, served: Measured, bundles: Integers, runtime: Ru
     )
 
 
-def _arrays_of(measured: Measured) -> dict[str, NDArray[Any]]:
+def _arrays_of(measured: Measurement) -> dict[str, NDArray[Any]]:
     """Gather the arrays, other than scores, that have a row for each item."""
     items = measured.items
     arrays: dict[str, Array | None] = {"boxes": items.boxes}
@@ -143,7 +143,7 @@ def _arrays_of(measured: Measured) -> dict[str, NDArray[Any]]:
     return {name: host(values) for name, values in arrays.items() if values is not None}
 
 
-def _plain_predictions(measured: Measured) -> list[Any]:
+def _plain_predictions(measured: Measurement) -> list[Any]:
     predicted = measured.prediction
     if predicted is None or measured.pixels is not None:
         return [None] * len(measured.items)
@@ -256,7 +256,7 @@ class _ReadBack(ScoreRequest):
             traits |= {name: own[name] for name in to_keep(own).keys() - to_keep(traits).keys()}
         return traits
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         bundles, layouts, sizes = self.kept
         layout = layouts[bundles[0].form]
         scores, arrays = self.kept.columns()

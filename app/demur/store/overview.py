@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, case, func, select, tup
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Period, Watch
 from demur.store import tables
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 from demur.store.versions import refuted
 
 _QUICK_BYTES = 50_000  # parsed in under a millisecond
@@ -42,11 +42,11 @@ def feedback_on(
     strongest: dict[tuple[str, int], float] = {}
     columns = tables.segment_accounts.c["name", "version", "segment", "n", "total_loss", "evidence"]
     rows = connection.execute(select(*columns).where(_is_among(tables.segment_accounts, keys)))
-    for name, number, segment, n, loss, evidence in unhurried(rows):
+    for name, number, segment, n, loss, evidence in with_rests(rows):
         strongest[name, number] = max(evidence, strongest.get((name, number), evidence))
         if n:
             segments[name, number][segment.decode()] = n, loss
-    return {key: _seen(texts.get(key, "{}"), segments[key], strongest.get(key)) for key in unhurried(keys)}
+    return {key: _seen(texts.get(key, "{}"), segments[key], strongest.get(key)) for key in with_rests(keys)}
 
 
 def _is_among(table: Table, keys: Collection[tuple[str, int]]) -> ColumnElement[bool]:
@@ -73,6 +73,6 @@ def newest_versions(connection: Connection, name: str, skipped: int, most: int) 
     contents = case((is_small, row.definition)), case((is_small, row.fitted))
     query = select(row.version, row.created_at, row.violated, row.violated_segments, *contents)
     query = query.where(row.name == name).order_by(row.version.desc()).offset(skipped).limit(most)
-    for number, created_at, violated, segments, text, fitted in unhurried(connection.execute(query).all()):
+    for number, created_at, violated, segments, text, fitted in with_rests(connection.execute(query).all()):
         known = number, str(created_at), refuted(violated, segments)
         yield Listed(*known, None if text is None else Version.read(name, *known, text, fitted))

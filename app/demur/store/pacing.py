@@ -11,14 +11,14 @@ _WORK_SECONDS, _REST_SECONDS = 0.0002, 0.0006
 _thread = threading.local()
 
 
-def give_way() -> None:
+def rest_if_due() -> None:
     """Call it often. It rests after each short stretch of work."""
     if time.perf_counter() > getattr(_thread, "works_until", 0.0):
         time.sleep(_REST_SECONDS)
         _thread.works_until = time.perf_counter() + _WORK_SECONDS
 
 
-def unhurried(values: Iterable[Value]) -> Iterator[Value]:
+def with_rests(values: Iterable[Value]) -> Iterator[Value]:
     for value in values:
-        give_way()
+        rest_if_due()
         yield value

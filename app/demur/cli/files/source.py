@@ -9,7 +9,7 @@ import pandas as pd
 
 from demur.cli.files.independence import Sampling, numbered
 from demur.cli.files.places import Places
-from demur.deciding.calibration.pipeline import Labelled, assess, label
+from demur.deciding.calibration.pipeline import InputsWithTruth, label, score_for_gate
 from demur.deciding.guarantees.base import Needs
 from demur.engine.analysis.evaluation.request import EvaluateRequest
 from demur.reading.wire.fields import at_path
@@ -47,15 +47,15 @@ class Source:
         """Give the data of a /calibrate or /evaluate body, with these further options in its inputs."""
         return {"inputs": self.inputs | options, **self.truth}
 
-    def labelled(self, needs: Needs, runtime: Runtime | None = None) -> Labelled:
+    def labelled(self, needs: Needs, runtime: Runtime | None = None) -> InputsWithTruth:
         """Score and judge it as the service would."""
         runtime = runtime or Runtime()
         with self.places.in_errors():
             asked = EvaluateRequest.parse(as_document(self.fields()))
             request = asked.parse_inputs(None)
             with at_path("inputs"):
-                assessed = assess(request, runtime)
-            return label(asked, assessed, needs, runtime)
+                gate_input = score_for_gate(request, runtime)
+            return label(asked, gate_input, needs, runtime)
 
 
 def what_to_send(data: str, remark: str, made: Calibration) -> str:

@@ -8,7 +8,7 @@ from scipy import special
 from demur.deciding.audit.records import as_text
 from demur.deciding.calibration.feedback import judge_inputs
 from demur.deciding.calibration.performance import losses_of
-from demur.deciding.calibration.pipeline import assess
+from demur.deciding.calibration.pipeline import score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.shift import one_for_each_draw
 from demur.deciding.calibration.version import Version
@@ -29,8 +29,8 @@ def refuse_unlike(
     labelled: ScoreRequest, others: ScoreRequest, whose: str, asked: CalibrateRequest, runtime: Runtime
 ) -> None:
     """Refuse labelled items whose scores, predictions or mix of segments are clearly not the others'."""
-    _, measured, (score, *_) = assess(labelled, runtime)
-    sides = measured.items, assess(others, runtime).measured.items
+    _, measured, (score, *_) = score_for_gate(labelled, runtime)
+    sides = measured.items, score_for_gate(others, runtime).measured.items
     if score not in sides[1].scores:
         sides[1].scores = {score: np.full(len(sides[1]), np.nan)}
     found = {"scores": score_difference(*(one_for_each_draw(each, each.scores[score]) for each in sides))}

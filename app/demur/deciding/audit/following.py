@@ -9,7 +9,7 @@ from demur.deciding.audit.labels import LabelledBundle, judged_by, require_usabl
 from demur.deciding.calibration.adaptive import WHOLE, rule_of
 from demur.deciding.calibration.version import Version
 from demur.deciding.gates.adaptive import AdaptiveGate
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags, Floats
 from demur_core.calibration.adaptive import Labels, Rule
@@ -41,7 +41,9 @@ def to_follow(version: Version, labelled: Sequence[LabelledBundle], runtime: Run
     return Followed(version.number, rule, definition.guarantee.alpha, by_segment)
 
 
-def _labels(rule: Rule, gate: AdaptiveGate, judged: Judged, labelled: Sequence[LabelledBundle]) -> Labels:
+def _labels(
+    rule: Rule, gate: AdaptiveGate, judged: DecisionsWithTruth, labelled: Sequence[LabelledBundle]
+) -> Labels:
     items, _, truth = judged
     contents = [each.record.content() for each in labelled]
     served = [content.decisions[0] for content in contents]

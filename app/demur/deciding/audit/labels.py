@@ -13,7 +13,7 @@ from demur.deciding.calibration.feedback import Feedback, FeedbackRequest, judge
 from demur.deciding.calibration.version import Version
 from demur.errors import InvalidRequestError, MisfitError, excerpt
 from demur.reading.wire.tensors import decode_tensor, is_encoded
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.kept import KeptBundle, as_request
@@ -185,7 +185,7 @@ def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: R
 
 def judged_by(
     version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime
-) -> tuple[FeedbackRequest, Judged, str]:
+) -> tuple[FeedbackRequest, DecisionsWithTruth, str]:
     """Take the bundles as a batch of feedback, and judge them. Also give the digest of their content."""
     batch_id = " ".join(["audit", *sorted(each.record.id for each in labelled)])
     truth = as_truth(labelled, version.usable_definition().tolerance, runtime)

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from demur.deciding.audit.records import Content, Record, brief, id_of, now
-from demur.deciding.calibration.pipeline import Assessed
+from demur.deciding.calibration.pipeline import GateInput
 from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, Decisions
 from demur.scoring.kept import keep
@@ -34,10 +34,10 @@ def pick(n_bundles: int, share: float) -> Integers | None:
 
 
 def records_of(
-    assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version, runtime: Runtime
+    gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version, runtime: Runtime
 ) -> list[Record]:
     """Make a record of each of those bundles. Their times keep their order, a microsecond apart."""
-    request, measured, _ = assessed
+    request, measured, _ = gate_input
     items, view = measured.items, measured.items.class_view
     if len(bundles) < items.n_bundles:
         rows = items.rows_of(bundles)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from demur.deciding.calibration.choosing import choose_guarantee
-from demur.deciding.calibration.pipeline import assess, judge
+from demur.deciding.calibration.pipeline import judge, score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest, LabelledInputs
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.traits import Kept, Reads, differences, to_keep
@@ -34,19 +34,19 @@ def read_batches(asked: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateRe
 
         with at_path("batches", number):
             with at_path("inputs"):
-                assessed = assess(request, runtime)
-            request, measured, _ = assessed
+                gate_input = score_for_gate(request, runtime)
+            request, measured, _ = gate_input
             setting, traits = _setting_of(batch, request), request.traits(Reads(), runtime)
             first_setting = first_setting or setting
             _refuse_another_setting(setting, first_setting)
             for difference in differences(traits, kept):
                 if difference.items is None:
                     raise InputError((), f"follows batches {difference.was}, and has {difference.now}")
-            truths.append(judge(own, assessed, guarantee.needs, asked.tolerance, runtime))
+            truths.append(judge(own, gate_input, guarantee.needs, asked.tolerance, runtime))
         kept = to_keep(traits) | dict(kept)
         bundles += keep(request, measured, np.arange(measured.items.n_bundles), runtime)
         # The next batch is made before the loop would let go of this one.
-        del document, batch, own, request, assessed, measured
+        del document, batch, own, request, gate_input, measured
     if not bundles:
         raise InputError(("batches",), "is empty. A generator can be read only once")
 

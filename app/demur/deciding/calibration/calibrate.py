@@ -12,7 +12,7 @@ from demur.deciding.calibration.copies import remark_on_copies
 from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures
 from demur.deciding.calibration.fitting import fit_gate
 from demur.deciding.calibration.matching import with_advice_to_calibrate
-from demur.deciding.calibration.pipeline import Assessed, Labelled, assess, judge, label
+from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, judge, label, score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.splitting import generator_for
 from demur.deciding.calibration.statement import statement_of
@@ -25,8 +25,8 @@ from demur.deciding.guarantees.table import AnyGuarantee
 from demur.deciding.learned.fitted import Learned
 from demur.errors import Message, excerpt
 from demur.reading.wire.fields import at_path
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.episodes import Episodes
-from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import LEARNED, Items
 from demur.scoring.items.traits import Range, Traits, find_outliers, require_right_values, to_keep
 from demur.scoring.kinds.base import ScoreRequest
@@ -52,16 +52,18 @@ def calibrate(
     guarantee, request = choose_guarantee(asked, request)
     named = [asked.score] if isinstance(asked.score, str) else list(dict.fromkeys(asked.score or ()))
     with at_path("inputs"):
-        assessed = assess(request, runtime, scores=named or ([LEARNED] if request.score == LEARNED else ()))
-    learning.check(asked, guarantee, assessed.measured.items, assessed.scores)
+        gate_input = score_for_gate(
+            request, runtime, scores=named or ([LEARNED] if request.score == LEARNED else ())
+        )
+    learning.check(asked, guarantee, gate_input.measured.items, gate_input.scores)
     if named == [_AUTO]:
-        assessed = assessed._replace(
-            scores=[request.score or _best_score(asked, assessed, guarantee, runtime)]
+        gate_input = gate_input._replace(
+            scores=[request.score or _best_score(asked, gate_input, guarantee, runtime)]
         )
     if asked.adaptive:
-        adaptive.check(asked, guarantee, assessed.measured.items, assessed.scores)
-    _check(asked, assessed, guarantee)
-    labelled = label(asked, assessed, guarantee.needs, runtime)
+        adaptive.check(asked, guarantee, gate_input.measured.items, gate_input.scores)
+    _check(asked, gate_input, guarantee)
+    labelled = label(asked, gate_input, guarantee.needs, runtime)
     request, measured, _, truth, _ = labelled
     items, judges = measured.items, guarantee.needs != "values"
     guarantee.check_labels(truth)
@@ -139,7 +141,7 @@ def calibrate(
     return Made(definition, arrays_kept, fitted, trackers)
 
 
-def _as_they_would_be_served(labelled: Labelled, traits: Traits) -> CalibrationSet:
+def _as_they_would_be_served(labelled: InputsWithTruth, traits: Traits) -> CalibrationSet:
     """Count, against the promise, the items that their traits would stop if they were new."""
     items = labelled.measured.items
     with at_path("inputs"):
@@ -151,10 +153,12 @@ def _as_they_would_be_served(labelled: Labelled, traits: Traits) -> CalibrationS
     return CalibrationSet(items, labelled.truth, labelled.scores, labelled.decisive, outliers)
 
 
-def _best_score(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee, runtime: Runtime) -> str:
-    request, measured, _ = assessed
+def _best_score(
+    asked: CalibrateRequest, gate_input: GateInput, guarantee: Guarantee, runtime: Runtime
+) -> str:
+    request, measured, _ = gate_input
     if isinstance(measured.items, Episodes):
-        truth = judge(asked, assessed, guarantee.needs, asked.tolerance, runtime)
+        truth = judge(asked, gate_input, guarantee.needs, asked.tolerance, runtime)
         if learning.is_best(asked, guarantee, measured.items, truth):
             return LEARNED
     with at_path("inputs"):
@@ -167,7 +171,7 @@ def _how_it_does(
     gate: Gate,
     rows: CalibrationSet,
     taught: learning.Learning | None,
-) -> tuple[Judged, Figures, dict[str, SegmentFigures]]:
+) -> tuple[DecisionsWithTruth, Figures, dict[str, SegmentFigures]]:
     def fit(labelled: CalibrationSet, novelty: float | None = None) -> Gate:
         return fit_gate(guarantee, labelled, asked.per_segment, novelty).gate
 
@@ -190,8 +194,8 @@ def _as_new_items_would_score(rows: CalibrationSet, taught: learning.Learning | 
     return rows.take(np.union1d(taught.certifying, failures[:count]))
 
 
-def _check(asked: CalibrateRequest, assessed: Assessed, guarantee: Guarantee) -> None:
-    request, measured, scores = assessed
+def _check(asked: CalibrateRequest, gate_input: GateInput, guarantee: Guarantee) -> None:
+    request, measured, scores = gate_input
     if request.score is not None and list(scores) != [request.score]:
         raise InputError(("inputs", "score"), "differs from score; give only that one")
     own = [score for score in scores if score != LEARNED]

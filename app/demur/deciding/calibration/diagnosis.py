@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from demur.deciding.calibration.pipeline import Labelled
+from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.errors import First, Message, excerpt
 from demur.scoring.items.traits import Outlier
 from demur.scoring.items.truth import Truth
@@ -16,7 +16,7 @@ _HARDLY_ANY, _FEW_FOUND = 0.02, 0.6
 _BY_CHANCE = 0.01
 
 
-def likely_causes(labelled: Labelled, labels: object, judges: bool) -> list[str]:
+def likely_causes(labelled: InputsWithTruth, labels: object, judges: bool) -> list[str]:
     """Why no threshold was found, where more rows would not help."""
     truth, noticed = labelled.truth, labelled.measured.warnings[:2]
     n, n_right = int(truth.counted.sum()), int(truth.correct.sum())
@@ -46,7 +46,7 @@ def about_outliers(outliers: Sequence[Outlier]) -> Message:
     )
 
 
-def doubts(labelled: Labelled, judges: bool) -> list[str]:
+def doubts(labelled: InputsWithTruth, judges: bool) -> list[str]:
     found = below_chance(labelled)
     for score in labelled.scores if judges else ():
         if _ranks_errors_first(labelled.measured.items.scores[score], labelled.truth):
@@ -57,7 +57,7 @@ def doubts(labelled: Labelled, judges: bool) -> list[str]:
     return found
 
 
-def below_chance(labelled: Labelled) -> list[str]:
+def below_chance(labelled: InputsWithTruth) -> list[str]:
     view, correct = labelled.measured.items.classes, labelled.truth.correct
     if (
         view is None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from demur.deciding.calibration.version import Version
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.scored import Items
 from demur.scoring.items.views import Groups
 from demur_core.calibration.seeding import seed_from
@@ -18,7 +18,7 @@ def of_id(batch_id: str | int) -> str:
     return _digest(str(batch_id))
 
 
-def of_content(judged: Judged, outputs: object) -> str:
+def of_content(judged: DecisionsWithTruth, outputs: object) -> str:
     """Digest a batch's scores, labels and groups, with the predictions or decisions in `outputs`.
 
     It is the same however the batch was encoded.

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from demur.deciding.calibration import digests, vetting
 from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.definition import Definition
-from demur.deciding.calibration.pipeline import assess_again, judge
+from demur.deciding.calibration.pipeline import judge, rescore_for_gate
 from demur.deciding.calibration.request import LabelledInputs
 from demur.deciding.calibration.status import FeedbackSoFar
 from demur.deciding.calibration.version import State, Version
@@ -19,8 +19,8 @@ from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Needs
 from demur.errors import InvalidRequestError
 from demur.reading.wire.fields import AlsoAsLongTensor, Identifier, one_of
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.episodes import Episodes
-from demur.scoring.items.judged import Judged
 from demur.scoring.items.views import Groups
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
@@ -84,29 +84,29 @@ class Feedback(NamedTuple):
 
     id: str  # a digest, as the content is
     content: str
-    served: Judged | None  # the part that a gate decided, if any
+    served: DecisionsWithTruth | None  # the part that a gate decided, if any
     subjects: Groups | None  # of that part's bundles, by their digests
     warnings: list[str]
 
 
 def judge_inputs(
     asked: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime
-) -> tuple[Judged, str]:
+) -> tuple[DecisionsWithTruth, str]:
     """Decide the inputs again and judge them. Also give the digest of their content."""
-    definition, assessed = version.usable_definition(), assess_again(request, runtime, version)
+    definition, gate_input = version.usable_definition(), rescore_for_gate(request, runtime, version)
     # Later items, unlike those of a calibration, cannot be taken to be all good.
     needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
-    items = assessed.measured.items
-    truth = judge(asked, assessed, needs, definition.tolerance, runtime, version)
-    judged = Judged(items, version.decide_by_gate(items), truth)
+    items = gate_input.measured.items
+    truth = judge(asked, gate_input, needs, definition.tolerance, runtime, version)
+    judged = DecisionsWithTruth(items, version.decide_by_gate(items), truth)
     # A promise about the episodes that went on does not depend on how the stopped ones would have ended.
     if isinstance(items, Episodes) and definition.guarantee.ranks_good_items:
         require_none_ends_at_its_alarm(items.end_at_alarm(judged.decisions), truth.correct)
-    measured = assessed.measured
+    measured = gate_input.measured
     return judged, digests.of_content(judged, None if measured.pixels else measured.prediction)
 
 
-def vet(asked: FeedbackRequest, judged: Judged, content: str, version: Version) -> Feedback:
+def vet(asked: FeedbackRequest, judged: DecisionsWithTruth, content: str, version: Version) -> Feedback:
     """Refuse a batch that must not count, and leave out the part of which nothing was promised."""
     definition, warnings = promised_by(version), []
     if definition.by_subject and judged.items.subjects is None:
@@ -138,7 +138,7 @@ def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definit
     return Batch(feedback.id, feedback.content, new_subjects, _round(served, definition))
 
 
-def _round(served: Judged | None, definition: Definition) -> Round:
+def _round(served: DecisionsWithTruth | None, definition: Definition) -> Round:
     gate, n_segments = definition.gate, len(definition.gate.description.segments)
     if served is None:
         return Round(now(), None, {}, n_segments)
@@ -152,7 +152,7 @@ def _round(served: Judged | None, definition: Definition) -> Round:
     return Round(now(), None, by_segment, n_segments)
 
 
-def _bets(definition: Definition, gate: Gate, judged: Judged) -> Bets:
+def _bets(definition: Definition, gate: Gate, judged: DecisionsWithTruth) -> Bets:
     guarantee = definition.guarantee
     losses = guarantee.losses(*judged)
     bounds = guarantee.loss_bounds(gate, losses, definition.unlucky, definition.loses_shares)

@@ -10,8 +10,8 @@ from demur.deciding.calibration.splitting import generator_for, shuffled_draws
 from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.learned.episode_score import Lesson
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.episodes import Episodes
-from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import LEARNED
 from demur_core.errors import NotEnoughEvidenceError
 
@@ -20,8 +20,8 @@ FitGate = Callable[[CalibrationSet], Gate]
 _FOLDS = 3
 
 
-def judge(rows: CalibrationSet, gate: Gate, learning: Learning | None, fit: FitGate) -> Judged:
-    judged = Judged(rows.items, gate.decide(rows.items), rows.truth)
+def judge(rows: CalibrationSet, gate: Gate, learning: Learning | None, fit: FitGate) -> DecisionsWithTruth:
+    judged = DecisionsWithTruth(rows.items, gate.decide(rows.items), rows.truth)
     if learning is None:
         return judged
     if learning.lesson is None:
@@ -31,7 +31,7 @@ def judge(rows: CalibrationSet, gate: Gate, learning: Learning | None, fit: FitG
 
 
 def _cross_fit(
-    judged: Judged, rows: CalibrationSet, learning: Learning, lesson: Lesson, fit: FitGate
+    judged: DecisionsWithTruth, rows: CalibrationSet, learning: Learning, lesson: Lesson, fit: FitGate
 ) -> None:
     """Decide each failure by a score that never saw it. Such scores and their thresholds are then dropped."""
     draws, order = shuffled_draws(rows.items, generator_for(rows.items, rows.truth))
@@ -54,7 +54,9 @@ def _cross_fit(
         judged.decisions.put(fold, fit(ranked).decide(unseen))
 
 
-def beside_the_clock(figures: Figures, judged: Judged, rows: CalibrationSet, fit: FitGate) -> Figures:
+def beside_the_clock(
+    figures: Figures, judged: DecisionsWithTruth, rows: CalibrationSet, fit: FitGate
+) -> Figures:
     """With the steps that the gate spares of failed episodes, and those that a time limit would."""
     served = judged.in_service()
     if served is None or not isinstance(episodes := served.items, Episodes) or not served.truth.wrong.any():
@@ -70,10 +72,14 @@ def beside_the_clock(figures: Figures, judged: Judged, rows: CalibrationSet, fit
 
 
 def in_the_whole_mix(
-    figures: Figures, by_segment: dict[str, SegmentFigures], judged: Judged, rows: CalibrationSet, gate: Gate
+    figures: Figures,
+    by_segment: dict[str, SegmentFigures],
+    judged: DecisionsWithTruth,
+    rows: CalibrationSet,
+    gate: Gate,
 ) -> tuple[Figures, dict[str, SegmentFigures]]:
     """Where only some items were judged: every segment, and answer rates at the true share of failures."""
-    whole = Judged(rows.items, gate.decide(rows.items), rows.truth)
+    whole = DecisionsWithTruth(rows.items, gate.decide(rows.items), rows.truth)
     parts, segments = dict(judged.by_segment()), {}
     for name, own in whole.by_segment():
         known = by_segment.get(name, SegmentFigures(n=0, answer_rate=None, observed_error=None))
@@ -88,7 +94,7 @@ def in_the_whole_mix(
     return figures.model_copy(update={"answer_rate": _answer_rate(judged, whole)}), segments
 
 
-def _answer_rate(judged: Judged, whole: Judged) -> float | None:
+def _answer_rate(judged: DecisionsWithTruth, whole: DecisionsWithTruth) -> float | None:
     answered, correct = judged.decisions.answered, judged.truth.correct
     if len(answered) == 0:
         return None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.deciding.calibration.pipeline import Labelled
+from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.splitting import generator_for, shuffled_draws
 from demur.deciding.guarantees.base import Guarantee
@@ -86,7 +86,7 @@ def is_best(asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, t
     return bool(min(n_good, len(teaching) - n_good) >= ENOUGH_FAILURES)
 
 
-def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> Learning | None:
+def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth) -> Learning | None:
     items = labelled.measured.items
     if LEARNED not in labelled.scores and asked.novelty is None:
         return None
@@ -102,7 +102,7 @@ def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> 
     return _from_items(asked, guarantee, labelled)
 
 
-def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled) -> Learning:
+def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth) -> Learning:
     request, measured, scores, truth, _ = labelled
     items, width, remarks = measured.items, request.n_features(), []
     per_bundle = (
@@ -136,7 +136,7 @@ def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelle
 
 
 def _from_episodes(
-    asked: CalibrateRequest, guarantee: Guarantee, labelled: Labelled, episodes: Episodes
+    asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth, episodes: Episodes
 ) -> Learning:
     correct, learns, remarks = labelled.truth.correct, LEARNED in labelled.scores, []
     if guarantee.ranks_good_items:

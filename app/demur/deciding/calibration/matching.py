@@ -9,7 +9,7 @@ from demur.deciding.calibration.version import Version
 from demur.errors import Message, MisfitError, Part, Send
 from demur.scoring.items.traits import Difference, Traits, difference_of, differences
 from demur.scoring.kinds.base import ScoreRequest
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 
 Request = TypeVar("Request", bound=ScoreRequest)
 
@@ -54,7 +54,9 @@ def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
     return found
 
 
-def stop_unlike_items(measured: Measured, known: Traits, found: list[Difference], version: Version) -> None:
+def stop_unlike_items(
+    measured: Measurement, known: Traits, found: list[Difference], version: Version
+) -> None:
     """Compare the traits that scoring has shown, and mark all the items that differ.
 
     `known` are the traits that the request had before it was scored, and `found` their differences.

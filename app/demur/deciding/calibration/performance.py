@@ -9,7 +9,7 @@ from demur.deciding.calibration.definition import Figures, SegmentFigures
 from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Guarantee, Subgroups
 from demur.errors import Message, Option, excerpt
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.views import Groups
 from demur_core.arrays import Floats
 
@@ -17,7 +17,7 @@ _WELL_OVER, _BY_CHANCE, _MOST_NAMED = 1.5, 0.05, 3
 _PER_SEGMENT = Option("per_segment", True)
 
 
-def losses_of(guarantee: Guarantee, judged: Judged) -> Floats:
+def losses_of(guarantee: Guarantee, judged: DecisionsWithTruth) -> Floats:
     served = judged.in_service()
     return np.empty(0) if served is None else guarantee.losses(*served).values
 
@@ -26,7 +26,7 @@ def mean_of(values: Floats) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
-def further_figures(guarantee: Guarantee, judged: Judged) -> dict[str, float | None]:
+def further_figures(guarantee: Guarantee, judged: DecisionsWithTruth) -> dict[str, float | None]:
     served = judged.in_service()
     if served is None:
         return {}
@@ -36,7 +36,7 @@ def further_figures(guarantee: Guarantee, judged: Judged) -> dict[str, float | N
     return found | guarantee.figures(*served) | served.truth.figures(served.decisions.answered)
 
 
-def figures(guarantee: Guarantee, judged: Judged) -> Figures:
+def figures(guarantee: Guarantee, judged: DecisionsWithTruth) -> Figures:
     return Figures(
         answer_rate=float(judged.decisions.answered.mean()),
         observed_error=mean_of(losses_of(guarantee, judged)) or 0.0,
@@ -44,7 +44,9 @@ def figures(guarantee: Guarantee, judged: Judged) -> Figures:
     )
 
 
-def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict[str, SegmentFigures]:
+def figures_by_segment(
+    guarantee: Guarantee, gate: Gate, judged: DecisionsWithTruth
+) -> dict[str, SegmentFigures]:
     found = {}
     for name, part in judged.by_segment():
         own = gate.for_segment(name) if gate.description.segments else None
@@ -56,7 +58,9 @@ def figures_by_segment(guarantee: Guarantee, gate: Gate, judged: Judged) -> dict
     return found
 
 
-def hidden_failures(guarantee: Guarantee, gate: Gate, judged: Judged, is_adaptive: bool) -> Iterator[str]:
+def hidden_failures(
+    guarantee: Guarantee, gate: Gate, judged: DecisionsWithTruth, is_adaptive: bool
+) -> Iterator[str]:
     """A warning for each way of grouping the items under which some group fares far worse than promised."""
     if (served := judged.in_service()) is None:
         return

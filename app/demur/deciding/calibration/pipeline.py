@@ -26,7 +26,7 @@ from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.features import check_features
 from demur.scoring.kinds.labels import read_correct
-from demur.scoring.kinds.measured import GateNeeds, Measured
+from demur.scoring.kinds.measurement import GateNeeds, Measurement
 from demur.scoring.kinds.notes import check_notes
 from demur.scoring.kinds.table import parse_request
 from demur.scoring.runtime import Runtime
@@ -34,27 +34,27 @@ from demur_core.arrays import Flags
 from demur_core.errors import InputError
 
 
-class Assessed(NamedTuple):
+class GateInput(NamedTuple):
     request: ScoreRequest  # with the calibration's options
-    measured: Measured
+    measured: Measurement
     scores: Sequence[str]  # those that are to be gated; the first is the uncertainty
 
 
-class Labelled(NamedTuple):
+class InputsWithTruth(NamedTuple):
     request: ScoreRequest
-    measured: Measured
+    measured: Measurement
     scores: Sequence[str]
     truth: Truth
     decisive: Flags  # the items without which the kind would have been given other options
 
 
-def assess(
+def score_for_gate(
     request: ScoreRequest,
     runtime: Runtime,
     version: Version | None = None,
     scores: Sequence[str] = (),
     replying: bool = False,
-) -> Assessed:
+) -> GateInput:
     """Read the request as `version` would, if there is one, and score it."""
     if version is None:
         request = request.in_order_of({}, {})
@@ -85,7 +85,7 @@ def assess(
             measured.warnings = with_advice_to_calibrate(measured.warnings, request)
     elif version is not None and measured.default_score is None:
         scores = [request.score or next(iter(measured.items.scores))]  # it is to abstain, not to refuse
-    return Assessed(request, measured, scores or [request.usable_score(measured, request.score)])
+    return GateInput(request, measured, scores or [request.usable_score(measured, request.score)])
 
 
 def read_inputs(inputs: Document) -> ScoreRequest:
@@ -93,26 +93,26 @@ def read_inputs(inputs: Document) -> ScoreRequest:
         return parse_request(inputs).with_all_fields()
 
 
-def assess_again(request: ScoreRequest, runtime: Runtime, version: Version) -> Assessed:
+def rescore_for_gate(request: ScoreRequest, runtime: Runtime, version: Version) -> GateInput:
     """For inputs that may be the very body that was scored, `calibration` included."""
     if request.calibration not in (None, version.name, version.reference):
         raise MisfitError(
             f"The inputs name a calibration other than {version.reference}. Put theirs in the path."
         )
     with at_path("inputs"):
-        return assess(request.model_copy(update={"calibration": None}), runtime, version)
+        return score_for_gate(request.model_copy(update={"calibration": None}), runtime, version)
 
 
 def judge(
     asked: LabelledInputs,
-    assessed: Assessed,
+    gate_input: GateInput,
     needs: Needs,
     tolerance: float | None,
     runtime: Runtime,
     version: Version | None = None,
 ) -> Truth:
     """Read what the labels say of each item. `version` is the one that the items were scored for."""
-    request, measured, _ = assessed
+    request, measured, _ = gate_input
     if isinstance(asked.labels, Truth):  # they came in batches, and each was judged as it was read
         return asked.labels
     if needs == "values" and (asked.labels is None or asked.correct is not None):
@@ -129,12 +129,12 @@ def judge(
     return request.judge(measured, labels, tolerance, runtime)
 
 
-def label(asked: KindAndLabels, assessed: Assessed, needs: Needs, runtime: Runtime) -> Labelled:
+def label(asked: KindAndLabels, gate_input: GateInput, needs: Needs, runtime: Runtime) -> InputsWithTruth:
     """Judge the items and find their copies. Measure again if the kind reads options off the good ones."""
-    truth = judge(asked, assessed, needs, asked.tolerance, runtime)
-    request, decisive = assessed.request.fitted_to(truth.correct, assessed.scores)
-    if request is not assessed.request:
-        assessed = assess(request, runtime, scores=assessed.scores)
-    items = assessed.measured.items
-    items.copies = find_copies(request, items, truth, assessed.scores[0])
-    return Labelled(*assessed, truth, decisive)
+    truth = judge(asked, gate_input, needs, asked.tolerance, runtime)
+    request, decisive = gate_input.request.fitted_to(truth.correct, gate_input.scores)
+    if request is not gate_input.request:
+        gate_input = score_for_gate(request, runtime, scores=gate_input.scores)
+    items = gate_input.measured.items
+    items.copies = find_copies(request, items, truth, gate_input.scores[0])
+    return InputsWithTruth(*gate_input, truth, decisive)

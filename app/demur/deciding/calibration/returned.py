@@ -13,7 +13,7 @@ from demur.errors import MisfitError, excerpt
 from demur.reading.wire.fields import as_identifier, at_path, one_of
 from demur.reading.wire.tensors import decode_tensor, in_named_order
 from demur.scoring.items.decisions import REASONS, Decisions
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import SORTED_COLUMNS, Bundles, ClassView, Groups, TargetView
@@ -35,7 +35,7 @@ _AS_RETURNED = "must be a decision as it was returned"
 _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell segments as they were scored"
 
 
-def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, str]:
+def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[DecisionsWithTruth, str]:
     """Read the decisions as judged items. Also give the digest of their content."""
     definition = version.usable_definition()
     orders = calibrated_orders(KINDS[definition.kind].table_fields, definition.traits)
@@ -48,7 +48,7 @@ def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[Judged, s
     return judged, digests.of_content(judged, [decided, judged.decisions.intervals])
 
 
-def _judge(asked: FeedbackRequest, version: Version) -> Judged:
+def _judge(asked: FeedbackRequest, version: Version) -> DecisionsWithTruth:
     """The items have no scores, which losses never read."""
     definition, given = promised_by(version), asked.decisions or []
     if definition.guarantee.is_per_pixel:
@@ -72,14 +72,14 @@ def _judge(asked: FeedbackRequest, version: Version) -> Judged:
     if predictions is not None:
         check_one_per_item(len(predictions), len(rows), "predictions")
     if definition.guarantee.needs == "values":
-        return Judged(items, decisions, _read_values(asked, rows, items, decisions, definition))
+        return DecisionsWithTruth(items, decisions, _read_values(asked, rows, items, decisions, definition))
     if one_of(asked, "labels", "correct") == "correct":
         truth = Truth.of(read_correct(asked.correct, items, are_episodes=definition.kind == "rollouts"))
     else:
         truth = Truth.of(_compare(asked.labels, predictions, decisions.answered, definition))
     if getattr(definition.guarantee, "per_class", False):
         items.object_classes = _predicted_classes(predictions, decisions.answered, items, definition)
-    return Judged(items, decisions, truth)
+    return DecisionsWithTruth(items, decisions, truth)
 
 
 def _bundles(given: list[Any], definition: Definition) -> Bundles | None:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, Field
 
-from demur.deciding.calibration.pipeline import assess_again
+from demur.deciding.calibration.pipeline import rescore_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.calibration.version import Version
@@ -49,7 +49,7 @@ def check_shift(request: ScoreRequest, version: Version, packed: bytes, runtime:
         raise MisfitError(f"The stored scores of {version.reference} are damaged. Calibrate again.") from None
     if np.isnan(kept["scores"]).all():
         raise InvalidRequestError("This calibration's items had no score to compare with, only predictions.")
-    request, measured, scores = assess_again(request, runtime, version)
+    request, measured, scores = rescore_for_gate(request, runtime, version)
     items, p_values = measured.items, []
     for score, before in zip(scores, kept["scores"], strict=True):
         now = items.final_scores(

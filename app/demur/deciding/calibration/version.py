@@ -24,7 +24,7 @@ from demur.scoring.items.decisions import Decisions, Reason
 from demur.scoring.items.scored import LEARNED, Items
 from demur.scoring.items.traits import Kept, Reads, names_to_report
 from demur.scoring.kinds.base import ScoreRequest
-from demur.scoring.kinds.measured import GateNeeds
+from demur.scoring.kinds.measurement import GateNeeds
 from demur.scoring.kinds.table import KINDS
 from demur_core.caching import computed_once
 from demur_core.calibration.adaptive import Position

@@ -10,7 +10,7 @@ from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.version import Version
 from demur.deciding.guarantees.base import percent
 from demur.errors import InvalidRequestError, Message, MisfitError, Option, Send, excerpt
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur_core.arrays import Flags, Floats
 from demur_core.calibration.monitoring import REFUTES
 
@@ -18,7 +18,7 @@ _FAR, _BY_CHANCE, _TELLING_LOSSES = 0.2, 0.005, 30
 _TELLING_BOXES = 8
 
 
-def refuse_a_review_queue(served: Judged, definition: Definition) -> None:
+def refuse_a_review_queue(served: DecisionsWithTruth, definition: Definition) -> None:
     """Refuse a batch of nothing but abstentions, where a random sample would hardly ever be that."""
     if served.decisions.answered.any():
         return
@@ -37,7 +37,7 @@ def refuse_a_review_queue(served: Judged, definition: Definition) -> None:
         raise InvalidRequestError(Message(refusal, Send(Option("random", True)), "."))
 
 
-def refuse_another_naming(served: Judged, version: Version) -> None:
+def refuse_another_naming(served: DecisionsWithTruth, version: Version) -> None:
     """Refuse true boxes whose classes are not named as the gate's are. They would count as nothing."""
     definition, items = version.usable_definition(), served.items
     given = [label for labels in served.truth.true_labels or () for label in labels]
@@ -60,7 +60,7 @@ def refuse_another_naming(served: Judged, version: Version) -> None:
         )
 
 
-def doubts_on_outcomes(served: Judged, version: Version) -> list[str]:
+def doubts_on_outcomes(served: DecisionsWithTruth, version: Version) -> list[str]:
     """Warn of a batch that counts for nothing, or that is far too bad to be of this gate."""
     guarantee = version.usable_definition().guarantee
     losses = guarantee.losses(*served).values
@@ -76,7 +76,7 @@ def doubts_on_outcomes(served: Judged, version: Version) -> list[str]:
     ]
 
 
-def doubts_on_sampling(served: Judged, definition: Definition) -> list[str]:
+def doubts_on_sampling(served: DecisionsWithTruth, definition: Definition) -> list[str]:
     """Warn of a batch whose share of answers is far from the gate's."""
     telling, answer_rates = _usual_answer_rates(served, definition)
     n_draws = len(np.unique(served.items.draws.of_item[telling]))
@@ -96,7 +96,7 @@ def doubts_on_sampling(served: Judged, definition: Definition) -> list[str]:
     ]
 
 
-def _usual_answer_rates(served: Judged, definition: Definition) -> tuple[Flags, Floats]:
+def _usual_answer_rates(served: DecisionsWithTruth, definition: Definition) -> tuple[Flags, Floats]:
     """Flag the items whose chance of an answer is known, and give that chance for each of them."""
     items, _, truth = served
     if definition.guarantee.ranks_good_items:  # its calibration may have had no failures

@@ -20,8 +20,8 @@ from demur.deciding.guarantees.base import (
 from demur.deciding.guarantees.selective import Selective, averaged, n_draws_with_items
 from demur.errors import Option, excerpt
 from demur.scoring.items.decisions import Decisions
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.draws import cuts_for
-from demur.scoring.items.judged import Judged
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Groups
@@ -97,7 +97,7 @@ class Error(ErrorOptions, Selective):
             true = Groups(items.multi_label.all_names, flags.nonzero()[1])
             yield Subgroups(true, missed, "Answers lack the true label", _RECALL)
         if truth.true_labels is not None:
-            classes, missed = Judged(items, decisions, truth).missed_objects()
+            classes, missed = DecisionsWithTruth(items, decisions, truth).missed_objects()
             yield Subgroups(classes, missed, "The gate misses true objects of the class", _RECALL)
 
     def warnings(self, gate: Gate, items: Items) -> list[str]:

@@ -21,7 +21,7 @@ from demur.deciding.guarantees.conformal import Conformal, Threshold
 from demur.errors import excerpt
 from demur.reading.wire.fields import Schema, one_message
 from demur.scoring.items.decisions import Decisions
-from demur.scoring.items.judged import Judged
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView, Groups
@@ -147,7 +147,7 @@ class Recall(RecallOptions, Conformal):
                 np.where(decisions.members[flags], 0.0, 1.0),
             )
         else:
-            groups, missed = Judged(items, decisions, truth).missed_objects()
+            groups, missed = DecisionsWithTruth(items, decisions, truth).missed_objects()
             sought = np.flatnonzero([not self._named or groups.names[n] in self._named for n in groups.of])
             groups, missed = groups.take(sought), missed[sought]
         if len(np.unique(groups.of)) > 1:

@@ -16,7 +16,7 @@ from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.scored import LEARNED, NOVELTY, Items
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.features import check_rows
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur_core.arrays import Floats
 from demur_core.learned import detector, loops
 
@@ -80,7 +80,7 @@ class Learned:
     def reads_segments(self) -> bool:
         return bool(self.score and self.score.parts.segments)
 
-    def apply(self, request: ScoreRequest, measured: Measured) -> None:
+    def apply(self, request: ScoreRequest, measured: Measurement) -> None:
         """Add `learned` and `novelty` to the items' scores."""
         items, added = measured.items, dict[str, Floats]()
         if isinstance(items, Episodes):

@@ -10,7 +10,7 @@ from demur.reading.cost import Cost
 from demur.reading.wire.fields import JsonNumpyTensor, OpenInferenceTensor, Schema, Share, at_path
 from demur.reading.wire.tensors import decode_tensor
 from demur.scoring.items.scored import Items
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur_core import checks, fusion
 from demur_core.arrays import Floats
 from demur_core.errors import InputError, TooLargeError
@@ -127,7 +127,7 @@ def fuse(request: FuseRequest) -> UQResult:
     return UQResult("fusion", measured, "total_std", request.unit)
 
 
-def _fused(request: FuseRequest) -> Measured:
+def _fused(request: FuseRequest) -> Measurement:
     for field, readings in (
         ("evidence", request.evidence),
         ("predict", [request.predict] if request.predict else []),
@@ -155,7 +155,7 @@ def _fused(request: FuseRequest) -> Measured:
         "conflict_p_value": conflict,
         "predicted": request.predict and _predicted(request.predict, request.prior, posterior),
     }
-    return Measured(
+    return Measurement(
         Items({"total_std": np.sqrt([posterior.variances.mean()])}),
         "total_std",
         prediction=mean,

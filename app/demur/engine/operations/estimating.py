@@ -6,7 +6,7 @@ from demur.engine.operations.base import Resources
 from demur.errors import StoreUnavailableError
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.kinds.base import ScoreRequest
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur_core.arrays import Floats
 from demur_core.errors import InputError
 
@@ -34,7 +34,7 @@ def are_yet_to_be_fitted(resources: Resources, reference: str) -> bool:
     return version is None or version.fitted_once.chances is None
 
 
-def estimate(chances: Chances, measured: Measured, decisions: Decisions, version: Version) -> Floats:
+def estimate(chances: Chances, measured: Measurement, decisions: Decisions, version: Version) -> Floats:
     """Give each item's chance of being wrong, and add any warnings on that to the reply's."""
     measured.warnings += chances.warnings
     return chances.of(measured.items, decisions, version.refuted.segments)

@@ -4,7 +4,7 @@ import logging
 
 from demur.deciding.audit.picking import records_of
 from demur.deciding.audit.records import MAX_RECORD_BYTES
-from demur.deciding.calibration.pipeline import Assessed
+from demur.deciding.calibration.pipeline import GateInput
 from demur.deciding.calibration.version import Version
 from demur.engine.operations.base import Resources
 from demur.reading.cost import Cost
@@ -25,29 +25,29 @@ def seconds_to_record(request: ScoreRequest, scoring: Cost) -> float:
 
 
 def record(
-    resources: Resources, assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version
+    resources: Resources, gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version
 ) -> None:
     """Hand on the records of the picked bundles, and give their decisions the ids."""
     try:
-        ids = _hand_on(resources, assessed, decisions, bundles, version)
+        ids = _hand_on(resources, gate_input, decisions, bundles, version)
     except Exception:
         _log.exception("The audit of %s cannot record what it picked.", version.name)
         resources.audits.count_loss(version.name, "fault", len(bundles))
     else:
-        decisions.audit_ids = AuditIds(ids, _by_item(ids, assessed.measured.items))
+        decisions.audit_ids = AuditIds(ids, _by_item(ids, gate_input.measured.items))
 
 
 def _hand_on(
-    resources: Resources, assessed: Assessed, decisions: Decisions, bundles: Integers, version: Version
+    resources: Resources, gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version
 ) -> dict[int, str]:
     """Give the id of each bundle that is on its way to the store."""
     runtime, _, audits = resources
-    warnings = assessed.measured.warnings
+    warnings = gate_input.measured.warnings
     if len(bundles) > _MOST_PICKS:
         audits.count_loss(version.name, "buffer_full", len(bundles))
         warnings.append(_NO_ROOM.format(len(bundles)))
         return {}
-    made = zip(bundles.tolist(), records_of(assessed, decisions, bundles, version, runtime), strict=True)
+    made = zip(bundles.tolist(), records_of(gate_input, decisions, bundles, version, runtime), strict=True)
     records = {bundle: record for bundle, record in made if len(record.body) <= MAX_RECORD_BYTES}
     if n_too_large := len(bundles) - len(records):
         audits.count_loss(version.name, "too_large", n_too_large)

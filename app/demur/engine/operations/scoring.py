@@ -1,7 +1,7 @@
 """The operation that scores a model's output, and decides on it."""
 
 from demur.deciding.audit.picking import pick
-from demur.deciding.calibration.pipeline import assess
+from demur.deciding.calibration.pipeline import score_for_gate
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
 from demur.engine.operations.estimating import are_yet_to_be_fitted, chances_for, estimate
 from demur.engine.operations.recording import record, seconds_to_record
@@ -33,8 +33,10 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
     def run() -> UQResult:
         version, is_current = (None, True) if reference is None else calibrations.serving(reference)
         chances = chances_for(resources, request, version) if wants_chances and version else None
-        assessed = assess(request, runtime, version if version and version.number else None, replying=True)
-        matched, measured, scores = assessed
+        gate_input = score_for_gate(
+            request, runtime, version if version and version.number else None, replying=True
+        )
+        matched, measured, scores = gate_input
         shown = matched.usable_score(measured, matched.score or scores[0])
         if not is_current:
             measured.warnings.append(_STALE)
@@ -47,7 +49,7 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
             else:
                 decisions = version.decide(measured.items)
             if share is not None and (picked := pick(measured.items.n_bundles, share)) is not None:
-                record(resources, assessed, decisions, picked, version)
+                record(resources, gate_input, decisions, picked, version)
             if chances is not None:
                 chance_wrong = estimate(chances, measured, decisions, version)
         fields = matched.wanted_fields()

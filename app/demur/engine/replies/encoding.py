@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from demur.engine.replies.result import UQResult, without
 from demur.scoring.items.decisions import DecisionRows
-from demur.scoring.kinds.measured import MOMENTS
+from demur.scoring.kinds.measurement import MOMENTS
 from demur_core.arrays import Array, as_lists, host, is_tensor
 
 Result = UQResult | BaseModel | dict[str, Any] | None

@@ -9,7 +9,7 @@ import numpy as np
 from demur.deciding.calibration.version import Version
 from demur.scoring.items.decisions import REASONS, DecisionRows, Decisions, Reason
 from demur.scoring.items.episodes import Episodes
-from demur.scoring.kinds.measured import ALL_FIELDS, MOMENTS, Decided, Measured
+from demur.scoring.kinds.measurement import ALL_FIELDS, MOMENTS, GateDecisions, Measurement
 from demur_core.arrays import Array, doubles, host, host_tensor, is_tensor, to_device
 from demur_core.caching import computed_once
 from demur_core.row_scores import Unit
@@ -45,7 +45,7 @@ class UQResult:
     def __init__(
         self,
         kind: str,
-        measured: Measured,
+        measured: Measurement,
         score: str,
         unit: Unit,
         fields: frozenset[str] = ALL_FIELDS,
@@ -55,7 +55,7 @@ class UQResult:
     ) -> None:
         items, warnings, self._decided = measured.items, measured.warnings, None
         if version is not None and decisions is not None:
-            self._decided = Decided(version.reference if version.number else None, decisions)
+            self._decided = GateDecisions(version.reference if version.number else None, decisions)
             warnings = warnings + version.warnings_on(items)
         scores = measured.shown_scores or items.scores
         self.kind, self._measured, self._score, self._scores = kind, measured, score, scores

@@ -85,7 +85,7 @@ def _parse_json(body: Body) -> object:
 def _parse_around_tensors(body: Body) -> object | None:
     if (split := split_off_tensors(body)) is not None:
         with suppress(UnparsableError, LimitError):  # a fault is to be named by its place in the whole body
-            if split.put_back(document := _parse_any_json(split.rest)):
+            if split.insert_into(document := _parse_any_json(split.rest)):
                 return document
     return None
 

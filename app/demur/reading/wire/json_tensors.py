@@ -34,7 +34,7 @@ class Split(NamedTuple):
     rest: bytes  # the body, with a text standing in for each tensor
     tensors: dict[str, Floats]
 
-    def put_back(self, document: object) -> bool:
+    def insert_into(self, document: object) -> bool:
         """Into the parsed rest. False if one lay where it may be no tensor, or a repeated key hid it."""
         waiting = dict(self.tensors)
         for fields in (document, _entry(document, "inputs")):

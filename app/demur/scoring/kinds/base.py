@@ -19,7 +19,7 @@ from demur.scoring.items.truth import Truth
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.features import Features
 from demur.scoring.kinds.forms import FixedTraits, Form
-from demur.scoring.kinds.measured import ALL_FIELDS, BULKY_FIELDS, FieldName, GateNeeds, Measured
+from demur.scoring.kinds.measurement import ALL_FIELDS, BULKY_FIELDS, FieldName, GateNeeds, Measurement
 from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
 from demur.scoring.kinds.notes import NotesField
 from demur.scoring.runtime import Runtime
@@ -104,17 +104,17 @@ class ScoreRequest(Schema):
         return ALL_FIELDS if self.fields is None else frozenset(self.fields)
 
     @abstractmethod
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         """Score every item, and keep all that labels or a reply could need."""
 
-    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
         """Score every item, and spare the work that neither the wanted fields nor the gate need.
 
         The decisions must be those that `measure` leads to.
         """
         return self.measure(runtime)
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Whether each item's prediction is right, and its true value where the labels give one."""
         raise InputError(
             ("labels",),
@@ -178,7 +178,7 @@ class ScoreRequest(Schema):
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         """Report what its fields show of this request, as far as it bears on a gate that reads those things.
 
-        What only scoring shows is reported by `Measured.traits`.
+        What only scoring shows is reported by `Measurement.traits`.
         """
         if not self.column_names and not reads.features:
             return columns.traits_without_names(self.table_fields).copy()
@@ -211,7 +211,7 @@ class ScoreRequest(Schema):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         """Give what `measure` did, from what an audit kept of it. The request has forms, and no data."""
         raise NotImplementedError
 
@@ -287,7 +287,7 @@ class ScoreRequest(Schema):
         """For each bundle, something that its exact copies share. None where copies are natural."""
         return None
 
-    def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
+    def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
         """What to look at when hardly any prediction matches its label."""
         item, listed = int(truth.wrong.argmax()), decode_tensor(labels) if is_encoded(labels) else labels
         if measured.prediction is None or isinstance(listed, Truth) or len(listed) != len(measured.items):
@@ -295,11 +295,11 @@ class ScoreRequest(Schema):
         predicted, label = (excerpt(repr(_listed(side[item]))) for side in (measured.prediction, listed))
         return f"Item {item} predicts {predicted}, and its label is {label}."
 
-    def auto_score(self, measured: Measured) -> str | None:
+    def auto_score(self, measured: Measurement) -> str | None:
         """The score that does best on inputs like these. It sees no labels, so choosing it costs nothing."""
         return measured.default_score
 
-    def usable_score(self, measured: Measured, name: str | None) -> str:
+    def usable_score(self, measured: Measurement, name: str | None) -> str:
         """`name`, or the default, refused unless it can be the uncertainty."""
         name, scores = name or measured.default_score, measured.items.scores
         if name is not None and name in scores and name not in self.confidences:

@@ -12,7 +12,7 @@ from demur.scoring.items.scored import Items
 from demur.scoring.items.traits import Reads, Traits
 from demur.scoring.items.views import ClassView, unknown_probs
 from demur.scoring.kinds import probabilities
-from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured, rounded_scores
+from demur.scoring.kinds.measurement import MOMENTS, GateNeeds, Measurement, rounded_scores
 from demur.scoring.kinds.passes import (
     identical_distributions,
     identical_passes,
@@ -49,14 +49,14 @@ class ClassifierOutputs:
     classes: Sequence[str | int] | None
     order_is_guessed: bool  # as in `ClassView`
 
-    def measure_exactly(self) -> Measured:
+    def measure_exactly(self) -> Measurement:
         """Work out every score and every probability in float64."""
         result = self._score_exactly()
         predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
         scores = rounded_scores(result.scores.names, table)
         return self._measured(scores, self._view(predicted, probs), _by_field(probs, variance))
 
-    def measure_quickly(self, needs: GateNeeds, fields: frozenset[str]) -> Measured:
+    def measure_quickly(self, needs: GateNeeds, fields: frozenset[str]) -> Measurement:
         """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
         shows_probs = not fields.isdisjoint(MOMENTS)
         if needs.exact_scores or not self._gains_by_quick_loops(shows_probs):
@@ -135,7 +135,9 @@ class ClassifierOutputs:
             probs = unknown_probs(len(predicted), max(self.shape[2], 2))
         return ClassView(probs, predicted, self.classes, is_multi_label and self.order_is_guessed)
 
-    def _measured(self, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]) -> Measured:
+    def _measured(
+        self, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
+    ) -> Measurement:
         n_passes, _, width = self.shape
         items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
         measured = _with_slips(items, view, self._identical_passes(scores), self._likeness_to_probs(scores))
@@ -169,7 +171,7 @@ class ClassifierOutputs:
 
 def _with_slips(
     items: Items, view: ClassView, identical: Flags | None, likeness: probabilities.Likeness | None
-) -> Measured:
+) -> Measurement:
     """Gather the results, with the warnings and traits that show outputs sent by mistake."""
     warnings = identical_passes_warnings(identical)
     if likeness is not None and likeness.are_all:
@@ -180,12 +182,14 @@ def _with_slips(
         return found if identical is None else passes_traits(identical, reads) | found
 
     particulars = None if identical is None else identical.tolist
-    return Measured(
+    return Measurement(
         items, "max_prob_inv", view.predictions, warnings=warnings, traits=traits, particulars=particulars
     )
 
 
-def restore_classifier(items: Items, particulars: list[Any], are_probs: bool, is_sigmoid: bool) -> Measured:
+def restore_classifier(
+    items: Items, particulars: list[Any], are_probs: bool, is_sigmoid: bool
+) -> Measurement:
     """Give what `measure_exactly` did. Its particulars say whether each row's passes were identical."""
     view = items.class_view
     assert view is not None

@@ -8,7 +8,7 @@ from demur.reading.wire.fields import Tensor
 from demur.scoring.items.scored import Items
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur.scoring.runtime import Runtime
 from demur_core import checks
 from demur_core.arrays import Integers
@@ -30,18 +30,18 @@ class CustomRequest(ScoreRequest):
     def measuring_cost(self) -> Cost:
         return Cost(1e-9 * self.values.size)
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         if self.values.ndim != 1 or len(self.values) == 0:
             raise InputError(("values",), f"must be a non-empty [B], not shape {list(self.values.shape)}")
-        return Measured(Items({"value": checks.finite(self.values, "values")}), "value")
+        return Measurement(Items({"value": checks.finite(self.values, "values")}), "value")
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
         return {"values": self.values[bundles]}
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
-        return Measured(items, "value")
+    ) -> Measurement:
+        return Measurement(items, "value")
 
     def fingerprints(self) -> Sequence[Hashable]:
         return row_fingerprints(self.values[:, None])

@@ -14,7 +14,7 @@ from demur.scoring.items.views import ClassView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import ClassNames, check_class_count, judge_classes, name_numbers
-from demur.scoring.kinds.measured import GateNeeds, Measured, rounded_scores
+from demur.scoring.kinds.measurement import GateNeeds, Measurement, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import duq
 from demur_core.arrays import Array, Integers
@@ -84,14 +84,14 @@ class DuqRequest(ScoreRequest):
             + 2e-8 * centroids.size
         )
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         return self._measure(runtime, only_scores=False)
 
-    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
         only_scores = not needs.probs and _OF_EVERY_CLASS.isdisjoint(self.wanted_fields())
         return self._measure(runtime, only_scores)
 
-    def _measure(self, runtime: Runtime, only_scores: bool) -> Measured:
+    def _measure(self, runtime: Runtime, only_scores: bool) -> Measurement:
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
             result, device = duq.score_kernels(self.kernels, only_scores), "cpu"
@@ -108,7 +108,7 @@ class DuqRequest(ScoreRequest):
         gated = shown = rounded_scores(result.scores, result.scores.table)
         if result.no_class is not None:
             gated = shown | {"duq": np.where(result.no_class, np.nan, shown["duq"])}
-        return Measured(
+        return Measurement(
             Items(gated, classes=view),
             "duq",
             prediction=view.predictions,
@@ -127,10 +127,10 @@ class DuqRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
-        return Measured(items, "duq", prediction)
+    ) -> Measurement:
+        return Measurement(items, "duq", prediction)
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         return judge_classes(measured.items, labels)
 
     def fingerprints(self) -> Sequence[Hashable]:

@@ -25,7 +25,7 @@ from demur.scoring.kinds.labels import (
     judge_label_sets,
     name_numbers,
 )
-from demur.scoring.kinds.measured import MOMENTS, GateNeeds, Measured
+from demur.scoring.kinds.measurement import MOMENTS, GateNeeds, Measurement
 from demur.scoring.runtime import Runtime
 from demur_core import classification, sigmoid
 from demur_core.arrays import Array, Integers
@@ -194,10 +194,10 @@ class LogitsRequest(ScoreRequest):
         per_number = 4e-8 if self._shows_probs() else 4e-9
         return Cost(per_number * passes * rows * (width + 3))
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         return self._placed_outputs(runtime).measure_exactly()
 
-    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
         return self._placed_outputs(runtime).measure_quickly(needs, self.wanted_fields())
 
     def _shows_probs(self) -> bool:
@@ -238,14 +238,14 @@ class LogitsRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         are_probs = self.traits(Reads(), runtime)["input"] == "probs"
         return restore_classifier(items, particulars, are_probs, self.activation == "sigmoid")
 
-    def auto_score(self, measured: Measured) -> str:
+    def auto_score(self, measured: Measurement) -> str:
         return "margin_inv"
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         view = measured.items.multi_label
         return judge_classes(measured.items, labels) if view is None else judge_label_sets(view, labels)
 

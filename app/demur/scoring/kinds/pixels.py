@@ -19,7 +19,7 @@ from demur.scoring.items.views import ClassView
 from demur.scoring.kinds import probabilities
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.labels import ClassNames, Positive, check_class_count, positive_columns
-from demur.scoring.kinds.measured import GateNeeds, Measured
+from demur.scoring.kinds.measurement import GateNeeds, Measurement
 from demur.scoring.kinds.passes import identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core.arrays import Array, Flags, Integers, host
@@ -104,7 +104,7 @@ class PixelsRequest(ScoreRequest):
         """Say whether `fields` names them. They are as large as the input, so they come only then."""
         return self.fields is not None and "probs" in self.fields
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         outputs = self._outputs()
         check_class_count(self.classes, outputs.n_classes)
         positive = []
@@ -123,13 +123,13 @@ class PixelsRequest(ScoreRequest):
         measured.counts = {"n_passes": len(outputs.values), "n_classes": outputs.n_classes}
         return measured
 
-    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
         measured = self.measure(runtime)
         if self._shows_probs:
             measured.moments = {"probs": mean_probs(self._outputs())}
         return measured
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Count the pixels against their labels. With no tolerance, no image is wrong as a whole."""
         if (maps := measured.pixels) is None:
             raise InputError(("labels",), "cannot be judged, since the audit keeps no pixels; send correct")
@@ -142,7 +142,7 @@ class PixelsRequest(ScoreRequest):
         within = 1 - dice <= (1 if tolerance is None else tolerance + 1e-12)
         return replace(Truth.of(within), counted=~np.isnan(dice), pixels=counts)
 
-    def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
+    def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
         return "Check that the masks number the classes as the channels do, or raise tolerance."
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
@@ -151,7 +151,7 @@ class PixelsRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         identical, like_probs = np.array(particulars, np.bool_).T
         has_passes = "mean_mutual_information" in items.scores
         return _with_slips(items, identical if has_passes else None, like_probs)
@@ -212,7 +212,7 @@ def _like_probs(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags:
     return np.asarray(fits.all(axis=(0, 2, 3)) & ~are_plain)
 
 
-def _with_slips(items: Items, identical: Flags | None, like_probs: Flags) -> Measured:
+def _with_slips(items: Items, identical: Flags | None, like_probs: Flags) -> Measurement:
     """Gather the scores, with the warnings and traits that show outputs sent by mistake."""
 
     def traits(reads: Reads) -> Traits:
@@ -224,4 +224,4 @@ def _with_slips(items: Items, identical: Flags | None, like_probs: Flags) -> Mea
         return list(np.stack([are_identical, like_probs], axis=1).tolist())
 
     warnings = identical_passes_warnings(identical) + [_LIKE_PROBS] * bool(like_probs.any())
-    return Measured(items, "dice_doubt", warnings=warnings, traits=traits, particulars=particulars)
+    return Measurement(items, "dice_doubt", warnings=warnings, traits=traits, particulars=particulars)

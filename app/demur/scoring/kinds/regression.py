@@ -14,7 +14,7 @@ from demur.scoring.items.views import TargetView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import read_targets
-from demur.scoring.kinds.measured import GateNeeds, Measured
+from demur.scoring.kinds.measurement import GateNeeds, Measurement
 from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, regression
@@ -105,10 +105,10 @@ class RegressionRequest(ScoreRequest):
     def measuring_cost(self) -> Cost:
         return Cost((3e-9 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         return self.measure_for_reply(runtime, GateNeeds(exact_scores=True))
 
-    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measured:
+    def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
         """Members' moments stay on their GPU, unless every score must be exact."""
         means, name = self._means()
         if name == "lower":
@@ -131,7 +131,7 @@ class RegressionRequest(ScoreRequest):
             interval = regression.credible_interval(means, self.level)
         elif self.level is not None:
             warnings.append("A credible interval needs two members or more.")
-        return Measured(
+        return Measurement(
             Items(scores, targets=TargetView(moments.mean, std)),
             "total_std",
             prediction=moments.mean,
@@ -145,12 +145,12 @@ class RegressionRequest(ScoreRequest):
             particulars=None if identical is None else identical.tolist,
         )
 
-    def _measure_quantiles(self, lower: Array) -> Measured:
+    def _measure_quantiles(self, lower: Array) -> Measurement:
         pairs, mean, widest, crossed = regression.read_quantiles(lower, self.upper)
         if self.predictions is not None:
             regression.require_shape_of_lower(self.predictions, "predictions", lower)
             mean = checks.finite(self.predictions, "predictions")
-        return Measured(
+        return Measurement(
             Items({"interval_width": round_in_place(widest)}, targets=TargetView(mean, None, pairs)),
             "interval_width",
             prediction=mean,
@@ -170,13 +170,13 @@ class RegressionRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         """The particulars flag the rows whose quantiles cross, or else whose members are identical."""
         if self.forms(runtime)[0].has_quantiles:
             warnings = _crossing_warnings(np.array(particulars))
-            return Measured(items, "interval_width", prediction, warnings=warnings)
+            return Measurement(items, "interval_width", prediction, warnings=warnings)
         identical = None if particulars[0] is None else np.array(particulars)
-        return Measured(
+        return Measurement(
             items,
             "total_std",
             prediction,
@@ -184,7 +184,7 @@ class RegressionRequest(ScoreRequest):
             traits=lambda reads: passes_traits(identical, reads),
         )
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         view = measured.items.targets
         assert view is not None
         targets = read_targets(labels, view)

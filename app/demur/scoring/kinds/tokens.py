@@ -15,7 +15,7 @@ from demur.scoring.kinds import probabilities
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import check_one_per_item
-from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.kinds.measurement import Measurement, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, tokens
 from demur_core.arrays import Integers
@@ -69,7 +69,7 @@ class TokensRequest(ScoreRequest):
             per_number * sequences * positions * vocabulary + (0 if self.mask is None else 2e-5 * sequences)
         )
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
         logits = runtime.place(self.token_logits)
         sequences = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
@@ -106,13 +106,13 @@ class TokensRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         like_probabilities = np.array([flag for _, flag in particulars])
         measured = _measured(items, prediction, probabilities.of_flags(like_probabilities))
         measured.particulars = lambda: particulars
         return measured
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """A sequence is right when all its kept tokens are. A label lists those, or all T positions."""
         assert measured.prediction is not None
         assert measured.particulars is not None
@@ -141,8 +141,8 @@ class TokensRequest(ScoreRequest):
         return row_fingerprints(self.token_logits.reshape(-1, *self.token_logits.shape[-2:]))
 
 
-def _measured(items: Items, prediction: Any, likeness: probabilities.Likeness) -> Measured:
-    return Measured(
+def _measured(items: Items, prediction: Any, likeness: probabilities.Likeness) -> Measurement:
+    return Measurement(
         items,
         "mean_entropy",
         prediction,

@@ -12,7 +12,7 @@ from demur.server.ui.condition import AT_THE_FLOOR, AUDIT_STOPPED, CLOSED, FOLLO
 from demur.server.ui.paging import SEGMENTS_TO_A_PAGE, Paging
 from demur.store.adaptive_states import read_history
 from demur.store.calibrations import Calibrations
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 from demur_core.calibration.adaptive import Position
 
 
@@ -57,7 +57,7 @@ def _segments_in_order(version: Version, definition: Definition) -> list[str]:
     """Put first those at the floor, then the closed ones, and last those that have no gate."""
     gates = definition.gate.description.segments
     at_the_floor, closed, others, ungated = [], [], [], []
-    for name in unhurried(definition.segments or gates):
+    for name in with_rests(definition.segments or gates):
         if name not in gates:
             ungated.append(name)
         elif name in version.refuted.segments:

@@ -29,7 +29,7 @@ from demur.store.adaptive_states import read_positions
 from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 
 _VERSIONS = 20
 
@@ -178,7 +178,7 @@ def _reasons(usage: Usage) -> list[ReasonRow]:
 def _segments_in_order(version: Version, definition: Definition) -> list[str]:
     """The refuted ones, then the rest, each as calibrating left them."""
     refuted, names = version.refuted.segments, definition.segments or {}
-    return sorted(refuted.intersection(names)) + [name for name in unhurried(names) if name not in refuted]
+    return sorted(refuted.intersection(names)) + [name for name in with_rests(names) if name not in refuted]
 
 
 def _segment(version: Version, definition: Definition, watch: FeedbackSeen | None, name: str) -> SegmentRow:

@@ -17,7 +17,7 @@ from demur.store import overview
 from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 
 _ROWS = 50
 
@@ -58,14 +58,14 @@ def listing(
     labelling, audited = labelling_by_name(audits), calibrations.cache.audit_shares
     current += map(NoVersion.under, labelling.keys() - {version.name for version in current})
     troubles = {name: f"{versions[0][1].label} (pinned)" for name, versions in pinned.items()}
-    for version in unhurried(current):
+    for version in with_rests(current):
         if version.is_active and (trouble := trouble_of(version, audited)) is not None:
             troubles[version.name] = trouble.label
 
     recent = live.last_hour()
-    rates = {each.name: Rates.of(each, recent.get((each.name, each.number))) for each in unhurried(current)}
+    rates = {each.name: Rates.of(each, recent.get((each.name, each.number))) for each in with_rests(current)}
     low = {name for name, each in rates.items() if each.is_low and name not in troubles}
-    closed = {each.name for each in unhurried(current) if each.is_active and closure_of(each)}
+    closed = {each.name for each in with_rests(current) if each.is_active and closure_of(each)}
     quiet = low | closed
 
     sought = query.get("q", "").strip()
@@ -85,7 +85,7 @@ def listing(
             pinned.get(version.name, []),
             labelling.get(version.name),
         )
-        for key, version in unhurried(shown.items())
+        for key, version in with_rests(shown.items())
     ]
     return {
         "total": len(current),

@@ -23,7 +23,7 @@ from demur.server.ui.review.page import query_after, review, review_again
 from demur.server.ui.review.questions import Entries
 from demur.server.ui.review.saving import save
 from demur.store.calibrations import Calibrations
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 
 
 def _inline(file: str) -> tuple[Markup, str]:
@@ -150,4 +150,4 @@ def _render(template: str, shown: dict[str, Any], calibrations: Calibrations) ->
         can_read=calibrations.cache.is_current,
         can_write=calibrations.database.is_writable,
     )
-    return "".join(unhurried(pieces)).encode(errors="replace")
+    return "".join(with_rests(pieces)).encode(errors="replace")

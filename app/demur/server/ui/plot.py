@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from demur.store.pacing import give_way
+from demur.store.pacing import rest_if_due
 from demur_core.arrays import Floats
 
 
@@ -77,7 +77,7 @@ class Plot:
         return list(np.atleast_1d(places).round(1).tolist())
 
     def _draw(self, style: str, path: str, meaning: str | None = None) -> None:
-        give_way()
+        rest_if_due()
         if path:
             self.shapes.append(Shape(style, path))
             self.legend |= {style: meaning} if meaning else {}

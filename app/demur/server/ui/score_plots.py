@@ -10,7 +10,7 @@ from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.guarantees.base import percent
 from demur.server.ui.plot import Figure, Plot, Scale, from_zero, percent_tick
 from demur.server.ui.words import count, number, share
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 from demur_core.arrays import Flags, Floats
 
 _BINS, _CUTS, _MOST_SCORES, _MOST_LINES = 36, 150, 4, 12
@@ -51,7 +51,7 @@ def _thresholds_on(definition: Definition, score: str) -> Floats:
     """A set's or an interval's threshold is on something else, and such a gate reads no score."""
     whole, found = definition.gate, []
     gates = map(whole.for_segment, definition.segments or ()) if whole.description.segments else [whole]
-    for gate in unhurried(gates):
+    for gate in with_rests(gates):
         if gate is not None and score in (reads := gate.description.scores):
             shown = gate.description.shown_threshold
             limits = shown if isinstance(shown, list) else [shown]

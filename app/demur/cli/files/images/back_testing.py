@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.deciding.calibration.pipeline import assess, judge
+from demur.deciding.calibration.pipeline import judge, score_for_gate
 from demur.deciding.calibration.request import LabelledInputs
 from demur.deciding.guarantees.base import Needs
 from demur.engine.analysis.evaluation.back_test import as_calibrated, back_test
@@ -30,9 +30,9 @@ def gate_on_images(
     for number, batch in enumerate(batches):
         with at_path("batches", number):
             image = LabelledInputs.parse(as_document(batch))
-            assessed = assess(image.parse_inputs("pixels"), runtime, version)
-            truths.append(judge(image, assessed, needs, asked.tolerance, runtime, version))
-        bundles += keep(assessed.request, assessed.measured, np.arange(1), runtime)
+            gate_input = score_for_gate(image.parse_inputs("pixels"), runtime, version)
+            truths.append(judge(image, gate_input, needs, asked.tolerance, runtime, version))
+        bundles += keep(gate_input.request, gate_input.measured, np.arange(1), runtime)
     asked = asked.model_copy(update={"labels": Truth.joined(truths)})
-    _, gate = back_test(asked, assess(as_request(bundles), runtime, version), version, runtime)
+    _, gate = back_test(asked, score_for_gate(as_request(bundles), runtime, version), version, runtime)
     return gate

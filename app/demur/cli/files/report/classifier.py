@@ -24,10 +24,16 @@ from demur.cli.files.results.cells import in_commonest_case
 from demur.cli.files.results.predictions import Predictions
 from demur.cli.files.source import Source
 from demur.deciding.calibration.copies import find_copies
-from demur.deciding.calibration.pipeline import assess
+from demur.deciding.calibration.pipeline import score_for_gate
 from demur.engine.analysis.evaluation import groups
 from demur.engine.analysis.evaluation.analyse import evaluate, outcomes_of
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, TopLabels, rows_of
+from demur.engine.analysis.evaluation.outcomes import (
+    OWN_UNCERTAINTY,
+    EvaluationRows,
+    Table,
+    TopLabels,
+    rows_of,
+)
 from demur.reading.wire.objects import as_document
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.table import parse_request
@@ -82,7 +88,7 @@ def report_on_label_sets(source: Source, options: ReportOptions, begin: Begin) -
     return report
 
 
-def _with_left_out(predictions: Predictions, outcomes: Outcomes) -> Outcomes:
+def _with_left_out(predictions: Predictions, outcomes: EvaluationRows) -> EvaluationRows:
     """Add the labels and splits of the training rows, which only the dataset's summary counts."""
     left_out = predictions.left_out.dropna(subset="label")
     if left_out.empty or outcomes.classes is None:
@@ -96,10 +102,10 @@ def _with_left_out(predictions: Predictions, outcomes: Outcomes) -> Outcomes:
     truth = np.append(left_out["label"].map(column_of), predictions.truth).astype(np.int64)
     splits = in_commonest_case(pd.concat([left_out["split"], predictions.columns["split"]]))
     classes = replace(outcomes.classes, names=names)
-    return Outcomes(np.ones(len(truth), np.bool_), {}, classes, truth, columns={"split": splits})
+    return EvaluationRows(np.ones(len(truth), np.bool_), {}, classes, truth, columns={"split": splits})
 
 
-def _report(name: str, outcomes: Outcomes, whole: Outcomes, bins: int, begin: Begin) -> Report:
+def _report(name: str, outcomes: EvaluationRows, whole: EvaluationRows, bins: int, begin: Begin) -> Report:
     """Report on `outcomes`. The dataset's summary is of `whole`, which may have training rows too."""
     # The rows are chosen already, and with --only they may be those of a split that is called train.
     outcomes = replace(
@@ -129,7 +135,7 @@ def _report(name: str, outcomes: Outcomes, whole: Outcomes, bins: int, begin: Be
     )
 
 
-def _outcomes_of(predictions: Predictions, subjects: list[int] | None) -> Outcomes:
+def _outcomes_of(predictions: Predictions, subjects: list[int] | None) -> EvaluationRows:
     """Score the probabilities as the service would, even where a gate would read the model's own number."""
     outputs, columns, probs = predictions.outputs, dict(predictions.columns), None
     if isinstance(outputs, TopLabels):
@@ -137,7 +143,7 @@ def _outcomes_of(predictions: Predictions, subjects: list[int] | None) -> Outcom
     else:
         inputs = {"probs": outputs, "classes": predictions.class_names}
     request = parse_request(as_document(inputs | {"subjects": subjects}))
-    _, measured, (score,) = assess(request, Runtime())
+    _, measured, (score,) = score_for_gate(request, Runtime())
     items, uncertainty = measured.items, measured.items.scores[score]
     if isinstance(outputs, TopLabels):
         top = outputs
@@ -149,7 +155,7 @@ def _outcomes_of(predictions: Predictions, subjects: list[int] | None) -> Outcom
     uncertainties = {"uncertainty": uncertainty}
     if "uncertainty" in columns:
         uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
-    return Outcomes(correct, uncertainties, top, predictions.truth, None, columns, probs, copies=copies)
+    return EvaluationRows(correct, uncertainties, top, predictions.truth, None, columns, probs, copies=copies)
 
 
 def _verdict(metrics: dict[str, Any], tables: dict[str, Table]) -> str:

@@ -14,7 +14,7 @@ from demur.cli.files.report.plots import plotted_blocks
 from demur.cli.files.report.sections import DETECTION_SECTIONS
 from demur.cli.files.source import Source
 from demur.deciding.calibration import diagnosis
-from demur.deciding.calibration.pipeline import Labelled
+from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.recall import Recall
 from demur.engine.analysis.evaluation.analyse import evaluate, outcomes_of
@@ -89,7 +89,7 @@ def report_on_detections(source: Source, _: ReportOptions, begin: Begin) -> Repo
     return Report(verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]})
 
 
-def _objects(labelled: Labelled, source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _objects(labelled: InputsWithTruth, source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The detections that count, and the true objects, each with its image's columns."""
     measured, truth, images = labelled.measured, labelled.truth, pd.DataFrame(source.columns)
     assert measured.items.bundles is not None
@@ -129,7 +129,7 @@ def _by_cutoff(found: pd.DataFrame, n_true: int) -> Table:
     return rows_of({"least_score": cutoffs, "n": kept, "precision": ratio(right, kept), "recall": recall})
 
 
-def _recall_gates(labelled: Labelled) -> Table:
+def _recall_gates(labelled: InputsWithTruth) -> Table:
     items, truth, table = labelled.measured.items, labelled.truth, []
     for alpha in _ALPHAS:
         row: dict[str, Any] = {"alpha": alpha}

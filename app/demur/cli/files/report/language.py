@@ -22,7 +22,7 @@ from demur.cli.files.report.pages import (
 from demur.cli.files.report.sections import BY_SEGMENT, LANGUAGE_SECTIONS
 from demur.cli.files.source import Source
 from demur.engine.analysis.evaluation import groups
-from demur.engine.analysis.evaluation.outcomes import Outcomes, Table
+from demur.engine.analysis.evaluation.outcomes import EvaluationRows, Table
 from demur.engine.analysis.evaluation.performance import answer_rates
 from demur.reading.wire.fields import as_identifier
 from demur.scoring.runtime import Runtime
@@ -145,7 +145,7 @@ def _by_segment(judged: JudgedLog, of_lines: list[Any] | None) -> Table:
     if judged.bundles is not None:
         segments = segments.repeat(judged.bundles.sizes)
     columns = {"segment": segments.reset_index(drop=True)}
-    outcomes = Outcomes(judged.correct, {"uncertainty": judged.scores[judged.score]}, columns=columns)
+    outcomes = EvaluationRows(judged.correct, {"uncertainty": judged.scores[judged.score]}, columns=columns)
     return groups.tables(outcomes, bins=1)["by_segment"]
 
 

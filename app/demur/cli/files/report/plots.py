@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from demur.cli.files.report.figures import COLOURS, as_png, label_shares
 from demur.cli.files.report.pages import Block
 from demur.cli.files.report.sections import MOST_SUBJECTS, SECTIONS
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table
+from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table
 from demur.errors import excerpt
 
 SOURCES = {"uncertainty": "by confidence", OWN_UNCERTAINTY: "by the model's own uncertainty"}
@@ -42,11 +42,11 @@ def _accuracy_and_f1(axes: Axes, x: Any, rows: pd.DataFrame, suffix: str = "", *
     axes.legend()
 
 
-def _ranked_by(source: object, outcomes: Outcomes) -> str:
+def _ranked_by(source: object, outcomes: EvaluationRows) -> str:
     return "by uncertainty" if source == "uncertainty" and outcomes.classes is None else SOURCES[str(source)]
 
 
-def _answer_rates(figure: Figure, table: pd.DataFrame, outcomes: Outcomes) -> None:
+def _answer_rates(figure: Figure, table: pd.DataFrame, outcomes: EvaluationRows) -> None:
     axes, sources = figure.subplots(), table.groupby("source", sort=False)
     width = 0.8 / len(sources)
     for number, (source, rows) in enumerate(sources):
@@ -60,7 +60,7 @@ def _answer_rates(figure: Figure, table: pd.DataFrame, outcomes: Outcomes) -> No
     figure.legend(loc="outside upper center", ncols=2)
 
 
-def _percentiles(figure: Figure, table: pd.DataFrame, outcomes: Outcomes) -> None:
+def _percentiles(figure: Figure, table: pd.DataFrame, outcomes: EvaluationRows) -> None:
     axes = figure.subplots()
     for source, rows in table[table["percentile"] > 0].groupby("source", sort=False):
         _accuracy_and_f1(axes, rows["percentile"] / 100, rows, f", ranked {_ranked_by(source, outcomes)}")
@@ -68,7 +68,7 @@ def _percentiles(figure: Figure, table: pd.DataFrame, outcomes: Outcomes) -> Non
     axes.invert_xaxis()
 
 
-def _cutoffs(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _cutoffs(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     sources = table.groupby("source", sort=False)
     for axes, (source, rows) in zip(figure.subplots(1, len(sources), squeeze=False)[0], sources, strict=True):
         axes.plot(rows["cutoff"], rows["share_kept"], ":", color="#566573", label="Rows kept")
@@ -76,13 +76,13 @@ def _cutoffs(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
         label_shares(axes, f"Cut-off: {_MEASURES[str(source)].lower()}", "")
 
 
-def _sweep(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _sweep(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     axes = figure.subplots()
     _accuracy_and_f1(axes, table["threshold"], table)
     label_shares(axes, "Probability from which a row is called positive", "")
 
 
-def _reliability(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _reliability(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     curve, counts = figure.subplots(1, 2, width_ratios=(3, 2))
     predicted, observed = (table[table["n"] > 0].iloc[:, place].astype(float) for place in (3, 4))
     is_top = "accuracy" in table
@@ -101,7 +101,7 @@ def _reliability(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
     counts.set(xlabel=xlabel, ylabel="Rows")
 
 
-def _ratings(figure: Figure, _: pd.DataFrame, outcomes: Outcomes) -> None:
+def _ratings(figure: Figure, _: pd.DataFrame, outcomes: EvaluationRows) -> None:
     rating, measures = outcomes.columns["rating"], outcomes.measures
     if pd.api.types.is_numeric_dtype(rating) and rating.nunique() > _MOST_GROUPS:
         rating = pd.qcut(rating, 6, duplicates="drop", precision=2)
@@ -121,7 +121,7 @@ def _ratings(figure: Figure, _: pd.DataFrame, outcomes: Outcomes) -> None:
         axes.set(xlabel="Rating", title=_MEASURES[name])
 
 
-def _trajectories(figure: Figure, table: pd.DataFrame, outcomes: Outcomes) -> None:
+def _trajectories(figure: Figure, table: pd.DataFrame, outcomes: EvaluationRows) -> None:
     axes = figure.subplots()
     shown = table.nlargest(MOST_SUBJECTS, "n").set_index("subject")["cohort"]
     items = outcomes.measures.assign(subject=outcomes.columns["subject"], time=outcomes.columns["time"])
@@ -150,7 +150,7 @@ def _bars(figure: Figure, names: Any, panels: dict[str, Any]) -> None:
     every[0].invert_yaxis()
 
 
-def _cohorts(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _cohorts(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     rows = table.nlargest(_MOST_GROUPS, "n_subjects")
     _bars(
         figure,
@@ -163,12 +163,12 @@ def _cohorts(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
     )
 
 
-def _balance(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _balance(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     rows = table[table["overall"]].nlargest(20, "n")
     _bars(figure, rows["label"], {"Rows": rows["n"]})
 
 
-def _noise(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
+def _noise(figure: Figure, table: pd.DataFrame, _: EvaluationRows) -> None:
     quality, doubt = figure.subplots(1, 2)
     levels = (
         table["noise"] if pd.api.types.is_numeric_dtype(table["noise"]) else list(map(_label, table["noise"]))
@@ -182,7 +182,7 @@ def _noise(figure: Figure, table: pd.DataFrame, _: Outcomes) -> None:
     doubt.legend()
 
 
-_DRAW_TABLE: dict[str, Callable[[Figure, pd.DataFrame, Outcomes], None]] = {
+_DRAW_TABLE: dict[str, Callable[[Figure, pd.DataFrame, EvaluationRows], None]] = {
     "answer_rates": _answer_rates,
     "performance_uncertainty_percentile_cutoff": _percentiles,
     "performance_uncertainty_cutoff": _cutoffs,
@@ -197,7 +197,9 @@ _DRAW_TABLE: dict[str, Callable[[Figure, pd.DataFrame, Outcomes], None]] = {
 }
 
 
-def plotted_blocks(tables: dict[str, Table], outcomes: Outcomes, only: Collection[str] = ()) -> list[Block]:
+def plotted_blocks(
+    tables: dict[str, Table], outcomes: EvaluationRows, only: Collection[str] = ()
+) -> list[Block]:
     """Draw each plot that the tables allow, or `only` those of some tables."""
     blocks = []
     for plot, name, title, reading in SECTIONS:

@@ -21,12 +21,12 @@ from demur.cli.files.report.pages import (
 )
 from demur.cli.files.report.sections import SEGMENTATION_SECTIONS
 from demur.cli.files.source import Source
-from demur.deciding.calibration.pipeline import assess
+from demur.deciding.calibration.pipeline import score_for_gate
 from demur.deciding.calibration.request import LabelledInputs
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.pixels import PixelError
 from demur.engine.analysis.evaluation.analyse import evaluate
-from demur.engine.analysis.evaluation.outcomes import Outcomes, Table, rows_of
+from demur.engine.analysis.evaluation.outcomes import EvaluationRows, Table, rows_of
 from demur.errors import FileError
 from demur.reading.wire.fields import at_path
 from demur.reading.wire.objects import as_document
@@ -109,7 +109,7 @@ def report_on_segmentation(source: Source, _: ReportOptions, begin: Begin) -> Re
     }
     if tolerance is not None:
         columns = {"subject": table["subject"].reset_index(drop=True)} if "subject" in table else {}
-        outcomes = Outcomes(truth.correct, {"uncertainty": table[_SCORE].to_numpy()}, columns=columns)
+        outcomes = EvaluationRows(truth.correct, {"uncertainty": table[_SCORE].to_numpy()}, columns=columns)
         tables["answer_rates"] = evaluate(outcomes, bins=1)[1]["answer_rates"]
         metrics["accuracy"] = float(truth.correct.mean())
 
@@ -131,7 +131,7 @@ def _judge(batch: dict[str, Any], number: int, tolerance: float | None) -> tuple
     with at_path("batches", number):
         asked = LabelledInputs.parse(as_document(batch))
         request = asked.parse_inputs("pixels")
-        measured = assess(request, runtime).measured
+        measured = score_for_gate(request, runtime).measured
         truth = request.judge(measured, asked.labels, tolerance, runtime)
     assert isinstance(request, PixelsRequest)
     assert measured.pixels is not None

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from demur.deciding.calibration.diagnosis import below_chance
-from demur.deciding.calibration.pipeline import Labelled, assess, label
+from demur.deciding.calibration.pipeline import InputsWithTruth, label, score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.version import Version
 from demur.engine.analysis.evaluation import groups, performance
 from demur.engine.analysis.evaluation.back_test import as_calibrated, back_test
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, TopLabels
+from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table, TopLabels
 from demur.engine.analysis.evaluation.request import Columns, EvaluateRequest
 from demur.engine.analysis.evaluation.times import read_dates
 from demur.reading.wire.fields import at_path
@@ -34,19 +34,19 @@ def analyse(
     if version is not None:
         asked = as_calibrated(asked, version)
     with at_path("inputs"):
-        assessed = assess(request, runtime, version)
-    if len(assessed.measured.items) == 0:
+        gate_input = score_for_gate(request, runtime, version)
+    if len(gate_input.measured.items) == 0:
         raise InputError(("inputs",), "hold no item to evaluate")
-    items = assessed.measured.items
+    items = gate_input.measured.items
     with at_path("columns"):
         columns = _read_columns(asked.columns, len(items)) if asked.columns else {}
     if version is None:
-        labelled, gate = label(asked, assessed, "verdicts", runtime), None
+        labelled, gate = label(asked, gate_input, "verdicts", runtime), None
     else:
         if "subject" in columns and items.bundles is None:
             subject_of, names = pd.factorize(columns["subject"], use_na_sentinel=False)
             items.subjects = Groups(names.tolist(), subject_of)
-        labelled, gate = back_test(asked, assessed, version, runtime)
+        labelled, gate = back_test(asked, gate_input, version, runtime)
     outcomes, warnings = outcomes_of(labelled, columns)
     metrics, tables = evaluate(outcomes, asked.bins)
     warnings = labelled.measured.warnings + warnings + below_chance(labelled) + outcomes.remarks
@@ -66,12 +66,14 @@ def _check_subjects(columns: Columns, request: ScoreRequest) -> None:
         raise InputError(("columns", "time"), "needs subject, or subjects in the inputs")
 
 
-def evaluate(outcomes: Outcomes, bins: int) -> tuple[dict[str, Any], dict[str, Table]]:
+def evaluate(outcomes: EvaluationRows, bins: int) -> tuple[dict[str, Any], dict[str, Table]]:
     metrics = performance.metrics(outcomes, bins) | groups.rating_correlations(outcomes)
     return metrics, performance.tables(outcomes, bins) | groups.tables(outcomes, bins)
 
 
-def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tuple[Outcomes, list[str]]:
+def outcomes_of(
+    labelled: InputsWithTruth, columns: dict[str, "pd.Series[Any]"]
+) -> tuple[EvaluationRows, list[str]]:
     """With the uncertainty as a calibration would read it. Also gives warnings."""
     items, truth, score, warnings = labelled.measured.items, labelled.truth, labelled.scores[0], []
     counted, bundles, view = truth.counted, items.bundles, items.classes
@@ -101,7 +103,7 @@ def outcomes_of(labelled: Labelled, columns: dict[str, "pd.Series[Any]"]) -> tup
         )
         columns = {"id": pd.Series(np.arange(len(counted)))} | columns  # the items keep their numbers
         columns = {name: values[counted].reset_index(drop=True) for name, values in columns.items()}
-    outcomes = Outcomes(
+    outcomes = EvaluationRows(
         truth.correct[counted],
         {source: values[counted] for source, values in uncertainties.items()},
         view and TopLabels.of(view),

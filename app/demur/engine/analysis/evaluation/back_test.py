@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from demur.deciding.calibration import performance
-from demur.deciding.calibration.pipeline import Assessed, Labelled, judge
+from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, judge
 from demur.deciding.calibration.version import Version
 from demur.deciding.guarantees.base import Guarantee, Needs
 from demur.deciding.guarantees.pixels import PerPixel
 from demur.engine.analysis.evaluation.request import EvaluateRequest
+from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.episodes import Episodes
-from demur.scoring.items.judged import Judged
 from demur.scoring.items.pixel_maps import served_thresholds
 from demur.scoring.kinds.rollouts.outcomes import require_none_ends_at_its_alarm
 from demur.scoring.runtime import Runtime
@@ -29,38 +29,38 @@ def as_calibrated(asked: EvaluateRequest, version: Version) -> EvaluateRequest:
 
 
 def back_test(
-    asked: EvaluateRequest, assessed: Assessed, version: Version, runtime: Runtime
-) -> tuple[Labelled, dict[str, Any]]:
+    asked: EvaluateRequest, gate_input: GateInput, version: Version, runtime: Runtime
+) -> tuple[InputsWithTruth, dict[str, Any]]:
     """The gate decides as it did before any suspension."""
-    guarantee, items = version.usable_definition().guarantee, assessed.measured.items
+    guarantee, items = version.usable_definition().guarantee, gate_input.measured.items
     needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
-    truth = judge(asked, assessed, needs, asked.tolerance, runtime, version)
+    truth = judge(asked, gate_input, needs, asked.tolerance, runtime, version)
     if version.usable_definition().by_subject and items.subjects is None:
-        assessed.measured.warnings.append(
+        gate_input.measured.warnings.append(
             f"The promise of {version.reference} is for the average subject, and with no subjects given, the "
             "gate's figures here are over rows."
         )
-    judged = Judged(items, version.decide_by_gate(items), truth)
+    judged = DecisionsWithTruth(items, version.decide_by_gate(items), truth)
     if isinstance(items, Episodes):
-        assessed.measured.warnings += _check_outcomes(items, judged)
+        gate_input.measured.warnings += _check_outcomes(items, judged)
     gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
     gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)
     gate["segments"] = {name: _rates(guarantee, part) for name, part in judged.by_segment()} or None
     if asked.tolerance is None and isinstance(guarantee, PerPixel) and truth.pixels is not None:
         lost, at_stake, _ = guarantee.tally(truth.pixels, served_thresholds(judged.decisions))
         truth.correct = lost <= guarantee.alpha * at_stake
-        assessed.measured.warnings.append(
+        gate_input.measured.warnings.append(
             "With no tolerance, an image counts as right if its own rate is within alpha."
         )
-    elif asked.tolerance is None and assessed.request.takes_tolerance and needs == "values":
+    elif asked.tolerance is None and gate_input.request.takes_tolerance and needs == "values":
         truth.correct = _inside_their_intervals(guarantee, judged)
-        assessed.measured.warnings.append(
+        gate_input.measured.warnings.append(
             "With no tolerance, an item counts as right if its interval holds it."
         )
-    return Labelled(*assessed, truth, np.zeros_like(truth.correct)), gate
+    return InputsWithTruth(*gate_input, truth, np.zeros_like(truth.correct)), gate
 
 
-def _check_outcomes(episodes: Episodes, judged: Judged) -> list[str]:
+def _check_outcomes(episodes: Episodes, judged: DecisionsWithTruth) -> list[str]:
     """Refuse episodes that this gate has stopped, and warn of the few that may end at an alarm by chance."""
     _, decisions, truth = judged
     ends_at_alarm = episodes.end_at_alarm(decisions)
@@ -76,14 +76,14 @@ def _check_outcomes(episodes: Episodes, judged: Judged) -> list[str]:
     ]
 
 
-def _inside_their_intervals(guarantee: Guarantee, judged: Judged) -> Any:
+def _inside_their_intervals(guarantee: Guarantee, judged: DecisionsWithTruth) -> Any:
     closed, inside = judged.decisions.closed, np.zeros(len(judged.items), np.bool_)
     promised = ~judged.decisions.novel & (True if closed is None else closed == 0)
     inside[promised] = performance.losses_of(guarantee, judged.without_subjects()) == 0
     return inside
 
 
-def _rates(guarantee: Guarantee, judged: Judged) -> dict[str, Any]:
+def _rates(guarantee: Guarantee, judged: DecisionsWithTruth) -> dict[str, Any]:
     losses = performance.losses_of(guarantee, judged)
     return {
         "n": len(judged.items),

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from demur.engine.analysis.evaluation.outcomes import Outcomes, Table, rows_of
+from demur.engine.analysis.evaluation.outcomes import EvaluationRows, Table, rows_of
 from demur.engine.analysis.evaluation.request import MAX_LEVELS
 from demur_core import evaluation
 from demur_core.arrays import Integers, rows_by_value
 from demur_core.errors import TooLargeError
 
 
-def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
+def tables(outcomes: EvaluationRows, bins: int) -> dict[str, Table]:
     made = {"dataset_summary": _class_balance(outcomes)}
     if "rating" in outcomes.columns:
         made["rating_summary"] = rows_of(
@@ -28,7 +28,7 @@ def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
     return made
 
 
-def rating_correlations(outcomes: Outcomes) -> dict[str, float | None]:
+def rating_correlations(outcomes: EvaluationRows) -> dict[str, float | None]:
     """Spearman's, where the ratings are numbers and so have an order. Its test needs independent rows."""
     independent = outcomes.held_out.are_independent
     rating, figures = outcomes.columns.get("rating"), {}
@@ -42,7 +42,7 @@ def rating_correlations(outcomes: Outcomes) -> dict[str, float | None]:
     return figures
 
 
-def _summary(outcomes: Outcomes, key: "pd.Series[Any]", medians: bool = False) -> pd.DataFrame:
+def _summary(outcomes: EvaluationRows, key: "pd.Series[Any]", medians: bool = False) -> pd.DataFrame:
     measures = outcomes.measures
     groups = measures.assign(correct=outcomes.correct).groupby(key, dropna=False, observed=True)
     columns = {"n": groups.size(), "accuracy": groups["correct"].mean()}
@@ -53,7 +53,7 @@ def _summary(outcomes: Outcomes, key: "pd.Series[Any]", medians: bool = False) -
     return pd.DataFrame(columns).reset_index()
 
 
-def _levels(outcomes: Outcomes, column: str) -> tuple[Integers, "pd.Index[Any]"]:
+def _levels(outcomes: EvaluationRows, column: str) -> tuple[Integers, "pd.Index[Any]"]:
     codes, levels = pd.factorize(outcomes.columns[column], sort=True, use_na_sentinel=False)
     if len(levels) > MAX_LEVELS:
         raise TooLargeError(
@@ -62,7 +62,7 @@ def _levels(outcomes: Outcomes, column: str) -> tuple[Integers, "pd.Index[Any]"]
     return codes.astype(np.int64), pd.Index(levels)
 
 
-def _by_segment(outcomes: Outcomes) -> Table:
+def _by_segment(outcomes: EvaluationRows) -> Table:
     segment_of, names = pd.factorize(outcomes.columns["segment"], sort=True)
     table = _summary(outcomes, pd.Series(segment_of, name="segment")).assign(segment=names)
     uncertainty, correct = outcomes.uncertainties["uncertainty"], outcomes.correct
@@ -72,7 +72,7 @@ def _by_segment(outcomes: Outcomes) -> Table:
     )
 
 
-def _by_noise(outcomes: Outcomes, bins: int) -> Table:
+def _by_noise(outcomes: EvaluationRows, bins: int) -> Table:
     level_of, levels = _levels(outcomes, "noise")
     table = _summary(outcomes, pd.Series(level_of, name="noise")).assign(noise=levels)
     if counts := outcomes.counts(level_of, len(levels)):
@@ -88,7 +88,7 @@ def _by_noise(outcomes: Outcomes, bins: int) -> Table:
     return rows_of(table)
 
 
-def _by_subject(outcomes: Outcomes) -> tuple[Table, Table]:
+def _by_subject(outcomes: EvaluationRows) -> tuple[Table, Table]:
     subject_of, subjects = pd.factorize(outcomes.columns["subject"], use_na_sentinel=False)
     time, labels = outcomes.columns["time"], outcomes.labels
     order = np.lexsort((time.to_numpy(), subject_of))
@@ -117,7 +117,7 @@ def _by_subject(outcomes: Outcomes) -> tuple[Table, Table]:
     return rows_of(by_subject), rows_of(by_cohort.assign(mean_uncertainty_change=drift.mean().to_numpy()))
 
 
-def _class_balance(outcomes: Outcomes) -> Table:
+def _class_balance(outcomes: EvaluationRows) -> Table:
     """The whole set's rows come first, with `overall` true."""
     items = pd.DataFrame({"overall": True, "split": None, "label": outcomes.labels})
     parts = [

@@ -49,7 +49,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class EvaluationRows:
     correct: Flags
     # Demur's score as "uncertainty", and perhaps the model's own. NaN counts as least sure.
     uncertainties: dict[str, Floats]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Outcomes, Table, rows_of
+from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table, rows_of
 from demur.scoring.items.draws import Draws, cuts_for
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats
@@ -19,7 +19,7 @@ ALPHAS, DELTA = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3), 0.1
 _GRID_POINTS, _MOST_UNCERTAIN = 51, 20
 
 
-def metrics(outcomes: Outcomes, bins: int) -> dict[str, Any]:
+def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
     correct, probs, truth = outcomes.correct, outcomes.probs, outcomes.truth
     figures: dict[str, Any] = {"n": len(outcomes), "accuracy": float(correct.mean())}
     for source, values in outcomes.uncertainties.items():
@@ -40,7 +40,7 @@ def metrics(outcomes: Outcomes, bins: int) -> dict[str, Any]:
     return figures
 
 
-def tables(outcomes: Outcomes, bins: int) -> dict[str, Table]:
+def tables(outcomes: EvaluationRows, bins: int) -> dict[str, Table]:
     made: dict[str, Table] = {}
     probs, truth = outcomes.probs, outcomes.truth
     if (confidence := outcomes.confidence) is not None:
@@ -88,7 +88,7 @@ def _bins(reliability: Reliability, predicted: str, observed: str) -> Table:
     )
 
 
-def _kept(outcomes: Outcomes, uncertainty: Floats, cutoffs: Floats) -> dict[str, Any]:
+def _kept(outcomes: EvaluationRows, uncertainty: Floats, cutoffs: Floats) -> dict[str, Any]:
     """The rows whose uncertainty is at most each of the rising cut-offs."""
     group, n_groups = np.searchsorted(cutoffs, uncertainty), len(cutoffs) + 1
     kept = np.bincount(group, minlength=n_groups).cumsum()[:-1]
@@ -120,7 +120,7 @@ def answer_rates(
     return rows
 
 
-def _held_out_answer_rates(outcomes: Outcomes) -> Table:
+def _held_out_answer_rates(outcomes: EvaluationRows) -> Table:
     items, countings = outcomes.held_out.items, outcomes.held_out.countings
     if len(items) == 0:
         return []
@@ -136,7 +136,7 @@ def _held_out_answer_rates(outcomes: Outcomes) -> Table:
     return rows
 
 
-def _most_uncertain(outcomes: Outcomes) -> Table:
+def _most_uncertain(outcomes: EvaluationRows) -> Table:
     values = outcomes.uncertainties["uncertainty"]
     items = np.argsort(-np.where(np.isnan(values), np.inf, values), kind="stable")[:_MOST_UNCERTAIN]
     columns: dict[str, Any] = {"item": items}

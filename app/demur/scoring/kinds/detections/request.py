@@ -18,7 +18,7 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.detections.images import Image, MinScore, number_labels
 from demur.scoring.kinds.detections.traits import ImageForm, image_traits
 from demur.scoring.kinds.detections.truth import match_labels
-from demur.scoring.kinds.measured import Decided, Measured
+from demur.scoring.kinds.measurement import GateDecisions, Measurement
 from demur.scoring.kinds.passes import passes_traits
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags, Integers
@@ -80,7 +80,7 @@ class DetectionsRequest(ScoreRequest):
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
         return image_traits(self.forms(runtime), reads, self.eps is not None) | super().traits(reads, runtime)
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         if self.eps is not None and self.grouping != "dbscan":
             raise InputError(("eps",), "applies only to grouping dbscan")
         frames = self._frames()
@@ -107,7 +107,7 @@ class DetectionsRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         of_images = [_Particulars(*each) for each in particulars]
         measured = _measured(items, prediction, np.array([each.is_undisturbed for each in of_images]))
         measured.particulars = lambda: of_images
@@ -143,15 +143,15 @@ class DetectionsRequest(ScoreRequest):
         firsts = (image.passes[0] for image in self.images)
         return [(each.boxes.tobytes(), each.scores.tobytes()) if each.labels else None for each in firsts]
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         return self._match(measured, labels, heed_labels=True)
 
-    def _match(self, measured: Measured, labels: Any, heed_labels: bool) -> Truth:
+    def _match(self, measured: Measurement, labels: Any, heed_labels: bool) -> Truth:
         assert measured.particulars is not None
         image_ids = [each.image_id for each in measured.particulars()]
         return match_labels(image_ids, measured, labels, self.box_format, self.match_iou, heed_labels)
 
-    def mismatch(self, measured: Measured, labels: Any, truth: Truth) -> str:
+    def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
         by_box = self._match(measured, labels, heed_labels=False)
         if by_box.correct.sum() > 2 * truth.correct.sum():
             return (
@@ -169,7 +169,7 @@ class _Particulars(NamedTuple):
     is_undisturbed: bool  # its passes are identical
 
 
-def _measured(items: Items, predicted: list[Any], undisturbed: Flags) -> Measured:
+def _measured(items: Items, predicted: list[Any], undisturbed: Flags) -> Measurement:
     """Give the objects their classes, and the warnings and traits that show dropout left off."""
     assert items.bundles is not None
     sizes, numbers = items.bundles.sizes, number_labels(predicted)
@@ -184,7 +184,7 @@ def _measured(items: Items, predicted: list[Any], undisturbed: Flags) -> Measure
     def traits(reads: Reads) -> Traits:
         return passes_traits(np.repeat(undisturbed, sizes), reads)
 
-    return Measured(items, "doubt", predicted, warnings=warnings, traits=traits)
+    return Measurement(items, "doubt", predicted, warnings=warnings, traits=traits)
 
 
 class _Frame(NamedTuple):
@@ -196,7 +196,7 @@ class _Frame(NamedTuple):
     about_grouping: dict[str, Any]
 
 
-def _details(frames: Sequence[_Frame], bundles: Bundles, decided: Decided | None) -> dict[str, Any]:
+def _details(frames: Sequence[_Frame], bundles: Bundles, decided: GateDecisions | None) -> dict[str, Any]:
     answered: list[Any] = [None] * len(frames)
     decisions = answered
     if decided is not None:

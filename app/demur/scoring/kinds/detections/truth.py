@@ -11,14 +11,14 @@ from demur.reading.wire.fields import at_path
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.detections.images import check_is_of_image, number_labels
 from demur.scoring.kinds.labels import check_one_per_item
-from demur.scoring.kinds.measured import Measured
+from demur.scoring.kinds.measurement import Measurement
 from demur_core.detections import overlap
 from demur_core.errors import InputError
 
 
 def match_labels(
     image_ids: Sequence[str | None],
-    measured: Measured,
+    measured: Measurement,
     labels: Any,
     box_format: BoxFormat,
     least_iou: float,

@@ -19,7 +19,7 @@ from demur.scoring.kinds.labels import judge_classes
 from demur.scoring.kinds.language.accepted import listed_labels
 from demur.scoring.kinds.language.faults import as_warnings, failures
 from demur.scoring.kinds.language.prompts import Prompt
-from demur.scoring.kinds.measured import Measured, rounded_scores
+from demur.scoring.kinds.measurement import Measurement, rounded_scores
 from demur_core import classification
 from demur_core.errors import InputError
 from demur_core.language import containment, spelling, tokens
@@ -157,7 +157,7 @@ def _written_option(text: str, first_token: str, options: list[str]) -> int | No
 
 def measure_choices(
     prompts: Sequence[Prompt], choices: list[str | int], allow_truncated: bool, unit: Unit
-) -> Measured:
+) -> Measurement:
     options, faults = _spelt(choices), []
     probs, served = np.full((len(prompts), len(options)), np.nan), np.full(len(prompts), -1)
     for number, prompt in enumerate(prompts):
@@ -187,7 +187,7 @@ def measure_choices(
         predicted[number] = served[number]
 
     view = ClassView(probs, predicted, choices)
-    return Measured(
+    return Measurement(
         Items(rounded_scores(SCORES, table), classes=view),
         "max_prob_inv",
         prediction=[

@@ -18,7 +18,7 @@ from demur.scoring.kinds.language.equivalence import MAX_NLI_PAIRS, check_pairs
 from demur.scoring.kinds.language.faults import as_warnings, failures
 from demur.scoring.kinds.language.prompts import AllowTruncated, Samples
 from demur.scoring.kinds.language.traits import model_traits, models_of
-from demur.scoring.kinds.measured import Decided, Measured
+from demur.scoring.kinds.measurement import GateDecisions, Measurement
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
@@ -153,7 +153,7 @@ class ClaimsRequest(ScoreRequest):
             traits["model"] = forms[0].text_model
         return traits | model_traits(forms) | super().traits(reads, runtime)
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         found = []
         for number, response in enumerate(self.responses):
             with at_path("responses", number):
@@ -191,7 +191,7 @@ class ClaimsRequest(ScoreRequest):
         threshold = thresholds[0] if len(set(thresholds)) == 1 else None
         bundles = Bundles(*self.bundles_of_items, [len(each) for each in found])
 
-        def details(decided: Decided | None) -> dict[str, Any]:
+        def details(decided: GateDecisions | None) -> dict[str, Any]:
             decisions: Sequence[Any] = [None] * len(found)
             if decided is not None:
                 decisions = decided.decisions.on_bundles(len(found), decided.calibration)
@@ -199,7 +199,7 @@ class ClaimsRequest(ScoreRequest):
             responses = [summary | {"decision": decision} for summary, decision in pairs]
             return {"claims": places, "responses": responses, "threshold": threshold}
 
-        return Measured(
+        return Measurement(
             Items({"support": support, "doubt": rounded(1 - support)}, bundles=bundles),
             "doubt",
             prediction=[claim for each in found for _, claim in each],
@@ -212,8 +212,10 @@ class ClaimsRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
-        return Measured(items, "doubt", prediction, warnings=_warnings(particulars, items.scores["support"]))
+    ) -> Measurement:
+        return Measurement(
+            items, "doubt", prediction, warnings=_warnings(particulars, items.scores["support"])
+        )
 
     def _threshold_for(self, response: Response) -> float:
         defaults = DEFAULT_THRESHOLDS if response.passages is None else PASSAGE_THRESHOLDS
@@ -234,7 +236,7 @@ class ClaimsRequest(ScoreRequest):
             return claims.entailed_support(texts, sampled, model)
         return claims.lexical_support(texts, sampled)
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Right when one of the response's accepted statements is the claim or, under nli, entails it."""
         assert measured.prediction is not None
         assert measured.items.bundles is not None

@@ -32,7 +32,7 @@ from demur.scoring.kinds.language.traits import (
     sampling_traits,
     setting_traits,
 )
-from demur.scoring.kinds.measured import Measured, score_table
+from demur.scoring.kinds.measurement import Measurement, score_table
 from demur.scoring.runtime import ModelSlot, Runtime
 from demur_core.errors import InputError
 from demur_core.language import json_values, samples, tokens
@@ -204,7 +204,7 @@ class SamplesRequest(ScoreRequest):
                 ("label_match",), "contains is for text; use a pointer, and leave out equivalence"
             )
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         self._refuse_idle_options()
         if self.choices is not None:
             return measure_choices(self.prompts, self.choices, self.allow_truncated, self.unit)
@@ -239,7 +239,7 @@ class SamplesRequest(ScoreRequest):
 
         items = Items(score_table(self._score_names(), [row for row, _ in scored]))
         predictions = [each.prediction for each in sets]
-        return Measured(
+        return Measurement(
             items,
             self._default_score(items, predictions, runtime),
             prediction=[each.text for each in predictions],
@@ -252,12 +252,14 @@ class SamplesRequest(ScoreRequest):
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
-    ) -> Measured:
+    ) -> Measurement:
         if self.choices is not None:  # the particulars are then just the faults
-            return Measured(items, "max_prob_inv", prediction, warnings=as_warnings(particulars, "prompts"))
+            return Measurement(
+                items, "max_prob_inv", prediction, warnings=as_warnings(particulars, "prompts")
+            )
         of_prompts = [_Particulars.read(*each) for each in particulars]
         answers = [each.answer for each in of_prompts]
-        return Measured(
+        return Measurement(
             items,
             self._default_score(items, answers, runtime),
             prediction,
@@ -298,14 +300,14 @@ class SamplesRequest(ScoreRequest):
             names += [*samples.MASS_SCORES, *tokens.TOKEN_SCORES, tokens.VALUE_NLL]
         return names + [*samples.GROUP_SCORES] * any(prompt.groups for prompt in self.prompts)
 
-    def auto_score(self, measured: Measured) -> str | None:
+    def auto_score(self, measured: Measurement) -> str | None:
         if self.choices is not None:
             return "margin_inv"
         if measured.default_score != "disagreement":
             return measured.default_score
         return best_score(measured.items.scores)
 
-    def judge(self, measured: Measured, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+    def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Right when the prediction is equivalent to an accepted answer, or makes the accepted tool calls."""
         if self.choices is not None:
             return judge_choices(measured.items, self.choices, labels)

@@ -15,7 +15,7 @@ from demur.scoring.items.scored import LEARNED
 from demur.scoring.items.traits import Choice, Reads, Traits
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.copies import row_fingerprints
-from demur.scoring.kinds.measured import Decided, Measured
+from demur.scoring.kinds.measurement import GateDecisions, Measurement
 from demur.scoring.kinds.rollouts.body import RolloutsBody, Switch
 from demur.scoring.kinds.rollouts.details import describe, shown_peaks
 from demur.scoring.kinds.rollouts.state import StreamState, encode_state
@@ -169,7 +169,7 @@ class RolloutsRequest(RolloutsBody):
     def extent(self) -> tuple[int, int]:
         return len(self.episodes), sum(each.n_steps() for each in self.episodes)
 
-    def auto_score(self, measured: Measured) -> str | None:
+    def auto_score(self, measured: Measurement) -> str | None:
         """Failing a default, the first signal's sum, which did better than its peak on every robot tried."""
         sums = (name for name in measured.items.scores if name.startswith("sum_"))
         return measured.default_score or next(sums, "clock")
@@ -214,7 +214,7 @@ class RolloutsRequest(RolloutsBody):
             signals.update(episode.signals or ())
         return Cost(seconds + 2e-6 * len(signals) * len(self.episodes), is_urgent=self.stream)
 
-    def measure(self, runtime: Runtime) -> Measured:
+    def measure(self, runtime: Runtime) -> Measurement:
         options, checksum = self._options(), self._options_checksum()
         episodes, ordered, updates = self.episodes, self._steps_in_order(), []
         for number, episode in enumerate(episodes):
@@ -244,10 +244,10 @@ class RolloutsRequest(RolloutsBody):
         if any(are_partial := [episode.partial for episode in episodes]):
             items.partial = np.array(are_partial)
         details = partial(self._details, items, ordered, checksum)
-        return Measured(items, default, details=details, traits=partial(traits_of, items))
+        return Measurement(items, default, details=details, traits=partial(traits_of, items))
 
     def _details(
-        self, items: Episodes, ordered: list[Steps], checksum: int, decided: Decided | None
+        self, items: Episodes, ordered: list[Steps], checksum: int, decided: GateDecisions | None
     ) -> dict[str, Any]:
         described = []
         for number, episode in enumerate(self.episodes):
@@ -259,7 +259,7 @@ class RolloutsRequest(RolloutsBody):
             described.append(own)
         return {"episodes": described}
 
-    def _state(self, number: int, items: Episodes, decided: Decided | None, checksum: int) -> str:
+    def _state(self, number: int, items: Episodes, decided: GateDecisions | None, checksum: int) -> str:
         episode, segments = self.episodes[number], self.segments
         before, actions, alarm = episode.state, episode.actions, items.alarms[number]
         steps = decided and decided.decisions.steps

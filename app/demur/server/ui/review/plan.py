@@ -18,7 +18,7 @@ from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import Runtime
 from demur.store.audit_rows import Audit
 from demur.store.audits import Audits
-from demur.store.pacing import unhurried
+from demur.store.pacing import with_rests
 from demur_core.calibration import label_counts
 from demur_core.calibration.conformal import as_written
 from demur_core.errors import NotEnoughEvidenceError
@@ -136,7 +136,7 @@ def plan(
     else:
         least, target = label_counts.for_a_conformal_gate(levels.alpha, levels.delta)
     usable = _like_the_newest(labelled, options, resources.runtime)
-    counting = [record for record in unhurried(usable) if _counts(record, guarantee, options)]
+    counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
     by_segment, has_subjects = _draws(counting, n_labelled / max(len(labelled), 1), options)
     lacks_tolerance = needs_tolerance and "tolerance" not in options
     return Plan(body | options, guarantee, least, target, by_segment, has_subjects, lacks_tolerance)
@@ -200,7 +200,7 @@ def _draws(
 ) -> tuple[list[tuple[str | None, int]], bool]:
     """Count each segment's draws, and say whether any is a subject. A record stands for `weight` items."""
     lone, subjects = Counter[str | None](), defaultdict(set)
-    for record in unhurried(records):
+    for record in with_rests(records):
         bundle = record.content().bundle
         segment = bundle.segment if options.get("per_segment", True) else None
         if bundle.subject is None:

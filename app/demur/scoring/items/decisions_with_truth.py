@@ -14,28 +14,28 @@ from demur.scoring.items.views import Groups
 from demur_core.arrays import Floats, Integers
 
 
-class Judged(NamedTuple):
+class DecisionsWithTruth(NamedTuple):
     items: Items
     decisions: Decisions
     truth: Truth
 
-    def take(self, bundles: Integers) -> "Judged":
+    def take(self, bundles: Integers) -> "DecisionsWithTruth":
         rows = self.items.rows_of(bundles)
         decisions = self.decisions.take(rows, bundles)
-        return Judged(self.items.take(bundles), decisions, self.truth.take(rows, bundles))
+        return DecisionsWithTruth(self.items.take(bundles), decisions, self.truth.take(rows, bundles))
 
-    def without_subjects(self) -> "Judged":
+    def without_subjects(self) -> "DecisionsWithTruth":
         """Give the same, with each bundle as a draw of its own."""
         return self._replace(items=replace(self.items, subjects=None))
 
-    def in_service(self) -> "Judged | None":
+    def in_service(self) -> "DecisionsWithTruth | None":
         """Without the bundles that no gate decided, of which nothing was promised. None if that is all."""
         closed = self.decisions.closed
         if closed is None:
             return self
         return None if closed.all() else self.take(np.flatnonzero(closed == 0))
 
-    def by_segment(self) -> Iterator[tuple[str, "Judged"]]:
+    def by_segment(self) -> Iterator[tuple[str, "DecisionsWithTruth"]]:
         members = self.items.segments.members() if self.items.segments else {}
         return ((name, self.take(members[name])) for name in sorted(members))
 

@@ -53,17 +53,17 @@ class GateNeeds(NamedTuple):
         return self.probs or self.exact_scores
 
 
-class Decided(NamedTuple):
+class GateDecisions(NamedTuple):
     calibration: str | None  # name@version; None under a name that has only an audit
     decisions: Decisions
 
 
 # Made only for a reply, and only once the decisions are known.
-Details = Callable[[Decided | None], dict[str, Any]]
+Details = Callable[[GateDecisions | None], dict[str, Any]]
 
 
 @dataclass(slots=True)
-class Measured:
+class Measurement:
     items: Items
     default_score: str | None  # None where the caller must choose
     prediction: Sequence[Any] | NDArray[Any] | None = None
