@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -16,9 +17,11 @@ from fastapi.testclient import TestClient
 from local_server import free_port
 from processes import process_family, signal_all
 
+from demur.deciding.audit import picking
 from demur.server.http.app import create_app
 from demur.server.logs import RequestLog
 from demur.server.settings import Settings
+from demur.store import audit_rows
 
 
 class Api(TestClient):
@@ -39,6 +42,13 @@ class Api(TestClient):
 
     def reasons(self, calibration="gate", **body):
         return [decision["reason"] for decision in self.score(calibration=calibration, **body)["decisions"]]
+
+
+@pytest.fixture(autouse=True)
+def seeded_lots(monkeypatch):
+    """Have an audit in this process pick and draw the same items in every run."""
+    picking._lots.seed(0)
+    monkeypatch.setattr(audit_rows, "_lots", random.Random(0))
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from populations import POPULATIONS
 from processes import eventually
 
 from demur import Engine
-from demur.deciding.audit import picking
 from demur.deciding.gates.adaptive import AdaptiveGate
 from demur.deciding.gates.thresholds import ThresholdGate
 from demur.errors import DemurError
@@ -282,7 +281,6 @@ def test_metrics_have_the_threshold_and_the_balance(api):
 
 
 def test_it_keeps_its_promise_on_real_series_that_break_a_fixed_gate(real_data):
-    picking._lots.seed(0)
     folder, setting = real_data("drift_elec.npz").parent, drift.Setting("", batch=96)
     answered, wrong = drift.answered_and_wrong(drift.serve(drift.electricity(folder), setting))
     assert (answered > 0.22, wrong < 0.105) == (True, True)

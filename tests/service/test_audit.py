@@ -13,7 +13,6 @@ from processes import eventually
 from scipy import special, stats
 
 from demur import Engine
-from demur.deciding.audit import picking
 from demur.errors import DemurError, StoreUnavailableError
 from demur.store import audit_buffer, audit_rows
 from demur_client import Client
@@ -22,8 +21,9 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.fixture(autouse=True)
-def seeded_lots():
-    picking._lots.seed(0)
+def seeded_inputs():
+    """Give each test the same inputs, whichever tests ran before it."""
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def audited(url=None, **settings):
