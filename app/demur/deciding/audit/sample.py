@@ -59,7 +59,7 @@ def sample_from(
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
     choose_guarantee(asked, request)  # so that its refusals come first
     _require_usable_labels(labelled, asked.guarantee or request.default_guarantee)
-    for whose, bundles in (("still waiting", drawn), ("that were passed over", passed_over)):
+    for whose, bundles in (("that were passed over", passed_over), ("still waiting", drawn)):
         others = [bundle for bundle in bundles if bundle.form in forms]
         # Very few cannot move the rate, and an adaptive gate's promise does not rest on these items.
         if len(others) > asked.alpha / 10 * min(len(labelled), N_COMPARED) and not asked.adaptive:
