@@ -75,10 +75,11 @@ $(BIN)/python:
 	@touch $@
 
 # The libraries that Demur is compared with stay out of its own environment.
+# DeepLUQ and puncc ask for older libraries than the others admit, and run on the newer ones.
 .venv-bench/.peers: benchmarks/requirements.txt pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --constraint constraints.txt --requirement $< --editable .
-	.venv-bench/bin/python -m pip install --quiet --no-deps deepluq==0.1.5
+	.venv-bench/bin/python -m pip install --quiet --no-deps deepluq==0.1.5 puncc==0.9.3
 	@touch $@
 
 .venv-litellm/.peers:
