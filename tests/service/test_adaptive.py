@@ -8,8 +8,8 @@ from populations import POPULATIONS
 from processes import eventually
 
 from demur import Engine
-from demur.deciding.gates.adaptive import AdaptiveGate
 from demur.deciding.gates.thresholds import ThresholdGate
+from demur.deciding.gates.wrappers import AdaptiveGate
 from demur.errors import DemurError
 from demur.store import adaptive_states, versions
 

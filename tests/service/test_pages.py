@@ -17,7 +17,7 @@ from shown import drawn, page, rows, words
 from sqlalchemy import event
 
 from demur import Engine
-from demur.deciding.calibration.stored_arrays import pack
+from demur.deciding.calibration.definition import pack
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError
 from demur.server.http.routes import ROUTES

@@ -17,7 +17,7 @@ from sqlalchemy import text
 from typer.testing import CliRunner
 
 from demur.cli import cli
-from demur.deciding.calibration.stored_arrays import pack, unpack
+from demur.deciding.calibration.definition import pack, unpack
 from demur.deciding.calibration.watch import Watch
 from demur.errors import ConfigurationError
 from demur.store import accounts, tables

@@ -10,8 +10,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from demur.deciding.audit.following import Followed
 from demur.deciding.calibration.adaptive import WHOLE
-from demur.deciding.calibration.clock import now
-from demur.deciding.calibration.version import Refuted
+from demur.deciding.calibration.version import Refuted, now
 from demur.errors import MisfitError
 from demur.store.tables import adaptive_states, of_version
 from demur_core.calibration.adaptive import Position, Tracker

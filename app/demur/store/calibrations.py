@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, closing, suppress
 from sqlalchemy import Connection, update
 
 from demur.deciding.calibration.chances import Chances
+from demur.deciding.calibration.definition import unpack
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.status import Standing
-from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
 from demur.deciding.calibration.version import Refuted, Version
 from demur.deciding.calibration.watch import Batch, Totals, Watch

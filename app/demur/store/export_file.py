@@ -16,7 +16,7 @@ from typing import IO, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from demur.deciding.calibration.stored_arrays import unpack
+from demur.deciding.calibration.definition import unpack
 from demur.deciding.calibration.watch import Watch
 from demur.errors import FileError, excerpt
 from demur.reading.wire.fields import NAME_PATTERN

@@ -8,7 +8,7 @@ import numpy as np
 from demur.deciding.audit.labels import LabelledBundle, judged_by, require_usable_labels
 from demur.deciding.calibration.adaptive import WHOLE, rule_of
 from demur.deciding.calibration.version import Version
-from demur.deciding.gates.adaptive import AdaptiveGate
+from demur.deciding.gates.wrappers import AdaptiveGate
 from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags, Floats

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from demur.deciding.audit.fairness import refuse_unlike
 from demur.deciding.audit.labels import LabelledBundle, as_inputs, as_truth
 from demur.deciding.audit.records import Record, as_text
-from demur.deciding.calibration.choosing import choose_guarantee
-from demur.deciding.calibration.request import CalibrateRequest
+from demur.deciding.calibration.request import CalibrateRequest, choose_guarantee
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError, Message, Option
 from demur.scoring.items.scored import LEARNED

@@ -8,10 +8,10 @@ from typing import cast
 import numpy as np
 
 from demur.deciding.calibration.request import CalibrateRequest
-from demur.deciding.gates.adaptive import AdaptiveGate, Movable
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import BySegment, OwnGate
 from demur.deciding.gates.thresholds import ThresholdGate
+from demur.deciding.gates.wrappers import AdaptiveGate, Movable
 from demur.deciding.guarantees.base import CalibrationSet, Guarantee, percent
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.scored import Items

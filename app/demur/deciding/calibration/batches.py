@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from demur.deciding.calibration.choosing import choose_guarantee
 from demur.deciding.calibration.pipeline import judge, score_for_gate
-from demur.deciding.calibration.request import CalibrateRequest, LabelledInputs
+from demur.deciding.calibration.request import CalibrateRequest, LabelledInputs, choose_guarantee
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.traits import Kept, Reads, differences, to_keep
 from demur.scoring.items.truth import Truth

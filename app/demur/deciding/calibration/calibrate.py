@@ -6,21 +6,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from demur.deciding.calibration import adaptive, diagnosis, held_out, learning, performance
-from demur.deciding.calibration.choosing import choose_guarantee
+from demur.deciding.calibration import adaptive, diagnosis, learning, performance
 from demur.deciding.calibration.copies import remark_on_copies
-from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures
+from demur.deciding.calibration.definition import Classes, Definition, Figures, SegmentFigures, pack
 from demur.deciding.calibration.fitting import fit_gate
+from demur.deciding.calibration.learning import generator_for
 from demur.deciding.calibration.matching import with_advice_to_calibrate
 from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, judge, label, score_for_gate
-from demur.deciding.calibration.request import CalibrateRequest
-from demur.deciding.calibration.splitting import generator_for
-from demur.deciding.calibration.statement import statement_of
-from demur.deciding.calibration.stored_arrays import pack
+from demur.deciding.calibration.request import CalibrateRequest, choose_guarantee
 from demur.deciding.calibration.version import reads_of
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import AnyGate
-from demur.deciding.guarantees.base import CalibrationSet, Guarantee
+from demur.deciding.guarantees.base import CalibrationSet, Guarantee, percent
+from demur.deciding.guarantees.conformal import Conformal
 from demur.deciding.guarantees.table import AnyGuarantee
 from demur.deciding.learned.fitted import Learned
 from demur.errors import Message, excerpt
@@ -175,11 +173,11 @@ def _how_it_does(
     def fit(labelled: CalibrationSet, novelty: float | None = None) -> Gate:
         return fit_gate(guarantee, labelled, asked.per_segment, novelty).gate
 
-    judged = held_out.judge(rows, gate, taught, lambda labelled: fit(labelled, asked.novelty))
-    figures = held_out.beside_the_clock(performance.figures(guarantee, judged), judged, rows, fit)
+    judged = performance.judge(rows, gate, taught, lambda labelled: fit(labelled, asked.novelty))
+    figures = performance.beside_the_clock(performance.figures(guarantee, judged), judged, rows, fit)
     by_segment = performance.figures_by_segment(guarantee, gate, judged)
     if taught is not None:
-        figures, by_segment = held_out.in_the_whole_mix(figures, by_segment, judged, rows, gate)
+        figures, by_segment = performance.in_the_whole_mix(figures, by_segment, judged, rows, gate)
     return judged, figures, by_segment
 
 
@@ -257,3 +255,30 @@ def _kept_arrays(rows: CalibrationSet, gate: Gate, scores: Sequence[str]) -> byt
     if items.subjects is not None:
         arrays["subjects"] = items.draws.of_bundle  # numbers, and not the names
     return pack(arrays)
+
+
+def statement_of(guarantee: Guarantee, gate: Gate, items: Items, asked: CalibrateRequest) -> str:
+    """Put the guarantee's own sentence together with what segments and novelty change in it."""
+    if asked.adaptive:
+        promise = adaptive.promise(guarantee, items, asked.tolerance)
+    else:
+        promise = guarantee.statement(items, asked.tolerance)
+    if gate.description.segments and guarantee.promises:
+        # This comes first: read as a claim on all the answers, the promise would be false more often.
+        promise = f"For each segment by itself, {promise[0].lower()}{promise[1:]}"
+    if "dice_doubt" in items.scores and asked.tolerance is not None and guarantee.needs == "verdicts":
+        promise += " An image is off by 1 less its Dice, averaged over the classes in it or its label."
+    sentences = [promise]
+    if isinstance(guarantee, Conformal) and not asked.adaptive:
+        sentences.append("That rate is an average over calibration sets; at_most bounds this one's.")
+    if asked.novelty is not None and guarantee.ranks_good_items:
+        sentences.append("Being stopped as novel counts as an alarm.")
+    elif asked.novelty is not None:
+        sentences.append(
+            f"This is for the items that are not novel; about {percent(asked.novelty)} of usual ones are."
+        )
+    if gate.description.segments and not guarantee.promises:
+        sentences.append("Each segment is calibrated by itself in this way.")
+    elif items.segments is not None and not gate.description.segments:
+        sentences.append("This is for the whole mix of segments, and not for each.")
+    return " ".join(sentences)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.deciding.calibration.definition import Definition
-from demur.deciding.calibration.stored_arrays import Arrays
+from demur.deciding.calibration.definition import Arrays, Definition
 from demur.deciding.gates.base import Gate
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items

@@ -8,12 +8,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from demur.deciding.calibration import digests, vetting
-from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.pipeline import judge, rescore_for_gate
 from demur.deciding.calibration.request import LabelledInputs
 from demur.deciding.calibration.status import FeedbackSoFar
-from demur.deciding.calibration.version import State, Version
+from demur.deciding.calibration.version import State, Version, now
 from demur.deciding.calibration.watch import Batch, Bets, Round
 from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Needs

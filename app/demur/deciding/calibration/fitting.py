@@ -8,7 +8,7 @@ import numpy as np
 
 from demur.deciding.calibration import diagnosis
 from demur.deciding.calibration.adaptive import first_gate
-from demur.deciding.calibration.splitting import generator_for, shuffled_draws
+from demur.deciding.calibration.learning import generator_for, shuffled_draws
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
 from demur.deciding.guarantees.base import CalibrationSet, Guarantee

@@ -6,13 +6,13 @@ No draw does both, and nothing is fitted again afterwards: either would void the
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.deciding.calibration.request import CalibrateRequest
-from demur.deciding.calibration.splitting import generator_for, shuffled_draws
 from demur.deciding.guarantees.base import Guarantee
 from demur.deciding.learned import episode_score
 from demur.deciding.learned.episode_score import Lesson
@@ -28,6 +28,7 @@ from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.base import ScoreRequest
 from demur_core.arrays import Integers
 from demur_core.calibration.conformal import as_written, items_needed
+from demur_core.calibration.seeding import seed_from
 from demur_core.errors import InputError, NotEnoughEvidenceError
 from demur_core.rollouts.episode import FEATURES
 
@@ -224,3 +225,34 @@ def _draws_needed(asked: CalibrateRequest, guarantee: Guarantee, n_scores: int) 
     novelty = as_written(asked.novelty or 0)
     level_of_each_score = (as_written(guarantee.alpha) - novelty) / n_scores
     return max(items_needed(level) for level in (level_of_each_score, novelty) if level)
+
+
+_SEEDING_COLUMNS = 4
+_POPULAR = 2  # times the usual number of copies
+
+
+def generator_for(items: Items, truth: Truth, features: NDArray[Any] | None = None) -> np.random.Generator:
+    """Make a random generator that the data themselves seed."""
+    known = [
+        *items.scores.values(),
+        truth.correct,
+        truth.classes,
+        truth.targets,
+        None if features is None else features[:, :_SEEDING_COLUMNS],
+    ]
+    return np.random.default_rng(seed_from(*(each for each in known if each is not None)))
+
+
+def shuffled_draws(items: Items, generator: np.random.Generator) -> tuple[Draws, Integers]:
+    """Give the draws that a split must keep whole, and a random order in which to set them aside.
+
+    Popular inputs come last. Set aside, one that is wrong would be hidden from the promise.
+    """
+    draws = items.countings[-1]
+    order = generator.permutation(draws.size)
+    if items.copies is None:
+        return draws, order
+    first_bundles = np.unique(items.draws.of_bundle, return_index=True)[1]
+    n_copies = np.bincount(draws.of_bundle[first_bundles])
+    is_popular = n_copies > _POPULAR * np.median(n_copies)
+    return draws, order[np.argsort(is_popular[order], kind="stable")]

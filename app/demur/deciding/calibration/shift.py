@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel, Field
 
+from demur.deciding.calibration.definition import unpack
 from demur.deciding.calibration.pipeline import rescore_for_gate
 from demur.deciding.calibration.request import CalibrateRequest
-from demur.deciding.calibration.stored_arrays import unpack
 from demur.deciding.calibration.version import Version
 from demur.errors import InvalidRequestError, MisfitError
 from demur.reading.wire.fields import Schema

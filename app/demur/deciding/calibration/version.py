@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,9 +13,7 @@ from pydantic import ValidationError
 
 from demur.deciding.calibration.adaptive import WHOLE, gate_at
 from demur.deciding.calibration.chances import FittedOnce
-from demur.deciding.calibration.clock import now
-from demur.deciding.calibration.definition import Definition
-from demur.deciding.calibration.stored_arrays import unpack
+from demur.deciding.calibration.definition import Definition, unpack
 from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.base import Guarantee
 from demur.deciding.guarantees.table import GUARANTEES
@@ -415,3 +414,8 @@ def _legible_parts(text: str) -> tuple[str | None, str | None, dict[str, Any]]:
         known = {name: stored["options"][name] for name in kind.kept_options if name in stored["options"]}
         kind_name, options = kind.kind_name, kind.read_options(known)
     return kind_name, guarantee, options
+
+
+def now() -> str:
+    """As replies show a time."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,6 +1,7 @@
 from typing import Literal
 
 import numpy as np
+from pydantic import NonNegativeInt
 
 from demur.deciding.gates.base import Description, Gate
 from demur.scoring.items.decisions import Decisions
@@ -9,6 +10,7 @@ from demur.scoring.items.truth import Truth
 from demur_core.arrays import Floats
 from demur_core.caching import computed_once
 from demur_core.calibration import sets
+from demur_core.rounding import round_in_place
 
 
 class SetGate(Gate):
@@ -43,3 +45,33 @@ class SetGate(Gate):
 
     def describe(self) -> Description:
         return Description(self.threshold, reads_probs=True, class_sizes=self.class_sizes)
+
+
+class FlagGate(Gate):
+    """Flags the positive classes that are likely enough, and answers when the prediction holds them all."""
+
+    rule: Literal["flags"] = "flags"
+    threshold: float  # on 1 - p
+    columns: list[NonNegativeInt]
+
+    def decide(self, items: Items) -> Decisions:
+        view, decisions = items.class_view, Decisions.answering(len(items))
+        assert view is not None
+        limits = np.full(view.probs.shape[1], -np.inf)  # only the positive classes are ever flagged
+        limits[self.columns] = self.threshold
+        members = decisions.members = view.members("lac", limits)
+        n_unpredicted = sets.sizes_of(members) - view.count_predicted_among(members)
+        decisions.abstain(n_unpredicted > 0, "ambiguous_set")
+        decisions.abstain(view.unscorable, "unscorable")
+        return decisions
+
+    def describe(self) -> Description:
+        return Description(self.threshold, reads_probs=True)
+
+
+def improbability(items: Items) -> Floats:
+    """1 - p of each class, `[B, C]`."""
+    if items.multi_label is not None:
+        return round_in_place(np.subtract(1, items.multi_label.probs, order="C"))
+    assert items.classes is not None
+    return sets.nonconformity(items.classes.probs, "lac")

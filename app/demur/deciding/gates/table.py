@@ -4,17 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from demur.deciding.gates.adaptive import AdaptiveGate
-from demur.deciding.gates.boxes import BoxGate
-from demur.deciding.gates.classes import ClassGate
-from demur.deciding.gates.intervals import IntervalGate
-from demur.deciding.gates.masks import MaskGate
-from demur.deciding.gates.novelty import NoveltyGate
-from demur.deciding.gates.quantiles import QuantileGate
-from demur.deciding.gates.recall import FlagGate, KeepGate
-from demur.deciding.gates.segments import SegmentGate
-from demur.deciding.gates.sets import SetGate
-from demur.deciding.gates.thresholds import ThresholdGate
+from demur.deciding.gates.intervals import BoxGate, IntervalGate, QuantileGate
+from demur.deciding.gates.sets import FlagGate, SetGate
+from demur.deciding.gates.thresholds import ClassGate, KeepGate, MaskGate, ThresholdGate
+from demur.deciding.gates.wrappers import AdaptiveGate, NoveltyGate, SegmentGate
 
 _Plain = (
     ThresholdGate

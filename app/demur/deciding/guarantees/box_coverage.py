@@ -6,7 +6,7 @@ so that loss can only fall as they grow, which is what conformal risk control ne
 
 import numpy as np
 
-from demur.deciding.gates.boxes import BoxGate
+from demur.deciding.gates.intervals import BoxGate
 from demur.deciding.guarantees.base import LIKE_THESE, Losses, percent
 from demur.deciding.guarantees.conformal import threshold_of
 from demur.scoring.items.decisions import Decisions

@@ -7,8 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from demur.deciding.gates.base import Gate
-from demur.deciding.gates.intervals import IntervalGate
-from demur.deciding.gates.quantiles import QuantileGate
+from demur.deciding.gates.intervals import IntervalGate, QuantileGate
 from demur.deciding.gates.sets import SetGate
 from demur.deciding.guarantees import box_coverage
 from demur.deciding.guarantees.base import (

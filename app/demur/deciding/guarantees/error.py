@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from demur.deciding.gates.base import Gate
-from demur.deciding.gates.classes import ClassGate
+from demur.deciding.gates.thresholds import ClassGate
 from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,

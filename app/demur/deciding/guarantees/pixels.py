@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from demur.deciding.gates.base import Gate
-from demur.deciding.gates.masks import MaskGate
+from demur.deciding.gates.thresholds import MaskGate
 from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,

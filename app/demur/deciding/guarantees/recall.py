@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from demur.deciding.gates.base import Gate
-from demur.deciding.gates.recall import FlagGate, KeepGate, improbability
+from demur.deciding.gates.sets import FlagGate, improbability
+from demur.deciding.gates.thresholds import KeepGate
 from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,

@@ -6,7 +6,6 @@ from demur.deciding.audit.fairness import refuse_if_the_newest_fail
 from demur.deciding.calibration import learning
 from demur.deciding.calibration.batches import read_batches
 from demur.deciding.calibration.calibrate import Made, calibrate
-from demur.deciding.calibration.clock import now
 from demur.deciding.calibration.feedback import (
     Feedback,
     FeedbackReply,
@@ -22,7 +21,7 @@ from demur.deciding.calibration.returned import judge_decisions
 from demur.deciding.calibration.shift import CheckReply, CheckRequest, LastCheck, check_shift
 from demur.deciding.calibration.status import feedback_so_far
 from demur.deciding.calibration.summary import CalibrationSummary, summarise
-from demur.deciding.calibration.version import Version
+from demur.deciding.calibration.version import Version, now
 from demur.deciding.calibration.watch import Totals, Watch
 from demur.engine.operations.audit_reading import audit_sample
 from demur.engine.operations.base import Resources, Task, operation

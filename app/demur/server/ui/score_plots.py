@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.deciding.calibration.definition import Definition
-from demur.deciding.calibration.stored_arrays import unpack
+from demur.deciding.calibration.definition import Definition, unpack
 from demur.deciding.guarantees.base import percent
 from demur.server.ui.plot import Figure, Plot, Scale, from_zero, percent_tick
 from demur.server.ui.words import count, number, share
