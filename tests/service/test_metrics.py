@@ -199,3 +199,14 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     assert set(re.findall(r"(?<![:\w])demur_\w+", RULES.read_text())) <= set(
         re.findall(r"^demur_\w+", text, re.M)
     )
+
+
+def test_the_last_few_unknown_segments_of_all_workers_are_kept_for_an_hour(clock, tmp_path):
+    one, other = LiveCounts(tmp_path), LiveCounts(tmp_path)
+    calls = [(one, name) for name in "abcdeaf"] + [(other, "f"), (other, "東" * 999)]
+    for worker, name in calls:
+        clock[0] += 1
+        worker.add(Tally("gate", 1, {"uncalibrated": 1}, unknown_segments=[name]), is_pinned=False)
+    assert one.read().unknown_segments == {("gate", 1): ["東" * 20 + "...", "f", "a", "e", "d"]}
+    clock[0] += 3600
+    assert one.read().unknown_segments == {}

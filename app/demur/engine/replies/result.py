@@ -25,6 +25,7 @@ class Tally(NamedTuple):
     version: int
     by_reason: dict[Reason | None, int]  # None counts the answers
     episodes: tuple[int, int] | None = None  # those that began, and those that were first stopped
+    unknown_segments: Sequence[str] = ()  # those that the version abstained on, never having seen them
 
 
 def _moment(name: str) -> computed_once[Array | None]:
@@ -59,6 +60,7 @@ class UQResult:
             warnings = warnings + version.warnings_on(items)
         scores = measured.shown_scores or items.scores
         self.kind, self._measured, self._score, self._scores = kind, measured, score, scores
+        self._version = version
         self._has_decisions = version is not None and "decisions" in fields
         self.torch_device: Any = None  # that of the input, if it was a tensor
         self.metadata: dict[str, Any] = {
@@ -190,15 +192,26 @@ class UQResult:
         decisions, used = self._decided.decisions, self.metadata["calibration"]
         codes, items = decisions.codes, self._measured.items
         episodes = items.begun_and_stopped(decisions) if isinstance(items, Episodes) else None
+        unknown: Sequence[str] = ()
         if decisions.closed is not None:  # a recall gate that is out of service keeps every object
             codes = np.where(codes == 0, decisions.closed[items.bundle_of_item], codes)
+            unknown = self._unknown_segments()
         if len(codes) == 1:
-            return Tally(used["name"], used["version"] or 0, {REASONS[codes.item()]: 1}, episodes)
+            return Tally(used["name"], used["version"] or 0, {REASONS[codes.item()]: 1}, episodes, unknown)
         counts = (
             Counter(codes.tolist()) if len(codes) <= _FEW else dict(enumerate(np.bincount(codes).tolist()))
         )
         by_reason = {REASONS[code]: count for code, count in counts.items() if count}
-        return Tally(used["name"], used["version"] or 0, by_reason, episodes)
+        return Tally(used["name"], used["version"] or 0, by_reason, episodes, unknown)
+
+    def _unknown_segments(self) -> list[str]:
+        """Name the first few of the request's segments that a gate with segments has never seen."""
+        definition = None if self._version is None else self._version.definition
+        segments = self._measured.items.segments
+        if definition is None or segments is None or not definition.gate.description.segments:
+            return []
+        known = definition.segments or {}
+        return [name for name in segments.names if name not in known][:_FEW]
 
     @property
     def _is_on_a_gpu(self) -> bool:

@@ -1,4 +1,7 @@
-"""The versions in use: the active ones, and those that callers have lately asked for by number."""
+"""Finds the versions that are in use, so that the metrics and the pages can show trouble in any of them.
+
+A version is in use if it is active, or *pinned*: not active, but lately asked for by number, as `name@3`.
+"""
 
 from contextlib import suppress
 
@@ -8,24 +11,27 @@ from demur.server.live.counts import Snapshot
 from demur.store.calibrations import Calibrations
 
 PINNED_SECONDS = 900
+_NO_VERSION = 0  # the number under which a name that has only an audit is counted
 
 
 def pinned_versions(calibrations: Calibrations, live: Snapshot) -> list[Version]:
-    """Those that are not active, whichever worker served them."""
-    cache, found = calibrations.cache, []
+    """List the pinned versions, whichever worker served them."""
+    cache = calibrations.cache
+    pinned = []
     for name, number in sorted(live.pinned_since(live.at - PINNED_SECONDS)):
-        if number == 0 or is_active(calibrations, name, number):  # 0 stands for no version
+        if number == _NO_VERSION or is_active(calibrations, name, number):
             continue
-        version = cache.peek(reference := f"{name}@{number}")
+        reference = f"{name}@{number}"
+        version = cache.peek(reference)
         if version is None and cache.is_current:
             with suppress(DemurError):  # it may have been deleted
                 version = cache.load(reference)
         if version is not None:
-            found.append(version)
-    return found
+            pinned.append(version)
+    return pinned
 
 
 def is_active(calibrations: Calibrations, name: str, number: int) -> bool:
-    """Now, which a version that was read earlier cannot say."""
+    """Tell whether a version is active now. Its own `is_active` says only how it stood when it was read."""
     active = calibrations.cache.peek(name)
     return active is not None and active.number == number
