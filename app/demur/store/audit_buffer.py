@@ -1,4 +1,8 @@
-"""Records on their way to the store. A thread writes them behind the requests, and then ends."""
+"""The audit's records on their way to the store.
+
+A request puts its records in the buffer and goes on. A thread writes them behind the requests, many to a
+transaction, and ends when none is left.
+"""
 
 import logging
 import os
@@ -13,47 +17,62 @@ from demur.deciding.audit.records import Record
 from demur.errors import StoreUnavailableError
 from demur.store.forks import between_forks
 
+# Why picked items did not reach the store.
 Loss = Literal["buffer_full", "store_down", "too_large", "fault"]
 
 MAX_BUFFERED_BYTES = 2**28
 BYTES_BESIDE_A_BODY = 400  # that Python takes for a record
 
 _log = logging.getLogger(__name__)
-_PAUSE_SECONDS = 0.4
-_TURN_SECONDS, _USUAL_WRITE_SECONDS = 0.001, 0.1
+# Each write takes a little time from the requests, so writes are as rare as "within a second" allows.
+_SECONDS_BETWEEN_WRITES = 0.65
+_SECONDS_BETWEEN_TURNS = 0.001  # that a busy caller gives the writer
+_TURN_SECONDS = 0.00001  # the system rounds it up to about the time that a thread takes to wake
+_LONGEST_USUAL_WRITE_SECONDS = 0.5
 _PATIENCE_SECONDS = 5.0  # with a store that is down
-_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 2000, 2**23  # so that other writers never wait long
+# The most in one transaction, so that other writers never wait long.
+_RECORDS_AT_ONCE = 2000
+_BYTES_AT_ONCE = 2**23
 
 
 class _Parcel(NamedTuple):
+    """Holds some of one request's records, few enough for one transaction."""
+
     name: str
     records: Sequence[Record]
     n_bytes: int
 
 
 class AuditBuffer:
-    """Its thread is no daemon, so a process that ends in the usual way first writes what it has picked."""
+    """Holds records until its thread has passed them to `write`, and counts those that are lost.
+
+    The thread is no daemon, so a process that ends in the usual way first writes what it has picked.
+    """
 
     def __init__(self, write: Callable[[str, Sequence[Record]], None]) -> None:
         self._write = write
         self.on_loss: Callable[[str, Loss, int], None] | None = None  # for a server's metrics
-        self._begin()
+        self._start_empty()
         _buffers.add(self)
 
-    def _begin(self) -> None:
+    def _start_empty(self) -> None:
         self.lost: Counter[tuple[str, Loss]] = Counter()
-        self._parcels: deque[_Parcel] = deque()
-        self._n_bytes, self._has_thread = 0, False
-        self._failing_since: float | None = None
         self.writing_since: float | None = None
-        self._changing, self._writing = threading.Lock(), threading.Lock()
+        self._parcels: deque[_Parcel] = deque()
+        self._n_bytes = 0
+        self._has_thread = False
+        self._failing_since: float | None = None
+        self._next_turn_at = 0.0
+        self._changing = threading.Lock()
+        self._writing = threading.Lock()
 
     @property
     def is_retrying(self) -> bool:
+        """Whether the last write failed, and is to be tried again."""
         return self._failing_since is not None
 
     def add(self, name: str, records: Sequence[Record]) -> bool:
-        """Take all the records, or none if there is no room. It never waits for the store."""
+        """Take all the records, or none if there is no room, and say which. It never waits for the store."""
         parcels = _in_parcels(name, records)
         n_bytes = sum(parcel.n_bytes for parcel in parcels)
         with self._changing:
@@ -77,39 +96,45 @@ class AuditBuffer:
             self.on_loss(name, cause, count)
 
     def let_the_writer_run(self) -> None:
-        """Pause for a moment while a write is under way, unless the store is slow or down.
+        """Let go of the GIL for a moment, now and then, while a write is under way.
 
         A loop of short calls takes the GIL back so soon after each release that the writer would starve.
+        The caller never waits for the write itself, most of which is spent in the database.
         """
         since = self.writing_since
-        is_usual = since is not None and time.monotonic() - since < _USUAL_WRITE_SECONDS
-        if is_usual and self._writing.acquire(timeout=_TURN_SECONDS):
-            self._writing.release()
+        now = time.monotonic()
+        if since is None or now < self._next_turn_at or now - since > _LONGEST_USUAL_WRITE_SECONDS:
+            return
+        time.sleep(_TURN_SECONDS)
+        self._next_turn_at = time.monotonic() + _SECONDS_BETWEEN_TURNS
 
     @between_forks
     def flush(self) -> None:
         """Write what is here now. What the store does not take stays, until it has been down too long."""
         with self._writing:
-            parcels = deque(self._parcels.copy())
-            while parcels:
-                joined = _join_first(parcels)
-                if not self._write_or_give_up(joined):
+            unwritten = self._parcels.copy()
+            while unwritten:
+                parcels = _take_for_one_transaction(unwritten)
+                if not self._write_or_give_up(parcels):
                     return
                 with self._changing:
-                    self._n_bytes -= sum(self._parcels.popleft().n_bytes for _ in joined)
+                    for _ in parcels:
+                        self._n_bytes -= self._parcels.popleft().n_bytes
 
     def _write_or_give_up(self, parcels: Sequence[_Parcel]) -> bool:
-        """Say whether the parcels are done with."""
+        """Write the parcels, or count them as lost. Return False if they are to be tried again."""
         by_name: dict[str, list[Record]] = {}
         for name, records, _ in parcels:
             by_name.setdefault(name, []).extend(records)
-        self.writing_since = None if self.is_retrying else time.monotonic()
+        if not self.is_retrying:
+            self.writing_since = time.monotonic()
         try:
             for name in list(by_name):
                 self._write(name, by_name[name])
                 del by_name[name]
         except StoreUnavailableError:
-            self._failing_since = self._failing_since or time.monotonic()
+            if self._failing_since is None:
+                self._failing_since = time.monotonic()
             if time.monotonic() - self._failing_since < _PATIENCE_SECONDS:
                 return False
             cause: Loss = "store_down"
@@ -126,18 +151,23 @@ class AuditBuffer:
         return True
 
     def _write_until_empty(self) -> None:
+        """Flush at a steady pace, and end the thread once nothing is left."""
+        last_write_began = time.monotonic()
         while True:
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(max(0.0, last_write_began + _SECONDS_BETWEEN_WRITES - time.monotonic()))
+            last_write_began = time.monotonic()
             self.flush()
             with self._changing:
                 if not self._parcels:
-                    self._has_thread, self._failing_since = False, None
+                    self._has_thread = False
+                    self._failing_since = None
                     return
 
 
 def _in_parcels(name: str, records: Sequence[Record]) -> list[_Parcel]:
     """Split a request's records, so that each part suits one transaction."""
-    parcels, start, n_bytes = [], 0, 0
+    parcels = []
+    start = n_bytes = 0
     for end, record in enumerate(records, 1):
         n_bytes += len(record.body) + BYTES_BESIDE_A_BODY
         if end == len(records) or end - start == _RECORDS_AT_ONCE or n_bytes >= _BYTES_AT_ONCE:
@@ -146,19 +176,22 @@ def _in_parcels(name: str, records: Sequence[Record]) -> list[_Parcel]:
     return parcels
 
 
-def _join_first(parcels: deque[_Parcel]) -> list[_Parcel]:
+def _take_for_one_transaction(parcels: deque[_Parcel]) -> list[_Parcel]:
     """Take parcels from the front, until they are enough for one transaction."""
-    joined, n_records, n_bytes = [], 0, 0
+    taken = []
+    n_records = n_bytes = 0
     while parcels and n_records < _RECORDS_AT_ONCE and n_bytes < _BYTES_AT_ONCE:
-        joined.append(parcels.popleft())
-        n_records += len(joined[-1].records)
-        n_bytes += joined[-1].n_bytes
-    return joined
+        parcel = parcels.popleft()
+        taken.append(parcel)
+        n_records += len(parcel.records)
+        n_bytes += parcel.n_bytes
+    return taken
 
 
 def _leave_the_records_to_the_parent() -> None:
+    """Empty each buffer of a forked child, so that no record is written twice."""
     for buffer in _buffers:
-        buffer._begin()
+        buffer._start_empty()
 
 
 _buffers: WeakSet[AuditBuffer] = WeakSet()

@@ -6,7 +6,7 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, delete, func, insert, select, update
 
 from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, Record
 from demur.store.tables import audit_forms, audit_records, audits
@@ -19,6 +19,34 @@ _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
 _RECORDS = select(_ROW.id, _ROW.at, _ROW.lot, _ROW.version, _ROW.digest, _ROW.body, _ROW.label)
 _lots = random.SystemRandom()
+
+# The threads behind a server's requests run these again and again. They are built once, since building a
+# statement holds the GIL for longer than running it does, and a robot's step may be waiting for the GIL.
+_NAME = bindparam("audit_name")
+_ALL_AUDITS = select(audits)
+_ONE_AUDIT = _ALL_AUDITS.where(audits.c.name == _NAME)
+_UPDATE_AUDIT = update(audits).where(audits.c.name == _NAME)
+_ADD_TO_WAITING = _UPDATE_AUDIT.values(
+    n_waiting=audits.c.n_waiting + bindparam("n_records"),
+    waiting_bytes=audits.c.waiting_bytes + bindparam("n_bytes"),
+)
+_ADD_TO_LABELLED = _UPDATE_AUDIT.values(
+    n_labelled=audits.c.n_labelled + bindparam("n_records"),
+    labelled_bytes=audits.c.labelled_bytes + bindparam("n_bytes"),
+)
+_FORM = audit_forms.c
+_MOMENT = bindparam("moment", type_=_FORM.used_at.type)
+_NOTE_USE_OF_FORM = (
+    update(audit_forms)
+    .where(_FORM.name == _NAME, _FORM.digest == bindparam("form_digest"))
+    .values(used_at=case((_FORM.used_at < _MOMENT, _MOMENT), else_=_FORM.used_at))
+)
+_ONE_RECORD_BEFORE = (
+    select(_ROW.id)
+    .where(_ROW.name == _NAME, _ROW.is_labelled == bindparam("labelled"), _ROW.at < _MOMENT)
+    .limit(1)
+)
+_NAMES_WITH_NO_AUDIT = select(_FORM.name).where(_FORM.name.not_in(select(audits.c.name))).distinct()
 
 
 class Audit(NamedTuple):
@@ -53,12 +81,12 @@ def note_violation(connection: Connection, name: str, segments: Collection[str],
 
 
 def read_audit(connection: Connection, name: str) -> Audit | None:
-    row = connection.execute(select(audits).where(audits.c.name == name)).first()
+    row = connection.execute(_ONE_AUDIT, {"audit_name": name}).first()
     return None if row is None else Audit(*row)
 
 
 def read_audits(connection: Connection) -> list[Audit]:
-    return sorted(Audit(*row) for row in connection.execute(select(audits)))
+    return sorted(Audit(*row) for row in connection.execute(_ALL_AUDITS))
 
 
 def change_audit(connection: Connection, name: str, **values: Any) -> None:
@@ -67,8 +95,8 @@ def change_audit(connection: Connection, name: str, **values: Any) -> None:
 
 def _count(connection: Connection, name: str, is_labelled: bool, n_records: int, n_bytes: int) -> None:
     """Add to the counts, which spare each reply a look at every record."""
-    count, size = ("n_labelled", "labelled_bytes") if is_labelled else ("n_waiting", "waiting_bytes")
-    change_audit(connection, name, **{count: audits.c[count] + n_records, size: audits.c[size] + n_bytes})
+    statement = _ADD_TO_LABELLED if is_labelled else _ADD_TO_WAITING
+    connection.execute(statement, {"audit_name": name, "n_records": n_records, "n_bytes": n_bytes})
 
 
 def _of(name: str, is_labelled: bool) -> ColumnElement[bool]:
@@ -109,16 +137,14 @@ def _insert(connection: Connection, values: Sequence[Any]) -> None:
 def _add_forms(connection: Connection, name: str, records: Sequence[Record]) -> dict[bytes, str]:
     """Store the records' forms, each once, and give their digests."""
     digests = {form: hashlib.sha256(form).hexdigest()[:32] for form in {record.form for record in records}}
-    newest, columns = max(record.at for record in records), audit_forms.c
+    newest = max(record.at for record in records)
     for form, digest in digests.items():
-        this = (columns.name == name) & (columns.digest == digest)
-        used_at = connection.scalar(select(columns.used_at).where(this))
-        if used_at is None:
+        use = {"audit_name": name, "form_digest": digest, "moment": newest}
+        is_known = connection.execute(_NOTE_USE_OF_FORM, use).rowcount > 0
+        if not is_known:
             connection.execute(
                 insert(audit_forms).values(name=name, digest=digest, form=form, used_at=newest)
             )
-        elif used_at < newest:
-            connection.execute(update(audit_forms).where(this).values(used_at=newest))
     return digests
 
 
@@ -212,8 +238,12 @@ def add_labels(connection: Connection, name: str, labels: Mapping[Record, bytes]
 
 
 def has_any_before(connection: Connection, name: str, moment: int) -> bool:
-    queries = (select(_ROW.id).where(_of(name, flag), _ROW.at < moment).limit(1) for flag in (False, True))
-    return any(connection.scalar(query) is not None for query in queries)
+    """Say whether the name has a record from before that time."""
+    for is_labelled in (False, True):
+        asked = {"audit_name": name, "labelled": is_labelled, "moment": moment}
+        if connection.scalar(_ONE_RECORD_BEFORE, asked) is not None:
+            return True
+    return False
 
 
 def erase_some_before(connection: Connection, name: str, moment: int) -> bool:
@@ -266,5 +296,4 @@ def _erase(connection: Connection, name: str, is_labelled: bool, rows: Sequence[
 
 def names_left_behind(connection: Connection) -> list[str]:
     """List the names that have records and no audit, as when a process ended in the middle of erasing."""
-    stopped = audit_forms.c.name.not_in(select(audits.c.name))
-    return list(connection.scalars(select(audit_forms.c.name).where(stopped).distinct()))
+    return list(connection.scalars(_NAMES_WITH_NO_AUDIT))

@@ -31,6 +31,7 @@ from demur.store.tables import (
 from demur_core.errors import InputError
 
 _SEGMENTS = TypeAdapter(frozenset[str])
+_REVISION = select(revisions.c.revision)
 _HEADS = select(
     *versions.c["name", "version", "created_at", "violated", "violated_segments"], names.c.active
 ).join(names, names.c.name == versions.c.name)
@@ -53,7 +54,7 @@ class Head(NamedTuple):
 
 
 def revision(connection: Connection) -> int:
-    return int(connection.execute(select(revisions.c.revision)).scalar_one())
+    return int(connection.execute(_REVISION).scalar_one())
 
 
 def changed_since(connection: Connection, known: int) -> list[str]:
