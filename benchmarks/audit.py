@@ -19,7 +19,9 @@ from demur_client import Client
 
 RNG = np.random.default_rng(0)
 SHARE, N_RECORDS = 0.05, 1_000_000
-_TURN_SECONDS, _N_TURNS = 1.0, 7
+_N_TURNS = 7
+_TURN_SECONDS = 2.0  # three writes, which take all but the last few of its records
+_PAUSE_SECONDS = 0.7  # in which those are written
 
 
 def calibrate(client: Client, width: int) -> None:
@@ -35,7 +37,7 @@ def mean_microseconds(call: Callable[[], object]) -> float:
     while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
         call()
         count += 1
-    time.sleep(0.3)  # the last records are written outside any turn, as the first of a turn's were not
+    time.sleep(_PAUSE_SECONDS)
     return 1e6 * seconds / count
 
 
@@ -89,7 +91,7 @@ def steps(step: Caller, row_for: Callable[[str], Caller]) -> None:
                 start = time.perf_counter()
                 step()
                 own.append(1e6 * (time.perf_counter() - start))
-            time.sleep(0.3)
+            time.sleep(_PAUSE_SECONDS)
     print("\n| A robot's step, between rows | Median, µs | p99 | p99.9 | Slowest |\n|---|---|---|---|---|")
     for name, own in times.items():
         print(f"| {name} | {' | '.join(f'{each:.0f}' for each in np.percentile(own, [50, 99, 99.9, 100]))} |")

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from processes import eventually
 from scipy import special, stats
 
 from demur import Engine
+from demur.deciding.audit import picking
 from demur.errors import DemurError, StoreUnavailableError
+from demur.scoring import copied_rows
 from demur.store import audit_buffer, audit_rows
 from demur_client import Client
 
@@ -537,6 +540,52 @@ def test_scoring_goes_on_when_records_are_lost_and_the_loss_is_counted(api, monk
         eventually(lambda: lost("store_down") == "3.0", 10)
     api.score(values=[1] * 2, calibration="gate")
     assert (lost("buffer_full"), api.get("/calibrations/gate/audit").json()["n_waiting"]) == ("5.0", 2)
+
+
+def few_rows_of_every_form():
+    """Give requests of the kinds whose rows are copied, to be measured later with those of like requests."""
+
+    def numbers(*shape, dtype=np.float64):
+        return RNG.uniform(0.05, 0.95, shape).astype(dtype)
+
+    for _ in range(3):
+        yield {"logits": numbers(3)}
+        yield {"logits": numbers(2, 3, dtype=np.float16), "segments": ["a", "b"], "subjects": 7}
+        yield {"logits": numbers(2, 3), "classes": ["cat", "dog", "fox"], "notes": ["one", "two"]}
+        yield {"logits": numbers(2, 3), "classes": ["fox", "dog", "cat"], "unit": "nats", "context": "b"}
+        yield {"logits": numbers(4, 2, 60, dtype=np.float32), "fields": ["decisions"]}
+        yield {"logits": numbers(1, 2, 3).repeat(4, axis=0)}
+        yield {"logits": pd.DataFrame(numbers(2, 3), columns=["x", "y", "z"])}
+        yield {"probs": special.softmax(numbers(1, 3), axis=1)}
+        yield {"probs": numbers(3), "activation": "sigmoid"}
+        yield {"logits": numbers(2, 3), "activation": "sigmoid"}
+        yield {"values": numbers(2)}
+        yield {"kernels": numbers(2, 3)}
+        yield {"predictions": numbers(2), "variances": numbers(2)}
+        yield {"members": numbers(4, 2, 3), "variances": numbers(4, 2, 3), "level": 0.9}
+        yield {"members": numbers(4, 1)}
+        yield {"lower": numbers(2, 2), "upper": numbers(2, 2)}
+
+
+def test_a_record_made_behind_its_request_is_the_one_made_at_once_though_the_buffers_are_reused(monkeypatch):
+    def records():
+        RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+        engine, ids = audited(), []
+        for inputs in few_rows_of_every_form():
+            reply = engine.score_arrays(inputs | {"calibration": "gate"})
+            ids += [decision["audit_id"] for decision in reply.decisions]
+            for each in (*inputs.values(), reply.uncertainty):
+                if isinstance(each, np.ndarray):
+                    each[...] = 0
+        engine.audit("gate")
+        stored = engine.resources.audits.records("gate", ids)
+        return [stored[each].content() for each in ids]
+
+    monkeypatch.setattr(picking, "keep_copies", Mock(wraps=copied_rows.keep_copies))
+    later = records()
+    assert sum(len(call.args[0]) for call in picking.keep_copies.call_args_list) == 48
+    monkeypatch.setattr(copied_rows, "_MOST_ROWS", 0)
+    assert later == records()
 
 
 def test_a_write_that_only_seemed_to_fail_is_not_doubled(monkeypatch):

@@ -1,7 +1,9 @@
-"""Measured bundles in a form that can be stored, and a request that measures them again by reading them.
+"""Packing scored bundles so that they can be stored, and reading them back as a request.
 
-A bundle keeps its scores, its prediction and what a label is compared with. Of the input it keeps only the
-form, which many bundles share.
+A bundle is what is sent as one: a row, an image with its objects, or a response with its claims. The audit
+keeps the bundles that it picks, and calibrating in batches keeps each batch's. A kept bundle has its scores,
+its prediction and what a label is compared with. Of the input it has only the form: what the input was like,
+without its content.
 """
 
 import math
@@ -31,7 +33,10 @@ from demur_core.caching import computed_once
 
 
 class KeptBundle(NamedTuple):
-    """All but the form is plain values for MessagePack. Their order is part of the store's format."""
+    """Holds what is kept of one bundle.
+
+    All but the form is plain values for MessagePack. Their order is part of the store's format.
+    """
 
     form: bytes  # a `Layout`, as JSON
     numbers: bytes  # a row of float64 for each item, as the layout has it
@@ -44,7 +49,7 @@ class KeptBundle(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All that bundles from like requests share. Its names are part of the store's format."""
+    """Holds all that bundles from like requests share. Its names are part of the store's format."""
 
     kind: str
     scoring_revision: int
@@ -62,11 +67,12 @@ class Layout(NamedTuple):
 
     @classmethod
     def read(cls, form: bytes) -> Self:
+        """Read a layout from a kept bundle's form."""
         return cls(**orjson.loads(form))
 
     @property
     def setting(self) -> tuple[Any, ...]:
-        """Give what bundles must share for their scores to mean the same."""
+        """The values that bundles must share for their scores to mean the same."""
         # An option that was not given counts as one that an earlier release did not have.
         given = {name: value for name, value in self.options.items() if value is not None}
         return self.kind, self.scoring_revision, given, self.context
@@ -84,52 +90,64 @@ class Layout(NamedTuple):
 
 
 def keep(request: ScoreRequest, served: Measurement, bundles: Integers, runtime: Runtime) -> list[KeptBundle]:
-    """Give those bundles of a request that has been scored for a reply, with the scores of `measure`."""
-    is_whole = len(bundles) == served.items.n_bundles
+    """Pack those bundles of a request. `served` is the whole request's measurement.
+
+    A reply's scores may be less exact than a calibration's, so the bundles are measured again where need be.
+    """
+    count = len(bundles)
+    is_whole = count == served.items.n_bundles
     part = request if is_whole else request.take(bundles)
     measured = served if is_whole and not served.is_quick else part.measure(runtime)
-    items, count = measured.items, len(bundles)
+    items = measured.items
 
     scores = {name: values for name, values in items.scores.items() if name not in (LEARNED, NOVELTY)}
     arrays = _arrays_of(measured)
-    columns = [np.array(list(scores.values())).T]
-    columns += [each.reshape(len(each), math.prod(each.shape[1:])) for each in arrays.values()]
-    numbers = np.concatenate(columns, axis=1, dtype="<f8")
+    numbers = _as_one_table(scores, arrays)
     features, feature_type = _features_of(request, served.items, bundles)
 
     view = items.class_view
-    shared = Layout(
-        request.kind_name,
-        request.scoring_revision,
-        {option: getattr(request, option) for option in request.kept_options},
-        request.context,
-        {},
-        dict(request.column_names),
-        list(scores),
-        {name: each.shape[1:] for name, each in arrays.items()},
-        view and view.names,
-        bool(view and view.order_is_guessed),
-        request.n_features(),
-        feature_type,
-        request.segments is not None,
+    layout = Layout(
+        kind=request.kind_name,
+        scoring_revision=request.scoring_revision,
+        options={option: getattr(request, option) for option in request.kept_options},
+        context=request.context,
+        form={},
+        column_names=dict(request.column_names),
+        scores=list(scores),
+        shapes={name: array.shape[1:] for name, array in arrays.items()},
+        class_names=None if view is None else view.names,
+        order_is_guessed=view is not None and view.order_is_guessed,
+        n_features=request.n_features(),
+        feature_type=feature_type,
+        has_segment=request.segments is not None,
     )._asdict()
-    forms = [orjson.dumps(shared | {"form": each._asdict()}) for each in part.forms(runtime)]
+    forms = [orjson.dumps(layout | {"form": form._asdict()}) for form in part.forms(runtime)]
+    if len(forms) < count:  # one form stands for all the bundles
+        forms *= count
 
     starts = range(count + 1) if items.bundles is None else np.cumsum([0, *items.bundles.sizes]).tolist()
     predictions = _plain_predictions(measured)
     return list(
         map(
             KeptBundle,
-            forms * count if len(forms) < count else forms,
+            forms,
             (numbers[start:end].tobytes() for start, end in pairwise(starts)),
             (predictions[start:end] for start, end in pairwise(starts)),
             measured.particulars() if measured.particulars else [None] * count,
             map(copies.as_stored, part.fingerprints() or [None] * count),
             features,
-            _names_of(request.segments, bundles),
-            _names_of(request.subjects, bundles),
+            names_of(request.segments, bundles),
+            names_of(request.subjects, bundles),
         )
     )
+
+
+def _as_one_table(scores: Mapping[str, Floats], arrays: Mapping[str, NDArray[Any]]) -> Floats:
+    """Give each item one row of float64: its scores, and then each of its arrays, flattened."""
+    columns = [np.array(list(scores.values())).T]
+    for array in arrays.values():
+        columns.append(array.reshape(len(array), math.prod(array.shape[1:])))
+    return np.concatenate(columns, axis=1, dtype="<f8")
 
 
 def _arrays_of(measured: Measurement) -> dict[str, NDArray[Any]]:
@@ -144,6 +162,7 @@ def _arrays_of(measured: Measurement) -> dict[str, NDArray[Any]]:
 
 
 def _plain_predictions(measured: Measurement) -> list[Any]:
+    """Give each item's prediction as plain values, or None where there is none to keep."""
     predicted = measured.prediction
     if predicted is None or measured.pixels is not None:
         return [None] * len(measured.items)
@@ -167,14 +186,15 @@ def _features_of(request: ScoreRequest, items: Items, bundles: Integers) -> tupl
     return [features[own].astype(feature_type).tobytes() for own in rows], feature_type
 
 
-def _names_of(membership: Membership | None, bundles: Integers) -> Sequence[str | None]:
+def names_of(membership: Membership | None, bundles: Integers) -> Sequence[str | None]:
+    """Name the segment or the subject of each of those bundles, or give None for each."""
     if membership is None:
         return [None] * len(bundles)
     return list(map(membership.name_of, bundles.tolist()))
 
 
 def as_request(bundles: Sequence[KeptBundle]) -> ScoreRequest:
-    """Make a request of kept bundles whose traits agree. It goes the way of any other, and has no data."""
+    """Make a request of kept bundles whose traits agree. It has no data, but is used like any other."""
     layouts = {form: Layout.read(form) for form in dict.fromkeys(each.form for each in bundles)}
     first = layouts[bundles[0].form]
     kind = _reading_back(KINDS[first.kind])
@@ -184,8 +204,8 @@ def as_request(bundles: Sequence[KeptBundle]) -> ScoreRequest:
         **kind.read_options(first.options),
         context=first.context,
         features=_joined_features(bundles, layouts, sizes),
-        segments=_membership([each.segment for each in bundles]),
-        subjects=_membership([each.subject for each in bundles]),
+        segments=membership_of([each.segment for each in bundles]),
+        subjects=membership_of([each.subject for each in bundles]),
     )
     request.__dict__.update(kept=_Kept(bundles, layouts, sizes), column_names=first.column_names)
     return request
@@ -194,8 +214,10 @@ def as_request(bundles: Sequence[KeptBundle]) -> ScoreRequest:
 def _joined_features(
     bundles: Sequence[KeptBundle], layouts: Mapping[bytes, Layout], sizes: list[int]
 ) -> NDArray[Any] | None:
+    """Stack the bundles' features, or return None unless all of them have features of one width."""
     widths = {layout.n_features for layout in layouts.values()}
-    if len(widths) > 1 or not (width := widths.pop()):
+    width = max(widths)
+    if len(widths) > 1 or width == 0:
         return None
     parts = [
         np.frombuffer(each.features or b"", layouts[each.form].feature_type).reshape(-1, width)
@@ -206,11 +228,14 @@ def _joined_features(
     return np.concatenate(parts)
 
 
-def _membership(names: list[str | None]) -> Membership | None:
+def membership_of(names: list[str | None]) -> Membership | None:
+    """Make a request's `segments` or `subjects` from each bundle's name, unless some bundle has none."""
     return None if None in names else Membership(Groups.named(names), is_one_for_all=False)
 
 
 class _Kept(NamedTuple):
+    """Holds the bundles that a request reads back, their layouts by form, and how many items each has."""
+
     bundles: Sequence[KeptBundle]
     layouts: Mapping[bytes, Layout]
     sizes: list[int]
@@ -225,16 +250,22 @@ class _Kept(NamedTuple):
         arrays: dict[str, Floats] = {}
         for place, (form, layout) in enumerate(self.layouts.items()):
             rows = np.flatnonzero(form_of_item == place)
-            for whole, own in zip((scores, arrays), layout.columns_in(b"".join(numbers[form])), strict=True):
-                for name, values in own.items():
-                    if name not in whole:
-                        whole[name] = np.full((len(form_of_item), *values.shape[1:]), np.nan)
-                    whole[name][rows] = values.reshape(len(rows), *whole[name].shape[1:])
+            scores_of_form, arrays_of_form = layout.columns_in(b"".join(numbers[form]))
+            _fill_rows(scores, rows, scores_of_form, len(form_of_item))
+            _fill_rows(arrays, rows, arrays_of_form, len(form_of_item))
         return scores, arrays
 
 
+def _fill_rows(whole: dict[str, Floats], rows: Integers, part: Mapping[str, Floats], n_items: int) -> None:
+    """Write each array of `part` into those rows of its namesake in `whole`, which starts as all NaN."""
+    for name, values in part.items():
+        if name not in whole:
+            whole[name] = np.full((n_items, *values.shape[1:]), np.nan)
+        whole[name][rows] = values.reshape(len(rows), *whole[name].shape[1:])
+
+
 class _ReadBack(ScoreRequest):
-    """Stands before a kind, and takes from kept bundles whatever that would take from its data."""
+    """Overrides each method of a kind that reads the data, to read kept bundles in its place."""
 
     @computed_once
     def kept(self) -> _Kept:
@@ -282,7 +313,7 @@ class _ReadBack(ScoreRequest):
         return self
 
     def check_size(self, replying: bool) -> None:
-        """The store's limits have bounded it."""
+        """Refuse nothing, since the store's limits have bounded the size already."""
 
     def measuring_cost(self) -> Cost:
         return Cost(1e-5 * len(self.kept.bundles))
@@ -290,4 +321,5 @@ class _ReadBack(ScoreRequest):
 
 @cache
 def _reading_back(kind: type[ScoreRequest]) -> type[ScoreRequest]:
+    """Make the subclass of a kind that reads kept bundles."""
     return type(f"Kept{kind.__name__}", (_ReadBack, kind), {"__module__": __name__})

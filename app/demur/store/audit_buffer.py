@@ -1,7 +1,7 @@
 """The audit's records on their way to the store.
 
-A request puts its records in the buffer and goes on. A thread writes them behind the requests, many to a
-transaction, and ends when none is left.
+A request puts its records in the buffer, or what they are to be made from, and goes on. A thread makes and
+writes them behind the requests, many to a transaction, and ends when none is left.
 """
 
 import logging
@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 from weakref import WeakSet
 
-from demur.deciding.audit.records import Record
+from demur.deciding.audit.picking import UnmadeRecords, make_records
+from demur.deciding.audit.records import MAX_RECORD_BYTES, Record
 from demur.errors import StoreUnavailableError
 from demur.store.forks import between_forks
 
@@ -22,6 +23,7 @@ Loss = Literal["buffer_full", "store_down", "too_large", "fault"]
 
 MAX_BUFFERED_BYTES = 2**28
 BYTES_BESIDE_A_BODY = 400  # that Python takes for a record
+_BYTES_OF_A_PICK = 2000  # likewise, for one whose record is yet to be made
 
 _log = logging.getLogger(__name__)
 # Each write takes a little time from the requests, so writes are as rare as "within a second" allows.
@@ -39,7 +41,8 @@ class _Parcel(NamedTuple):
     """Holds some of one request's records, few enough for one transaction."""
 
     name: str
-    records: Sequence[Record]
+    records: Sequence[Record] | UnmadeRecords
+    n_records: int
     n_bytes: int
 
 
@@ -75,6 +78,16 @@ class AuditBuffer:
         """Take all the records, or none if there is no room, and say which. It never waits for the store."""
         parcels = _in_parcels(name, records)
         n_bytes = sum(parcel.n_bytes for parcel in parcels)
+        return not records or self._add_parcels(parcels, n_bytes)
+
+    def add_unmade(self, name: str, unmade: UnmadeRecords) -> bool:
+        """Take picks whose records the thread is to make, if there is room, and say whether there was."""
+        n_bytes = unmade.rows.n_bytes
+        for pick in unmade.picks:
+            n_bytes += _BYTES_OF_A_PICK + len(pick.note or "")
+        return self._add_parcels([_Parcel(name, unmade, len(unmade.picks), n_bytes)], n_bytes)
+
+    def _add_parcels(self, parcels: Sequence[_Parcel], n_bytes: int) -> bool:
         with self._changing:
             has_room = self._n_bytes + n_bytes <= MAX_BUFFERED_BYTES
             if has_room:
@@ -84,8 +97,15 @@ class AuditBuffer:
                     threading.Thread(target=self._write_until_empty, name="audit", daemon=False).start()
                     self._has_thread = True
         if not has_room:
-            self.count_loss(name, "buffer_full", len(records))
+            self.count_loss(parcels[0].name, "buffer_full", _count_records(parcels))
         return has_room
+
+    def drop_too_large(self, name: str, records: Sequence[Record]) -> list[Record]:
+        """Return the records that are within the limit on size, and count the others as lost."""
+        fitting = [record for record in records if len(record.body) <= MAX_RECORD_BYTES]
+        if len(fitting) < len(records):
+            self.count_loss(name, "too_large", len(records) - len(fitting))
+        return fitting
 
     def count_loss(self, name: str, cause: Loss, count: int) -> None:
         """Note that picked items were not stored. Only the first loss of a sort is logged."""
@@ -123,14 +143,14 @@ class AuditBuffer:
 
     def _write_or_give_up(self, parcels: Sequence[_Parcel]) -> bool:
         """Write the parcels, or count them as lost. Return False if they are to be tried again."""
-        by_name: dict[str, list[Record]] = {}
-        for name, records, _ in parcels:
-            by_name.setdefault(name, []).extend(records)
+        by_name: dict[str, list[_Parcel]] = {}
+        for parcel in parcels:
+            by_name.setdefault(parcel.name, []).append(parcel)
         if not self.is_retrying:
             self.writing_since = time.monotonic()
         try:
             for name in list(by_name):
-                self._write(name, by_name[name])
+                self._write(name, self._records_in(name, by_name[name]))
                 del by_name[name]
         except StoreUnavailableError:
             if self._failing_since is None:
@@ -147,8 +167,19 @@ class AuditBuffer:
         finally:
             self.writing_since = None
         for name, unwritten in by_name.items():
-            self.count_loss(name, cause, len(unwritten))
+            self.count_loss(name, cause, _count_records(unwritten))
         return True
+
+    def _records_in(self, name: str, parcels: Sequence[_Parcel]) -> list[Record]:
+        """Gather the records of one name's parcels, and make those that are yet to be made."""
+        records: list[Record] = []
+        unmade = []
+        for parcel in parcels:
+            if isinstance(parcel.records, UnmadeRecords):
+                unmade.append(parcel.records)
+            else:
+                records += parcel.records
+        return records + self.drop_too_large(name, make_records(unmade))
 
     def _write_until_empty(self) -> None:
         """Flush at a steady pace, and end the thread once nothing is left."""
@@ -164,6 +195,10 @@ class AuditBuffer:
                     return
 
 
+def _count_records(parcels: Sequence[_Parcel]) -> int:
+    return sum(parcel.n_records for parcel in parcels)
+
+
 def _in_parcels(name: str, records: Sequence[Record]) -> list[_Parcel]:
     """Split a request's records, so that each part suits one transaction."""
     parcels = []
@@ -171,7 +206,7 @@ def _in_parcels(name: str, records: Sequence[Record]) -> list[_Parcel]:
     for end, record in enumerate(records, 1):
         n_bytes += len(record.body) + BYTES_BESIDE_A_BODY
         if end == len(records) or end - start == _RECORDS_AT_ONCE or n_bytes >= _BYTES_AT_ONCE:
-            parcels.append(_Parcel(name, records[start:end], n_bytes))
+            parcels.append(_Parcel(name, records[start:end], end - start, n_bytes))
             start, n_bytes = end, 0
     return parcels
 
@@ -183,7 +218,7 @@ def _take_for_one_transaction(parcels: deque[_Parcel]) -> list[_Parcel]:
     while parcels and n_records < _RECORDS_AT_ONCE and n_bytes < _BYTES_AT_ONCE:
         parcel = parcels.popleft()
         taken.append(parcel)
-        n_records += len(parcel.records)
+        n_records += parcel.n_records
         n_bytes += parcel.n_bytes
     return taken
 

@@ -6,7 +6,18 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, Record
 from demur.store.tables import audit_forms, audit_records, audits
@@ -22,7 +33,7 @@ _lots = random.SystemRandom()
 
 # The threads behind a server's requests run these again and again. They are built once, since building a
 # statement holds the GIL for longer than running it does, and a robot's step may be waiting for the GIL.
-_NAME = bindparam("audit_name")
+_NAME = bindparam("audit_name", type_=audits.c.name.type)
 _ALL_AUDITS = select(audits)
 _ONE_AUDIT = _ALL_AUDITS.where(audits.c.name == _NAME)
 _UPDATE_AUDIT = update(audits).where(audits.c.name == _NAME)

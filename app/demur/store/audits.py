@@ -1,4 +1,8 @@
-"""The audits, as operations use them."""
+"""The store's audits: starting and stopping them, writing and drawing their records, and storing labels.
+
+An audit is a random sample of a name's live items, kept so that someone can label them. Each method here is
+one or more whole transactions, made of the statements in `audit_rows.py`.
+"""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +16,7 @@ from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, tim
 from demur.deciding.calibration.version import Refuted
 from demur.errors import NoAuditError, StoreUnavailableError
 from demur.store import adaptive_states, audit_rows, feedback, versions
-from demur.store.audit_buffer import AuditBuffer, Loss
+from demur.store.audit_buffer import AuditBuffer
 from demur.store.audit_rows import Audit
 from demur.store.calibrations import Calibrations
 from demur.store.forks import between_forks
@@ -26,8 +30,11 @@ _FOR_EVER = 2**62
 
 
 class Audits:
+    """Gives operations the audits of one store. Picked items reach it through `buffer`."""
+
     def __init__(self, calibrations: Calibrations) -> None:
-        self._calibrations, self._cache = calibrations, calibrations.cache
+        self._calibrations = calibrations
+        self._cache = calibrations.cache
         self.buffer = AuditBuffer(self._write)
         self._swept_at = -float("inf")
         self.as_last_swept: Sequence[Audit] = ()  # for metrics, which must not wait for the store
@@ -38,14 +45,8 @@ class Audits:
             self.buffer.let_the_writer_run()  # a server's loop lets it run whenever it waits for a request
         return self._cache.audit_shares.get(name)
 
-    def add(self, name: str, records: Sequence[Record]) -> bool:
-        """Have records written soon. Say whether there was room for them."""
-        return self.buffer.add(name, records)
-
-    def count_loss(self, name: str, cause: Loss, count: int) -> None:
-        self.buffer.count_loss(name, cause, count)
-
     def _write(self, name: str, records: Sequence[Record]) -> None:
+        """Store records from the buffer, unless they have expired or their audit has been stopped."""
         with self._calibrations.writing() as connection:
             if (audit := audit_rows.read_audit(connection, name)) is None:
                 return
@@ -91,6 +92,7 @@ class Audits:
             return audit_rows.read_audit(connection, versions.whole_name(name))
 
     def all(self) -> list[Audit]:
+        """List the audits of every name."""
         with self._calibrations.reading() as connection:
             return audit_rows.read_audits(connection)
 
@@ -99,7 +101,9 @@ class Audits:
         self.buffer.flush()
         if (audit := self.find(name)) is None:
             raise NoAuditError.of(name)
-        return (self.find(name) or audit) if self._erase_expired(audit) else audit
+        if self._erase_expired(audit):  # its counts have changed
+            return self.find(name) or audit
+        return audit
 
     def draw_waiting(self, name: str, count: int, after: int = 0) -> list[Record]:
         """Draw up to so many of the waiting records that were decided after a time, at random."""
@@ -121,10 +125,12 @@ class Audits:
     def lying_between(
         self, name: str, order: str, gaps: Sequence[tuple[float, float]], period: tuple[int, int]
     ) -> list[Record]:
+        """Find the waiting records in the gaps between labelled ones, which a labeller may have skipped."""
         with self._calibrations.reading() as connection:
             return audit_rows.lying_between(connection, name, order, gaps, period)
 
     def page(self, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
+        """Give the next few records after a time and an id, oldest first."""
         with self._calibrations.reading() as connection:
             return audit_rows.page(connection, name, is_labelled, after)
 
@@ -147,9 +153,8 @@ class Audits:
     ) -> bool:
         """Store labels with their effects on versions, all or none. Give False if a call came between."""
         with self._calibrations.writing() as connection:
-            if not _can_take(
-                connection, name, labels, [each for each in effects if isinstance(each, Counted)]
-            ):
+            counted = [effect for effect in effects if isinstance(effect, Counted)]
+            if not _can_take(connection, name, labels, counted):
                 return False
             audit_rows.add_labels(connection, name, labels, now())
             audit_rows.keep_within_limits(connection, name)
@@ -168,10 +173,8 @@ class Audits:
         self._swept_at = time.monotonic()
         with suppress(StoreUnavailableError):
             with self._calibrations.reading() as connection:
-                running, stopped = (
-                    audit_rows.read_audits(connection),
-                    audit_rows.names_left_behind(connection),
-                )
+                running = audit_rows.read_audits(connection)
+                stopped = audit_rows.names_left_behind(connection)
             self.as_last_swept = running
             for audit in running:
                 self._erase_expired(audit)
@@ -179,7 +182,7 @@ class Audits:
                 self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
 
     def _erase_expired(self, audit: Audit) -> bool:
-        """Say whether anything had expired."""
+        """Erase the audit's expired records, and say whether there were any."""
         oldest = audit.oldest_kept(now())
         with self._calibrations.reading() as connection:
             has_any = audit_rows.has_any_before(connection, audit.name, oldest)
@@ -188,7 +191,7 @@ class Audits:
         return has_any
 
     def _erase(self, name: str, before: int, of_a_stopped_audit: bool) -> None:
-        """Erase in many short transactions, between which others may write."""
+        """Erase the records from before a time, in short transactions between which others may write."""
         while True:
             with self._calibrations.writing() as connection:
                 has_begun_again = of_a_stopped_audit and audit_rows.read_audit(connection, name) is not None
@@ -213,6 +216,7 @@ def _take_effect(connection: Connection, name: str, effect: Counted | Followed) 
 def _can_take(
     connection: Connection, name: str, labels: Collection[Record], counted: Sequence[Counted]
 ) -> bool:
+    """Say whether the records are still waiting, and none of their subjects has been counted meanwhile."""
     if audit_rows.read_audit(connection, name) is None:
         raise NoAuditError.of(name)
     if not audit_rows.are_all_waiting(connection, name, [record.id for record in labels]):

@@ -1,20 +1,29 @@
-"""Picking bundles by lot, and making their records. Nothing about a bundle or its request sways the lot."""
+"""Picking bundles by lot for an audit, and making their records.
+
+A bundle is what is sent as one: a row, an image with its objects, or a response with its claims.
+Nothing about a bundle or its request sways the lot, so the picked ones are a random sample.
+"""
 
 import os
 import random
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.deciding.audit.records import Content, Record, brief, id_of, now
-from demur.deciding.calibration.pipeline import GateInput
 from demur.deciding.calibration.version import Version
-from demur.scoring.items.decisions import REASONS, Decisions
-from demur.scoring.kept import keep
+from demur.scoring.copied_rows import CopiedRows, keep_copies
+from demur.scoring.items.decisions import REASONS, Decisions, Reason
+from demur.scoring.items.scored import Items
+from demur.scoring.kept import KeptBundle, names_of
+from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.notes import note_on
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Integers
 
 _FEW = 64  # for which Python draws lots sooner than NumPy can begin
+_THE_ONLY_BUNDLE = np.zeros(1, np.int64)
 
 # Its own, since a host that seeds `random` would have all its workers pick alike.
 _lots = random.Random()
@@ -23,36 +32,87 @@ if hasattr(os, "register_at_fork"):
 
 
 def pick(n_bundles: int, share: float) -> Integers | None:
-    """Pick each bundle with that chance. Give their numbers, or None if there are none."""
+    """Pick each bundle with that chance. Return the numbers of those picked, or None if there are none."""
     if n_bundles == 1:
-        return np.zeros(1, np.int64) if _lots.random() < share else None
+        return _THE_ONLY_BUNDLE if _lots.random() < share else None
     if n_bundles <= _FEW:
         picked = np.array([bundle for bundle in range(n_bundles) if _lots.random() < share], np.int64)
     else:
-        picked = np.flatnonzero(np.random.default_rng(_lots.getrandbits(128)).random(n_bundles) < share)
+        generator = np.random.default_rng(_lots.getrandbits(128))
+        picked = np.flatnonzero(generator.random(n_bundles) < share)
     return picked if len(picked) else None
 
 
-def records_of(
-    gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version, runtime: Runtime
-) -> list[Record]:
-    """Make a record of each of those bundles. Their times keep their order, a microsecond apart."""
-    request, measured, _ = gate_input
-    items, view = measured.items, measured.items.class_view
+class Pick(NamedTuple):
+    """Holds what a picked bundle's record says of how it was served. The fields are as in `Record`."""
+
+    id: str
+    at: int
+    lot: float
+    version: int
+    note: str | None
+    closed: Reason | None
+    decisions: list[dict[str, Any]]
+    n_seen: int
+
+    def record_with(self, bundle: KeptBundle) -> Record:
+        """Make the record, given what is kept of the bundle itself."""
+        briefs = list(map(brief, self.decisions))
+        content = Content(self.note, self.closed, briefs, self.n_seen, bundle)
+        return Record(self.id, self.at, self.lot, self.version, bundle.form, content.packed())
+
+
+def describe_picks(
+    request: ScoreRequest, items: Items, decisions: Decisions, bundles: Integers, version: Version
+) -> list[Pick]:
+    """Give each of those bundles an id, and note how it was served. Their times are a microsecond apart."""
+    view = items.class_view
     if len(bundles) < items.n_bundles:
         rows = items.rows_of(bundles)
-        decisions, view = decisions.take(rows, bundles), view and view.take(rows)
-    decided = decisions.rows(view, None)
-    briefs = decided.spread(list(map(brief, decided.distinct)))
-    closed = [0] * len(bundles) if decisions.closed is None else decisions.closed.tolist()
+        decisions = decisions.take(rows, bundles)
+        if view is not None:
+            view = view.take(rows)
+    decision_rows = decisions.rows(view, None)
+    of_items = decision_rows.spread(decision_rows.distinct)
+    segments = names_of(request.segments, bundles)
 
-    records, start = [], 0
-    kept = keep(request, measured, bundles, runtime)
-    for at, (number, bundle, code) in enumerate(zip(bundles.tolist(), kept, closed, strict=True), now()):
-        end = start + len(bundle.predictions)
-        note, n_seen = note_on(request.notes, number), version.n_seen(bundle.segment)
-        content = Content(note, REASONS[code], briefs[start:end], n_seen, bundle)
-        audit_id = id_of(at, _lots.getrandbits(64))
-        records.append(Record(audit_id, at, _lots.random(), version.number, bundle.form, content.packed()))
-        start = end
+    picks = []
+    start = 0
+    first_at = now()
+    for place, bundle in enumerate(bundles.tolist()):
+        at = first_at + place
+        n_items = 1 if items.bundles is None else items.bundles.sizes[bundle]
+        closed = None if decisions.closed is None else REASONS[decisions.closed[place]]
+        picks.append(
+            Pick(
+                id_of(at, _lots.getrandbits(64)),
+                at,
+                _lots.random(),
+                version.number,
+                note_on(request.notes, bundle),
+                closed,
+                of_items[start : start + n_items],
+                version.n_seen(segments[place]),
+            )
+        )
+        start += n_items
+    return picks
+
+
+class UnmadeRecords(NamedTuple):
+    """Holds one request's picks with a copy of their rows, from which the writer makes their records."""
+
+    picks: list[Pick]
+    rows: CopiedRows
+    runtime: Runtime
+
+
+def make_records(unmade: Sequence[UnmadeRecords]) -> list[Record]:
+    """Make the records of several requests at once."""
+    if not unmade:
+        return []
+    kept_of_each = keep_copies([each.rows for each in unmade], unmade[0].runtime)
+    records: list[Record] = []
+    for of_request, kept in zip(unmade, kept_of_each, strict=True):
+        records += map(Pick.record_with, of_request.picks, kept)
     return records

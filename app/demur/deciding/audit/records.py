@@ -1,4 +1,8 @@
-"""A record: one picked bundle, with its note, the decision that it got and, later, its label."""
+"""The audit's records, and their ids and times.
+
+A record is one picked bundle (a row, an image or a response) as the store keeps it: with its note, the
+decision that it got and, later, its label. Its body and its label are MessagePack.
+"""
 
 import re
 import time
@@ -23,17 +27,18 @@ _USUAL = {"reason": None, "set": None, "interval": None, "step": None, "by": Non
 
 
 class Label(NamedTuple):
-    """What was said of a record: whether it was right, or what the truth is."""
+    """Holds what was said of a record: whether it was right, or what the truth is."""
 
     field: Literal["correct", "label"]
     value: Any
 
     def packed(self) -> bytes:
+        """Write the label as the store keeps it."""
         return _pack(self)
 
 
 class Content(NamedTuple):
-    """What a record's body holds."""
+    """Holds a record's body, unpacked."""
 
     note: str | None
     closed: Reason | None  # why no gate decided the bundle, if none did
@@ -47,6 +52,8 @@ class Content(NamedTuple):
 
 
 class Record(NamedTuple):
+    """Holds one picked bundle as it is stored."""
+
     id: str
     at: int  # microseconds since 1970
     lot: float  # uniform from 0 to 1, so that any stretch of lots is a random sample
@@ -56,21 +63,24 @@ class Record(NamedTuple):
     label: bytes | None = None
 
     def content(self) -> Content:
+        """Unpack the body."""
         note, closed, decisions, n_seen, *kept = _unpack(self.body)
         return Content(note, closed, decisions, n_seen, KeptBundle(self.form, *kept))
 
     def given_label(self) -> Label | None:
+        """Unpack the label, or return None if the record is still waiting for one."""
         return None if self.label is None else Label(*_unpack(self.label))
 
 
 class Counted(NamedTuple):
-    """What some labels add to the account of the version that decided."""
+    """Holds what some labels add to the account of the version that decided."""
 
     version: int
     batch: Batch
 
 
 def now() -> int:
+    """Return the time in microseconds since 1970."""
     return time.time_ns() // 1000
 
 
@@ -91,6 +101,7 @@ def as_text(at: int) -> str:
 
 
 def as_microseconds(moment: datetime) -> int:
+    """Count the microseconds from 1970 to that moment."""
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
@@ -115,17 +126,20 @@ def brief(decision: dict[str, Any]) -> dict[str, Any]:
 def shown(record: Record, name: str, layout: Layout) -> dict[str, Any]:
     """Lay a record out for whoever labels it. An image or a response has a list of its items."""
     note, closed, briefs, _, bundle = record.content()
-    whose: dict[str, Any] = {
+    origin: dict[str, Any] = {
         "calibration": f"{name}@{record.version}" if record.version else None,
         "audit_id": record.id,
     }
-    decisions = [{"action": _action(each.get("reason")), **_USUAL, **each, **whose} for each in briefs]
+    decisions = [{"action": _action(each.get("reason")), **_USUAL, **each, **origin} for each in briefs]
     item = {"id": record.id, "at": as_text(record.at), "kind": layout.kind, "note": note}
     if KINDS[layout.kind].bundles_of_items is None:
-        prediction, decision, of_items = bundle.predictions[0], decisions[0], None
+        prediction = bundle.predictions[0]
+        decision = decisions[0]
+        of_items = None
     else:
-        prediction, of_items = bundle.predictions, decisions
-        decision = {"action": _action(closed), "reason": closed} | whose
+        prediction = bundle.predictions
+        of_items = decisions
+        decision = {"action": _action(closed), "reason": closed} | origin
     if "boxes" in layout.shapes:
         boxes = layout.columns_in(bundle.numbers)[1]["boxes"]
         pairs = zip(boxes.tolist(), prediction, strict=True)

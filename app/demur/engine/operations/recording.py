@@ -1,15 +1,21 @@
-"""Recording the items of a scored request that its name's audit picks. No fault here costs the reply."""
+"""Recording the bundles of a scored request that its name's audit has picked.
+
+The scoring operation calls `record` once it has decided. No fault here costs the reply: a bundle that cannot
+be recorded gets no id, and is counted as lost.
+"""
 
 import logging
 
-from demur.deciding.audit.picking import records_of
+from demur.deciding.audit.picking import Pick, UnmadeRecords, describe_picks
 from demur.deciding.audit.records import MAX_RECORD_BYTES
 from demur.deciding.calibration.pipeline import GateInput
 from demur.deciding.calibration.version import Version
 from demur.engine.operations.base import Resources
 from demur.reading.cost import Cost
+from demur.scoring.copied_rows import copy_rows
 from demur.scoring.items.decisions import AuditIds, Decisions
 from demur.scoring.items.scored import Items
+from demur.scoring.kept import keep
 from demur.scoring.kinds.base import ScoreRequest
 from demur_core.arrays import Integers
 
@@ -27,39 +33,51 @@ def seconds_to_record(request: ScoreRequest, scoring: Cost) -> float:
 def record(
     resources: Resources, gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version
 ) -> None:
-    """Hand on the records of the picked bundles, and give their decisions the ids."""
+    """Send the picked bundles on their way to the store, and give their decisions the ids."""
     try:
-        ids = _hand_on(resources, gate_input, decisions, bundles, version)
+        ids = _send_to_store(resources, gate_input, decisions, bundles, version)
     except Exception:
         _log.exception("The audit of %s cannot record what it picked.", version.name)
-        resources.audits.count_loss(version.name, "fault", len(bundles))
+        resources.audits.buffer.count_loss(version.name, "fault", len(bundles))
     else:
-        decisions.audit_ids = AuditIds(ids, _by_item(ids, gate_input.measured.items))
+        decisions.audit_ids = AuditIds(ids, _ids_by_item(ids, gate_input.measured.items))
 
 
-def _hand_on(
+def _send_to_store(
     resources: Resources, gate_input: GateInput, decisions: Decisions, bundles: Integers, version: Version
 ) -> dict[int, str]:
-    """Give the id of each bundle that is on its way to the store."""
-    runtime, _, audits = resources
-    warnings = gate_input.measured.warnings
+    """Put the bundles in the audit's buffer, and return the id of each one that it took."""
+    request, measurement, _ = gate_input
+    buffer = resources.audits.buffer
     if len(bundles) > _MOST_PICKS:
-        audits.count_loss(version.name, "buffer_full", len(bundles))
-        warnings.append(_NO_ROOM.format(len(bundles)))
+        buffer.count_loss(version.name, "buffer_full", len(bundles))
+        measurement.warnings.append(_NO_ROOM.format(len(bundles)))
         return {}
-    made = zip(bundles.tolist(), records_of(gate_input, decisions, bundles, version, runtime), strict=True)
-    records = {bundle: record for bundle, record in made if len(record.body) <= MAX_RECORD_BYTES}
-    if n_too_large := len(bundles) - len(records):
-        audits.count_loss(version.name, "too_large", n_too_large)
-        warnings.append(_TOO_LARGE.format(n_too_large))
-    if records and not audits.add(version.name, list(records.values())):
-        warnings.append(_NO_ROOM.format(len(records)))
+
+    picks = describe_picks(request, measurement.items, decisions, bundles, version)
+    ids = {bundle: pick.id for bundle, pick in zip(bundles.tolist(), picks, strict=True)}
+    rows = copy_rows(request, bundles)
+    if rows is not None:
+        has_room = buffer.add_unmade(version.name, UnmadeRecords(picks, rows, resources.runtime))
+    else:
+        kept = keep(request, measurement, bundles, resources.runtime)
+        records = buffer.drop_too_large(version.name, list(map(Pick.record_with, picks, kept)))
+        if len(records) < len(picks):
+            measurement.warnings.append(_TOO_LARGE.format(len(picks) - len(records)))
+            fitting = {record.id for record in records}
+            ids = {bundle: audit_id for bundle, audit_id in ids.items() if audit_id in fitting}
+        has_room = buffer.add(version.name, records)
+    if not has_room:
+        measurement.warnings.append(_NO_ROOM.format(len(ids)))
         return {}
-    return {bundle: record.id for bundle, record in records.items()}
+    return ids
 
 
-def _by_item(of_bundle: dict[int, str], items: Items) -> dict[int, str]:
+def _ids_by_item(ids_by_bundle: dict[int, str], items: Items) -> dict[int, str]:
+    """Give each item of a picked bundle that bundle's id."""
     if items.bundles is None:
-        return of_bundle
-    owners = enumerate(items.bundles.of_item.tolist())
-    return {item: of_bundle[bundle] for item, bundle in owners if bundle in of_bundle}
+        return ids_by_bundle
+    bundle_of_item = items.bundles.of_item.tolist()
+    return {
+        item: ids_by_bundle[bundle] for item, bundle in enumerate(bundle_of_item) if bundle in ids_by_bundle
+    }

@@ -1,4 +1,7 @@
-"""The operation that scores a model's output, and decides on it."""
+"""The operation that scores a model's output and, under a calibration, decides on it.
+
+Every scoring route and `Engine.score` come here, so each line is on the path of a control loop.
+"""
 
 from demur.deciding.audit.picking import pick
 from demur.deciding.calibration.pipeline import score_for_gate
@@ -26,20 +29,28 @@ _NO_LABELS = "This gate is adaptive, and its audit is stopped, so it abstains. S
     reply=schema.UQResult,
 )
 def score(resources: Resources, document: Document, kind: str | None) -> Task:
-    request, (runtime, calibrations, audits) = parse_request(document, kind), resources
+    """Read a scoring body, and return the task that scores it, decides, and lets the audit pick."""
+    runtime, calibrations, audits = resources
+    request = parse_request(document, kind)
     reference = request.reference()
     wants_chances = request.fields is not None and "chance_wrong" in request.fields
 
     def run() -> UQResult:
-        version, is_current = (None, True) if reference is None else calibrations.serving(reference)
-        chances = chances_for(resources, request, version) if wants_chances and version else None
-        gate_input = score_for_gate(
-            request, runtime, version if version and version.number else None, replying=True
-        )
+        version = calibrated = chances = None
+        is_current = True
+        if reference is not None:
+            version, is_current = calibrations.serving(reference)
+            if version.number:  # a name that has only an audit has version 0, which matches any request
+                calibrated = version
+            if wants_chances:
+                chances = chances_for(resources, request, version)
+
+        gate_input = score_for_gate(request, runtime, calibrated, replying=True)
         matched, measured, scores = gate_input
         shown = matched.usable_score(measured, matched.score or scores[0])
         if not is_current:
             measured.warnings.append(_STALE)
+
         decisions = chance_wrong = None
         if version is not None:
             share = audits.share_of(version.name) if matched.is_audited else None
@@ -61,8 +72,10 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
         scoring = cost_as_decided_by(resources, request, reference)
         if wants_chances and reference and are_yet_to_be_fitted(resources, reference):
             scoring = scoring._replace(uses_store=True)
-        share = reference and audits.share_of(reference.partition("@")[0])
-        if not share or not request.is_audited:
+        if reference is None or not request.is_audited:
+            return scoring
+        share = audits.share_of(reference.partition("@")[0])
+        if not share:
             return scoring
         return scoring._replace(seconds=scoring.seconds + share * seconds_to_record(request, scoring))
 
@@ -70,12 +83,15 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
 
 
 def cost_as_decided_by(resources: Resources, request: ScoreRequest, reference: str | None) -> Cost:
-    """A calibration's options, such as its `equivalence`, decide much of it."""
+    """Estimate a request's cost with its calibration's options, such as `equivalence`, which sway it much."""
     if reference is None:
         return request.cost()
     if (version := resources.calibrations.cache.peek(reference)) is None:
         raise NotLoadedError(reference)
     if request.fields is not None and not version.fault and version.needs.every_field:
         request = request.with_all_fields()
-    cost = (version.with_options(request) if request.options_change_cost else request).cost()
-    return cost._replace(seconds=cost.seconds + version.learned.seconds(request)) if version.learned else cost
+    with_options = version.with_options(request) if request.options_change_cost else request
+    cost = with_options.cost()
+    if not version.learned:
+        return cost
+    return cost._replace(seconds=cost.seconds + version.learned.seconds(request))

@@ -202,6 +202,13 @@ class ScoreRequest(Schema):
         records = getattr(self, field)
         return {field: [records[bundle] for bundle in bundles.tolist()]}
 
+    def row_axis(self) -> int | None:
+        """Return the axis of the rows, if `data_of` copies all the data, as NumPy arrays. Else return None.
+
+        The audit can then join rows of several requests along it, and measure them behind the requests.
+        """
+        return None
+
     def take(self, bundles: Integers) -> Self:
         """Give a request that measures only those bundles."""
         taken = self.model_copy(update=self.data_of(bundles))

@@ -38,6 +38,9 @@ class CustomRequest(ScoreRequest):
     def data_of(self, bundles: Integers) -> dict[str, Any]:
         return {"values": self.values[bundles]}
 
+    def row_axis(self) -> int:
+        return 0
+
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:

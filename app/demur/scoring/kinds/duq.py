@@ -125,6 +125,9 @@ class DuqRequest(ScoreRequest):
         field = one_of(self, *self.data_fields)
         return {field: getattr(self, field)[bundles]}
 
+    def row_axis(self) -> int | None:
+        return None if self.kernels is None else 0  # `data_of` does not copy the centroids
+
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:

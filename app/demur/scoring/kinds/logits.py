@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
 from demur.reading.cost import Cost
@@ -231,10 +232,18 @@ class LogitsRequest(ScoreRequest):
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
         outputs = self._outputs
+        if outputs.ndim == 1 and self.activation == "softmax":  # a lone row
+            outputs = outputs[None]
         rows = outputs[:, bundles] if outputs.ndim == 3 else outputs[bundles]
         if isinstance(self.probs, PipelineRows):
             return {"probs": self.probs._replace(scores=rows)}
         return {self._field: rows}
+
+    def row_axis(self) -> int | None:
+        outputs = self.logits if self.probs is None else self.probs
+        if not isinstance(outputs, np.ndarray):
+            return None
+        return 1 if outputs.ndim == 3 else 0
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime

@@ -18,7 +18,7 @@ from demur.scoring.kinds.measurement import GateNeeds, Measurement
 from demur.scoring.kinds.passes import identical_passes, identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import checks, regression
-from demur_core.arrays import Array, Flags, Integers
+from demur_core.arrays import Array, Flags, Integers, is_tensor
 from demur_core.errors import InputError
 from demur_core.quick_members import score_on_gpu
 from demur_core.rounding import round_in_place, rounded
@@ -167,6 +167,11 @@ class RegressionRequest(ScoreRequest):
         return {field: values[rows] for field, values in given.items() if values is not None} | {
             "level": None
         }
+
+    def row_axis(self) -> int | None:
+        if is_tensor(self.members) or is_tensor(self.variances):
+            return None
+        return 0 if self.members is None else 1
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
