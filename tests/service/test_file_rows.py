@@ -122,8 +122,8 @@ def test_a_report_takes_the_cautious_reading_and_prints_the_command_for_it(demur
     assert "--subject patient --split part --only test\n" in output
     output = demur(f"report {file} --independent --out r")
     assert answered() == 1
-    command = next(line for line in output.splitlines() if "FRESH" in line).split(": demur ")[1]
-    demur(command.replace("FRESH_ANNOTATIONS", "true").replace("FRESH", "a").replace("NAME", "gate"))
+    command = next(line for line in output.splitlines() if line.startswith("demur calibrate"))
+    demur(command.removeprefix("demur ") + " --name gate")
     assert demur.stored()["n"] == 60
 
 

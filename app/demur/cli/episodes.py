@@ -151,12 +151,12 @@ def report(source: Recorded, out: Out, watching: Watching, reading: Reading) -> 
     from demur.cli.files.report.pages import ReportOptions
     from demur.cli.files.report.write import write_report
 
-    options = ReportOptions(scores=watching.score or (), alpha=watching.alpha, per_task=watching.per_task)
+    options = ReportOptions(source, given(reading), watching.alpha, watching.score or (), watching.per_task)
     with short_errors(), stages() as begin:
         watching.check()
         recordings = reading.read(source, begin)
         made = write_report(recordings.source(), options, out, [source, reading.failed], begin)
-    print_report(made, out)
+    print_report(made, out, *made.advice_lines)
 
 
 @episodes.command()

@@ -20,22 +20,31 @@ from demur.errors import FileError
 
 
 @with_groups
-def report(file: File, out: Out, reading: Reading, analyses: Analyses) -> None:
+def report(
+    file: File,
+    out: Out,
+    reading: Reading,
+    analyses: Analyses,
+    alpha: Annotated[float, option("The rate of errors that you can afford. The advice is for it.")] = 0.1,
+) -> None:
     """Judge a model's uncertainty from a file of its predictions, or a log: tables, plots and a page."""
     with short_errors(), stages() as begin:
         if analyses.time is not None and reading.rows.subject is None:
             raise FileError("--time needs --subject.")
         if analyses.join and not (analyses.rating and analyses.id):
             raise FileError("--join needs --rating and --id.")
+        if not 0 < alpha < 1:
+            raise FileError("--alpha must lie between 0 and 1, such as 0.05.")
         begin("Reading")
         from demur.cli.files.report.pages import ReportOptions
         from demur.cli.files.report.write import write_report
-        from demur.cli.sources import calibrate_command, read_source
+        from demur.cli.sources import read_source
 
         source = read_source(file, reading, "report", given(analyses))
         read = [file, analyses.join, reading.annotations]
-        made = write_report(source, ReportOptions(bins=analyses.bins), out, read, begin)
-    print_report(made, out, f"Next, on other data: {calibrate_command(file, reading, source.sampling)}")
+        options = ReportOptions(file, given(reading), alpha, bins=analyses.bins)
+        made = write_report(source, options, out, read, begin)
+    print_report(made, out, *made.advice_lines)
 
 
 @with_groups

@@ -1,14 +1,12 @@
 """Telling from the options what a file holds, refusing those that do not apply to it, and reading it."""
 
-import shlex
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from demur.cli.file_options import Reading
 from demur.cli.files.images.folder import is_image_folder, read_images
-from demur.cli.files.independence import Sampling
 from demur.cli.files.layout import CocoLayout, ImageLayout, Layout, LogLayout, RegressionLayout
 from demur.cli.files.logs.log import read_log
 from demur.cli.files.places import flag_of
@@ -111,28 +109,6 @@ def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[st
     if reading.positive and file.is_for_recall and purpose == "calibrate":
         return _seeking(source, reading.positive)
     return source
-
-
-def calibrate_command(path: Path, reading: Reading, sampling: Sampling) -> str:
-    """Write the command that reads another such file as this one was read."""
-    chosen = asdict(sampling)
-    options = {name: value for name, value in given(reading).items() if name not in chosen}
-    if "annotations" in options:
-        options["annotations"] = "FRESH_ANNOTATIONS.json"
-    ending = path.suffix
-    if ending.lower() == ".gz":
-        ending = "".join(path.suffixes[-2:])
-    if is_image_folder(path):
-        ending = "_FOLDER"
-    words = ["demur", "calibrate", f"FRESH{ending}", "--name", "NAME", "--alpha", "0.1"]
-    for name, value in (options | chosen).items():
-        if value is True:
-            words.append(flag_of(name))
-        elif isinstance(value, list | tuple):
-            words += [word for each in value for word in (flag_of(name), each)]
-        elif value is not None and value is not False:
-            words += [flag_of(name), str(value)]
-    return shlex.join(words)
 
 
 def _require_one_probability(file: _File) -> None:

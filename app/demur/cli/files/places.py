@@ -15,6 +15,7 @@ _FLAGS = {
     "columns": "column",
     "quaternions": "quaternion",
     "segments": "segment",
+    "signals": "signal",
     "subjects": "subject",
     "tab": "sheet",
 }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -27,11 +28,12 @@ Begin = Callable[[str], Callable[[int, int], None]]
 class ReportOptions(NamedTuple):
     """What a command asks of a report, beside how to read the file."""
 
+    path: Path
+    reading: Mapping[str, Any]  # the options that were given for reading the file, by name
+    alpha: float
+    scores: Sequence[str] = ()  # of episodes
+    per_task: bool = True  # of episodes
     bins: int = 10  # of a classifier's reliability plots
-    # The rest are for episodes.
-    scores: Sequence[str] = ()
-    alpha: float = 0.05
-    per_task: bool = True
 
 
 class Headline(NamedTuple):
@@ -61,6 +63,7 @@ class Report(NamedTuple):
     tables: dict[str, Table]  # each becomes a CSV file
     pages: Mapping[str, str] = MappingProxyType({})  # further files, by name
     summary: Sequence[Mapping[str, Any]] = ()  # a table for the terminal
+    advice_lines: Sequence[str] = ()
 
 
 def headlines_of(metrics: Mapping[str, Any], wanted: Iterable[tuple[str, str, str, str]]) -> list[Headline]:

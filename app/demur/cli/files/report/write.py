@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from demur.cli.files.csv_output import write_csv
 from demur.cli.files.report import classifier, detections, episodes, language, regression, segmentation
+from demur.cli.files.report.command import calibrate_command
 from demur.cli.files.report.pages import Begin, Report, ReportOptions, html_page, markdown_page
 from demur.cli.files.report.sections import (
     DETECTION_SECTIONS,
@@ -77,7 +78,9 @@ def write_report(
             raise FileError(f"The report would write over {path}. Choose another --out.")
 
     report = make_sections(source, options, begin)
-    report = report._replace(notes=source.notes + report.notes)
+    report = report._replace(
+        notes=source.notes + report.notes, advice_lines=[calibrate_command(source, options, options.alpha)]
+    )
 
     def is_listed(name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in patterns)
