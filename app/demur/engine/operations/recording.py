@@ -20,14 +20,19 @@ from demur.scoring.kinds.base import ScoreRequest
 from demur_core.arrays import Integers
 
 _log = logging.getLogger(__name__)
+_NEGLIGIBLE_SECONDS = 1e-5  # of scoring; to record so little takes under a millisecond
 _MOST_PICKS = 400_000  # of one request; the buffer has no room for more
 _NO_ROOM = "The audit had no room for the {} items that it picked, so they were not recorded."
 _TOO_LARGE = f"{{}} picked items were not recorded, since each would take over {MAX_RECORD_BYTES} bytes."
 
 
-def seconds_to_record(request: ScoreRequest, scoring: Cost) -> float:
-    """Estimate what recording every item would add. Quick scores must be worked out again exactly."""
-    return 5 * scoring.seconds + 1e-5 * request.reply_numbers(frozenset())
+def cost_with_recording(request: ScoreRequest, scoring: Cost, share: float) -> Cost:
+    """Add to the cost of scoring a request that of recording this share of its items."""
+    if share * scoring.seconds < _NEGLIGIBLE_SECONDS:
+        return scoring
+    measuring_again = 5 * scoring.seconds  # exactly, where the reply's scores were quick ones
+    packing = 1e-5 * request.reply_numbers(frozenset())
+    return scoring._replace(seconds=scoring.seconds + share * (measuring_again + packing))
 
 
 def record(

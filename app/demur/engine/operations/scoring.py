@@ -7,7 +7,7 @@ from demur.deciding.audit.picking import pick
 from demur.deciding.calibration.pipeline import score_for_gate
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
 from demur.engine.operations.estimating import are_yet_to_be_fitted, chances_for, estimate
-from demur.engine.operations.recording import record, seconds_to_record
+from demur.engine.operations.recording import cost_with_recording, record
 from demur.engine.replies import schema
 from demur.engine.replies.result import UQResult
 from demur.reading.cost import Cost
@@ -75,9 +75,7 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
         if reference is None or not request.is_audited:
             return scoring
         share = audits.share_of(reference.partition("@")[0])
-        if not share:
-            return scoring
-        return scoring._replace(seconds=scoring.seconds + share * seconds_to_record(request, scoring))
+        return cost_with_recording(request, scoring, share) if share else scoring
 
     return Task(cost, run)
 
