@@ -50,6 +50,17 @@ def test_a_helper_process_gives_what_a_thread_does(start_api, monkeypatch):
         assert api.score(values=VALUES, calibration="gate") == from_helper
 
 
+def test_what_a_helper_picks_for_an_audit_reaches_the_store(start_api, monkeypatch):
+    monkeypatch.setattr(placement, "_THREAD_SECONDS", 0)
+    with start_api(job_processes=1) as api:
+        api.put("/calibrations/gate/audit", json={"share": 1})
+        for count in (3, 300):  # the records of a few rows are made later, by the worker
+            reply = api.score(values=VALUES[:count], calibration="gate")
+            assert all(decision["audit_id"] for decision in reply["decisions"])
+        assert len(multiprocessing.active_children()) == 1
+        assert api.get("/calibrations/gate/audit").json()["n_waiting"] == 303
+
+
 def test_a_helper_starts_when_needed_and_exits_when_idle(start_api):
     with start_api(job_processes=1, helper_idle_s=0.3) as api:
         api.call("/evaluate", {"inputs": {"values": [0, 1]}, "correct": [True, False]})

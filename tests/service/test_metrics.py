@@ -190,7 +190,7 @@ def test_prometheus_reads_the_metrics_and_the_rules_name_only_those(promtool, ap
     api.put("/calibrations/new/audit", json={"share": 1})
     api.put("/calibrations/moving/audit", json={"share": 1})
     calibrate(engine, "moving", adaptive=True)
-    api.app.state.audits.buffer.count_loss("new", "fault", 1)
+    api.app.state.audits.count_loss("new", "fault", 1)
     eventually(lambda: api.app.state.audits.as_last_swept)
     promtool("check", "metrics", given=(text := api.get("/metrics").text))
     assert list(series(api, "demur_segment_suspended", "calibration", "version", "segment")) == [

@@ -80,7 +80,7 @@ class Engine:
             raise ConfigurationError("The device must be cpu, auto, cuda or cuda:N.")
         runtime = Runtime(device, embedding_model, nli_model)
         calibrations = Calibrations(open_database(database_url))
-        self.resources = Resources(runtime, calibrations, Audits(calibrations))
+        self.resources = Resources(runtime, calibrations, Audits(calibrations, runtime))
         if calibrations.cache.audit_shares:
             self.resources.audits.sweep_if_due()
 

@@ -14,8 +14,9 @@ from typing import Literal, NamedTuple
 from weakref import WeakSet
 
 from demur.deciding.audit.picking import UnmadeRecords, make_records
-from demur.deciding.audit.records import MAX_RECORD_BYTES, Record
+from demur.deciding.audit.records import Record
 from demur.errors import StoreUnavailableError
+from demur.scoring.runtime import Runtime
 from demur.store.forks import between_forks
 
 # Why picked items did not reach the store.
@@ -52,8 +53,9 @@ class AuditBuffer:
     The thread is no daemon, so a process that ends in the usual way first writes what it has picked.
     """
 
-    def __init__(self, write: Callable[[str, Sequence[Record]], None]) -> None:
+    def __init__(self, write: Callable[[str, Sequence[Record]], None], runtime: Runtime) -> None:
         self._write = write
+        self._runtime = runtime
         self.on_loss: Callable[[str, Loss, int], None] | None = None  # for a server's metrics
         self._start_empty()
         _buffers.add(self)
@@ -99,13 +101,6 @@ class AuditBuffer:
         if not has_room:
             self.count_loss(parcels[0].name, "buffer_full", _count_records(parcels))
         return has_room
-
-    def drop_too_large(self, name: str, records: Sequence[Record]) -> list[Record]:
-        """Return the records that are within the limit on size, and count the others as lost."""
-        fitting = [record for record in records if len(record.body) <= MAX_RECORD_BYTES]
-        if len(fitting) < len(records):
-            self.count_loss(name, "too_large", len(records) - len(fitting))
-        return fitting
 
     def count_loss(self, name: str, cause: Loss, count: int) -> None:
         """Note that picked items were not stored. Only the first loss of a sort is logged."""
@@ -179,7 +174,12 @@ class AuditBuffer:
                 unmade.append(parcel.records)
             else:
                 records += parcel.records
-        return records + self.drop_too_large(name, make_records(unmade))
+        for record in make_records(unmade, self._runtime):
+            if record.fits:
+                records.append(record)
+            else:
+                self.count_loss(name, "too_large", 1)
+        return records
 
     def _write_until_empty(self) -> None:
         """Flush at a steady pace, and end the thread once nothing is left."""

@@ -12,11 +12,13 @@ from sqlalchemy import Connection, delete, insert
 
 from demur.deciding.audit.following import Followed
 from demur.deciding.audit.messages import USUAL_KEEP_DAYS
+from demur.deciding.audit.picking import UnmadeRecords
 from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, time_in
 from demur.deciding.calibration.version import Refuted
 from demur.errors import NoAuditError, StoreUnavailableError
+from demur.scoring.runtime import Runtime
 from demur.store import adaptive_states, audit_rows, feedback, versions
-from demur.store.audit_buffer import AuditBuffer
+from demur.store.audit_buffer import AuditBuffer, Loss
 from demur.store.audit_rows import Audit
 from demur.store.calibrations import Calibrations
 from demur.store.forks import between_forks
@@ -30,12 +32,15 @@ _FOR_EVER = 2**62
 
 
 class Audits:
-    """Gives operations the audits of one store. Picked items reach it through `buffer`."""
+    """Gives operations the audits of one store.
 
-    def __init__(self, calibrations: Calibrations) -> None:
+    A server's helper process calls these methods through a pipe, so operations never reach past them.
+    """
+
+    def __init__(self, calibrations: Calibrations, runtime: Runtime) -> None:
         self._calibrations = calibrations
         self._cache = calibrations.cache
-        self.buffer = AuditBuffer(self._write)
+        self.buffer = AuditBuffer(self._write, runtime)
         self._swept_at = -float("inf")
         self.as_last_swept: Sequence[Audit] = ()  # for metrics, which must not wait for the store
 
@@ -44,6 +49,18 @@ class Audits:
         if self.buffer.writing_since is not None and not self._calibrations.is_followed:
             self.buffer.let_the_writer_run()  # a server's loop lets it run whenever it waits for a request
         return self._cache.audit_shares.get(name)
+
+    def add(self, name: str, records: Sequence[Record]) -> bool:
+        """Have records written soon. Say whether there was room for them."""
+        return self.buffer.add(name, records)
+
+    def add_unmade(self, name: str, unmade: UnmadeRecords) -> bool:
+        """Have records made and written soon. Say whether there was room for them."""
+        return self.buffer.add_unmade(name, unmade)
+
+    def count_loss(self, name: str, cause: Loss, count: int) -> None:
+        """Note that so many picked items will not be stored."""
+        self.buffer.count_loss(name, cause, count)
 
     def _write(self, name: str, records: Sequence[Record]) -> None:
         """Store records from the buffer, unless they have expired or their audit has been stopped."""

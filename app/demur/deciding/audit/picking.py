@@ -104,14 +104,11 @@ class UnmadeRecords(NamedTuple):
 
     picks: list[Pick]
     rows: CopiedRows
-    runtime: Runtime
 
 
-def make_records(unmade: Sequence[UnmadeRecords]) -> list[Record]:
+def make_records(unmade: Sequence[UnmadeRecords], runtime: Runtime) -> list[Record]:
     """Make the records of several requests at once."""
-    if not unmade:
-        return []
-    kept_of_each = keep_copies([each.rows for each in unmade], unmade[0].runtime)
+    kept_of_each = keep_copies([each.rows for each in unmade], runtime)
     records: list[Record] = []
     for of_request, kept in zip(unmade, kept_of_each, strict=True):
         records += map(Pick.record_with, of_request.picks, kept)

@@ -62,6 +62,11 @@ class Record(NamedTuple):
     body: bytes
     label: bytes | None = None
 
+    @property
+    def fits(self) -> bool:
+        """Whether the body is within the limit on a record's size."""
+        return len(self.body) <= MAX_RECORD_BYTES
+
     def content(self) -> Content:
         """Unpack the body."""
         note, closed, decisions, n_seen, *kept = _unpack(self.body)

@@ -43,7 +43,7 @@ def record(
         ids = _send_to_store(resources, gate_input, decisions, bundles, version)
     except Exception:
         _log.exception("The audit of %s cannot record what it picked.", version.name)
-        resources.audits.buffer.count_loss(version.name, "fault", len(bundles))
+        resources.audits.count_loss(version.name, "fault", len(bundles))
     else:
         decisions.audit_ids = AuditIds(ids, _ids_by_item(ids, gate_input.measured.items))
 
@@ -53,9 +53,9 @@ def _send_to_store(
 ) -> dict[int, str]:
     """Put the bundles in the audit's buffer, and return the id of each one that it took."""
     request, measurement, _ = gate_input
-    buffer = resources.audits.buffer
+    audits = resources.audits
     if len(bundles) > _MOST_PICKS:
-        buffer.count_loss(version.name, "buffer_full", len(bundles))
+        audits.count_loss(version.name, "buffer_full", len(bundles))
         measurement.warnings.append(_NO_ROOM.format(len(bundles)))
         return {}
 
@@ -63,15 +63,17 @@ def _send_to_store(
     ids = {bundle: pick.id for bundle, pick in zip(bundles.tolist(), picks, strict=True)}
     rows = copy_rows(request, bundles)
     if rows is not None:
-        has_room = buffer.add_unmade(version.name, UnmadeRecords(picks, rows, resources.runtime))
+        has_room = audits.add_unmade(version.name, UnmadeRecords(picks, rows))
     else:
         kept = keep(request, measurement, bundles, resources.runtime)
-        records = buffer.drop_too_large(version.name, list(map(Pick.record_with, picks, kept)))
-        if len(records) < len(picks):
-            measurement.warnings.append(_TOO_LARGE.format(len(picks) - len(records)))
+        records = [record for record in map(Pick.record_with, picks, kept) if record.fits]
+        n_too_large = len(picks) - len(records)
+        if n_too_large:
+            audits.count_loss(version.name, "too_large", n_too_large)
+            measurement.warnings.append(_TOO_LARGE.format(n_too_large))
             fitting = {record.id for record in records}
             ids = {bundle: audit_id for bundle, audit_id in ids.items() if audit_id in fitting}
-        has_room = buffer.add(version.name, records)
+        has_room = audits.add(version.name, records)
     if not has_room:
         measurement.warnings.append(_NO_ROOM.format(len(ids)))
         return {}
