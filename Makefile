@@ -3,7 +3,7 @@ REAL_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run install install-text test lint demo bench openapi
+.PHONY: run install install-text test lint docs demo bench openapi
 
 run: .venv/.service ## Serve on 127.0.0.1:8000; options go in ARGS, as in ARGS="--port 9000"
 	$(BIN)/demur serve $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.development ## Build the site in site/; a broken link or anchor fails it
+	$(BIN)/mkdocs build --strict
 
 demo: .venv/.service ## In a terminal, or with ARGS=--ui, it ends by serving the page
 	$(BIN)/python examples/digits_demo.py $(ARGS)

@@ -1,4 +1,4 @@
-# Prometheus alert rules for Demur. List this file under `rule_files`; docs/monitoring.md explains each alert.
+# Prometheus alert rules for Demur. List this file under `rule_files`; docs/reference/metrics.md explains each alert.
 # The rules take a server's replicas together, and expect them to be scraped as the job "demur".
 groups:
   - name: demur

@@ -1,4 +1,4 @@
-// A robot's controller that asks Demur before each action. docs/controllers.md explains the protocol.
+// A robot's controller that asks Demur before each action. docs/reference/streaming.md has the protocol.
 //
 //     g++ -std=c++17 examples/controller.cpp -lcurl -o controller
 //     ./controller http://127.0.0.1:8000 CALIBRATION DEADLINE_MS < actions.jsonl

@@ -1,4 +1,4 @@
-"""Go from no labels to a gate on scikit-learn's digits, over HTTP, as docs/no-labels.md does.
+"""Go from no labels to a gate on scikit-learn's digits, over HTTP, as docs/guides/no-labels.md does.
 
 The digits' own labels stand in for the person who labels what the audit picks. A second gate gets images
 from a scanner that has slipped, until its labels suspend it.

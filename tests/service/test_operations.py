@@ -148,5 +148,6 @@ def test_too_many_listed_values_get_413(api, monkeypatch, document):
 
 def test_a_huge_shape_gets_413_and_the_limits_are_stated(api):
     api.score(413, logits={"shape": [10**6, 10**6], "datatype": "FP32", "data": ""})
-    docs = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
+    reference = Path(__file__).parents[2] / "docs" / "reference"
+    docs = (reference / "limits.md").read_text("utf-8") + (reference / "gateway.md").read_text("utf-8")
     assert [name for name in api.get("/info").json()["limits"] if f"`{name}`" not in docs] == []
