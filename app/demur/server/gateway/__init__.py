@@ -1,1 +1,5 @@
-"""The gateway: it stands in front of a language model, and scores its chat completions."""
+"""The gateway stands between an application and a language model's server, and scores each reply.
+
+The application is the *caller*, and the model's server is the *upstream*. `gating` and `observing` each serve
+a whole call. The other modules are their steps.
+"""

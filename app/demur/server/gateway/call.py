@@ -1,4 +1,8 @@
-"""One call to the gateway, with all that serving it needs."""
+"""One call to the gateway, with all that serving it needs.
+
+The HTTP endpoint makes `Servers` once, and a `Call` for each request. It hands the call to `gating.gate` or
+to `observing.observe`.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -13,15 +17,15 @@ from demur.deciding.calibration.version import Version
 from demur.errors import UnknownCalibrationError, excerpt
 from demur.server.gateway.caller import Caller
 from demur.server.gateway.chat import Chat, Json
-from demur.server.gateway.needs import Needs
+from demur.server.gateway.needs import ScoringNeeds
 from demur.server.gateway.sampling import Sampler
 from demur.server.gateway.upstream import Headers, Upstream, UpstreamTimeoutError
-from demur.server.gateway.verdicts import Verdict, decide
+from demur.server.gateway.verdicts import ReplyVerdict, decide
 from demur.server.settings import Settings
 
 
 class Servers(NamedTuple):
-    """The models' servers that the operator has named."""
+    """Holds the connections to the model servers that the operator named. All calls share them."""
 
     settings: Settings
     upstream: Upstream
@@ -31,6 +35,8 @@ class Servers(NamedTuple):
 
     @classmethod
     def named_in(cls, settings: Settings) -> Self:
+        """Set up the upstream, and the fallback if the settings name one."""
+
         def server(role: str, url: str, key: SecretStr | None) -> Upstream:
             secret = key.get_secret_value().strip() if key else None
             return Upstream(role, url, secret, int(settings.upstream_max_mb * 2**20))
@@ -46,7 +52,7 @@ class Servers(NamedTuple):
 
     @asynccontextmanager
     async def in_time(self, server: Upstream) -> AsyncIterator[None]:
-        """End the calls in the block that outlast their limit."""
+        """Cancel the block and raise UpstreamTimeoutError if it outlasts the operator's time limit."""
         limit = self.settings.upstream_timeout_s
         try:
             async with asyncio.timeout(limit):
@@ -58,21 +64,25 @@ class Servers(NamedTuple):
             ) from None
 
     async def close(self) -> None:
-        for server in filter(None, (self.upstream, self.fallback)):
-            await server.close()
+        await self.upstream.close()
+        if self.fallback is not None:
+            await self.fallback.close()
 
 
 @dataclass(slots=True)
 class Call:
+    """Holds one caller's request for a chat completion, and the means to answer it."""
+
     servers: Servers
     state: State  # the application's
-    reference: str
+    reference: str  # the calibration's name in the URL, such as "support" or "support@3"
     chat: Chat
     credentials: Headers  # the caller's own, where they are for the upstream
     caller: Caller
-    verdict: Verdict | None = None
+    verdict: ReplyVerdict | None = None  # set by `decide`, and read afterwards for the metrics
 
     async def version(self) -> Version:
+        """Return the version of the calibration that the URL names, loading it if it is not in memory."""
         calibrations = self.state.calibrations
         version: Version | None = calibrations.cache.peek(self.reference)
         try:
@@ -87,7 +97,8 @@ class Call:
             refusal.calibration = unknown.calibration
             raise refusal from None
 
-    async def decide(self, needs: Needs, replies: Sequence[Sequence[Json]]) -> Verdict:
+    async def decide(self, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]) -> ReplyVerdict:
+        """Wait for a turn to score the replies, and return the verdict on them."""
         async with self.servers.scoring_turns:
             self.verdict = await decide(self.state.dispatcher, self.chat, needs, replies)
         return self.verdict

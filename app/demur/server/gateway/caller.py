@@ -1,4 +1,4 @@
-"""Writing to the application that called the gateway: a whole reply, or a stream of events."""
+"""Writes to the application that called the gateway: a whole reply, or a stream of server-sent events."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from starlette.types import Send
 
 from demur.server.gateway import completions
 from demur.server.gateway.chat import Chat, Json
-from demur.server.gateway.verdicts import ServedBy, Verdict
+from demur.server.gateway.verdicts import ReplyVerdict, ServedBy
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -21,46 +21,55 @@ DONE = b"[DONE]"
 
 
 def event(data: bytes) -> bytes:
+    """Frame data as one server-sent event."""
     return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
 
 
 class Caller:
+    """The application that is waiting for the gateway's reply."""
+
     def __init__(self, send: Send) -> None:
-        self._send, self.is_streaming = send, False
+        self._send = send
+        self.is_streaming = False  # once it is, the status has gone out and cannot be changed
 
     async def reply(self, status: int, headers: Headers, content: bytes) -> None:
+        """Send a whole HTTP response."""
         headers = [*headers, (b"content-length", b"%d" % len(content))]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": content})
 
     async def complete(
-        self, chat: Chat, completion: Json, verdict: Verdict, served_by: ServedBy, headers: Headers = ()
+        self, chat: Chat, completion: Json, verdict: ReplyVerdict, served_by: ServedBy, headers: Headers = ()
     ) -> None:
-        """Send a whole completion in the form that was asked for."""
-        headers, shown = [*_but_the_type(headers), *verdict.headers()], {"demur": verdict.shown(served_by)}
+        """Send a finished completion with its verdict, as JSON or, if the caller asked, as a stream."""
+        headers = [*_without_content_type(headers), *verdict.headers()]
+        demur_key = {"demur": verdict.as_json(served_by)}
         if not chat.is_streamed:
-            await self.reply(200, [_JSON, *headers], orjson.dumps(completion | shown))
+            await self.reply(200, [_JSON, *headers], orjson.dumps(completion | demur_key))
             return
         chunks = list(completions.as_chunks(completion, chat.wants_usage))
-        chunks[-1] |= shown
+        chunks[-1] |= demur_key
         events = [*map(orjson.dumps, chunks), DONE]
         await self.reply(200, [*_EVENTS, *headers], b"".join(map(event, events)))
 
     async def begin_stream(self, headers: Headers) -> None:
+        """Send the status and the headers of a stream of events."""
         self.is_streaming = True
-        headers = [*_EVENTS, *_but_the_type(headers)]
+        headers = [*_EVENTS, *_without_content_type(headers)]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def send_event(self, data: bytes) -> None:
         await self._send({"type": "http.response.body", "body": event(data), "more_body": True})
 
     async def end_stream(self, last: Sequence[bytes]) -> None:
+        """Send the last events, and close the stream."""
         await self._send({"type": "http.response.body", "body": b"".join(map(event, last))})
 
 
 def as_json(headers: Headers) -> list[tuple[bytes, bytes]]:
-    return [_JSON, *_but_the_type(headers)]
+    """Return the headers with their content type set to JSON."""
+    return [_JSON, *_without_content_type(headers)]
 
 
-def _but_the_type(headers: Headers) -> Headers:
+def _without_content_type(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if name != b"content-type"]

@@ -1,4 +1,8 @@
-"""A caller's chat request: what it asked of the model, and what it says to Demur."""
+"""Reads a caller's chat request, which is in OpenAI's format, and writes the audit's note on it.
+
+The request may have a `demur` key with options for scoring. That key is taken out, and the rest goes to the
+model's server.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -11,15 +15,21 @@ from demur_core.errors import InputError
 Json = dict[str, Any]
 
 _SAMPLING = ("temperature", "top_p")
+_NOTE_MARGIN = 100  # characters, for the words that a note adds to each of its two texts
 
 
 class Chat(NamedTuple):
+    """Holds a caller's request for a chat completion."""
+
     body: Json  # for the model, without Demur's key
     options: Any  # that key's value, as it was sent
 
     @classmethod
     async def read(cls, content: Body) -> Self:
-        """Refuse only what the gateway itself cannot serve. The rest is for the model's server to judge."""
+        """Parse a request, and refuse only what the gateway itself cannot serve.
+
+        The rest is for the model's server to judge.
+        """
         try:
             body = await parsing.parse(content)
         except ValueError as error:
@@ -49,36 +59,41 @@ class Chat(NamedTuple):
 
     @property
     def n_tops(self) -> int | None:
-        """Give how many rivals of each token were asked for, if that was said."""
+        """The number of rivals, or likeliest tokens, that the caller wants at each position, if it says."""
         count = self.body.get("top_logprobs")
         return count if isinstance(count, int) else None
 
     @property
     def sampling(self) -> Json:
-        """Give the settings that a calibration keeps. One that is left out is the server's own."""
-        return {name: "default" if self.body.get(name) is None else self.body[name] for name in _SAMPLING}
+        """The sampling settings that a calibration keeps. One that was left out is "default"."""
+        given = {name: self.body[name] for name in _SAMPLING if self.body.get(name) is not None}
+        return dict.fromkeys(_SAMPLING, "default") | given
 
     @property
     def question(self) -> str:
-        """Give the text of the last message from the user."""
+        """The text of the user's last message, which is empty if there is none."""
         messages = self.body.get("messages")
-        for message in reversed(messages) if isinstance(messages, list) else ():
+        if not isinstance(messages, list):
+            return ""
+        for message in reversed(messages):
             if isinstance(message, dict) and message.get("role") == "user":
                 return text_in(message.get("content"))
         return ""
 
 
 def text_in(content: object) -> str:
-    """Give a message's content as text. A part that is none, such as an image, is only named."""
+    """Return a message's content as text. A part with no text, such as an image, becomes "[image_url]"."""
+    if isinstance(content, str):
+        return content
     if not isinstance(content, list):
-        return content if isinstance(content, str) else ""
+        return ""
     parts = (part for part in content if isinstance(part, dict))
     return "\n".join(str(part.get("text") or f"[{part.get('type')}]") for part in parts)
 
 
 def note_of(question: str, reply: str) -> str:
-    """Write what whoever labels will see. A text that is too long loses its middle."""
-    room = MAX_NOTE_LENGTH // 2 - 100
+    """Write the note that a person sees when labelling this reply. A long text loses its middle."""
+    room = MAX_NOTE_LENGTH // 2 - _NOTE_MARGIN
     return f"User: {_shortened(question, room)}\n\nModel: {_shortened(reply, room)}"
 
 

@@ -1,4 +1,8 @@
-"""OpenAI's chat completions and their chunks: checking them, taking parts out, and making new ones."""
+"""Checks, trims and makes chat completions in OpenAI's format, and the chunks of their streams.
+
+All are plain JSON objects, since what the gateway does not know must pass through it unchanged. A token's
+*rivals*, or *tops*, are its `top_logprobs`: the likeliest tokens at its position.
+"""
 
 import secrets
 import time
@@ -12,15 +16,17 @@ from demur.server.gateway.chat import Chat, Json, text_in
 
 
 async def read_completion(content: bytes) -> Json | None:
-    """Read a completion whose choices each have a message, or give None."""
+    """Parse a whole completion. Return None unless it has choices, each with a message."""
     reply = await read_chunk(content)
     if reply is None or not reply["choices"] or str(reply.get("object")).endswith("chunk"):
         return None
-    return reply if all(_is_a_message(choice.get("message")) for choice in reply["choices"]) else None
+    if not all(_is_a_message(choice.get("message")) for choice in reply["choices"]):
+        return None
+    return reply
 
 
 async def read_chunk(content: bytes | str) -> Json | None:
-    """Read an object that has a list of choices and no error, or give None."""
+    """Parse a chunk. Return None unless it is an object with a list of choices and no error."""
     try:
         reply = await parsing.parse(content)
     except ValueError:
@@ -39,15 +45,20 @@ def _is_a_message(message: object) -> bool:
 
 
 def one_for_each_choice(completion: Json) -> list[Json]:
-    """Split a completion. Only the first keeps the counts of tokens, which llama.cpp gives for that one."""
+    """Split a completion into completions of one choice each.
+
+    Only the first keeps the counts of tokens, which llama.cpp gives for that one.
+    """
     first, *others = ({"choices": [choice | {"index": 0}]} for choice in completion["choices"])
     uncounted = {name: value for name, value in completion.items() if name not in ("usage", "timings")}
     return [completion | first, *(uncounted | other for other in others)]
 
 
 def with_tops(reply: Json, n_tops: int | None) -> Json:
-    """Keep only so many rivals of each token, in a completion or a chunk."""
-    return reply if n_tops is None else with_rivals(reply, lambda rivals: rivals[:n_tops])
+    """Keep the first `n_tops` rivals of each token in a completion or a chunk. None keeps them all."""
+    if n_tops is None:
+        return reply
+    return with_rivals(reply, lambda rivals: rivals[:n_tops])
 
 
 def with_rivals(reply: Json, change: Callable[[list[Any]], list[Any]]) -> Json:
@@ -67,33 +78,43 @@ def with_rivals(reply: Json, change: Callable[[list[Any]], list[Any]]) -> Json:
     return reply | {"choices": list(map(in_choice, reply["choices"]))}
 
 
-def as_asked(reply: Json, chat: Chat, n_tops_needed: int | None) -> Json:
+def without_added_logprobs(reply: Json, chat: Chat, n_tops_needed: int | None) -> Json:
     """Take out of a completion or a chunk the log-probs that only Demur asked for."""
     if not chat.wants_logprobs:
-        choices = [
-            choice | {"logprobs": None} if "logprobs" in choice else choice for choice in reply["choices"]
-        ]
-        return reply | {"choices": choices}
+        return reply | {"choices": list(map(_without_logprobs, reply["choices"]))}
     if n_tops_needed is not None and n_tops_needed > (chat.n_tops or 0):
         return with_tops(reply, chat.n_tops or 0)
     return reply
 
 
+def _without_logprobs(choice: Json) -> Json:
+    if "logprobs" not in choice:
+        return choice
+    return choice | {"logprobs": None}
+
+
 def total_usage(usages: Iterable[object]) -> Json | None:
-    """Add up the counts of several calls, at any depth. Nothing but numbers is kept."""
-    total: Json = {}
+    """Add up the `usage` of several calls, at any depth. Nothing but numbers is kept.
+
+    >>> total_usage([{"total_tokens": 3}, None, {"total_tokens": 4}])
+    {'total_tokens': 7}
+    """
     records = [usage for usage in usages if isinstance(usage, dict)]
+    if not records:
+        return None
+    total: Json = {}
     for name in dict.fromkeys(name for usage in records for name in usage):
         values = [usage.get(name) for usage in records]
-        if numbers := [value for value in values if type(value) in (int, float)]:
+        numbers = [value for value in values if type(value) in (int, float)]
+        if numbers:
             total[name] = sum(numbers)
         else:
             total[name] = total_usage(values)
-    return total if records else None
+    return total
 
 
-def said_in(parts: Sequence[Json]) -> str:
-    """Write out what a completion, or a stream's chunks, say: the text and any tool calls."""
+def written_text(parts: Sequence[Json]) -> str:
+    """Return what the model wrote in a completion, or in a stream's chunks: its text and any tool calls."""
     messages = (choice.get("message") or choice.get("delta") for part in parts for choice in part["choices"])
     pieces: list[str] = []
     for message in messages:
@@ -101,12 +122,22 @@ def said_in(parts: Sequence[Json]) -> str:
             continue
         pieces += text_in(message.get("content")), text_in(message.get("refusal"))
         calls = message.get("tool_calls")
-        for call in calls if isinstance(calls, list) else ():
-            if isinstance(call, dict) and isinstance(function := call.get("function"), dict):
-                arguments = function.get("arguments") or ""
-                pieces.append(f"\n{function['name']} " if function.get("name") else "")
-                pieces.append(arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
+        if isinstance(calls, list):
+            pieces += map(_text_of_tool_call, calls)
     return "".join(pieces).strip()
+
+
+def _text_of_tool_call(call: object) -> str:
+    """Write a call, or a chunk's piece of one. A name starts a new line, and the arguments follow it."""
+    if not isinstance(call, dict) or not isinstance(call.get("function"), dict):
+        return ""
+    function = call["function"]
+    arguments = function.get("arguments") or ""
+    if not isinstance(arguments, str):
+        arguments = orjson.dumps(arguments).decode()
+    if function.get("name"):
+        return f"\n{function['name']} {arguments}"
+    return arguments
 
 
 def abstention(chat: Chat, text: str) -> Json:
@@ -122,23 +153,23 @@ def abstention(chat: Chat, text: str) -> Json:
 
 
 def as_chunks(completion: Json, wants_usage: bool) -> Iterator[Json]:
-    """Give a completion of one choice as a stream would have."""
+    """Yield the chunks in which a stream would have sent this completion of one choice."""
     (choice,) = completion["choices"]
-    head = {name: value for name, value in completion.items() if name not in ("usage", "demur")}
-    head["object"] = "chat.completion.chunk"
+    shared_fields = {name: value for name, value in completion.items() if name not in ("usage", "demur")}
+    shared_fields["object"] = "chat.completion.chunk"
     delta = {name: value for name, value in choice["message"].items() if value is not None}
     if isinstance(calls := delta.get("tool_calls"), list):
         delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
     ending = {name: value for name, value in choice.items() if name not in ("message", "logprobs")}
-    going_on = {"index": 0, "logprobs": None, "finish_reason": None}
+    unfinished = {"index": 0, "logprobs": None, "finish_reason": None}
     # The role comes alone, as OpenAI's does. npm's client counts a first chunk's log-probs twice.
-    yield head | {"choices": [going_on | {"delta": {"role": delta.pop("role", "assistant")}}]}
-    said = {"delta": delta, "logprobs": choice.get("logprobs")}
+    yield shared_fields | {"choices": [unfinished | {"delta": {"role": delta.pop("role", "assistant")}}]}
+    content = {"delta": delta, "logprobs": choice.get("logprobs")}
     if ending.get("finish_reason") == "content_filter":
         # Given the text before the reason, an SDK that expects JSON would fail on parsing it.
-        yield head | {"choices": [ending | said]}
+        yield shared_fields | {"choices": [ending | content]}
     else:
-        yield head | {"choices": [going_on | said]}
-        yield head | {"choices": [ending | {"delta": {}}]}
+        yield shared_fields | {"choices": [unfinished | content]}
+        yield shared_fields | {"choices": [ending | {"delta": {}}]}
     if wants_usage and completion.get("usage"):
-        yield head | {"choices": [], "usage": completion["usage"]}
+        yield shared_fields | {"choices": [], "usage": completion["usage"]}

@@ -1,4 +1,8 @@
-"""`/gate`: a reply goes out only if the gate answers. Nothing is sent before the decision."""
+"""Serves a call under `/gate`, where a reply goes out only if the gate answers.
+
+Nothing is sent before the decision. Where the gate abstains, the caller gets the fallback model's reply if
+the operator named one, and else a fixed text.
+"""
 
 import logging
 
@@ -8,18 +12,18 @@ from demur.errors import BusyError
 from demur.server.gateway import completions, parsing
 from demur.server.gateway.call import Call
 from demur.server.gateway.caller import as_json
-from demur.server.gateway.chat import Json
 from demur.server.gateway.needs import body_for, needs_of
 from demur.server.gateway.relay import relay
-from demur.server.gateway.sampling import Replies
+from demur.server.gateway.sampling import SampledReplies
 from demur.server.gateway.upstream import Upstream, UpstreamError, VerbatimError, is_a_stream, passed_back
-from demur.server.gateway.verdicts import Verdict
+from demur.server.gateway.verdicts import ReplyVerdict
 
 _log = logging.getLogger(__name__)
 _DESCRIBING = ("message", "type", "param", "code")
 
 
 async def gate(call: Call) -> None:
+    """Get the upstream's replies, decide on them, and send the answer or what stands in for it."""
     chat, servers = call.chat, call.servers
     needs = needs_of(chat, await call.version())
     # A stream would be held anyway, and llama.cpp gives none with both tools and log-probs.
@@ -31,14 +35,24 @@ async def gate(call: Call) -> None:
         if error.status == 200:
             raise UpstreamError("The upstream's reply is no chat completion, so it was withheld.") from None
         raise await _without_output(error) from None
-    verdict = await call.decide(needs, [[each] for each in replies.each])
+    verdict = await call.decide(needs, [[completion] for completion in replies.completions])
 
     if verdict.action == "answer":
-        answer = completions.as_asked(replies.each[verdict.chosen], chat, needs.n_tops)
-        await call.caller.complete(chat, replies.counted_in(answer), verdict, "upstream", replies.headers)
-    elif servers.fallback is None or not await _fall_back(call, servers.fallback, verdict, replies):
-        abstention = completions.abstention(chat, servers.settings.abstain_text)
-        await call.caller.complete(chat, abstention | _counts(replies), verdict, None, replies.headers)
+        answer = completions.without_added_logprobs(replies.completions[verdict.chosen], chat, needs.n_tops)
+        await call.caller.complete(
+            chat, replies.with_total_usage(answer), verdict, "upstream", replies.headers
+        )
+        return
+    if servers.fallback is not None:
+        has_replied = await _fall_back(call, servers.fallback, verdict, replies)
+        if has_replied:
+            return
+    abstention = completions.abstention(chat, servers.settings.abstain_text)
+    # Adding up keeps only the numbers in the usage, and nothing else that the upstream wrote.
+    usage = completions.total_usage(replies.usages)
+    if usage is not None:
+        abstention["usage"] = usage
+    await call.caller.complete(chat, abstention, verdict, None, replies.headers)
 
 
 async def _without_output(error: VerbatimError) -> VerbatimError:
@@ -62,14 +76,8 @@ async def _without_output(error: VerbatimError) -> VerbatimError:
     return error
 
 
-def _counts(replies: Replies) -> Json:
-    """Give the usage with only numbers in it, and nothing else that the upstream wrote."""
-    usage = completions.total_usage(replies.usages)
-    return {} if usage is None else {"usage": usage}
-
-
-async def _fall_back(call: Call, fallback: Upstream, verdict: Verdict, withheld: Replies) -> bool:
-    """Send the fallback model's reply. Say whether there was one."""
+async def _fall_back(call: Call, fallback: Upstream, verdict: ReplyVerdict, withheld: SampledReplies) -> bool:
+    """Send the fallback model's reply. Return False, having sent nothing, if that model fails."""
     chat, caller = call.chat, call.caller
     body = chat.body | {"model": call.servers.settings.fallback_model}
     try:
@@ -86,11 +94,10 @@ async def _fall_back(call: Call, fallback: Upstream, verdict: Verdict, withheld:
         _log.warning("The fallback failed, so an abstention went out: %s", cause)
         return False
     if caller.is_streaming:
-        await caller.end_stream(relayed.ending(verdict.shown("fallback"), withheld.usages))
+        await caller.end_stream(relayed.ending(verdict.as_json("fallback"), withheld.usages))
     else:
         assert completion is not None
         both = withheld._replace(usages=[*withheld.usages, completion.get("usage")])
-        await caller.complete(
-            chat, both.counted_in(completions.one_for_each_choice(completion)[0]), verdict, "fallback"
-        )
+        first_choice = completions.one_for_each_choice(completion)[0]
+        await caller.complete(chat, both.with_total_usage(first_choice), verdict, "fallback")
     return True

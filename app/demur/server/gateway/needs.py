@@ -1,4 +1,8 @@
-"""What to ask a model for, so that a calibration can score its reply."""
+"""Works out what to ask a model for, so that a calibration can score its reply.
+
+A calibration's score may need log-probs or further samples that the caller did not ask for. They are told
+from the version's *traits*: what it keeps of the inputs that it was made from.
+"""
 
 import re
 from typing import Annotated, Any, NamedTuple
@@ -18,73 +22,106 @@ from demur_core.errors import InputError
 from demur_core.language import samples
 
 _MOST_TOPS = 20  # that OpenAI gives
-_WITHOUT_LOGPROBS = frozenset({*samples.AGREEMENT_SCORES, *samples.GROUP_SCORES})
-_THE_GATEWAYS_OWN = ("prompts", "calibration", "kind", "fields", "temperature", "top_p")
+_SCORES_WITHOUT_LOGPROBS = frozenset({*samples.AGREEMENT_SCORES, *samples.GROUP_SCORES})
+_SET_BY_THE_GATEWAY = ("prompts", "calibration", "kind", "fields", "temperature", "top_p")
 
 
-class _Count(Record):
+class _SampleCount(Record):
     samples: Annotated[int, Field(ge=0, le=MAX_FURTHER_SAMPLES)] | None = None
 
 
-class Needs(NamedTuple):
-    """With the defaults it asks for nothing."""
+class ScoringNeeds(NamedTuple):
+    """Holds what scoring needs beyond the caller's own request. The defaults ask for nothing."""
 
     options: Json  # of the scoring body, but for its prompts
     logprobs: bool = False
-    n_tops: int | None = None
+    n_tops: int | None = None  # the `top_logprobs` to ask for
     n_samples: int = 0  # beside the first reply
     serves_the_commonest: bool = False  # of them all, as a gate that was made with no `answer` does
-    question: bool = False
+    question: bool = False  # whether scoring reads the user's last message
 
 
-def needs_of(chat: Chat, version: Version) -> Needs:
+def needs_of(chat: Chat, version: Version) -> ScoringNeeds:
     """Work out what the version needs. Refuse at once what it would refuse once the model had been paid."""
-    with at_path("demur"):
-        n_samples = _Count.parse(chat.options).samples
-        options = {name: value for name, value in chat.options.items() if name != "samples"}
-        for name in sorted(options.keys() & _THE_GATEWAYS_OWN):
-            raise InputError((name,), "is set by the gateway; leave it out")
-        SamplesRequest.parse(options | {"prompts": [{"answer": ""}]})
-    options |= chat.sampling | {"calibration": version.reference if version.number else version.name}
-    request = SamplesRequest.parse(options | {"prompts": [{"answer": ""}]})
+    options, n_samples_asked = _callers_options(chat)
+    # A name that has only an audit so far has the version 0.
+    reference = version.reference if version.number else version.name
+    options |= chat.sampling | {"calibration": reference}
+    request = _blank_request(options)
     if version.number:
         request = with_calibrations_options(request, version)
-    if version.fault:
-        n_tops = None if request.choices is None else _MOST_TOPS
-        return Needs(options, True, n_tops, n_samples or 0, question=request.equivalence == "nli")
+    has_choices = request.choices is not None
+    tops_for_choices = _MOST_TOPS if has_choices else None
+    if version.fault:  # it cannot say what it needs, so ask for what a later calibration may use
+        return ScoringNeeds(
+            options,
+            logprobs=True,
+            n_tops=tops_for_choices,
+            n_samples=n_samples_asked or 0,
+            question=request.equivalence == "nli",
+        )
 
     refuse_if_unlike(setting_traits([request]), version)
-    n_calibrated, serves_the_commonest = _samples_in(first_seen(version.traits, "n_samples"))
-    if request.choices is not None and serves_the_commonest:
+    n_samples, serves_the_commonest = _samples_in(first_seen(version.traits, "n_samples"))
+    if has_choices and serves_the_commonest:
         raise MisfitError(
             f"{version.reference} is for the likeliest of its choices, which a reply's text need not be. "
             "Calibrate it on replies as answer, or from the audit."
         )
-    if n_calibrated is None:  # its gate reads none, but a learned score may
-        n_calibrated = first_seen(version.traits, "a number of samples to learn from") or 0
-    if n_samples is None and n_calibrated > MAX_FURTHER_SAMPLES:
+    if n_samples is None:  # its gate reads none, but a learned score may
+        n_samples = first_seen(version.traits, "a number of samples to learn from") or 0
+    if n_samples_asked is not None:
+        n_samples = n_samples_asked
+    elif n_samples > MAX_FURTHER_SAMPLES:
         raise MisfitError(f"{version.reference} needs more samples than the gateway's {MAX_FURTHER_SAMPLES}.")
     n_tops = first_seen(version.traits, "top_logprobs")
-    return Needs(
+    if n_tops is None:
+        n_tops = tops_for_choices
+    return ScoringNeeds(
         options,
-        logprobs=request.choices is not None or not _WITHOUT_LOGPROBS.issuperset(version.reads.all_scores),
-        n_tops=_MOST_TOPS if n_tops is None and request.choices is not None else n_tops,
-        n_samples=n_calibrated if n_samples is None else n_samples,
+        logprobs=has_choices or not _SCORES_WITHOUT_LOGPROBS.issuperset(version.reads.all_scores),
+        n_tops=n_tops,
+        n_samples=n_samples,
         serves_the_commonest=serves_the_commonest,
         question=first_seen(version.traits, "question") is True,
     )
 
 
+def _callers_options(chat: Chat) -> tuple[Json, int | None]:
+    """Check the request's `demur` key. Return its options for scoring, and its `samples` if it has that."""
+    with at_path("demur"):
+        n_samples = _SampleCount.parse(chat.options).samples
+        options = {name: value for name, value in chat.options.items() if name != "samples"}
+        reserved = options.keys() & _SET_BY_THE_GATEWAY
+        if reserved:
+            raise InputError((min(reserved),), "is set by the gateway; leave it out")
+        _blank_request(options)
+    return options, n_samples
+
+
+def _blank_request(options: Json) -> SamplesRequest:
+    """Parse the options as a scoring request of one blank prompt, which refuses any that are wrong."""
+    return SamplesRequest.parse(options | {"prompts": [{"answer": ""}]})
+
+
 def _samples_in(trait: Any) -> tuple[int | None, bool]:
-    """Read the trait `n_samples`: the samples beside a first reply, and whether that is just one of them."""
+    """Read the trait `n_samples`: the samples beside a first reply, and whether the commonest is served.
+
+    The count is None if the gate takes any.
+
+    >>> _samples_in(5), _samples_in("4, beside a served answer"), _samples_in("any, beside a served answer")
+    ((4, True), (4, False), (None, False))
+    """
     if isinstance(trait, int):
         return trait - 1, True
     count = re.match(r"\d+", str(trait))
-    return None if count is None else int(count[0]), False
+    if count is None:
+        return None, False
+    return int(count[0]), False
 
 
-def body_for(chat: Chat, needs: Needs, is_streamed: bool) -> Json:
-    """Give the caller's request for one reply, with the log-probs that are needed."""
+def body_for(chat: Chat, needs: ScoringNeeds, is_streamed: bool) -> Json:
+    """Return the body to send upstream for one reply: the caller's, with the log-probs that are needed."""
     body = dict(chat.body)
     if needs.logprobs:
         body["logprobs"] = True

@@ -1,4 +1,4 @@
-"""Parsing what callers and models send, without holding up other requests.
+"""Parses the JSON that callers and models send, without holding up other requests.
 
 A reply of 4,000 tokens with 20 rivals each has 170,000 lists and objects. To build them, and for the garbage
 collector to walk them, would stop the event loop for a tenth of a second.
@@ -35,7 +35,7 @@ def packed(values: list[Any]) -> list[orjson.Fragment]:
 
 
 def _parse_large(content: Body | str) -> Any:
-    """Unlike orjson, this lets other threads run whenever it calls the hook."""
+    """Parse with the json module which, unlike orjson, lets other threads run whenever it calls the hook."""
     text = content if isinstance(content, str) else content.decode()
     try:
         return _writable(json.loads(text, object_hook=_with_packed_rivals, parse_constant=_refuse))
@@ -54,6 +54,7 @@ def _refuse(constant: str) -> NoReturn:
 
 
 def _writable(value: Any) -> Any:
+    """Return the value, or raise ValueError if orjson could not write it out again."""
     try:
         orjson.dumps(value)
     except orjson.JSONEncodeError:

@@ -1,9 +1,13 @@
-"""Calls to a model's server. Each goes to the address that the operator named, and within limits."""
+"""Makes the HTTP calls to a model's server, which is the upstream or the fallback.
+
+Each call goes to the address that the operator named, and its reply is limited in size. An error that the
+server itself sent is raised as VerbatimError, and any other failure as UpstreamError.
+"""
 
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import httpx
 import orjson
@@ -29,6 +33,8 @@ class UpstreamError(DemurError):
 
 
 class UpstreamTimeoutError(UpstreamError):
+    """A model's server did not finish within the operator's time limit."""
+
     status = 504
 
 
@@ -41,7 +47,9 @@ class VerbatimError(Exception):
 
     def __init__(self, response: httpx.Response, content: bytes) -> None:
         super().__init__(response.status_code)  # else the content would be in its repr, and so in a log
-        self.status, self.content, self.headers = response.status_code, content, passed_back(response)
+        self.status = response.status_code
+        self.content = content
+        self.headers = passed_back(response)
 
 
 def passed_back(response: httpx.Response) -> list[tuple[bytes, bytes]]:
@@ -50,11 +58,18 @@ def passed_back(response: httpx.Response) -> list[tuple[bytes, bytes]]:
     return [(name, value) for name, value in pairs if name.decode("latin-1").startswith(_PASSED_BACK)]
 
 
+class _IdleTransport(NamedTuple):
+    transport: httpx.AsyncHTTPTransport
+    since: float
+
+
 class Upstream:
-    """One server. Its transports keep no cookies, follow no redirects and read no proxy settings."""
+    """One model server. Calls to it keep no cookies, follow no redirects and read no proxy settings."""
 
     def __init__(self, role: str, url: str, key: str | None, most_bytes: int) -> None:
-        self.role, self._key, self._most_bytes = role, key, most_bytes
+        self.role = role  # "upstream" or "fallback", as messages name it
+        self._key = key
+        self._most_bytes = most_bytes
         base = httpx.URL(url)
         self._urls = {
             path: base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
@@ -62,16 +77,19 @@ class Upstream:
         }
         self._tls = httpx.create_ssl_context()
         # One connection to a transport, since httpx's own pool looks at all of them for each request.
-        self._idle: list[tuple[httpx.AsyncHTTPTransport, float]] = []
+        self._idle: list[_IdleTransport] = []  # the oldest first
         self._n_calls = 0
 
     async def close(self) -> None:
         while self._idle:
-            await self._idle.pop()[0].aclose()
+            await self._idle.pop().transport.aclose()
 
     @asynccontextmanager
     async def call(self, path: str, body: Json | None, credentials: Headers) -> AsyncIterator[httpx.Response]:
-        """Give a successful response, whose body is yet to be read. Leaving early drops the connection."""
+        """Make a call, and yield a successful response whose body is yet to be read.
+
+        With no body the call is a GET. Leaving the block early drops the connection.
+        """
         if self._n_calls >= MAX_UPSTREAM_CALLS:
             raise BusyError(f"Too many calls to the {self.role} are under way. Try again shortly.")
         transport = self._transport()
@@ -79,7 +97,7 @@ class Upstream:
         try:
             with _naming_faults(self.role):
                 response = await transport.handle_async_request(self._request(path, body, credentials))
-                response.stream = _Limited(
+                response.stream = _SizeLimitedStream(
                     cast(httpx.AsyncByteStream, response.stream), self._most_bytes, self.role
                 )
                 async with aclosing(response):
@@ -90,9 +108,9 @@ class Upstream:
             raise
         finally:
             self._n_calls -= 1
-        self._idle.append((transport, time.monotonic()))
-        while self._idle and time.monotonic() - self._idle[0][1] > _IDLE_SECONDS:
-            await self._idle.pop(0)[0].aclose()
+        self._idle.append(_IdleTransport(transport, time.monotonic()))
+        while self._idle and time.monotonic() - self._idle[0].since > _IDLE_SECONDS:
+            await self._idle.pop(0).transport.aclose()
 
     async def read(self, path: str, body: Json | None, credentials: Headers) -> tuple[httpx.Response, bytes]:
         """Make a call, and read all of its reply."""
@@ -100,13 +118,18 @@ class Upstream:
             return response, await response.aread()
 
     def _transport(self) -> httpx.AsyncHTTPTransport:
+        """Return the transport that was used last, or a new one if none is idle."""
         if self._idle:
-            return self._idle.pop()[0]
+            return self._idle.pop().transport
         return httpx.AsyncHTTPTransport(verify=self._tls, limits=_ONE_CONNECTION)
 
     def _request(self, path: str, body: Json | None, credentials: Headers) -> httpx.Request:
+        """Build a request with the operator's key or, if there is none, the caller's credentials."""
         headers = {b"accept-encoding": b"identity", b"user-agent": b"demur"}
-        headers |= credentials if self._key is None else {b"authorization": f"Bearer {self._key}".encode()}
+        if self._key is None:
+            headers |= credentials
+        else:
+            headers[b"authorization"] = f"Bearer {self._key}".encode()
         if body is None:
             return httpx.Request("GET", self._urls[path], headers=headers, extensions=_TIMEOUTS)
         headers[b"content-type"] = b"application/json"
@@ -118,9 +141,9 @@ class Upstream:
             raise UpstreamError(f"The {self.role} sent a compressed reply, though it was asked not to.")
         if response.is_error:
             content = await response.aread()
-            raise VerbatimError(
-                response, content.replace(self._key.encode(), b"***") if self._key else content
-            )
+            if self._key:
+                content = content.replace(self._key.encode(), b"***")
+            raise VerbatimError(response, content)
         if response.status_code != httpx.codes.OK:
             raise UpstreamError(
                 f"The {self.role} replied with the status {response.status_code}. Demur follows no redirect, "
@@ -130,6 +153,7 @@ class Upstream:
 
 @contextmanager
 def _naming_faults(role: str) -> Iterator[None]:
+    """Turn httpx's errors into an UpstreamError that says which server failed."""
     try:
         yield
     except (httpx.ConnectError, httpx.ConnectTimeout):
@@ -144,7 +168,7 @@ def is_a_stream(response: httpx.Response) -> bool:
 
 
 async def events_in(response: httpx.Response, role: str) -> AsyncGenerator[str, None]:
-    """Give the data of each event as it comes."""
+    """Yield the data of each server-sent event as it comes."""
     with _naming_faults(role):
         async with aclosing(EventSource(response).aiter_sse()) as events:
             async for event in events:
@@ -152,9 +176,13 @@ async def events_in(response: httpx.Response, role: str) -> AsyncGenerator[str, 
                     yield event.data
 
 
-class _Limited(httpx.AsyncByteStream):
+class _SizeLimitedStream(httpx.AsyncByteStream):
+    """A response's body that raises TooLargeReplyError once it passes a limit."""
+
     def __init__(self, stream: httpx.AsyncByteStream, most_bytes: int, role: str) -> None:
-        self._stream, self._most_bytes, self._role = stream, most_bytes, role
+        self._stream = stream
+        self._most_bytes = most_bytes
+        self._role = role
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         n_bytes = 0

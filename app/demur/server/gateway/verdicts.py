@@ -1,4 +1,8 @@
-"""Having the engine decide on a model's replies."""
+"""Has the engine decide whether to answer with a model's reply.
+
+`decide` writes the replies as a request to `/score/samples`, runs that as one of the server's own jobs, and
+reads the decision out of the result.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -10,7 +14,7 @@ from demur.engine.replies.result import Tally
 from demur.errors import InvalidRequestError
 from demur.server.gateway import completions
 from demur.server.gateway.chat import Chat, Json, note_of
-from demur.server.gateway.needs import Needs
+from demur.server.gateway.needs import ScoringNeeds
 from demur.server.gateway.upstream import UpstreamError
 from demur.server.jobs.dispatch import Dispatcher
 from demur.server.jobs.job import Job, Reply
@@ -24,25 +28,30 @@ _UNREADABLE = (
 ServedBy = Literal["upstream", "fallback"] | None
 
 
-class Verdict(NamedTuple):
+class ReplyVerdict(NamedTuple):
+    """Holds the decision on one call. The defaults abstain on a reply that could not be scored."""
+
     action: str = "abstain"
     reason: str | None = "unscorable"
     audit_id: str | None = None
-    chosen: int = 0  # the reply that it is on
-    tally: Tally | None = None
+    chosen: int = 0  # the index of the reply that was decided on
+    tally: Tally | None = None  # what the metrics count
     error: str | None = None  # why nothing could be decided, under /observe
 
-    def shown(self, served_by: ServedBy) -> Json:
-        """Give a reply's `demur` key."""
-        shown = {
+    def as_json(self, served_by: ServedBy) -> Json:
+        """Return the value of a reply's `demur` key."""
+        fields = {
             "action": self.action,
             "reason": self.reason,
             "audit_id": self.audit_id,
             "served_by": served_by,
         }
-        return shown if self.error is None else shown | {"error": self.error}
+        if self.error is not None:
+            fields["error"] = self.error
+        return fields
 
     def headers(self) -> list[tuple[bytes, bytes]]:
+        """Return the HTTP headers that repeat the verdict."""
         named = (
             (b"x-demur-action", self.action),
             (b"x-demur-reason", self.reason),
@@ -52,39 +61,53 @@ class Verdict(NamedTuple):
 
 
 async def decide(
-    dispatcher: Dispatcher, chat: Chat, needs: Needs, replies: Sequence[Sequence[Json]]
-) -> Verdict:
-    """Score the replies, each a completion alone or a stream's chunks. The first is the one to be served."""
-    has_more_tops = needs.n_tops is not None and (chat.n_tops or 0) > needs.n_tops
-    n_tops = needs.n_tops if has_more_tops else None
-    first, *others = scored = [[completions.with_tops(part, n_tops) for part in parts] for parts in replies]
-    prompt: Json = (
-        {"completions": scored}
-        if needs.serves_the_commonest
-        else {"answer": first, "completions": others or None}
-    )
-    if needs.question:
-        prompt["question"] = chat.question[-_LONGEST_QUESTION:]
-    # Which is the commonest is not known yet. Whoever labels sees it as the prediction.
-    said = "(see the prediction)" if needs.serves_the_commonest and others else completions.said_in(first)
-    fields = ["decisions", "prediction", "details"] if needs.serves_the_commonest else ["decisions"]
-    body = {"notes": note_of(chat.question, said)} | needs.options | {"prompts": [prompt], "fields": fields}
+    dispatcher: Dispatcher, chat: Chat, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]
+) -> ReplyVerdict:
+    """Score the replies, and return the verdict on the first or, if the gate serves that, the commonest.
 
-    reply = await _scored(dispatcher, body)
+    Each reply is a list: a completion alone, or a stream's chunks.
+    """
+    reply = await _run_scoring_job(dispatcher, _scoring_body(chat, needs, replies))
     result = orjson.loads(b"".join(block[:] for block in reply.blocks))
     (decision,) = result["decisions"]
-    verdict = Verdict(decision["action"], decision["reason"], decision["audit_id"], tally=reply.tally)
+    verdict = ReplyVerdict(decision["action"], decision["reason"], decision["audit_id"], tally=reply.tally)
     if not needs.serves_the_commonest or verdict.action != "answer":
         return verdict
-    if (chosen := _predicted_sample(result)) is None:
+    chosen = _predicted_sample(result)
+    if chosen is None:
         return verdict._replace(action="abstain", reason="unscorable")
     return verdict._replace(chosen=chosen)
 
 
-async def _scored(dispatcher: Dispatcher, body: Json) -> Reply:
+def _scoring_body(chat: Chat, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]) -> Json:
+    """Write the replies as a request to `/score/samples`, of one prompt."""
+    if needs.n_tops is not None and (chat.n_tops or 0) > needs.n_tops:
+        # The caller asked for more rivals than the calibration had.
+        replies = [[completions.with_tops(part, needs.n_tops) for part in parts] for parts in replies]
+    first, *others = replies
+    prompt: Json
+    if needs.serves_the_commonest:
+        prompt = {"completions": replies}
+        fields = ["decisions", "prediction", "details"]
+    else:
+        prompt = {"answer": first, "completions": others or None}
+        fields = ["decisions"]
+    if needs.question:
+        prompt["question"] = chat.question[-_LONGEST_QUESTION:]
+    if needs.serves_the_commonest and others:
+        # Which is the commonest is not known yet. Whoever labels sees it as the prediction.
+        note = note_of(chat.question, "(see the prediction)")
+    else:
+        note = note_of(chat.question, completions.written_text(first))
+    return {"notes": note} | needs.options | {"prompts": [prompt], "fields": fields}
+
+
+async def _run_scoring_job(dispatcher: Dispatcher, body: Json) -> Reply:
     try:
         reply = dispatcher.start(_SCORING, orjson.dumps(body))
-        return reply if isinstance(reply, Reply) else await reply
+        if isinstance(reply, Reply):  # a small job is done on the spot
+            return reply
+        return await reply
     except orjson.JSONEncodeError:
         raise UpstreamError(_UNREADABLE) from None
     except InvalidRequestError as error:
@@ -95,6 +118,7 @@ async def _scored(dispatcher: Dispatcher, body: Json) -> Reply:
 
 def _predicted_sample(result: Any) -> int | None:
     """Find the sample that was decided on, or give None if two meanings are written alike."""
-    (prediction,), (prompt,) = result["prediction"], result["details"]["prompts"]
+    (prediction,) = result["prediction"]
+    (prompt,) = result["details"]["prompts"]
     firsts = [cluster["members"][0] for cluster in prompt["clusters"] if cluster["text"] == prediction]
     return firsts[0] if len(firsts) == 1 else None
