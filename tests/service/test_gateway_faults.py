@@ -201,6 +201,48 @@ def test_an_error_under_gate_carries_none_of_the_models_output(gateway, upstream
         assert (seen.status, seen.error["message"], PIECE in seen.raw) == (500, message, False)
 
 
+@pytest.mark.parametrize(
+    ("status", "kept", "rest", "more"),
+    [
+        (500, "Failed to parse input at pos 184", f": {WITHHELD}", {}),
+        (500, "error parsing tool call", f": raw='{WITHHELD}', err=invalid character", {}),
+        (502, "The model's reply", f' "{WITHHELD}" is no call', {}),
+        (500, "Bad output", f"\n{WITHHELD}", {}),
+        (500, "Bad output", f" - {WITHHELD}", {}),
+        (500, "", f"<tool_call>{WITHHELD}", {}),
+        (400, "attempted to call tool", f" '{WITHHELD}'", {"failed_generation": WITHHELD}),
+        (400, "GroqException", f' - {{"failed_generation": "{WITHHELD}"}}', {}),
+        (400, "1 validation error for list", f"[Call] [type=json_invalid, input_value='{WITHHELD}']", {}),
+    ],
+)
+def test_a_message_that_may_quote_the_model_is_cut_under_gate(gateway, upstream, status, kept, rest, more):
+    error = {"message": kept + rest, "type": "its_own", "param": None, "code": "its_code"}
+    upstream.does(lambda call: call.reply({"error": error | more}, status))
+    for stream in (False, True):
+        seen = gateway.ask("gate", stream=stream)
+        assert (seen.status, PIECE in seen.raw) == (status, False)
+        assert seen.error | {"message": kept + rest} == error
+        assert seen.error["message"].startswith(f"{kept} [Demur left out the rest".lstrip())
+    assert gateway.ask("observe").error == error | more
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' (see the docs)."),
+        (404, "The model `small` does not exist."),
+        (429, "Rate limit reached: 30 a minute."),
+        (500, "The server had an error while processing your request. Sorry about that!"),
+        (500, "CUDA out of memory. Tried to allocate 1.5 GiB, and the GPU's free share is 2%.\n"),
+        (503, "Loading model gpt-oss/20b"),
+    ],
+)
+def test_a_refusal_or_a_message_in_plain_words_is_whole_under_gate(gateway, upstream, status, message):
+    upstream.does(lambda call: call.reply({"error": {"message": message}}, status))
+    seen = gateway.ask("gate")
+    assert (seen.status, seen.error["message"]) == (status, message)
+
+
 @pytest.mark.parametrize("status", [301, 302, 307, 308])
 def test_no_redirect_is_followed_or_passed_on(gateway, upstream, fallback, mocks, status):
     def redirect(call):

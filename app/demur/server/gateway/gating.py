@@ -5,6 +5,7 @@ the operator named one, and else a fixed text.
 """
 
 import logging
+import re
 
 import orjson
 
@@ -12,6 +13,7 @@ from demur.errors import BusyError
 from demur.server.gateway import completions, parsing
 from demur.server.gateway.call import Call
 from demur.server.gateway.caller import as_json
+from demur.server.gateway.chat import Json
 from demur.server.gateway.needs import body_for, needs_of
 from demur.server.gateway.relay import relay
 from demur.server.gateway.sampling import SampledReplies
@@ -19,7 +21,13 @@ from demur.server.gateway.upstream import Upstream, UpstreamError, VerbatimError
 from demur.server.gateway.verdicts import ReplyVerdict
 
 _log = logging.getLogger(__name__)
-_DESCRIBING = ("message", "type", "param", "code")
+_DESCRIBING_KEYS = ("message", "type", "param", "code")
+# A server that fails on what the model wrote replies 5xx, or else 400 with one of these: Groq's key for
+# the output, and pydantic's name for a text that it could not parse, which vLLM passes on.
+_SIGNS_OF_OUTPUT = (b"failed_generation", b"json_invalid")
+# A server's own words end where it sets something off: by a colon, a quote, a bracket, a dash or a new line.
+_PLAIN_WORDS = re.compile(r"(?: [\w\ .,!?%/*@。\uff0c] | (?<=\w)['\u2019-](?=\w) )*+", re.VERBOSE)
+_CUT_NOTE = "[Demur left out the rest of this message, which may quote the model's unchecked output.]"
 
 
 async def gate(call: Call) -> None:
@@ -56,24 +64,49 @@ async def gate(call: Call) -> None:
 
 
 async def _without_output(error: VerbatimError) -> VerbatimError:
-    """Keep only what describes an error. Some servers add the text that the model wrote before it."""
+    """Keep only what describes an upstream's error, since some servers add what the model wrote."""
+    fields = await _fields_of(error)
+    described = {
+        name: value
+        for name, value in fields.items()
+        if isinstance(value, int | float | None) or (name in _DESCRIBING_KEYS and isinstance(value, str))
+    }
+    message = described.get("message")
+    if not message:
+        described["message"] = f"The upstream replied with the status {error.status}."
+    elif isinstance(message, str) and _may_follow_generation(error):
+        described["message"] = _up_to_any_quotation(message)
+    error.content = orjson.dumps({"error": described})
+    error.headers = as_json(error.headers)
+    return error
+
+
+async def _fields_of(error: VerbatimError) -> Json:
+    """Return an error's fields, whether they are under `error` or at the top, or are only a message."""
     try:
         body = await parsing.parse(error.content)
     except ValueError:
         body = None
-    given = body.get("error", body) if isinstance(body, dict) else None
-    if not isinstance(given, dict):
-        given = {"message": given}
-    described = {
-        name: value
-        for name, value in ({"message": given.get("detail")} | given).items()
-        if isinstance(value, int | float | None) or (name in _DESCRIBING and isinstance(value, str))
-    }
-    if not described.get("message"):
-        described["message"] = f"The upstream replied with the status {error.status}."
-    error.content = orjson.dumps({"error": described})
-    error.headers = as_json(error.headers)
-    return error
+    if not isinstance(body, dict):
+        return {"message": None}
+    fields = body.get("error", body)
+    if not isinstance(fields, dict):
+        return {"message": fields}
+    return {"message": fields.get("detail")} | fields
+
+
+def _may_follow_generation(error: VerbatimError) -> bool:
+    """Say whether the model may have written something before the error. Other errors refuse the request."""
+    return error.status >= 500 or any(sign in error.content for sign in _SIGNS_OF_OUTPUT)
+
+
+def _up_to_any_quotation(message: str) -> str:
+    """Return a message whole if it is all plain words, and else its first plain words and a note."""
+    plain = _PLAIN_WORDS.match(message)
+    assert plain is not None
+    if not message[plain.end() :].strip():
+        return message
+    return f"{plain[0].rstrip()} {_CUT_NOTE}".lstrip()
 
 
 async def _fall_back(call: Call, fallback: Upstream, verdict: ReplyVerdict, withheld: SampledReplies) -> bool:
