@@ -40,7 +40,7 @@ from demur_core.language.last_number import last_number, last_quantity
     ],
 )
 def test_a_label_that_a_sentence_gives(text, label):
-    assert containment.Text(text).contains(label)
+    assert containment.SearchableText(text).contains(label)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_label_that_a_sentence_gives(text, label):
     ],
 )
 def test_a_label_that_a_sentence_does_not_give(text, label):
-    assert not containment.Text(text).contains(label)
+    assert not containment.SearchableText(text).contains(label)
 
 
 def random_value(rng, depth=0):

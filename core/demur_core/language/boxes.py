@@ -1,4 +1,8 @@
-"""The answer in a reply's `\\boxed{...}`: all of it, or nothing."""
+r"""Reads the answer in a reply's `\boxed{...}`, for `extraction`. It gives all of the answer, or nothing.
+
+A box may hold only part of an answer. A sign or a percent sign beside it is taken in. If anything else beside
+it changes its value, as in `2 + \boxed{5}` or "not \boxed{5}", there is no answer.
+"""
 
 import re
 from typing import NamedTuple
@@ -23,40 +27,55 @@ _OPERATOR = (
 )
 _PLAIN_NUMBER = re.compile(r"[\d.,]+|\d+/\d+|\\frac\{\d+\}\{\d+\}")
 _COLOUR = re.compile(r"\\(?:text)?color ?\{\w+\}")
-_SIGN = re.compile(r"(?:\A|(?<=[=:$(\[\n])|(?<=[=:$(\[] )|(?<=[A-Za-z]{2} ))-(?:\\?\$)?\Z")
+# A dash is a sign only where no operand stands before it.
+_SIGN = re.compile(
+    r"""(?: \A | (?<=[=:$(\[\n]) | (?<=[=:$(\[]\ ) | (?<=[A-Za-z]{2}\ ) )
+    - (?:\\?\$)? \Z  # a dollar sign may follow it""",
+    re.VERBOSE,
+)
 _PERCENT = re.compile(r"(?:[ $]|\\\))*(?:%|per ?cent\b)")
 _PERCENT_SIGN = re.compile(r"[%\uff05\ufe6a]|per ?cent")
 # What makes a box one piece of a larger expression. A dash outside the maths is a bullet or a pause.
 _JOINED_BEFORE = re.compile(
-    rf"""(?: {_OPERATOR} | (?<!-)-(?:\$|\\\()? | [\d)}}]\ ?\* | (?:\S\ |[\d)}}$]|\b[A-Za-z])(?<!<.)[<>]=? | !=
-        | \\(?:frac|binom|sin|cos|tan|log|ln|exp|pi) | \}}\{{ | \d(?=[({{]*\Z)
+    rf"""(?: {_OPERATOR}
+        | (?<!-)-(?:\$|\\\()?                                  # a subtraction
+        | [\d)}}]\ ?\*                                         # a product, and not bold type
+        | (?:\S\ |[\d)}}$]|\b[A-Za-z])(?<!<.)[<>]=? | !=       # a comparison, and not a tag
+        | \\(?:frac|binom|sin|cos|tan|log|ln|exp|pi) | \}}\{{  # a function's first or second argument
+        | \d(?=[({{]*\Z)                                       # a factor
         | \b(?:negative|minus|at\ (?:least|most)|(?:root|half)\ of|twice)\ (?:\$|\\\()? )
     [\ ({{]* \Z""",
     re.VERBOSE,
 )
 _JOINED_AFTER = re.compile(
-    rf"""[\ )}}]* (?: (?!\^\ ?\{{?\\circ){_OPERATOR} | [-*]\ ?(?:[\d(\\]|[a-z]\b)
+    rf"""[\ )}}]* (?: (?!\^\ ?\{{?\\circ){_OPERATOR}  # an operator, and not a degree sign
+        | [-*]\ ?(?:[\d(\\]|[a-z]\b)                  # a subtraction or a product
         | π | \\(?:pi|frac)(?![a-z]) )
-    | \d | [a-z]\b | !\ ?(?:\$|\\[)\]])
+    | \d | [a-z]\b                                    # a digit or a variable against the box
+    | !\ ?(?:\$|\\[)\]])                              # a factorial, which stands inside the maths
     | (?:[\ $]|\\\))* (?:{"|".join(maths.SCALES)}|squared|cubed|and\ a\ half|or\ (?:more|less))(?![a-z])""",
     re.VERBOSE,
 )
 
 
 class _Box(NamedTuple):
-    quantity: Quantity | None
-    content: Span
+    quantity: Quantity | None  # None if what stands beside the box changes its value
+    content: Span  # between its braces
 
 
 def boxed_quantity(text: str) -> Quantity | None:
-    r"""Several boxes are parts of one answer, unless a later one is said to replace the earlier.
+    r"""Return the boxed answer with its unit, or None if there is none that can be read whole.
+
+    Several boxes are parts of one answer, unless a later one is said to replace the earlier.
 
     >>> boxed_quantity(r"It is $-\boxed{5}$ km."), boxed_quantity(r"It is $\sqrt{\boxed{5}}$.")
     (Quantity(number='-5', unit='km'), None)
     """
     parts = [box.quantity for box in _boxes_of_answer(text) if box.quantity]
-    if len(parts) < 2:
-        return next(iter(parts), None)
+    if not parts:
+        return None
+    if len(parts) == 1:
+        return parts[0]
     return Quantity(", ".join(part.number for part in parts), None)
 
 
@@ -68,8 +87,10 @@ def boxed_spans(text: str) -> list[Span]:
         content = text[start:end].strip()
         spans.append((start, end))
         if quantity.number.startswith(f"-{content}"):
-            nearby = range(start - 1, max(0, start - 2 * REACH) - 1, -1)
-            spans += [(place, place + 1) for place in nearby if maths.tidy(text[place]) == "-"][:1]
+            for place in reversed(range(max(0, start - 2 * REACH), start)):
+                if maths.tidy(text[place]) == "-":
+                    spans.append((place, place + 1))
+                    break
         if quantity.number.endswith(f"{content}%") and (percent := _PERCENT_SIGN.search(text, end)):
             spans.append(percent.span())
     return sorted(spans)
@@ -77,29 +98,37 @@ def boxed_spans(text: str) -> list[Span]:
 
 def _boxes_of_answer(text: str) -> list[_Box]:
     """Give the boxes that make the answer, or none if any of them cannot be read."""
-    parts: list[_Box] = []
+    boxes: list[_Box] = []
     position = 0
-    while box := _BOX.search(text, position):
-        if (end := _closing_brace(text, box.end())) is None:
+    while command := _BOX.search(text, position):
+        end = _closing_brace(text, command.end())
+        if end is None:
             return []
-        if content := text[box.end() + 1 : end].strip():
-            between = text[position : box.start()]
-            if parts and _REVISION.search(between) and not _NEXT_PART.search(between):
-                parts.clear()
-            before = _COLOUR.sub("", text[max(0, box.start() - REACH) : box.start()])
-            quantity = _in_context(maths.tidy(before), content, maths.tidy(text[end + 1 : end + REACH]))
-            parts.append(_Box(quantity, (box.end() + 1, end)))
+        start = command.end() + 1
+        content = text[start:end].strip()
+        if content:
+            since_last_box = text[position : command.start()]
+            if boxes and _REVISION.search(since_last_box) and not _NEXT_PART.search(since_last_box):
+                boxes.clear()
+            before = _COLOUR.sub("", text[max(0, command.start() - REACH) : command.start()])
+            after = text[end + 1 : end + REACH]
+            quantity = _in_context(maths.tidy(before), content, maths.tidy(after))
+            boxes.append(_Box(quantity, (start, end)))
         position = end + 1
-    whole = [part.quantity for part in parts if part.quantity is not None]
-    if not whole or len(whole) < len(parts):
+    quantities = [box.quantity for box in boxes if box.quantity is not None]
+    if len(quantities) < len(boxes):
         return []
-    is_one = len(whole) == 1 or len({maths.canonical(part.number) for part in whole}) == 1
-    return parts[-1:] if is_one else parts
+    if len(boxes) > 1 and len({maths.canonical(quantity.number) for quantity in quantities}) == 1:
+        return boxes[-1:]  # they repeat one answer
+    return boxes
 
 
 def _closing_brace(text: str, opening: int) -> int | None:
+    """Find the brace that closes the one at `opening`. Return None if either is missing."""
+    if not text.startswith("{", opening):
+        return None
     depth = 0
-    for brace in _BRACES.finditer(text, opening) if text.startswith("{", opening) else ():
+    for brace in _BRACES.finditer(text, opening):
         depth += {"{": 1, "}": -1}.get(brace[0], 0)
         if depth == 0:
             return brace.start()
@@ -107,12 +136,17 @@ def _closing_brace(text: str, opening: int) -> int | None:
 
 
 def _in_context(before: str, content: str, after: str) -> Quantity | None:
-    """With a sign or percent sign that was left outside. None if anything else there changes its value."""
+    """Return a box's content, with a sign or a percent sign that was left outside it.
+
+    Return None if anything else in the text before or after the box changes its value.
+    """
     is_number = _PLAIN_NUMBER.fullmatch(maths.tidy(content))
     if is_number and (sign := _SIGN.search(before)):
-        before, content = before[: sign.start()], f"-{content}"
+        content = f"-{content}"
+        before = before[: sign.start()]
     if is_number and (percent := _PERCENT.match(after)):
-        content, after = f"{content}%", after[percent.end() :]
+        content = f"{content}%"
+        after = after[percent.end() :]
     if _JOINED_BEFORE.search(before) or _JOINED_AFTER.match(after) or is_denied(before, after):
         return None
     return Quantity(content, unit_beside(after, 0, 0) if is_number else None)

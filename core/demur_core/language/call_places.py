@@ -1,4 +1,8 @@
-"""Where a model's own output spells its tool calls, in the markup of whichever chat template."""
+"""Finds where a model's raw output spells its tool calls, in the markup of whichever chat template.
+
+A server parses the calls out of that output, and lists the output's tokens apart. `value_nll` needs the
+tokens of each call's name and arguments, so the parsed calls are looked for in what the tokens spell.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,23 +23,32 @@ _BEFORE_MEMBERS = re.compile(r"""["']?> | \( | (?!["'])""", re.VERBOSE)
 _BEFORE_TEXT = re.compile(r"""["']?(?:[\s>(]|<[^<>]{1,60}>)*+""")
 _ARGUMENTS_KEY = re.compile(r'"(?:arguments|parameters)"\s*+:')
 _NAME_KEY = re.compile(r'\s*+,\s*+"name"\s*+:\s*+"')
+# All that may follow the last call.
 _CLOSING_MARKUP = re.compile(
-    r"""(?: "(?:id|type)"\s*+:\s*+"[\w-]*+" | <[^<>]{1,60}> | \[/?[A-Z_]++\] | [\s"'`,;)}\]] )*+""",
+    r"""(?: "(?:id|type)"\s*+:\s*+"[\w-]*+"  # a call's other keys
+    | <[^<>]{1,60}> | \[/?[A-Z_]++\]         # tags
+    | [\s"'`,;)}\]] )*+""",
     re.VERBOSE,
 )
 
 
 class CallPlace(NamedTuple):
+    """Says where one call's name and arguments stand in a text. Either may come first."""
+
     name: Span | None  # None where the caller chose the tool, so that the model wrote only arguments
     arguments: Place
 
     @property
     def start(self) -> int:
-        return min(self.arguments.start, self.name[0]) if self.name else self.arguments.start
+        if self.name is None:
+            return self.arguments.start
+        return min(self.arguments.start, self.name[0])
 
     @property
     def end(self) -> int:
-        return max(self.arguments.end, self.name[1] if self.name else 0)
+        if self.name is None:
+            return self.arguments.end
+        return max(self.arguments.end, self.name[1])
 
 
 def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[CallPlace]:
@@ -50,7 +63,7 @@ def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[
     position += _end_of_reasoning(text[position:])
     places = []
     for number, call in enumerate(calls):
-        place = next(_spellings(call, text, position), None)
+        place = next(_places_of_call(call, text, position), None)
         if place is None and len(calls) == 1:
             place = CallPlace(None, place_of(call["arguments"], text, position))
         if place is None:
@@ -65,6 +78,7 @@ def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[
 
 
 def _end_of_reasoning(text: str) -> int:
+    """Return the position at which the reasoning ends. Raise ValueError if it never does."""
     # A mark after the text shows whether its reasoning has ended.
     spans = answer_spans(f"{text}.")
     if spans and spans[-1][1] > len(text):
@@ -78,25 +92,32 @@ def _mentions_of(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-]){re.escape(name)}(?![\w-])")
 
 
-def _spellings(call: Any, text: str, position: int) -> Iterator[CallPlace]:
-    """Give the places where the name stands before the arguments, and then those where it follows them."""
-    mentions, arguments = _mentions_of(call["name"]), call["arguments"]
-    first_key = None
+def _places_of_call(call: Any, text: str, position: int) -> Iterator[CallPlace]:
+    """Yield each place that spells the call, with its name before the arguments or after them."""
+    mentions = _mentions_of(call["name"])
+    arguments = call["arguments"]
+    arguments_key = None  # an "arguments" key before the name, as in {"arguments": {...}, "name": "f"}
     for mention in islice(mentions.finditer(text, position), _MOST_TRIES):
-        first_key = first_key or _ARGUMENTS_KEY.search(text, position, mention.start())
+        arguments_key = arguments_key or _ARGUMENTS_KEY.search(text, position, mention.start())
         with suppress(ValueError):
             yield CallPlace(mention.span(), _arguments_after(mention, arguments))
-        if first_key:
+        if arguments_key:
             with suppress(ValueError):
-                place = place_of(arguments, text, first_key.end())
+                place = place_of(arguments, text, arguments_key.end())
                 name_key = _NAME_KEY.match(text, place.end)
                 if name_key and name_key.end() == mention.start():
                     yield CallPlace(mention.span(), place)
 
 
 def _arguments_after(name: re.Match[str], arguments: Any) -> Place:
+    """Find the arguments after a mention of a tool's name. Raise ValueError if they do not follow it.
+
+    They may be one value, as in `f {"a": 1}`, or members with no braces, as in `f(a=1)`.
+    """
     text = name.string
-    gap = (_BEFORE_OBJECT if isinstance(arguments, dict) else _BEFORE_TEXT).match(text, name.end())
+    gap_pattern = _BEFORE_OBJECT if isinstance(arguments, dict) else _BEFORE_TEXT
+    gap = gap_pattern.match(text, name.end())
+    # If the name comes again in the gap, the arguments belong to that mention.
     if gap and not name.re.search(text, gap.start(), gap.end()):
         with suppress(ValueError):
             return place_of(arguments, text, gap.end())

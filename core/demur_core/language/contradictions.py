@@ -1,4 +1,8 @@
-"""When two like sentences disagree: one denies what the other says, or they give different numbers."""
+"""Says when two like sentences disagree: one denies what the other says, or they give different numbers.
+
+`Statement` is the way in. The modules that compare texts also take from here the reading of negations, of
+numbers by value, and of citations. A *folded* text is one that has been through `spelling.fold`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,9 +15,12 @@ from demur_core.language import maths, spelling
 _CITATION = re.compile(
     r"""(?P<kept> (?:\b(?:in|is|are|of|on|to|over|interval|range|list|array|returns)|[=∈])\ ?\[[\d,\ ]{1,40}\]
         | \b[a-z]\[\d+\] )
-    | \[(?:\^|(?:doc|source|ref|cite|note):?\ ?)?\d{1,3}(?:\ ?[-,;]\ ?\d{1,3}){0,20}\] | 【\d[^【】]{0,60}】
-    | \((?:source|ref\.?|pp?\.)\ ?\d[-\d,\ ]{0,20}\) | \([^()]{1,60}\ et\ al\.?,?\ \d{4}[a-z]?\)
-    | (?<=\])\(https?://[^\s()]{1,500}\) | (?:(?<=[.,;])|(?<=[a-z]{4})|(?<=[12]\d{3}))\^\d{1,2}(?!\w)""",
+    | \[(?:\^|(?:doc|source|ref|cite|note):?\ ?)?\d{1,3}(?:\ ?[-,;]\ ?\d{1,3}){0,20}\]  # [1, 2] or [doc 3]
+    | 【\d[^【】]{0,60}】
+    | \((?:source|ref\.?|pp?\.)\ ?\d[-\d,\ ]{0,20}\)                # (p. 12)
+    | \([^()]{1,60}\ et\ al\.?,?\ \d{4}[a-z]?\)                     # (lee et al., 2020)
+    | (?<=\])\(https?://[^\s()]{1,500}\)                            # the address of a Markdown link
+    | (?:(?<=[.,;])|(?<=[a-z]{4})|(?<=[12]\d{3}))\^\d{1,2}(?!\w)    # a footnote, and not a power""",
     re.VERBOSE,
 )
 _CITATION_SIGN = re.compile(r"[\[【(^]")  # each citation has one, and it is far quicker to look for
@@ -35,7 +42,8 @@ _NO_DENIAL = re.compile(
     | [少危]ない""",
     re.VERBOSE,
 )
-_NON = re.compile(r"\b(?:non-|never-|non (?=profit|fiction))([^\W\d_]+)")
+# non-toxic and never-ending, which are read as the single words nontoxic and nonending.
+_NEGATING_PREFIX = re.compile(r"\b(?:non-|never-|non (?=profit|fiction))([^\W\d_]+)")
 # Never Let Me Go, No 1, Dr. No: capitalised in mid-sentence, it is part of a name.
 _IN_A_NAME = re.compile(
     r"""(?:(?<=[a-z,] )|(?<=[a-z,] ["“'*]))(?:No|Not|Never|Nothing|Nobody|None)(?= [A-Z\d])|(?<=Dr\. )No\b"""
@@ -60,10 +68,12 @@ _COUNTS = {
     )
     for word, value in zip(words.split(), values, strict=True)
 }
-_COUNT, _SCALE = rf"(?:{'|'.join(_COUNTS)})\b", rf"(?:{'|'.join(maths.SCALES)})(?![a-z])"
+_COUNT = rf"(?:{'|'.join(_COUNTS)})\b"
+_SCALE = rf"(?:{'|'.join(maths.SCALES)})(?![a-z])"
+_SIGNED_DIGITS = r"(?:(?<![\w)])-)?(?:\d+|(?=\.\d)(?<![\w.]))(?:[.,]\d+)*+(?<=\d)"  # -1,200.5 or .5
+# Digits or a number word, and then any words that go on with it: "1.5 million", "two hundred and five".
 _QUANTITY = re.compile(
-    rf"""(?<![a-z]) (?: (?<!\d)(?P<digits>(?:(?<![\w)])-)?(?:\d+|(?=\.\d)(?<![\w.]))(?:[.,]\d+)*+(?<=\d))
-        | \b{_COUNT} | \b(?=[a-z]){_SCALE} )
+    rf"""(?<![a-z]) (?: (?<!\d)(?P<digits>{_SIGNED_DIGITS}) | \b{_COUNT} | \b(?=[a-z]){_SCALE} )
     (?P<words>(?: \ ?{_SCALE} | (?<=[a-z])(?:[-\ ]|(?<=hundred)\ and\ )(?<!\w){_COUNT} ){{0,8}})
     | [{spelling.VULGAR_FRACTIONS}]""",
     re.VERBOSE,
@@ -74,37 +84,52 @@ _SHORT_YEAR = re.compile(r"\b((1\d|20)\d\d ?- ?)(\d\d)\b(?!-)")
 
 
 def without_citations(folded: str) -> str:
+    """Return the text with a space in place of each citation, whose numbers are no part of a claim.
+
+    >>> without_citations("it rose[2] in [0, 1]")
+    'it rose  in [0, 1]'
+    """
     if not _CITATION_SIGN.search(folded):
         return folded
-    return _CITATION.sub(lambda found: found["kept"] or " ", folded)
+    return _CITATION.sub(lambda match: match["kept"] or " ", folded)
 
 
 def _with_whole_years(folded: str) -> str:
     """Write 1990-95 as 1990-1995."""
-    return _SHORT_YEAR.sub(r"\1\2\3", folded) if "-" in folded else folded
+    if "-" not in folded:
+        return folded
+    return _SHORT_YEAR.sub(r"\1\2\3", folded)
 
 
 def terms(folded: str) -> list[Decimal | str]:
-    """The words in order, with each number as its value however many words it takes.
+    """Return the words in order, with each number as its value however many words it takes.
 
     >>> terms("twenty-five of 1.5 thousand")
     [Decimal('25'), 'of', Decimal('1500.0')]
     """
-    found: list[Decimal | str] = []
-    text, position = _with_whole_years(folded), 0
+    text = _with_whole_years(folded)
+    listed: list[Decimal | str] = []
+    position = 0
     for quantity in _QUANTITY.finditer(text):
-        found += [*spelling.word_list(text[position : quantity.start()]), _value(quantity)]
+        listed += spelling.word_list(text[position : quantity.start()])
+        listed.append(_value(quantity))
         position = quantity.end()
-    return [*found, *spelling.word_list(text[position:])]
+    listed += spelling.word_list(text[position:])
+    return listed
 
 
 def quantities(folded: str) -> Iterator[tuple[Decimal | str, int, int]]:
-    """Each number's value, and where it starts and ends."""
+    """Yield each number's value, with where it starts and ends."""
     return ((_value(quantity), *quantity.span()) for quantity in _QUANTITY.finditer(folded))
 
 
 class Statement:
-    """A sentence's words, and on demand what it denies and counts."""
+    """Holds a sentence's words, and works out on demand what it denies and which numbers it gives.
+
+    >>> safe = Statement("It is safe.")
+    >>> safe.contradicts(Statement("It isn't safe.")), safe.contradicts(Statement("It is safe, not cheap."))
+    (True, False)
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -113,19 +138,27 @@ class Statement:
 
     @computed_once
     def numbers(self) -> frozenset[Decimal | str]:
-        """By value, so that 5 million is 5,000,000. A lone "one" is as often a pronoun."""
-        found = _QUANTITY.finditer(_with_whole_years(self._folded))
-        return frozenset(_value(quantity) for quantity in found if quantity[0] != "one")
+        """The values of its numbers, so that 5 million is 5,000,000.
+
+        A lone "one" is left out, since it is as often a pronoun.
+        """
+        matches = _QUANTITY.finditer(_with_whole_years(self._folded))
+        return frozenset(_value(quantity) for quantity in matches if quantity[0] != "one")
 
     @computed_once
     def clauses(self) -> list[frozenset[str]]:
-        unnamed = self._text if self._text.istitle() else _IN_A_NAME.sub("", self._text)
-        text = without_citations(spelling.fold(unnamed))
-        return list(map(spelling.words, _CLAUSE_EDGE.split(_NON.sub(r"non\1", _NO_DENIAL.sub(" ", text)))))
+        """The words of each clause, less those that look like a negation and deny nothing."""
+        text = self._text
+        if not text.istitle():  # in a title, a capital shows no name
+            text = _IN_A_NAME.sub("", text)
+        text = without_citations(spelling.fold(text))
+        text = _NO_DENIAL.sub(" ", text)
+        text = _NEGATING_PREFIX.sub(r"non\1", text)
+        return list(map(spelling.words, _CLAUSE_EDGE.split(text)))
 
     @computed_once
     def _may_deny(self) -> bool:
-        """Whether its clauses need reading. In ASCII, every denial shows in the words alone."""
+        """Say whether its clauses need reading. In ASCII, every denial shows in the words alone."""
         text = self._folded
         return not text.isascii() or "n't" in text or "non" in text or not self.words.isdisjoint(_NEGATIONS)
 
@@ -134,41 +167,52 @@ class Statement:
         return self._may_deny and any(map(has_negation, self.clauses))
 
     def denies_by_prefix(self, other: "Statement") -> bool:
-        """Whether it has "non-toxic" where the other has "toxic"."""
+        """Say whether it has "non-toxic" where the other has "toxic"."""
         if not self._may_deny:
             return False
-        own, others = (frozenset().union(*each.clauses) for each in (self, other))
-        return any(
-            word.startswith("non") and word[3:] in others and word[3:] not in own for word in own - others
-        )
+        words = frozenset().union(*self.clauses)
+        other_words = frozenset().union(*other.clauses)
+        stems = {word.removeprefix("non") for word in words - other_words if word.startswith("non")}
+        return not stems.isdisjoint(other_words - words)
 
     def contradicts(self, other: "Statement") -> bool:
-        """Whether one alone denies what they share, or each has a number that the other lacks."""
+        """Say whether one alone denies what they share, or each has a number that the other lacks."""
         if self.flips(other, asides=False):
             return True
         return bool(self.numbers and self.numbers - other.numbers and other.numbers - self.numbers)
 
     def flips(self, other: "Statement", asides: bool = True) -> bool:
-        """Whether their polarity differs. Without `asides`, a denial of something else does not count."""
+        """Say whether one is negated and the other is not.
+
+        Without `asides`, a denial of something that the other does not speak of does not count.
+        """
         if not (self._may_deny or other._may_deny):
             return False
-        own = self.is_negated and (asides or not self._denies_only_asides(other))
-        others = other.is_negated and (asides or not other._denies_only_asides(self))
-        # "Non-toxic" and "not toxic" agree.
-        return (own != others) != (self.denies_by_prefix(other) or other.denies_by_prefix(self))
+        this_denies = self.is_negated and (asides or not self._denies_only_asides(other))
+        other_denies = other.is_negated and (asides or not other._denies_only_asides(self))
+        if self.denies_by_prefix(other) or other.denies_by_prefix(self):
+            return this_denies == other_denies  # "non-toxic" and "not toxic" agree
+        return this_denies != other_denies
 
     def _denies_only_asides(self, other: "Statement") -> bool:
-        """Whether its plain clauses say all that `other` does, and each negated one adds something new."""
-        plain = frozenset().union(*(clause for clause in self.clauses if not has_negation(clause)))
-        return all(clause <= plain for clause in other.clauses) and all(
-            any(not has_negation(frozenset({word})) for word in clause - other.words - ANAPHORIC)
-            for clause in self.clauses
-            if has_negation(clause)
-        )
+        """Say whether its plain clauses say all that `other` does, and each negated one adds something."""
+        asserted = frozenset().union(*(clause for clause in self.clauses if not has_negation(clause)))
+        if not all(clause <= asserted for clause in other.clauses):
+            return False
+        for clause in filter(has_negation, self.clauses):
+            new_words = clause - other.words - ANAPHORIC
+            if all(map(is_negation, new_words)):
+                return False
+        return True
+
+
+def is_negation(word: str) -> bool:
+    """Say whether one folded word negates."""
+    return word in _NEGATIONS or word.endswith("n't")
 
 
 def has_negation(words: frozenset[str]) -> bool:
-    """Whether any of these folded words negates.
+    """Say whether any of these folded words negates.
 
     >>> has_negation(frozenset({"isn't"}))
     True
@@ -177,15 +221,18 @@ def has_negation(words: frozenset[str]) -> bool:
 
 
 def _value(quantity: re.Match[str]) -> Decimal | str:
+    """Return the value of a match of `_QUANTITY`, or its text if it has no plain one, as ½ and 1.2.3."""
     digits = spelling.plain_number(quantity["digits"] or "0")
     if quantity["words"] is None or not _PLAIN_DIGITS.fullmatch(digits):
         return quantity[0]
-    total, group = Decimal(0), Decimal(digits)
+    total = Decimal(0)
+    group = Decimal(digits)  # what a later "thousand" or "million" multiplies
     for word in _NUMBER_WORD.findall(quantity[0]):
         if word in _COUNTS:
             group += _COUNTS[word]
         elif word == "hundred":
             group = (group or Decimal(1)) * 100
         else:
-            total, group = total + (group or 1) * maths.SCALES[word], Decimal(0)
+            total += (group or 1) * maths.SCALES[word]
+            group = Decimal(0)
     return total + group

@@ -1,4 +1,8 @@
-"""How close two embeddings must be to mean the same. Models differ: all of e5's cosines are over 0.7."""
+"""Finds how close two of a model's embeddings must be for their texts to mean the same.
+
+Models differ: all of e5's cosines are over 0.7. So each is tried, when it is loaded, on a few pairs of texts
+that differ in one thing or name, and on a few paraphrases.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -39,21 +43,32 @@ _PARAPHRASES = (
 
 
 class LeastCosines(NamedTuple):
+    """Holds the lowest cosines at which two texts count as the same."""
+
     usual: float
     one_word_swapped: float  # the shared words alone bring such a pair close
 
 
 def probe(embed: Callable[[Sequence[str]], Mapping[str, Floats]]) -> LeastCosines | None:
-    """Thresholds that keep the unlike pairs apart; None if they would also part most of the paraphrases."""
+    """Return thresholds that keep the unlike pairs apart, or None if they also part most paraphrases.
+
+    `embed` gives each text's vector, at unit length.
+    """
     vectors = embed(list(chain(*_OTHER_THINGS, *_OTHER_NAMES, *_PARAPHRASES)))
-    things, names, paraphrases = (
-        [float(vectors[one] @ vectors[other]) for one, other in pairs]
-        for pairs in (_OTHER_THINGS, _OTHER_NAMES, _PARAPHRASES)
+
+    def cosines(pairs: Sequence[tuple[str, str]]) -> list[float]:
+        return [float(vectors[one] @ vectors[other]) for one, other in pairs]
+
+    least = LeastCosines(
+        usual=_threshold_above(cosines(_OTHER_THINGS)),
+        one_word_swapped=_threshold_above(cosines(_OTHER_THINGS + _OTHER_NAMES)),
     )
-    least = LeastCosines(_above(things), _above(things + names))
-    joined = sum(cosine > least.usual for cosine in paraphrases)
-    return least if least.usual < 1 and 2 * joined >= len(paraphrases) else None
+    n_joined = sum(cosine > least.usual for cosine in cosines(_PARAPHRASES))
+    if least.usual < 1 and 2 * n_joined >= len(_PARAPHRASES):
+        return least
+    return None
 
 
-def _above(cosines: list[float]) -> float:
-    return max(_LOWEST_THRESHOLD, round(max(cosines) + _MARGIN * (1 - max(cosines)), 3))
+def _threshold_above(cosines: list[float]) -> float:
+    highest = max(cosines)
+    return max(_LOWEST_THRESHOLD, round(highest + _MARGIN * (1 - highest), 3))

@@ -1,4 +1,8 @@
-"""Parts of a reply that remember where in it they stand."""
+"""Parts of a reply that remember where in the reply they stand.
+
+An answer is found by cutting a reply down, step by step. `value_nll` takes the same steps on an `Excerpt`,
+and so can trace the answer back to the reply's characters, and from those to its tokens.
+"""
 
 import json
 import re
@@ -9,6 +13,7 @@ from demur_core.language.reasoning import answer_spans
 
 Span = tuple[int, int]  # the start and the end, as in a slice
 
+# JSON's escapes: a surrogate pair, a code point, or one character.
 _ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u\w{4}|\\u\w{4}|\\.")
 
 
@@ -21,6 +26,7 @@ class Excerpt(NamedTuple):
 
     @classmethod
     def whole(cls, reply: str) -> "Excerpt":
+        """Return the whole of a reply as an excerpt."""
         return cls(reply, range(len(reply)), range(1, len(reply) + 1))
 
     @classmethod
@@ -38,19 +44,23 @@ class Excerpt(NamedTuple):
         return self.part(len(self.text) - len(self.text.lstrip()), len(self.text.rstrip()))
 
     def without_reasoning(self) -> "Excerpt":
-        """Give what `reasoning.without_reasoning` does.
+        """Return the excerpt of what `reasoning.without_reasoning` keeps.
 
         >>> Excerpt.whole("<think>4</think> 4").without_reasoning().in_reply([(0, 1)])
         [(17, 18)]
         """
-        parts = []
+        line_break = Excerpt("\n", [0], [0])  # its span is empty, since it is not from the reply
+        parts: list[Excerpt] = []
         for start, end in answer_spans(self.text):
-            parts += [self.part(start, end), Excerpt("\n", [0], [0])]
-        return Excerpt.joined(parts[:-1]).stripped()
+            if parts:
+                parts.append(line_break)
+            parts.append(self.part(start, end))
+        return Excerpt.joined(parts).stripped()
 
     def unescaped(self) -> "Excerpt":
         """Read the inside of a JSON string. Raises ValueError if it has an escape that JSON lacks."""
-        parts, position = [], 0
+        parts = []
+        position = 0
         for escape in _ESCAPE.finditer(self.text):
             start, end = escape.span()
             character = json.loads(f'"{escape[0]}"')
@@ -61,14 +71,14 @@ class Excerpt(NamedTuple):
 
     def in_reply(self, spans: Iterable[Span]) -> list[Span]:
         """Give the spans of the reply that these spans of the excerpt come from."""
-        found: list[Span] = []
+        reply_spans: list[Span] = []
         for start, end in spans:
             if isinstance(self.starts, range) and start < end:  # it is one piece of the reply
-                found.append((self.starts[start], self.ends[end - 1]))
+                reply_spans.append((self.starts[start], self.ends[end - 1]))
                 continue
             for first, last in zip(self.starts[start:end], self.ends[start:end], strict=True):
-                if found and found[-1][1] == first:
-                    found[-1] = found[-1][0], last
+                if reply_spans and reply_spans[-1][1] == first:  # it goes on from the last span
+                    reply_spans[-1] = reply_spans[-1][0], last
                 elif first < last:
-                    found.append((first, last))
-        return found
+                    reply_spans.append((first, last))
+        return reply_spans

@@ -1,4 +1,7 @@
-"""Finding the answer in a reasoned reply."""
+"""Finds the answer in a reasoned reply, by the method that a request's `extract` option names.
+
+`extract_answer` gives the answer's text, and `extracted_spans` where that text stands.
+"""
 
 import re
 from collections.abc import Callable
@@ -14,8 +17,10 @@ Extract = Literal["last_number", "boxed", "last_line"]
 
 # A line of these would make all answers agree.
 _CLOSING_LINE = re.compile(
-    r"""(?: </[\w:-]+> | \[/\w+\] | \\end\{[\w*]+\} | \\right | \\[\])}] | \\qed | \\(?:black)?square
-    | [-=*_~#"'\u2500-\u257f]{2,}+ | [\s`$)\]},;.|∎□■] )*+""",
+    r"""(?: </[\w:-]+> | \[/\w+\]                                                # closing tags
+    | \\end\{[\w*]+\} | \\right | \\[\])}] | \\qed | \\(?:black)?square          # the end of LaTeX
+    | [-=*_~\#"'\u2500-\u257f]{2,}+                                              # a rule
+    | [\s`$)\]},;.|∎□■] )*+""",
     re.VERBOSE,
 )
 _ANSWER_TAG = re.compile(r"</?(?:final[-_]?)?(?:answer|solution|response|result|output)>", re.IGNORECASE)
@@ -24,20 +29,28 @@ _END_OF_ROWS = re.compile(r"\\end\{(\w?matrix|cases|array)\}")
 
 
 def extract_answer(reply: str | None, method: Extract | None = None) -> str | None:
-    """The trimmed answer; None if there is none.
+    """Return the trimmed answer, or None if there is none. With no method, it is all but the reasoning.
 
     >>> extract_answer("<think>6 x 7</think> From 40-45, I pick 42.", "last_number")
     '42'
     """
-    found = extract_quantity(reply, method)
-    return found and found.number
+    quantity = extract_quantity(reply, method)
+    if quantity is None:
+        return None
+    return quantity.number
 
 
 def extract_quantity(reply: str | None, method: Extract | None = None) -> Quantity | None:
-    """`extract_answer`, with the unit that stands beside a number or a box."""
+    """Return what `extract_answer` does, with the unit that stands beside a number or a box."""
     text = without_reasoning(reply or "")
-    found = _METHODS[method](text) if text and method is not None else Quantity(text, None)
-    return Quantity(answer, found.unit) if found and (answer := found.number.strip()) else None
+    if not text:
+        return None
+    if method is None:
+        return Quantity(text, None)
+    quantity = _METHODS[method](text)
+    if quantity is None or not quantity.number.strip():
+        return None
+    return Quantity(quantity.number.strip(), quantity.unit)
 
 
 def extracted_spans(text: str, method: Extract | None) -> list[Span]:
@@ -52,8 +65,10 @@ def extracted_spans(text: str, method: Extract | None) -> list[Span]:
         return boxed_spans(text)
     if method == "last_line":
         return _spans_of_last_line(text)
-    found = last_quantity(text)
-    span = found and span_of_number(found.number.strip(), text)
+    quantity = last_quantity(text)
+    if quantity is None:
+        return []
+    span = span_of_number(quantity.number.strip(), text)
     return [span] if span else []
 
 
@@ -62,7 +77,9 @@ def _last_line(text: str) -> Quantity | None:
 
 
 def _spans_of_last_line(text: str) -> list[Span]:
-    lines, end = text.splitlines(keepends=True), len(text)
+    """Find the last line that says something, less any tags such as <answer> in it."""
+    lines = text.splitlines(keepends=True)
+    end = len(text)
     while lines and _CLOSING_LINE.fullmatch(lines[-1]):
         end -= len(lines.pop())
     if not lines or _OPENING_LINE.fullmatch(lines[-1].strip()):
@@ -70,10 +87,15 @@ def _spans_of_last_line(text: str) -> list[Span]:
     start = end - len(lines[-1])
     if rows := _END_OF_ROWS.search(text, start):  # a matrix is one answer, whatever lines it takes
         opening = text.rfind(rf"\begin{{{rows[1]}}}", 0, rows.start())
-        start, end = min(start, text.rfind("\n", 0, max(opening, 0)) + 1), max(end, rows.end())
-    tags = _ANSWER_TAG.finditer(with_code_hidden(text[start:end]))
-    edges = [start, *(start + edge for tag in tags for edge in tag.span()), end]
-    return list(zip(edges[::2], edges[1::2], strict=True))
+        start_of_opening_line = text.rfind("\n", 0, max(opening, 0)) + 1
+        start = min(start, start_of_opening_line)
+        end = max(end, rows.end())
+    spans = []
+    position = start
+    for tag in _ANSWER_TAG.finditer(with_code_hidden(text[start:end])):
+        spans.append((position, start + tag.start()))
+        position = start + tag.end()
+    return [*spans, (position, end)]
 
 
 _METHODS: dict[Extract, Callable[[str], Quantity | None]] = {

@@ -1,4 +1,8 @@
-"""Answers that are JSON: read exactly, spelt one way, and compared leaf by leaf."""
+"""Reads answers that are JSON exactly, spells them one way, and compares them leaf by leaf.
+
+A *parsed value* is what `parse` returns: plain dicts, lists and strings, with each number as a `Number`. A
+*pointer* is a JSON pointer such as /items/0, and a *step* is one of its keys or indices.
+"""
 
 import json
 import re
@@ -8,18 +12,23 @@ from typing import Any, NamedTuple
 
 MAX_DEPTH = 100
 
+_LONGEST_PLAIN_EXPONENT = 39  # a larger or smaller number is spelt as 1e+40
+# The opening of a code fence, with the name of its language.
 _FENCED = re.compile(r"(`{3,9}|~{3,9})(?:json[5c]?(?![a-z])|[a-z]{1,20}(?=[ \r]*\n))?", re.IGNORECASE)
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 class Number(NamedTuple):
-    """Unlike a float it keeps every digit, and unlike an int it never equals true or false."""
+    """A JSON number, in its one spelling.
+
+    Unlike a float it keeps every digit, and unlike an int it never equals true or false.
+    """
 
     spelt: str
 
 
 def without_fence(text: str) -> str:
-    """Trimmed, and without a code fence around the whole of it.
+    """Return the text trimmed, and without a code fence around the whole of it.
 
     >>> without_fence("```json\\n[1]\\n```")
     '[1]'
@@ -30,10 +39,12 @@ def without_fence(text: str) -> str:
 
 def span_in_fence(text: str) -> tuple[int, int]:
     """Give the start and the end of what `without_fence` keeps."""
-    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    start = len(text) - len(text.lstrip())
+    end = len(text.rstrip())
     if fence := _FENCED.match(text, start, end):
         inside = text[fence.end() : end].removesuffix(fence[1])
-        start, end = fence.end() + len(inside) - len(inside.lstrip()), fence.end() + len(inside.rstrip())
+        start = fence.end() + len(inside) - len(inside.lstrip())
+        end = fence.end() + len(inside.rstrip())
     return start, max(start, end)
 
 
@@ -46,7 +57,7 @@ def is_json(text: str) -> bool:
 
 
 def parse(text: str) -> Any:
-    """A value that equals another exactly when they are equal as JSON.
+    """Parse JSON into a value that equals another exactly when the two are equal as JSON.
 
     Raises:
         ValueError: If it is not JSON, repeats a key, or is nested over `MAX_DEPTH` deep.
@@ -63,20 +74,26 @@ def parse(text: str) -> Any:
 
 
 def _number(text: str) -> Number:
+    """Spell a JSON number one way, so that 1.50, 1.5 and 15e-1 are equal."""
     if len(text) < 20 and text.isdigit():
         return Number(text)
     sign, digits, exponent = Decimal(text).as_tuple()
-    spelt = "".join(map(str, digits)).rstrip("0")
-    if not spelt:
+    significant = "".join(map(str, digits)).rstrip("0")
+    if not significant:
         return Number("0")
-    value = Decimal(f"{'-' * sign}{spelt}e{int(exponent) + len(digits) - len(spelt)}")
-    return Number(format(value, "f" if abs(value.adjusted()) < 40 else "e"))
+    n_trailing_zeros = len(digits) - len(significant)
+    value = Decimal(f"{'-' * sign}{significant}e{int(exponent) + n_trailing_zeros}")
+    if abs(value.adjusted()) > _LONGEST_PLAIN_EXPONENT:
+        return Number(format(value, "e"))
+    return Number(format(value, "f"))
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
+def object_of_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a JSON object of its members, as a parser's hook. Raise ValueError if a key is repeated."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
         raise ValueError("parsers differ on which of two equal keys counts")
-    return found
+    return members
 
 
 def _no_constant(name: str) -> None:
@@ -84,13 +101,16 @@ def _no_constant(name: str) -> None:
 
 
 _DECODER = json.JSONDecoder(
-    parse_float=_number, parse_int=_number, parse_constant=_no_constant, object_pairs_hook=_object
+    parse_float=_number,
+    parse_int=_number,
+    parse_constant=_no_constant,
+    object_pairs_hook=object_of_distinct_keys,
 )
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def spell(value: Any, depth: int = 0) -> str:
-    """The one JSON text of a parsed value.
+    """Return the one JSON text of a parsed value, with its keys sorted.
 
     >>> spell(parse('{"b": 1.50, "a": [1e2]}'))
     '{"a": [100], "b": 1.5}'
@@ -100,14 +120,16 @@ def spell(value: Any, depth: int = 0) -> str:
     if depth > MAX_DEPTH:
         raise ValueError("the nesting is too deep")
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{_encode(key)}: {spell(value[key], depth + 1)}' for key in sorted(value))}}}"
+        members = [f"{_encode(key)}: {spell(value[key], depth + 1)}" for key in sorted(value)]
+        return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
-        return f"[{', '.join(spell(each, depth + 1) for each in value)}]"
+        members = [spell(member, depth + 1) for member in value]
+        return "[" + ", ".join(members) + "]"
     return _encode(value)
 
 
 def is_pointer(text: str) -> bool:
-    """Whether it is a JSON pointer. The empty one names the whole value.
+    """Say whether a text is a JSON pointer. The empty one names the whole value.
 
     >>> is_pointer("/a/0"), is_pointer("a"), is_pointer("/a~b")
     (True, False, False)
@@ -116,7 +138,7 @@ def is_pointer(text: str) -> bool:
 
 
 def at_pointer(value: Any, pointer: str) -> Any:
-    """The part that a JSON pointer names (RFC 6901).
+    """Return the part of a value that a JSON pointer names (RFC 6901).
 
     Raises:
         LookupError: If there is none.
@@ -151,8 +173,13 @@ def without(value: Any, pointers: Sequence[str]) -> Any:
     """
     if not pointers or not isinstance(value, dict | list):
         return value
-    kept = {key: without(child, own) for key, child, own in _with_pointers(value, pointers) if "" not in own}
-    return kept if isinstance(value, dict) else [kept.get(index) for index in range(len(value))]
+    kept = {}
+    for key, child, into_child in _with_pointers(value, pointers):
+        if "" not in into_child:  # the empty pointer names the child itself
+            kept[key] = without(child, into_child)
+    if isinstance(value, dict):
+        return kept
+    return [kept.get(index) for index in range(len(value))]
 
 
 def is_all_within(value: Any, pointers: Sequence[str]) -> bool:
@@ -163,9 +190,9 @@ def is_all_within(value: Any, pointers: Sequence[str]) -> bool:
     """
     if "" in pointers:
         return True
-    if not (pointers and isinstance(value, dict | list) and value):
+    if not pointers or _is_leaf(value):
         return False
-    return all(is_all_within(child, own) for _, child, own in _with_pointers(value, pointers))
+    return all(is_all_within(child, into_child) for _, child, into_child in _with_pointers(value, pointers))
 
 
 def _with_pointers(value: Any, pointers: Sequence[str]) -> Iterator[tuple[Any, Any, list[str]]]:
@@ -179,6 +206,7 @@ def _with_pointers(value: Any, pointers: Sequence[str]) -> Iterator[tuple[Any, A
 
 
 def has_part(value: Any, pointer: str) -> bool:
+    """Say whether a value has a part at this pointer."""
     try:
         at_pointer(value, pointer)
     except LookupError:
@@ -187,7 +215,9 @@ def has_part(value: Any, pointer: str) -> bool:
 
 
 def field_agreement(answer: Any, samples: Sequence[Any], n: int, room: int) -> dict[str, float] | None:
-    """Each leaf's pointer -> the share of n samples that have the same there. An empty container is a leaf.
+    """Map the pointer of each of an answer's leaves to the share of n samples that have the same there.
+
+    An empty container is a leaf.
 
     Args:
         answer: A parsed value.
@@ -204,22 +234,34 @@ def field_agreement(answer: Any, samples: Sequence[Any], n: int, room: int) -> d
     waiting = [("", answer, list(samples))]
     while waiting:
         pointer, value, others = waiting.pop()
-        if not (isinstance(value, dict | list) and value):
+        if _is_leaf(value):
             shares[pointer] = others.count(value) / n
             continue
         children = dict(_children(value))
-        if (room := room - sum(len(pointer) + len(str(key)) + 1 for key in children)) < 0:
+        room -= sum(len(pointer) + len(str(key)) + 1 for key in children)
+        if room < 0:
             return None
-        under: dict[str | int, list[Any]] = {key: [] for key in children}
-        for key, child in (pair for other in others for pair in _children(other)):
-            if key in under:
-                under[key].append(child)
-        waiting += [(f"{pointer}/{as_step(key)}", children[key], under[key]) for key in reversed(children)]
+        others_by_key: dict[str | int, list[Any]] = {key: [] for key in children}
+        for other in others:
+            for key, child in _children(other):
+                if key in others_by_key:
+                    others_by_key[key].append(child)
+        for key in reversed(children):  # so that they come off the stack in order
+            waiting.append((f"{pointer}/{as_step(key)}", children[key], others_by_key[key]))
     return shares
 
 
+def _is_leaf(value: Any) -> bool:
+    return not isinstance(value, dict | list) or not value
+
+
 def _children(value: Any) -> Any:
-    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    """Return each key or index of a container with its child. Any other value has none."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list):
+        return enumerate(value)
+    return ()
 
 
 def as_step(key: str | int) -> str:

@@ -1,4 +1,8 @@
-"""What stands beside a number or a word and changes it: a currency, a unit, a bound or a sign."""
+"""Reads what stands beside a number or a word and changes it: a currency, a unit, a bound or a sign.
+
+`passages` uses these *marks* to see that "$5" is not "€5", nor "under 18" the same as "over 18". `marks_in`
+reads those of a sentence, and `differ` compares two sentences' marks.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +15,8 @@ from demur_core.language.units import unit_beside
 
 
 class Slot(NamedTuple):
+    """One thing that a mark may say of one term, such as the unit of 5."""
+
     term: Decimal | str
     kind: Literal["unit", "bound", "sign", "grade"]
 
@@ -22,17 +28,26 @@ UNSIGNED = Mark({"none"})
 
 
 def _table(rows: str) -> dict[str, Mark]:
-    """From rows of `meanings: spelling, spelling`."""
-    split = (row.split(":") for row in rows.split(";"))
-    return {each.strip(): Mark(meant.split()) for meant, spelt in split for each in spelt.split(",")}
+    """Map each spelling to its mark, from rows of `meaning meaning: spelling, spelling;`."""
+    table = {}
+    for row in rows.split(";"):
+        meanings, spellings = row.split(":")
+        for spelt in spellings.split(","):
+            table[spelt.strip()] = Mark(meanings.split())
+    return table
 
 
 def _any_of(table: dict[str, Mark]) -> str:
     """Make a pattern for the longest of the spellings that stands here, and is no part of a word."""
-    words, signs = list[str](), list[str]()
-    for each in sorted(table, key=len, reverse=True):
-        pattern = re.escape(each) + "(?![a-z])" * each[-1].isalpha()
-        (words if each[0].isalpha() else signs).append(pattern)
+    words, signs = [], []
+    for spelt in sorted(table, key=len, reverse=True):
+        pattern = re.escape(spelt)
+        if spelt[-1].isalpha():
+            pattern += "(?![a-z])"
+        if spelt[0].isalpha():
+            words.append(pattern)
+        else:
+            signs.append(pattern)
     return f"(?<![a-z])(?:{'|'.join(words)})|{'|'.join(signs)}"
 
 
@@ -58,13 +73,16 @@ _BOUNDS = _table(
         no fewer than, not under, not below"""
 )
 _LATER_BOUNDS = _table("< ≤: or less, or fewer, or under, and under; > ≥: +, or more, or over, and over")
+# What may come before a number, as in "under -$". It always matches, if only the empty text.
 _BEFORE = re.compile(
     rf"""(?:(?<![-=])(?P<bound>{_any_of(_BOUNDS)})\ ?)?
     (?:(?P<minus>(?<![\w)])-)?(?P<money>{_any_of(_MONEY)})\ ?)?\Z""",
     re.VERBOSE,
 )
 _UNIT = re.compile(rf"[ -]?({_any_of(_UNITS)})(?! ?\d)|[ -]?([%‰])")
+# A bound after a number, and perhaps after its unit: "18+", "18 years or more".
 _LATER_BOUND = re.compile(rf"(?: ?%| [a-z]+)??(?:(\+)(?! ?\d)| (?!\+)({_any_of(_LATER_BOUNDS)}))")
+# A bound on a word, as in "cost < price".
 _RELATION = re.compile(r" ([<>]=?|[≤≥≠]|!=) (?=([^\W\d_]+))")
 # A+, O negative and HER2-. Only a grade or a blood group says something by having no sign.
 _SIGNED = re.compile(
@@ -77,74 +95,91 @@ _REACH = 32
 
 
 def marks_in(sentence: str) -> Marks:
-    """Each slot's marks, one for each time that its term stands there.
+    """Return the marks of each slot, one for each way in which the sentence gives its term.
 
     >>> marks_in("It fell 5 per cent.")[Slot(Decimal(5), "unit")]
     {frozenset({'%'})}
     """
     marks: Marks = {}
-    for slot, mark in (*_of_numbers(without_citations(spelling.fold(sentence))), *_of_grades(sentence)):
+    folded = without_citations(spelling.fold(sentence))
+    for slot, mark in (*_of_numbers(folded), *_of_grades(sentence)):
         marks.setdefault(slot, set()).add(mark)
     return marks
 
 
 def _of_numbers(folded: str) -> Iterator[tuple[Slot, Mark]]:
+    """Yield each number's bound and unit, and the sign of a sum of money."""
     last_end = 0
     for value, start, end in quantities(folded):
-        before, after = (
-            _BEFORE.search(folded, max(last_end, start - _REACH), start),
-            folded[end : end + _REACH],
-        )
+        before = _BEFORE.search(folded, max(last_end, start - _REACH), start)
         assert before is not None
-        later, last_end = _LATER_BOUND.match(after), end
-        bound = _BOUNDS.get(before["bound"]) or (later and _LATER_BOUNDS[later[1] or later[2]])
-        yield Slot(value, "bound"), bound or Mark()
-        is_maths = before["money"] == "$" and after.startswith("$")
-        money, unit = Mark() if is_maths else _MONEY.get(before["money"], Mark()), _unit(after)
-        yield Slot(value, "unit"), money & unit or money or unit  # "$5 CAD" says which dollar
+        after = folded[end : end + _REACH]
+        last_end = end
+        yield Slot(value, "bound"), _BOUNDS.get(before["bound"]) or _later_bound(after)
+        money = _MONEY.get(before["money"], Mark())
+        if before["money"] == "$" and after.startswith("$"):  # $5$ is maths
+            money = Mark()
+        unit = _unit(after)
+        yield Slot(value, "unit"), (money & unit) or money or unit  # "$5 CAD" says which dollar
         if money:
             yield Slot(value, "sign"), Mark("-" if before["minus"] else "+")
     for relation in _RELATION.finditer(folded):
         yield Slot(relation[2], "bound"), _BOUNDS[relation[1]]
 
 
+def _later_bound(after: str) -> Mark:
+    """Return the bound that the text after a number gives it, or an empty mark."""
+    bound = _LATER_BOUND.match(after)
+    if bound is None:
+        return Mark()
+    return _LATER_BOUNDS[bound[1] or bound[2]]
+
+
 def _unit(after: str) -> Mark:
-    found = _UNIT.match(after)
-    if found and found[1] != "$":
-        return _UNITS[found[1] or found[2]]
-    # "5 mg a day" is also said as "5 mg daily". A dollar sign before a unit only closes maths.
-    unit = unit_beside(after, 0, 0)
-    return _UNITS.get(unit, Mark({unit.partition("/")[0]})) if unit else _UNITS["$"] if found else Mark()
+    """Return the unit that the text after a number gives it, or an empty mark."""
+    listed = _UNIT.match(after)
+    if listed and listed[1] != "$":
+        return _UNITS[listed[1] or listed[2]]
+    # A dollar sign before a unit only closes maths.
+    if unit := unit_beside(after, 0, 0):
+        without_rate = unit.partition("/")[0]  # "5 mg a day" is also said as "5 mg daily"
+        return _UNITS.get(unit, Mark({without_rate}))
+    if listed:
+        return _UNITS["$"]
+    return Mark()
 
 
 def _of_grades(sentence: str) -> Iterator[tuple[Slot, Mark]]:
-    for found in _SIGNED.finditer(spelling.unify(sentence)):
-        in_words = found["word"] and ("+" if found["word"][1] == "p" else "-")
-        term = (found["grade"] or found["name"]).lower()
-        yield Slot(term, "grade"), Mark({sign}) if (sign := found["sign"] or in_words) else UNSIGNED
+    """Yield the sign of each grade, blood group or name such as HER2-."""
+    for match in _SIGNED.finditer(spelling.unify(sentence)):
+        term = (match["grade"] or match["name"]).lower()
+        if match["sign"]:
+            mark = Mark({match["sign"]})
+        elif not match["word"]:
+            mark = UNSIGNED
+        elif match["word"].endswith(("plus", "positive")):
+            mark = Mark({"+"})
+        else:
+            mark = Mark({"-"})
+        yield Slot(term, "grade"), mark
 
 
-def has_match(mark: Mark, others: set[Mark]) -> bool:
-    """Whether any of the others may mean the same.
+def has_unmatched(marks: set[Mark], others: set[Mark]) -> bool:
+    """Say whether any mark that is not empty cannot mean the same as any of the others.
 
-    >>> has_match(_UNITS["$"], {_UNITS["usd"]}), has_match(_UNITS["$"], {_UNITS["%"]})
-    (True, False)
+    >>> has_unmatched({_UNITS["$"]}, {_UNITS["usd"]}), has_unmatched({_UNITS["$"]}, {_UNITS["%"]})
+    (False, True)
     """
-    return any(mark & other for other in others)
+    return any(mark and all(map(mark.isdisjoint, others)) for mark in marks)
 
 
 def differ(one: Marks, other: Marks) -> bool:
-    """Whether each gives some term a mark that the other does not.
+    """Say whether, in some slot, each of two sentences has a mark that the other lacks.
 
     >>> differ(marks_in("$5"), marks_in("€5")), differ(marks_in("$5"), marks_in("5 dollars"))
     (True, False)
     """
-
-    def has_more(own: set[Mark], others: set[Mark]) -> bool:
-        return any(mark and not has_match(mark, others) for mark in own)
-
     return any(
-        has_more(own, other[slot]) and has_more(other[slot], own)
-        for slot, own in one.items()
-        if slot in other
+        has_unmatched(one[slot], other[slot]) and has_unmatched(other[slot], one[slot])
+        for slot in one.keys() & other.keys()
     )

@@ -1,4 +1,8 @@
-"""Grouping distinct texts by meaning, with a model."""
+"""Groups distinct texts by meaning, with an embedding model or an entailment model.
+
+`by_embedding` and `by_entailment` each make a `Matcher` of a model, and the `group_` functions apply one. The
+models themselves are loaded by the service.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -22,38 +26,43 @@ _OPENERS = spelling.words("the an it its this that there they he she his her we 
 
 
 def group_by_meaning(texts: Sequence[str], matches: Matcher) -> dict[str, str]:
-    """Each text -> the first of its group. Comparing with that one alone keeps groups from drifting."""
+    """Map each text to the first of its group. Comparing with that one alone keeps groups from drifting."""
     first_of: dict[str, str] = {}
     remaining = list(texts)
     while remaining:
-        first, *others = remaining
-        same = matches(first, others) if others else []
-        first_of |= {first: first} | {text: first for text, match in zip(others, same, strict=True) if match}
-        remaining = [text for text in others if text not in first_of]
+        first = remaining[0]
+        first_of[first] = first
+        first_of |= group_with_first(remaining, matches)
+        remaining = [text for text in remaining if text not in first_of]
     return first_of
 
 
 def group_with_first(texts: Sequence[str], matches: Matcher) -> dict[str, str]:
-    """The texts that mean the same as the first -> the first."""
-    same = matches(texts[0], texts[1:]) if len(texts) > 1 else []
-    return {text: texts[0] for text, match in zip(texts[1:], same, strict=True) if match}
+    """Map each later text that means the same as the first to the first."""
+    if len(texts) < 2:
+        return {}
+    first, *others = texts
+    same = matches(first, others)
+    return {text: first for text, is_same in zip(others, same, strict=True) if is_same}
 
 
 def by_embedding(vectors: Mapping[str, Floats], least: LeastCosines) -> Matcher:
-    """Unit vectors that are close. Embeddings barely see a negation, number or name, so words check those."""
+    """Make a matcher of texts whose unit vectors are close.
+
+    Embeddings barely see a negation, a number or a name, so the texts' words must agree in those too.
+    """
     statement = cache(Statement)
 
     def is_same(text: str, other: str, cosine: float) -> bool:
         one, two = statement(text), statement(other)
-        is_swap = len(one.words - two.words) == len(two.words - one.words) == 1
-        return not (
-            (is_swap and cosine < least.one_word_swapped)
-            or one.flips(two)
-            or one.numbers != two.numbers
-            or (_names(text) - two.words and _names(other) - one.words)
-            or maths.is_maths(text)
-            or maths.is_maths(other)
-        )
+        swaps_one_word = len(one.words - two.words) == len(two.words - one.words) == 1
+        if swaps_one_word and cosine < least.one_word_swapped:
+            return False
+        if one.flips(two) or one.numbers != two.numbers:
+            return False
+        if _names(text) - two.words and _names(other) - one.words:  # each has a name that the other lacks
+            return False
+        return not (maths.is_maths(text) or maths.is_maths(other))
 
     def matches(text: str, others: Sequence[str]) -> list[bool]:
         cosines = np.array([vectors[other] for other in others]) @ vectors[text]
@@ -66,20 +75,20 @@ def by_embedding(vectors: Mapping[str, Floats], least: LeastCosines) -> Matcher:
 
 
 def _names(text: str) -> frozenset[str]:
+    """Return a text's capitalised words, folded, less those that usually just open a sentence."""
     capitalised = " ".join(word for word in re.findall(r"\w+", text) if word[0].isupper())
     return spelling.words(spelling.fold(capitalised)) - _OPENERS
 
 
 def by_entailment(entailment: Entailment, question: str | None) -> Matcher:
-    """Texts that entail each other, each read after the question (Kuhn et al., 2023)."""
+    """Make a matcher of texts that entail each other, each read after the question (Kuhn et al., 2023)."""
     prefix = f"{question} " if question else ""
 
     def matches(text: str, others: Sequence[str]) -> list[bool]:
         same = entailment([(prefix + text, prefix + other) for other in others]) > ENTAILED
-        same[same] = (
-            entailment([(prefix + others[i], prefix + text) for i in np.flatnonzero(same).tolist()])
-            > ENTAILED
-        )
-        return [bool(each) for each in same]
+        # Only those that the text entails are tried the other way.
+        entailed = [others[number] for number in np.flatnonzero(same).tolist()]
+        same[same] = entailment([(prefix + other, prefix + text) for other in entailed]) > ENTAILED
+        return list(map(bool, same))
 
     return matches

@@ -1,4 +1,8 @@
-"""Which of a sentence's words are names, as far as its capitals tell."""
+"""Tells which of an English sentence's words are names, as far as its capitals show.
+
+`passages` gives no support to a claim with a name that no passage has. The hard case is a sentence's first
+word, which has a capital whether or not it is a name.
+"""
 
 import re
 from typing import NamedTuple
@@ -17,8 +21,13 @@ FUNCTION_WORDS = spelling.words(
     instead otherwise overall first next last later today sure sorry please note mr mrs ms dr"""
 )
 _WORD = re.compile(
-    r"""(?P<opening>(?:\A|[:.!?\n"“])\W{0,9}+)?(?P<word>[^\W\d_]\w*+(?:\+\+|#)?)(?=(?P<rest>.{0,12}))"""
+    r"""(?P<opening>(?:\A|[:.!?\n"“])\W{0,9}+)?  # the start of a sentence or a quotation
+    (?P<word>[^\W\d_]\w*+(?:\+\+|\#)?)
+    (?=(?P<rest>.{0,12}))""",
+    re.VERBOSE,
 )
+# Function words that are names when they are written so.
+_ALSO_NAMES = ("US", "IT", "WHO", "May")
 # A name is not followed by an object, so this is a verb.
 _BEFORE_AN_OBJECT = re.compile(r" (?:the|an?|your|our|it|them|us|this)\b")
 _ADVERB = re.compile(r"[a-z]{3,}(?:al|ous|[ae]nt|ive|ful|ing|ed|ab|ib)ly")
@@ -41,7 +50,7 @@ _USUAL_OPENERS = spelling.words(
 
 
 class Capitals(NamedTuple):
-    """Folded."""
+    """Holds a sentence's capitalised words, folded, by how likely each is to be a name."""
 
     names: frozenset[str]
     # Ordinary words that open a sentence. One may yet be a name, as Standard and Boeing are.
@@ -49,7 +58,9 @@ class Capitals(NamedTuple):
 
 
 def capitals_in(sentence: str) -> Capitals:
-    """A first word has its capital anyway. It is a name unless something shows that it is an ordinary word.
+    """Sort a sentence's capitalised words into names and ordinary openers.
+
+    A first word is a name unless something shows that it is an ordinary word.
 
     >>> [sorted(each) for each in capitals_in("Alice met the CEO.")]
     [['alice', 'ceo'], []]
@@ -57,11 +68,12 @@ def capitals_in(sentence: str) -> Capitals:
     [['iphone'], ['customers']]
     """
     names, openers = [], []
-    for found in _WORD.finditer(spelling.unify(sentence)):
-        word, rest, lower = found["word"], found["rest"], found["word"].lower()
-        if word == lower or (lower in FUNCTION_WORDS and word not in ("US", "IT", "WHO", "May")):
+    for match in _WORD.finditer(spelling.unify(sentence)):
+        word, rest = match["word"], match["rest"]
+        lower = word.lower()
+        if word == lower or (lower in FUNCTION_WORDS and word not in _ALSO_NAMES):
             continue
-        if found["opening"] is None or not word[1:].islower():
+        if match["opening"] is None or not word[1:].islower():  # its place does not explain its capitals
             names.append(word)
         elif _BEFORE_AN_OBJECT.match(rest) or _ADVERB.fullmatch(lower):
             continue
@@ -69,6 +81,8 @@ def capitals_in(sentence: str) -> Capitals:
             names.append(word)
         elif not rest.startswith(","):
             openers.append(word)
-    return Capitals(
-        *(frozenset(spelling.word_list(spelling.fold(" ".join(each)))) for each in (names, openers))
-    )
+    return Capitals(_folded(names), _folded(openers))
+
+
+def _folded(words: list[str]) -> frozenset[str]:
+    return frozenset(spelling.word_list(spelling.fold(" ".join(words))))

@@ -1,4 +1,8 @@
-"""Where a text writes its last number, which `last_number` gives without its typesetting."""
+"""Finds where a text writes its last number, so that `value_nll` can find the number's tokens.
+
+`last_number` gives the number without its typesetting, so it cannot simply be searched for. Its digits are. A
+place is the right one if changing a digit there changes what `last_number` gives.
+"""
 
 import re
 import unicodedata
@@ -12,7 +16,7 @@ _TO_LAST_DIGIT = re.compile(rf".*{_DIGIT.pattern}", re.DOTALL)
 _REACH = 2000  # well beyond what `last_number` reads
 _MOST_TRIES = 4
 _MOST_TYPESETTING = 16  # characters between two of the number's own
-_COMMANDS = re.compile(r"\\(?:circ|degree)")
+_DEGREE_COMMAND = re.compile(r"\\(?:circ|degree)")
 
 
 def span_of_number(number: str, text: str) -> Span | None:
@@ -21,36 +25,52 @@ def span_of_number(number: str, text: str) -> Span | None:
     >>> span_of_number("-2", "2 less 4 is -2 m^2.")
     (12, 14)
     """
-    own = list(_DIGIT.finditer(number))
-    if not own:  # a constant, such as π
+    digits = list(_DIGIT.finditer(number))
+    if not digits:  # a constant, such as π
         start = text.rfind(number)
-        return None if start < 0 else (start, start + len(number))
-    if not (last := _TO_LAST_DIGIT.match(text)):
-        return None
-    offset = max(0, last.end() - _REACH)
-    text = _COMMANDS.sub(lambda degree: "°".rjust(len(degree[0])), text[offset:])
-    places = [digit.start() for digit in _DIGIT.finditer(text)]
-    wanted, written = _digits(number), _digits(text)
-    end = len(written)
-    for _ in range(_MOST_TRIES):
-        if (first := written.rfind(wanted, 0, end)) < 0:
+        if start < 0:
             return None
-        end = first + len(wanted) - 1
-        if _decide_the_number(places[first : end + 1], text):
-            before = _reach(number[: own[0].start()][::-1], text[: places[first]][::-1])
-            after = _reach(number[own[-1].end() :], text[places[end] + 1 :])
-            if before is None or after is None:
-                return None
-            return offset + places[first] - before, offset + places[end] + 1 + after
+        return start, start + len(number)
+    to_last_digit = _TO_LAST_DIGIT.match(text)
+    if to_last_digit is None:
+        return None
+    offset = max(0, to_last_digit.end() - _REACH)
+    text = _DEGREE_COMMAND.sub(lambda degree: "°".rjust(len(degree[0])), text[offset:])  # at the same length
+    span = _span_of_digits(_digits(number), text)
+    if span is None:
+        return None
+    start, end = span
+    # Take in what stands around the digits. What comes before them is read backwards.
+    prefix, suffix = number[: digits[0].start()], number[digits[-1].end() :]
+    n_before = _reach(prefix[::-1], text[:start][::-1])
+    n_after = _reach(suffix, text[end:])
+    if n_before is None or n_after is None:
+        return None
+    return offset + start - n_before, offset + end + n_after
+
+
+def _span_of_digits(wanted: str, text: str) -> Span | None:
+    """Find the run of these digits that makes the text's last number, trying the last few runs."""
+    places = [digit.start() for digit in _DIGIT.finditer(text)]
+    written = _digits(text)
+    last = len(written)
+    for _ in range(_MOST_TRIES):
+        first = written.rfind(wanted, 0, last)
+        if first < 0:
+            return None
+        last = first + len(wanted) - 1
+        if _decide_the_number(places[first : last + 1], text):
+            return places[first], places[last] + 1
     return None
 
 
 def _digits(text: str) -> str:
+    """Return a text's digits alone, in ASCII."""
     return "".join(str(unicodedata.digit(digit)) for digit in _DIGIT.findall(text))
 
 
 def _decide_the_number(places: list[int], text: str) -> bool:
-    """Say whether the number changes with the digits at these places, as it does with no copy of them."""
+    """Say whether changing the digits at these places changes the last number. For a copy it does not."""
     place = next((place for place in reversed(places) if text[place].isdecimal()), None)
     if place is None:
         return False
@@ -60,13 +80,16 @@ def _decide_the_number(places: list[int], text: str) -> bool:
 
 
 def _reach(marks: str, text: str) -> int | None:
-    """Say how far into the text the marks reach, such as a number's sign or its "million"."""
+    """Count the characters at the start of the text that spell these marks, such as a sign or "million".
+
+    Return None if the text lacks one of them.
+    """
     position = 0
     for mark in marks:
         if mark.isspace() or mark in "{}":
             continue
         nearby = text[position : position + _MOST_TYPESETTING]
-        distance = next((n for n, each in enumerate(nearby) if mark in spelling.unify(each)), None)
+        distance = next((n for n, character in enumerate(nearby) if mark in spelling.unify(character)), None)
         if distance is None:
             return None
         position += distance + 1

@@ -1,4 +1,8 @@
-"""How far source passages bear out each claim. A claim needs support from some passage, not from each."""
+"""Scores how far source passages bear out each claim. A claim needs support from some passage, not from each.
+
+`lexical_support` and `entailed_support` are the ways in. A sentence is read as its *terms*, which are its
+words with each number by value, and its *marks*, such as units and bounds (see `marks`).
+"""
 
 import math
 import re
@@ -10,10 +14,16 @@ import numpy as np
 
 from demur_core.arrays import Floats, Integers
 from demur_core.caching import computed_once
-from demur_core.errors import TooLargeError
 from demur_core.language import marks, spelling
-from demur_core.language.claims import MAX_COMPARISONS, PREMISE_SENTENCES
-from demur_core.language.contradictions import ANAPHORIC, Statement, has_negation, terms, without_citations
+from demur_core.language.claims import premise_sentences, rarity, refuse_too_many
+from demur_core.language.contradictions import (
+    ANAPHORIC,
+    Statement,
+    has_negation,
+    is_negation,
+    terms,
+    without_citations,
+)
 from demur_core.language.marks import Marks, Slot
 from demur_core.language.meanings import Entailment
 from demur_core.language.names import FUNCTION_WORDS, Capitals, capitals_in
@@ -32,10 +42,12 @@ _Term = Decimal | str
 
 
 class _Sentence:
+    """One sentence of a claim or a passage. What is slow to read is read on demand."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.terms = terms(without_citations(spelling.fold(text)))
-        self.pairs = list(pairwise(self.terms))
+        self.pairs = list(pairwise(self.terms))  # of neighbouring terms
 
     @computed_once
     def marks(self) -> Marks:
@@ -43,7 +55,12 @@ class _Sentence:
 
     @computed_once
     def meanings(self) -> list[tuple[Slot, str]]:
-        return [(slot, each) for slot, own in self.marks.items() for mark in own for each in mark]
+        """Each thing that its marks may mean, with the slot in which they do."""
+        meanings: list[tuple[Slot, str]] = []
+        for slot, slots_marks in self.marks.items():
+            for mark in slots_marks:
+                meanings += [(slot, meaning) for meaning in mark]
+        return meanings
 
     @computed_once
     def statement(self) -> Statement:
@@ -51,36 +68,43 @@ class _Sentence:
 
     @computed_once
     def capitals(self) -> Capitals:
-        return Capitals(*(each.intersection(self.terms) for each in capitals_in(self.text)))
+        names, openers = capitals_in(self.text)
+        return Capitals(names.intersection(self.terms), openers.intersection(self.terms))
 
 
 def _sentences(text: str) -> list[_Sentence]:
     return [_Sentence(text[start:end]) for start, end in sentence_spans(text)]
 
 
-class _Sources:
-    """The passages' sentences, indexed by the claims' words, pairs of words and marks."""
+class _PassageIndex:
+    """Holds the passages' sentences, numbered end to end and indexed by keys.
+
+    A key is a term or a pair of terms that some claim has, or one meaning of a mark.
+    """
 
     def __init__(self, passages: Sequence[str], claims: Sequence[_Sentence]) -> None:
-        split = [sentences for sentences in map(_sentences, passages) if sentences]
-        self.sentences = [sentence for sentences in split for sentence in sentences]
-        if len(claims) * len(self.sentences) > MAX_COMPARISONS:
-            raise TooLargeError(
-                (), f"needs over {MAX_COMPARISONS} comparisons of a claim with a sentence; split it"
-            )
-        sizes = np.array(list(map(len, split)), np.int64)
-        self._starts, self._passage_of = sizes.cumsum() - sizes, np.repeat(np.arange(len(split)), sizes)
+        by_passage = [sentences for sentences in map(_sentences, passages) if sentences]
+        self.sentences = [sentence for sentences in by_passage for sentence in sentences]
+        refuse_too_many(len(claims) * len(self.sentences))
+        sizes = np.array(list(map(len, by_passage)), np.int64)
+        self._starts = sizes.cumsum() - sizes
+        self._passage_of = np.repeat(np.arange(len(by_passage)), sizes)
+        # Each passage's slice of the sentences.
         self.spans = [slice(start, start + size) for start, size in zip(self._starts, sizes, strict=True)]
         self._lengths = np.array([len(sentence.terms) for sentence in self.sentences])
         self._terms = set[_Term]().union(*(sentence.terms for sentence in self.sentences))
-        self._holders: dict[Hashable, list[int]] = {}
+
+        self._holders: dict[Hashable, list[int]] = {}  # the sentences that have each key
+        self._holder_arrays: dict[Hashable, Integers] = {}  # the same, made as they are needed
         self._marks: Marks = {}
         self._index_words(claims)
         if any(claim.meanings for claim in claims):  # marks are slow to read, and most claims have none
             self._index_marks()
-        self._arrays: dict[Hashable, Integers] = {}
-        broken = (found for passage in passages for found in _BROKEN_NUMBER.findall(passage))
-        self._mended = {term for number in broken for term in terms(re.sub(r" (?=\d)", "", number))}
+
+        self._broken_numbers: set[_Term] = set()  # as they would be without their spaces
+        for passage in passages:
+            for broken in _BROKEN_NUMBER.findall(passage):
+                self._broken_numbers.update(terms(re.sub(r" (?=\d)", "", broken)))
 
     def _index_words(self, claims: Sequence[_Sentence]) -> None:
         claimed = {key for claim in claims for key in (*claim.terms, *claim.pairs)}
@@ -92,55 +116,67 @@ class _Sources:
         for number, sentence in enumerate(self.sentences):
             for key in set(sentence.meanings):
                 self._holders.setdefault(key, []).append(number)
-            for slot, own in sentence.marks.items():
-                self._marks.setdefault(slot, set()).update(own)
+            for slot, slots_marks in sentence.marks.items():
+                self._marks.setdefault(slot, set()).update(slots_marks)
 
     def lacks_name_or_number(self, claim: _Sentence) -> bool:
-        def has(name: str) -> bool:
+        """Say whether the claim has a name, a number or a number's mark that no passage has."""
+
+        def has_name(name: str) -> bool:
             return not self._terms.isdisjoint((name, f"{name}s", name.removesuffix("s")))
 
-        numbers = claim.statement.numbers - self._mended
-        has_all = numbers <= self._terms and all(map(has, claim.capitals.names))
+        numbers = claim.statement.numbers - self._broken_numbers
+        has_all = numbers <= self._terms and all(map(has_name, claim.capitals.names))
         return not has_all or self._lacks_mark(claim, numbers)
 
     def _lacks_mark(self, claim: _Sentence, numbers: frozenset[_Term]) -> bool:
-        """Whether the passages have a number only in other units or bounds, or lack a grade such as A+."""
-        for slot, own in claim.marks.items():
+        """Say whether the passages have a number only in other units or bounds, or lack a grade like A+."""
+        for slot, claimed in claim.marks.items():
             given = self._marks.get(slot, set())
             if slot.kind == "grade":
-                is_checked = bool(given) or own != {marks.UNSIGNED}
+                is_checked = bool(given) or claimed != {marks.UNSIGNED}
             else:
+                # An empty mark is a bare number, which may be in any unit.
                 is_checked = slot.term in numbers and bool(given) and all(given)
-            if is_checked and any(mark and not marks.has_match(mark, given) for mark in own):
+            if is_checked and marks.has_unmatched(claimed, given):
                 return True
         return False
 
     def shares(self, keys: Iterable[Hashable], weighted: bool) -> tuple[Floats, Floats]:
-        """The share of these keys that each sentence has, and each passage. If `weighted`, by rarity."""
-        by_sentence, by_passage, total = np.zeros(len(self.sentences)), np.zeros(len(self.spans)), 0.0
+        """Return the share of these keys that each sentence has, and that each passage has.
+
+        If `weighted`, rarer keys count for more.
+        """
+        by_sentence = np.zeros(len(self.sentences))
+        by_passage = np.zeros(len(self.spans))
+        total = 0.0
         for key in dict.fromkeys(keys):
-            if (holders := self._arrays.get(key)) is None:
-                holders = self._arrays[key] = np.array(self._holders.get(key, ()), np.int64)
-            weight = math.log(1 + (len(self.sentences) + 1) / (len(holders) + 1)) if weighted else 1.0
+            holders = self._holder_arrays.get(key)
+            if holders is None:
+                holders = self._holder_arrays[key] = np.array(self._holders.get(key, ()), np.int64)
+            weight = rarity(len(holders), len(self.sentences)) if weighted else 1.0
             by_sentence[holders] += weight
             by_passage[self._passage_of[holders]] += weight  # a repeated index adds once
             total += weight
         return by_sentence / total, by_passage / total
 
     def lexical_support(self, claim: _Sentence) -> float:
+        """Return one sentence's support from the best passage that does not contradict it."""
         if not self.sentences or self.lacks_name_or_number(claim):
             return 0.0
-        words_here, words = self.shares(claim.terms, weighted=True)
-        pairs_here, pairs = self.shares(claim.pairs or claim.terms, weighted=False)
-        supports = words / 2 + (pairs + np.maximum.reduceat(pairs_here, self._starts)) / 4
-        closeness = words_here + pairs_here
+        words_by_sentence, words_by_passage = self.shares(claim.terms, weighted=True)
+        pairs_by_sentence, pairs_by_passage = self.shares(claim.pairs or claim.terms, weighted=False)
+        pairs_in_best_sentence = np.maximum.reduceat(pairs_by_sentence, self._starts)
+        supports = words_by_passage / 2 + (pairs_by_passage + pairs_in_best_sentence) / 4
+        closeness = words_by_sentence + pairs_by_sentence
         if claim.meanings:
-            closeness += _MARKS_WEIGHT * self.shares(claim.meanings, weighted=False)[0]
+            marks_by_sentence, _ = self.shares(claim.meanings, weighted=False)
+            closeness += _MARKS_WEIGHT * marks_by_sentence
         for rank, passage in enumerate(np.argsort(-supports, kind="stable").tolist()):
             span = self.spans[passage]
             # Of sentences that share as much, the shortest adds least that could read as a flip.
             closest = span.start + np.lexsort((self._lengths[span], -closeness[span]))[0]
-            if words_here[closest] < _SAME_SUBJECT:
+            if words_by_sentence[closest] < _SAME_SUBJECT:
                 # Scattered words do not outweigh a better passage's contradiction.
                 return float(supports[passage]) if rank == 0 else 0.0
             if not self._contradicts(self.sentences[closest], claim):
@@ -148,18 +184,25 @@ class _Sources:
         return 0.0
 
     def _contradicts(self, source: _Sentence, claim: _Sentence) -> bool:
-        numbers = claim.statement.numbers - self._mended, source.statement.numbers
+        """Say whether a passage's sentence has another mark, number or name than the claim, or flips it."""
         if claim.meanings and marks.differ(claim.marks, source.marks):
             return True
-        return source.terms != claim.terms and (
-            _replaces(source, claim, *numbers)
+        if source.terms == claim.terms:
+            return False
+        claimed_numbers = claim.statement.numbers - self._broken_numbers
+        return (
+            _replaces(source, claim, claimed_numbers, source.statement.numbers)
             or self._replaces_name(source, claim)
             or _flips(source.statement, claim.statement)
         )
 
     def _replaces_name(self, source: _Sentence, claim: _Sentence) -> bool:
-        """An ordinary first word counts as a name where it takes the place of one."""
-        (names, openers), (rivals, rival_openers) = claim.capitals, source.capitals
+        """Say whether the source has another name where the claim has one.
+
+        An ordinary first word counts as a name where it takes the place of one.
+        """
+        names, openers = claim.capitals
+        source_names, source_openers = source.capitals
         # "Delivery" may reword "Shipping", but not if the passages speak of both, or it begins a name.
         distinct = {word for word, after in claim.pairs if word in self._terms or after in names} & openers
         # "Rust is the language" against "The language is Kotlin".
@@ -168,56 +211,72 @@ class _Sources:
             for (word, verb), (_, after) in pairwise(claim.pairs)
         )
         return (
-            _replaces(source, claim, names | openers, rivals)
-            or _replaces(source, claim, names | distinct, rival_openers)
-            or (is_identified and not rivals.issubset(claim.terms))
+            _replaces(source, claim, names | openers, source_names)
+            or _replaces(source, claim, names | distinct, source_openers)
+            or (is_identified and not source_names.issubset(claim.terms))
         )
 
 
-def _replaces(source: _Sentence, claim: _Sentence, own: frozenset[_Term], others: frozenset[_Term]) -> bool:
-    """Whether the source has one of `others` in the place where the claim has one of its `own`."""
+def _replaces(
+    source: _Sentence, claim: _Sentence, in_claim: frozenset[_Term], in_source: frozenset[_Term]
+) -> bool:
+    """Say whether the source has one of `in_source` in the place where the claim has one of `in_claim`.
 
-    def places(sentence: _Sentence, chosen: frozenset[_Term]) -> set[tuple[_Term | None, _Term | None]]:
-        after = {(first, None) for first, second in sentence.pairs if second in chosen}
-        return {*after, *((None, second) for first, second in sentence.pairs if first in chosen)}
+    Two terms are in one place if the same term comes before both, or after both.
+    """
+    before_claimed, after_claimed = _neighbours(claim, in_claim.difference(source.terms))
+    before_given, after_given = _neighbours(source, in_source.difference(claim.terms))
+    return bool(before_claimed & before_given or after_claimed & after_given)
 
-    claimed, given = own.difference(source.terms), others.difference(claim.terms)
-    return not places(claim, claimed).isdisjoint(places(source, given))
+
+def _neighbours(sentence: _Sentence, chosen: frozenset[_Term]) -> tuple[set[_Term], set[_Term]]:
+    """Return the terms that come just before any of the chosen ones, and those that come just after."""
+    before = {first for first, second in sentence.pairs if second in chosen}
+    after = {second for first, second in sentence.pairs if first in chosen}
+    return before, after
 
 
 def _flips(source: Statement, claim: Statement) -> bool:
-    """Whether one of the two denies what the other asserts. A denial of something else does not count."""
+    """Say whether one of the two denies what the other asserts. A denial of something else does not count."""
     if source.denies_by_prefix(claim) or claim.denies_by_prefix(source):
         return source.is_negated == claim.is_negated  # "non-toxic" and "not toxic" agree
     if not (source.is_negated or claim.is_negated):
         return False
-    (denied, asserted), (own_denied, own_asserted) = _polarity(source), _polarity(claim)
+    source_denies, source_asserts = _polarity(source)
+    claim_denies, claim_asserts = _polarity(claim)
+    # A word that a sentence both denies and asserts says nothing either way.
+    if (claim_asserts - claim_denies) & (source_denies - source_asserts):
+        return True
+    if (claim_denies - claim_asserts) & (source_asserts - source_denies):
+        is_the_sources_denial = bool(claim_denies & source_denies) and not claim_denies <= source_asserts
+        if not is_the_sources_denial:
+            return True
+    # A later clause such as "but that is not true" takes the source back.
     is_retracted = any(
         has_negation(clause) and not _content(clause - ANAPHORIC) for clause in source.clauses[1:]
     )
-    asserts_what_is_denied = not (own_asserted - own_denied).isdisjoint(denied - asserted)
-    denies_what_is_asserted = not (own_denied - own_asserted).isdisjoint(asserted - denied) and (
-        own_denied.isdisjoint(denied) or own_denied <= asserted
-    )
-    return asserts_what_is_denied or denies_what_is_asserted or (is_retracted and not claim.is_negated)
+    return is_retracted and not claim.is_negated
 
 
 def _polarity(statement: Statement) -> tuple[frozenset[str], frozenset[str]]:
-    """The words of its negated clauses, and those of its plain ones."""
+    """Return the content words of a statement's negated clauses, and those of its plain ones."""
     denied, asserted = set[str](), set[str]()
     for clause in statement.clauses:
-        (denied if has_negation(clause) else asserted).update(_content(clause))
+        if has_negation(clause):
+            denied |= _content(clause)
+        else:
+            asserted |= _content(clause)
     return frozenset(denied), frozenset(asserted)
 
 
 def _content(words: frozenset[str]) -> frozenset[str]:
-    """Without endings, since "ships" is denied by "does not ship"."""
-    kept = (word for word in words - FUNCTION_WORDS if not has_negation(frozenset({word})))
+    """Return the content words without their endings, since "ships" is denied by "does not ship"."""
+    kept = (word for word in words - FUNCTION_WORDS if not is_negation(word))
     return frozenset(_ENDING.sub("", word) for word in kept)
 
 
 def lexical_support(claims: Sequence[str], passages: Sequence[str]) -> Floats:
-    """How much of each claim's wording its best passage has.
+    """Return each claim's support: how much of its wording its best passage has.
 
     Half is the share of the claim's words that the passage has, rare ones weighing more. A quarter is the
     share of its word pairs, and a quarter the share of those in a single sentence: a false claim often joins
@@ -230,13 +289,14 @@ def lexical_support(claims: Sequence[str], passages: Sequence[str]) -> Floats:
     >>> lexical_support(["We are in Oslo.", "We are in Rome."], ["Returns are free.", "We are in Oslo."])
     array([1., 0.])
     """
-    split = [[sentence for sentence in _sentences(claim) if sentence.terms] for claim in claims]
-    sources = _Sources(passages, [sentence for each in split for sentence in each])
-    return np.minimum([min(map(sources.lexical_support, each), default=math.nan) for each in split], 1.0)
+    by_claim = [[sentence for sentence in _sentences(claim) if sentence.terms] for claim in claims]
+    sources = _PassageIndex(passages, [sentence for sentences in by_claim for sentence in sentences])
+    support = [min(map(sources.lexical_support, sentences), default=math.nan) for sentences in by_claim]
+    return np.minimum(support, 1.0)
 
 
 def entailed_support(claims: Sequence[str], passages: Sequence[str], entailment: Entailment) -> Floats:
-    """The highest probability, over the passages, that a passage's closest sentences entail the claim.
+    """Return each claim's support: the highest probability that a passage's closest sentences entail it.
 
     Returns:
         `[len(claims)]`; 0 for a claim with a name or a number that no passage has, and NaN with no words.
@@ -244,16 +304,19 @@ def entailed_support(claims: Sequence[str], passages: Sequence[str], entailment:
     >>> entailed_support(["It rains."], ["It pours.", "It is dry."], lambda pairs: np.array([0.9, 0.1]))
     array([0.9])
     """
-    read = list(map(_Sentence, claims))
-    sources = _Sources(passages, read)
-    support = np.array([0.0 if claim.terms else math.nan for claim in read])
-    asked = [n for n, claim in enumerate(read) if claim.terms and not sources.lacks_name_or_number(claim)]
-    pairs = []
-    for claim in (read[number] for number in asked):
-        shared, _ = sources.shares(claim.terms, weighted=True)
-        for span in sources.spans:
-            closest = np.sort(np.argsort(-shared[span], kind="stable")[:PREMISE_SENTENCES]) + span.start
-            pairs.append((" ".join(sources.sentences[i].text for i in closest), claim.text))
+    sentences = list(map(_Sentence, claims))
+    sources = _PassageIndex(passages, sentences)
+    support = np.zeros(len(claims))
+    for_the_model, pairs = [], []
+    for number, claim in enumerate(sentences):
+        if not claim.terms:
+            support[number] = math.nan
+        elif not sources.lacks_name_or_number(claim):
+            for_the_model.append(number)
+            shared, _ = sources.shares(claim.terms, weighted=True)
+            for span in sources.spans:
+                premise = " ".join(sources.sentences[i].text for i in premise_sentences(shared, span))
+                pairs.append((premise, claim.text))
     if pairs:
-        support[asked] = entailment(pairs).reshape(len(asked), -1).max(1)
+        support[for_the_model] = entailment(pairs).reshape(len(for_the_model), -1).max(1)
     return support

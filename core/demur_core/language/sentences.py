@@ -1,4 +1,8 @@
-"""Splitting a reply into sentences, with Wikimedia's sentencex."""
+"""Splits a text into sentences, with Wikimedia's sentencex, for the modules that score claims.
+
+Reasoning is left out. The rest is cut into *blocks* at blank lines, list items and headings, and sentencex
+splits each block.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,16 +23,13 @@ _LOOKAHEAD = re.compile(rf"(?:{_UP_TO_A_MARK}){{{_MARKS_AHEAD}}}+")  # shows whe
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    """Character offsets, without outer space, list markers or reasoning.
+    """Return each sentence's start and end, without outer space, list markers or reasoning.
 
     >>> sentence_spans("Dr. Lee left. She sailed.")
     [(0, 13), (14, 25)]
     """
-    edges: list[int] = []
-    for start, end in answer_spans(text):
-        edges += [start, *(at for edge in _BLOCK_EDGE.finditer(text, start, end) for at in edge.span()), end]
     spans = []
-    for block_start, block_end in list(pairwise(edges))[::2]:
+    for block_start, block_end in _blocks(text):
         starts = [block_start + start for start in _sentence_starts(text[block_start:block_end])]
         for start, end in pairwise([*starts, block_end]):
             sentence = text[start:end]
@@ -37,16 +38,28 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
     return spans
 
 
+def _blocks(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and the end of each paragraph, list item and heading outside the reasoning."""
+    for start, end in answer_spans(text):
+        position = start
+        for edge in _BLOCK_EDGE.finditer(text, start, end):
+            yield position, edge.start()
+            position = edge.end()
+        yield position, end
+
+
 def _sentence_starts(block: str) -> Iterator[int]:
     """Yield the offset of each sentence of a block, in time that is linear in its length."""
     language = _language_of(block)
     yield 0
     position = 0
-    while (
-        len(block) >= _MARKS_AHEAD
-        and (settled := _SETTLED.match(block, position))
-        and (ahead := _LOOKAHEAD.match(block, settled.end()))
-    ):
+    while len(block) >= _MARKS_AHEAD:
+        # A window is a settled part, whose sentences are kept, and a part ahead of that.
+        settled = _SETTLED.match(block, position)
+        assert settled is not None
+        ahead = _LOOKAHEAD.match(block, settled.end())
+        if ahead is None:  # the rest fits in one window
+            break
         starts = _later_starts(block, position, ahead.end(), language)
         sure = [start for start in starts if start <= settled.end()]
         yield from sure
@@ -57,6 +70,7 @@ def _sentence_starts(block: str) -> Iterator[int]:
 
 
 def _language_of(block: str) -> str:
+    """Return the language whose script makes up over a third of the block, or else English."""
     if not block.isascii():
         for name, script in _LANGUAGES.items():
             if 3 * len(script.findall(block)) > len(block):

@@ -1,4 +1,9 @@
-"""Folding how a text is spelt while keeping what it says, in any script."""
+"""Folds how a text is spelt while keeping what it says, in any script.
+
+There are three strengths. `unify` gives one Unicode form. `fold` also gives one case and spacing, and is for
+comparing words. `normalize` is for comparing short answers whole: it drops the punctuation around them and
+their articles, but keeps the case that matters in maths and units.
+"""
 
 import re
 import unicodedata
@@ -18,17 +23,22 @@ _SUBSCRIPTS = re.compile("[\u2080-\u209c\u1d62-\u1d65]+")
 _UNFOLDED = f"{VULGAR_FRACTIONS}{CIRCLED_NUMBERS}\u2102\u2115\u211a\u211d\u2124"
 _FOLDABLE = re.compile(rf"[^{_UNFOLDED}]{{1,128}}[^\s{_UNFOLDED}]{{0,128}}")
 _WIDE_COMMA = re.compile("(?<=\\d)\uff0c(?=\\d)")  # it parts a list, and never thousands
+# Other dashes, slashes and apostrophes, and characters that cannot be seen.
 _VARIANTS = str.maketrans(
     dict.fromkeys("\u2212\u2010\u2012\u2013\u02d7\u2796", "-")
     | dict.fromkeys("\u2044\u2215", "/")
     | {"\u2019": "'", "\u200b": "", "\ufeff": "", "\u00ad": ""}
 )
 
-_LETTER = r"(?<![^\W\d_])[A-Za-z\u0391-\u03c9](?![^\W\d_])"
+_LONE_LETTER = r"(?<![^\W\d_])[A-Za-z\u0391-\u03c9](?![^\W\d_])"  # Latin or Greek, with no letter beside it
+_OPERATOR = r"\ ?[-+*/_\u00b7\u00d7]\ ?"
 _FORMULA = re.compile(
-    rf"""\\[A-Za-z] | [=^<>\u221a\u2200-\u22ff] | \b(?:{FUNCTIONS})\b | \d{_LETTER} | {_LETTER}\(
-    | (?:{_LETTER}|[\d)]) \ ?[-+*/_\u00b7\u00d7]\ ? (?:{_LETTER}|\() | {_LETTER} \ ?[-+*/_\u00b7\u00d7]\ ? \d
-    | \${_LETTER} | (?<!\w)[\u0391-\u03c9][A-Za-z]?(?!\w)(?!\ [\u0386-\u03ce])""",
+    rf"""\\[A-Za-z] | [=^<>\u221a\u2200-\u22ff] | \b(?:{FUNCTIONS})\b  # a command, a sign or a function
+    | \d{_LONE_LETTER} | {_LONE_LETTER}\(                              # 2x or f(x)
+    | (?:{_LONE_LETTER}|[\d)]) {_OPERATOR} (?:{_LONE_LETTER}|\()       # a + b
+    | {_LONE_LETTER} {_OPERATOR} \d                                    # n - 1
+    | \${_LONE_LETTER}
+    | (?<!\w)[\u0391-\u03c9][A-Za-z]?(?!\w)(?!\ [\u0386-\u03ce])       # Greek, and not in Greek prose""",
     re.VERBOSE,
 )
 # Case tells mW from MW and 5 Mb from 5 MB; in a formula, R from r and \Delta from \delta.
@@ -45,20 +55,24 @@ _ARTICLE_A = re.compile(
         |major|minor|flat|sharp)\b)""",
     re.VERBOSE,
 )
+# "(B)" or "**B)**" at the start of an answer.
 _CHOICE = re.compile(r"\A(\**)\(?([A-Za-z])\)(?=\**(?: |\Z))")
+# A dash or a star before a word, and not the sign of "- sin x".
 _BULLET = re.compile(rf"[-*] (?!(?:{FUNCTIONS}|inf|infinity)\b)(?:[^\W\d_]{{3}}|[Aa]n? [^\W\d_]{{3}})")
 _WRAPPERS = {"*": "*", "_": "_", "`": "`", "(": ")", "[": "]", "{": "}"}
+# This is looked for in a character's Unicode name.
 _SENTENCE_MARK = re.compile(
     "FULL STOP|COMMA|COLON|QUESTION|EXCLAMATION|QUOTATION|APOSTROPHE|DANDA|BULLET"
     "|CORNER BRACKET|LENTICULAR BRACKET|^(?:LEFT|RIGHT) DOUBLE ANGLE BRACKET"
 )
 # Marks that belong to what they end: 5!, (n-1)!, 0.33..., 1, 2, ..., and unless they close a quote 5" and f'.
-_OWN_MARK = re.compile(rf"(?:(?:[\d)}}]|{_LETTER}) ?!{{1,3}}|[\d,+] ?\.\.\.)\Z")
-_PRIME = re.compile(rf"""(?:[\d)]|{_LETTER})['"]{{1,3}}\Z""")
+_OWN_MARK = re.compile(rf"(?:(?:[\d)}}]|{_LONE_LETTER}) ?!{{1,3}}|[\d,+] ?\.\.\.)\Z")
+_PRIME = re.compile(rf"""(?:[\d)]|{_LONE_LETTER})['"]{{1,3}}\Z""")
+_LONGEST_OWN_MARK = 6  # characters, with what it ends
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _NUMBER = r"(?:(?<![\w)])-)?(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+)*+(?<=\d)"  # with its sign and point
-_ENDING = r"(?:'t\b|\+\+|#)?"
+_ENDING = r"(?:'t\b|\+\+|#)?"  # of isn't, c++ and c#
 _WORD = (
     rf"{_NUMBER}|ない|ません|[{VULGAR_FRACTIONS}{CIRCLED_NUMBERS}]"
     rf"|[{_UNSPACED}]\p{{M}}*"  # scripts with no spaces count by the character
@@ -74,31 +88,51 @@ _NUMBER_WORDS = {
 
 
 def unify(text: str) -> str:
-    """One Unicode form, with case and spacing as they are."""
+    """Return the text in one Unicode form, with its case and spacing as they are.
+
+    >>> unify("x² + H₂O")
+    'x^2 + H2O'
+    """
     if text.isascii():
         return text
-    text = _SUBSCRIPTS.sub(_lowered, _SUPERSCRIPTS.sub(_raised, _WIDE_COMMA.sub(", ", text)))
-    return _FOLDABLE.sub(lambda part: unicodedata.normalize("NFKC", part[0]), text).translate(_VARIANTS)
+    text = _WIDE_COMMA.sub(", ", text)
+    text = _SUPERSCRIPTS.sub(_raised, text)
+    text = _SUBSCRIPTS.sub(_lowered, text)
+    text = _FOLDABLE.sub(lambda part: unicodedata.normalize("NFKC", part[0]), text)
+    return text.translate(_VARIANTS)
 
 
 def _raised(run: re.Match[str]) -> str:
-    is_bare = run[0].lstrip("\u207b").isdigit() and not run.string[run.end() : run.end() + 1].isalnum()
-    return f"^{run[0]}" if is_bare else f"^{{{run[0]}}}"
+    """Mark a run of superscripts as a power, in braces unless it is a whole number that ends there."""
+    is_integer = run[0].lstrip("\u207b").isdigit()
+    after = run.string[run.end() : run.end() + 1]
+    if is_integer and not after.isalnum():
+        return f"^{run[0]}"
+    return f"^{{{run[0]}}}"
 
 
 def _lowered(run: re.Match[str]) -> str:
-    """The digits of a chemical formula may stand in line; a base or an index may not."""
-    before, after = run.string[run.start() - 1 : run.start()], run.string[run.end() : run.end() + 1]
-    return run[0] if run[0].isdigit() and before.isupper() and not after.isdigit() else f"_{{{run[0]}}}"
+    """Mark a run of subscripts as an index, unless it is a count in a chemical formula."""
+    before = run.string[run.start() - 1 : run.start()]
+    after = run.string[run.end() : run.end() + 1]
+    if run[0].isdigit() and before.isupper() and not after.isdigit():
+        return run[0]
+    return f"_{{{run[0]}}}"
 
 
 def fold(text: str) -> str:
-    """One case, Unicode form and spacing."""
+    """Return the text in one case, Unicode form and spacing.
+
+    >>> fold(" Die  STRAßE ")
+    'die strasse'
+    """
     return " ".join(unify(unify(text).casefold()).split())
 
 
 def normalize(text: str) -> str:
-    """Also drop outer punctuation and English articles. Signs, and the case and marks of maths, stay.
+    """Fold a short answer, and drop its outer punctuation and its English articles.
+
+    Signs stay, as do the case and the marks of maths.
 
     >>> [normalize(text) for text in (" The Hague.", "**-5**", "B)", "A B", "R-r", "5!")]
     ['hague', '-5', 'b', 'a b', 'R-r', '5!']
@@ -110,19 +144,24 @@ def normalize(text: str) -> str:
         parts = _CASED_IN_FORMULA.split(_ARTICLE.sub("", bare))
     else:
         parts = _CASED_IN_PROSE.split(without_articles(bare))
+    # `split` puts each part that keeps its case between two that do not.
     parts[::2] = [unify(part.casefold()) for part in parts[::2]]
     return "".join(parts)
 
 
 def _may_have_symbols(text: str) -> bool:
-    """Whether a capital or an "a" may have to stay. If not, it is no matter whether the text is a formula."""
+    """Say whether a capital or an "a" may have to stay. If not, it is no matter whether it is a formula."""
     if text.islower() and "a " not in text:
         return False
     return not text.isascii() or _MAY_BE_SYMBOL.search(text) is not None
 
 
 def without_punctuation(text: str) -> str:
-    """Without the quotes, emphasis and sentence marks around it, unless nothing else is there."""
+    """Return the text without the quotes, emphasis and sentence marks around it, unless it has nothing else.
+
+    >>> without_punctuation('**"Oslo."**'), without_punctuation("(1, 2).")
+    ('Oslo', '(1, 2)')
+    """
     spaced = " ".join(unify(text).split())
     if ")" in spaced:
         spaced = _CHOICE.sub(r"\1\2.", spaced)
@@ -130,40 +169,52 @@ def without_punctuation(text: str) -> str:
 
 
 def _strip(text: str) -> str:
-    start, end, kept = 0, len(text), None
+    """Take loose marks, bullets and wrappers off both ends of a text, one at a time."""
+    start, end = 0, len(text)
+    kept_brackets = None  # found only if it is needed
     while start < end:
         first, last = text[start], text[end - 1]
         if first.isalnum() and last.isalnum():
             break
-        tail = max(start, end - 6), end
-        if _is_loose(last) and not (
-            _OWN_MARK.search(text, *tail)
-            or (first != last and first != "\u2018" and _PRIME.search(text, *tail))
-        ):
+        if _is_loose(last) and not _last_mark_belongs(text, start, end):
             end -= 1
-        elif (_is_loose(first) and not (first in ".,!" and text[start + 1 : start + 2].isalnum())) or (
-            _BULLET.match(text, start, end)
-        ):
+        elif (_is_loose(first) and not _first_mark_belongs(text, start)) or _BULLET.match(text, start, end):
             start += 1
         elif end - start > 2 and _WRAPPERS.get(first) == last:
-            if kept is None:
-                kept = _meaningful_brackets(text)
-            if first in kept:
+            if kept_brackets is None:
+                kept_brackets = _meaningful_brackets(text)
+            if first in kept_brackets:
                 break
-            start, end = start + 1, end - 1
+            start += 1
+            end -= 1
         else:
             break
     return text[start:end]
 
 
+def _first_mark_belongs(text: str, start: int) -> bool:
+    """Say whether the mark at `start` is part of what it begins, as in .5 and .NET."""
+    return text[start] in ".,!" and text[start + 1 : start + 2].isalnum()
+
+
+def _last_mark_belongs(text: str, start: int, end: int) -> bool:
+    """Say whether the last mark of `text[start:end]` is part of what it ends, as in 5! and f'."""
+    tail = max(start, end - _LONGEST_OWN_MARK)
+    if _OWN_MARK.search(text, tail, end):
+        return True
+    closes_a_quote = text[start] in (text[end - 1], "\u2018")
+    return not closes_a_quote and _PRIME.search(text, tail, end) is not None
+
+
 def _meaningful_brackets(text: str) -> str:
-    """List those that make an interval of a list, or a set or a floor of a number."""
+    """List the opening brackets that would make this text an interval, a set or a number's floor."""
     if "," in text or ";" in text:
         return "([{"
     return "[{" if re.search(r"\d|\b[a-z]\b", text) else ""
 
 
 def _is_loose(character: str) -> bool:
+    """Say whether a character is a space, or a mark that punctuates sentences in some script."""
     is_punctuation = unicodedata.category(character)[0] == "P"
     return character == " " or (is_punctuation and bool(_SENTENCE_MARK.search(unicodedata.name(character))))
 
@@ -176,17 +227,21 @@ def _word_finder() -> Callable[[str], list[str]]:
 
 
 def words(folded: str) -> frozenset[str]:
-    """Give the distinct words, with each number in one spelling."""
-    found = word_list(folded)
-    if "".join(found).isalpha() and _NUMBER_WORDS.keys().isdisjoint(found):
-        return frozenset(found)
+    """Return the distinct words of a folded text, with each number in one spelling.
+
+    >>> sorted(words("two of 1,200.50"))
+    ['1200.5', '2', 'of']
+    """
+    listed = word_list(folded)
+    if "".join(listed).isalpha() and _NUMBER_WORDS.keys().isdisjoint(listed):
+        return frozenset(listed)
     return frozenset(
-        [plain_number(word) if word[-1].isdigit() else _NUMBER_WORDS.get(word, word) for word in found]
+        [plain_number(word) if word[-1].isdigit() else _NUMBER_WORDS.get(word, word) for word in listed]
     )
 
 
 def word_list(folded: str) -> list[str]:
-    """The words as they are written, in order.
+    """Return the words of a folded text as they are written, in order.
 
     >>> word_list("c++ isn't 1,200.50")
     ['c++', "isn't", '1,200.50']
@@ -197,7 +252,7 @@ def word_list(folded: str) -> list[str]:
 
 
 def without_articles(text: str) -> str:
-    """English ones. An A that may be a choice, a grade or a variable stays.
+    """Return the text without its English articles. An A that may be a choice, a grade or a variable stays.
 
     >>> without_articles("A cat has the vitamin A")
     'cat has vitamin A'
@@ -206,9 +261,15 @@ def without_articles(text: str) -> str:
 
 
 def plain_number(number: str) -> str:
-    """1,200.50 as 1200.5."""
+    """Write a number in ASCII digits, with no marks between thousands and no zeros at the end of a decimal.
+
+    >>> plain_number("1,200.50"), plain_number("1,2")
+    ('1200.5', '1,2')
+    """
     if not number.isascii():
         number = "".join(str(unicodedata.decimal(character, character)) for character in number)
     if _THOUSANDS.fullmatch(number):
         number = number.replace(",", "").replace(" ", "")
-    return number.rstrip("0").rstrip(".") if _DECIMAL.fullmatch(number) else number
+    if _DECIMAL.fullmatch(number):
+        number = number.rstrip("0").rstrip(".")
+    return number

@@ -1,4 +1,8 @@
-"""Scores of one generation, from its tokens' log-probabilities. They need no second sample."""
+"""Scores one generation from its tokens' log-probabilities. These scores need no second sample.
+
+NLL is the negative log-likelihood. A position's *top tokens* are the likeliest ones there, which a server
+lists as `top_logprobs`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +19,7 @@ MOST_MASS = 1.05
 
 
 def nll_scores(logprobs: Sequence[float]) -> dict[str, float]:
-    """The mean and the largest surprise of a generation's tokens, `[T]`, in nats. NaN with no tokens.
+    """Return the mean and the largest NLL of a generation's tokens, `[T]`, in nats. With none, both are NaN.
 
     >>> nll_scores([-0.25, -0.75])
     {'mean_nll': 0.5, 'max_nll': 0.75}
@@ -29,7 +33,7 @@ def nll_scores(logprobs: Sequence[float]) -> dict[str, float]:
 
 
 def mean_top_entropy(top_logprobs: Sequence[Sequence[float]]) -> float:
-    """The mean over T positions of the entropy of their top tokens, the remainder being one more outcome.
+    """Return the mean entropy of the top tokens at T positions. All other tokens count as one outcome.
 
     Args:
         top_logprobs: `[T][K]`, where K may differ between positions.
@@ -44,15 +48,16 @@ def mean_top_entropy(top_logprobs: Sequence[Sequence[float]]) -> float:
         return math.nan
     sizes = np.array([len(top) for top in top_logprobs], np.int64)
     probs = np.exp(np.minimum(np.concatenate(top_logprobs, dtype=np.float64), 1))
-    listed = np.add.reduceat(probs, sizes.cumsum() - sizes)
-    if not (listed <= MOST_MASS).all():
+    listed_mass = np.add.reduceat(probs, sizes.cumsum() - sizes)
+    if not (listed_mass <= MOST_MASS).all():
         return math.nan
-    total = special.entr(np.minimum(probs, 1)).sum() + special.entr(np.maximum(1 - listed, 0)).sum()
-    return float(total / len(sizes))
+    entropy_of_listed = special.entr(np.minimum(probs, 1)).sum()
+    entropy_of_rest = special.entr(np.maximum(1 - listed_mass, 0)).sum()
+    return float((entropy_of_listed + entropy_of_rest) / len(sizes))
 
 
 def option_masses(tokens: Sequence[str], logprobs: Sequence[float], options: Sequence[str]) -> list[float]:
-    """The probability that one position's top tokens, `[K]`, give to each of C options.
+    """Return the probability that one position's top tokens, `[K]`, give to each of C options.
 
     Returns:
         `[C]`, which sums to 1 at most. NaN if the probabilities sum to over 1.

@@ -1,4 +1,6 @@
-"""The text that a generation's tokens spell, and which tokens stand behind each part of it.
+"""Relates a generation's text to its tokens, so that `value_nll` can score the tokens of one part of it.
+
+A `Transcript` is what the tokens *spell*, laid end to end. An `Alignment` finds the reply's text in that.
 
 Servers and tokenizers differ in the white space that they keep, so texts are compared without any.
 """
@@ -15,17 +17,24 @@ from demur_core.language.excerpts import Span
 UNKNOWN = "\ufffd"  # what a server writes for part of a character
 _UNKNOWN_RUN = re.compile(f"({UNKNOWN}+)")
 _WORD = re.compile(r"\S+")
+_LONGEST_CONTEXT = 64  # characters before a run of unknown ones, by which its start is told
 
 
 def squeezed(text: str) -> str:
+    """Return the text with no white space at all."""
     return "".join(text.split())
 
 
 class Transcript:
-    """A generation's tokens, laid end to end."""
+    """Holds a generation's tokens, laid end to end as `text`.
+
+    >>> transcript = Transcript(["It", " is", " Os", "lo"], [-1, -1, -0.5, -0.25], [False] * 4)
+    >>> transcript.nll(transcript.tokens_at([(6, 10)]))
+    0.75
+    """
 
     def __init__(self, pieces: Sequence[str], logprobs: Sequence[float], leads_on: Sequence[bool]) -> None:
-        """Each of the three has an entry for each token.
+        """Lay the tokens out. Each argument has an entry for each token.
 
         Args:
             pieces: The characters that the token completes.
@@ -34,21 +43,22 @@ class Transcript:
         """
         self.text = "".join(pieces)
         self._ends = list(accumulate(map(len, pieces)))
-        self._logprobs, self._leads_on = logprobs, leads_on
+        self._logprobs = logprobs
+        self._leads_on = leads_on
 
     def tokens_at(self, spans: Iterable[Span]) -> set[int]:
         """Give the numbers of the tokens that overlap these spans of the text."""
-        found: set[int] = set()
+        numbers: set[int] = set()
         for start, end in spans:
             if start >= end:
                 continue
-            first, last = bisect_right(self._ends, start), bisect_left(self._ends, end)
-            begins_its_token = first > 0 and self._ends[first - 1] == start
-            while begins_its_token and first > 0 and self._leads_on[first - 1]:
+            first = bisect_right(self._ends, start)
+            last = bisect_left(self._ends, end)
+            # Earlier tokens may hold the first bytes of the span's first character.
+            while first > 0 and self._ends[first - 1] == start and self._leads_on[first - 1]:
                 first -= 1
-                begins_its_token = first > 0 and self._ends[first - 1] == start
-            found.update(range(first, last + 1))
-        return found
+            numbers.update(range(first, last + 1))
+        return numbers
 
     def nll(self, tokens: set[int]) -> float:
         """Give minus the tokens' summed log-prob. It is NaN if there are none, or one is not known."""
@@ -64,6 +74,7 @@ class _Spacing:
     def __init__(self, text: str) -> None:
         words = [word.span() for word in _WORD.finditer(text)]
         self._starts = [start for start, _ in words]
+        # How many characters come before each word, white space aside.
         self._before = [0, *accumulate(end - start for start, end in words)]
 
     def count_before(self, place: int) -> int:
@@ -80,20 +91,22 @@ class _Spacing:
 
 
 class _Stretch(NamedTuple):
-    """Characters of a text, and where the tokens spell them. Neither side counts white space."""
+    """A run of a text's characters, and where the tokens spell it. Neither side counts white space."""
 
-    start: int
+    start: int  # in the text
     spelt: Span
     is_exact: bool  # or else the tokens show only that some characters stand there
 
 
 class Alignment:
-    """Where each character of a text stands in what the tokens spell."""
+    """Says where each character of a text stands in what the tokens spell."""
 
     def __init__(self, text: str, spelt: str, stretches: list[_Stretch]) -> None:
-        self._text, self._spelt, self._stretches = _Spacing(text), _Spacing(spelt), stretches
-        self._starts = [each.start for each in stretches]
-        self.start = self._spelt.place_of(stretches[0].spelt[0])
+        self._text = _Spacing(text)
+        self._spelt = _Spacing(spelt)
+        self._stretches = stretches
+        self._starts = [stretch.start for stretch in stretches]
+        self.start = self._spelt.place_of(stretches[0].spelt[0])  # of the text, in what the tokens spell
 
     @classmethod
     def at_end(cls, text: str, spelt: str) -> "Alignment | None":
@@ -107,15 +120,20 @@ class Alignment:
 
     def spans(self, of_text: Iterable[Span]) -> list[Span]:
         """Give the spans that spell these spans of the text, less the white space at their ends."""
-        found = []
+        spelt_spans = []
         for start, end in of_text:
-            first, last = self._text.count_before(start), self._text.count_before(end) - 1
+            first = self._text.count_before(start)
+            last = self._text.count_before(end) - 1
             if first <= last:
-                spelt_first, spelt_last = self._spelling(first)[0], self._spelling(last)[1] - 1
-                found.append((self._spelt.place_of(spelt_first), self._spelt.place_of(spelt_last) + 1))
-        return found
+                spelt_start, _ = self._spelling(first)
+                _, spelt_end = self._spelling(last)
+                spelt_spans.append(
+                    (self._spelt.place_of(spelt_start), self._spelt.place_of(spelt_end - 1) + 1)
+                )
+        return spelt_spans
 
     def _spelling(self, character: int) -> Span:
+        """Return the span that spells one character of the text. Neither counts white space."""
         stretch = self._stretches[bisect_right(self._starts, character) - 1]
         if not stretch.is_exact:
             return stretch.spelt
@@ -124,27 +142,33 @@ class Alignment:
 
 
 def _stretches(text: str, spelt: str) -> list[_Stretch]:
-    """Match from the end backwards. Give nothing if the two differ."""
+    """Match a text with the end of `spelt`, going backwards. Return no stretches if the two differ."""
+    if not text:
+        return []
     if spelt.endswith(text):
-        return [_Stretch(0, (len(spelt) - len(text), len(spelt)), True)] if text else []
-    runs = _UNKNOWN_RUN.split(spelt)
+        return [_Stretch(0, (len(spelt) - len(text), len(spelt)), True)]
+    runs = _UNKNOWN_RUN.split(spelt)  # of known and of unknown characters, in turn
     stretches: list[_Stretch] = []
-    left, end = len(text), len(spelt)
-    while left and runs:
+    text_end, spelt_end = len(text), len(spelt)  # of what is still to be matched
+    while text_end and runs:
         run = runs.pop()
         is_exact = not run.startswith(UNKNOWN)
         if is_exact:
-            count = covered = min(len(run), left)
-            if not run.endswith(text[left - count : left]):
+            n_in_text = n_spelt = min(len(run), text_end)
+            if not run.endswith(text[text_end - n_in_text : text_end]):
                 return []
         else:
-            count, covered = _hidden_characters(text, left, len(run), runs[-1]), len(run)
-            if not count:
+            n_in_text = _hidden_characters(text, text_end, len(run), runs[-1])
+            n_spelt = len(run)
+            if not n_in_text:
                 return []
-        if count:
-            stretches.append(_Stretch(left - count, (end - covered, end), is_exact))
-        left, end = left - count, end - covered
-    return [] if left else stretches[::-1]
+        if n_in_text:
+            stretches.append(_Stretch(text_end - n_in_text, (spelt_end - n_spelt, spelt_end), is_exact))
+        text_end -= n_in_text
+        spelt_end -= n_spelt
+    if text_end:
+        return []
+    return stretches[::-1]
 
 
 def _hidden_characters(text: str, end: int, most: int, before: str) -> int:
@@ -153,7 +177,7 @@ def _hidden_characters(text: str, end: int, most: int, before: str) -> int:
         start = end - count
         if text[start].isascii():
             break
-        shared = min(len(before), start, 64)
+        shared = min(len(before), start, _LONGEST_CONTEXT)
         if not start or (before and before.endswith(text[start - shared : start])):
             return count
     return 0

@@ -1,4 +1,7 @@
-"""The unit or currency beside a number, in one spelling, so that 5 km and 5 m can be told apart."""
+"""Reads the unit or currency beside a number, in one spelling, so that 5 km and 5 m can be told apart.
+
+Nothing is converted, and a word that is not listed here, such as "apples", is no unit.
+"""
 
 import re
 
@@ -14,30 +17,45 @@ _SPELLINGS = """km kilometer kilometre 千米 公里 | m meter metre 米 | cm ce
     | n newton | cal calorie | kcal | mol mole"""
 _SYMBOLS = {name: names.split()[0] for names in _SPELLINGS.split("|") for name in names.split()}
 _CURRENCIES = frozenset({"$", "cent", "€", "£", "pence", "¥", "₹"})
-_NAME = rf"(?:{'|'.join(map(re.escape, sorted(_SYMBOLS.keys() - {'$'}, key=len, reverse=True)))})"
+_LONGEST_FIRST = sorted(_SYMBOLS.keys() - {"$"}, key=len, reverse=True)
+_NAME = rf"(?:{'|'.join(map(re.escape, _LONGEST_FIRST))})"
 _AFTER = re.compile(
-    rf"""[\ $}}]* (?:\\\)\ *)? -? (?:degrees?\ (?=celsius|fahrenheit))? (?P<area>(?:square|sq\.?|cubic)\ )?
-    (?P<unit>{_NAME}) s? (?![a-z']) (?:\ ?\^?\ ?\{{?(?<![a-z]\ )(?P<power>[23])\}}?(?!\d))?
+    rf"""[\ $}}]* (?:\\\)\ *)? -?                               # the end of maths, or a hyphen
+    (?:degrees?\ (?=celsius|fahrenheit))?
+    (?P<area>(?:square|sq\.?|cubic)\ )?
+    (?P<unit>{_NAME}) s? (?![a-z'])
+    (?:\ ?\^?\ ?\{{?(?<![a-z]\ )(?P<power>[23])\}}?(?!\d))?     # m^2 or m2, and not "m 2"
     (?: (?:\ ?/\ ?|\ per\ |\ an?\ ) (?P<per>{_NAME}) s? (?![a-z]) )?""",
     re.VERBOSE | re.IGNORECASE,
 )
-# A dollar sign that another closes delimits maths.
+
 _BEFORE = re.compile(r"(?:[€£¥₹]|\\\$|\b(?:USD|EUR|GBP)|(?P<bare>\$)) ?\Z")
+_LONGEST_BEFORE = len("USD ")
+_CLOSING_REACH = 12  # characters after a number, within which a dollar sign may close its maths
 
 
 def unit_beside(text: str, start: int, end: int) -> str | None:
-    """That of the number at `text[start:end]`; None unless it is a known one.
+    """Return the unit of the number at `text[start:end]`, or None unless it is a known one.
 
     >>> unit_beside("60 miles per hour", 0, 2), unit_beside("60 mph", 0, 2), unit_beside("$18 a day", 1, 3)
     ('mi/h', 'mi/h', '$')
     """
-    sign = _BEFORE.search(text, max(0, start - 4), start)
-    if sign and not (sign["bare"] and text.count("$") % 2 == 0 and "$" in text[end : end + 12]):
-        return _SYMBOLS[sign[0].strip("\\ ").lower()]
-    if not (after := _AFTER.match(text, end)) or (unit := _SYMBOLS.get(after["unit"].lower())) is None:
+    sign = _BEFORE.search(text, max(0, start - _LONGEST_BEFORE), start)
+    if sign:
+        # A dollar sign that another closes delimits maths.
+        opens_maths = sign["bare"] and text.count("$") % 2 == 0 and "$" in text[end : end + _CLOSING_REACH]
+        if not opens_maths:
+            return _SYMBOLS[sign[0].strip("\\ ").lower()]
+    after = _AFTER.match(text, end)
+    if after is None:
         return None
-    if unit in _CURRENCIES:  # a price is often said with and without its "a day"
+    unit = _SYMBOLS.get(after["unit"].lower())
+    if unit is None or unit in _CURRENCIES:  # a price is often said with and without its "a day"
         return unit
-    power = after["power"] or (after["area"] and ("3" if after["area"].lower() == "cubic " else "2"))
-    per = _SYMBOLS.get((after["per"] or "").lower())
-    return unit + (f"^{power}" if power else "") + (f"/{per}" if per else "")
+    if after["power"]:
+        unit += f"^{after['power']}"
+    elif after["area"]:
+        unit += "^3" if after["area"].lower() == "cubic " else "^2"
+    if per := _SYMBOLS.get((after["per"] or "").lower()):
+        unit += f"/{per}"
+    return unit

@@ -1,4 +1,4 @@
-"""Where a text spells a known JSON value, and each part of it.
+"""Finds where a text spells a known JSON value, and each part of it, so that their tokens can be scored.
 
 The value guides the reading, so one reader takes JSON, Python's literals, and the tags in which chat
 templates write a call's arguments. Each character is read in turn, and no value is ever searched for.
@@ -20,10 +20,11 @@ _QUOTE_OR_ESCAPE = re.compile(r'"|\\.')
 _IN_JSON = {'"': '\\"', "\\'": "'"}
 _QUOTING_TAG = re.compile(r'<\|"\|>|<escape>')  # Gemma's
 _KEY = re.compile(
-    rf"""(?: [\s,] | <[^<>=]{{1,60}}> )*+
-    (?: (?P<quoted>{_QUOTED}) \s*+ :
-      | <[^<>=]{{1,60}}=\ ?"?(?P<attribute>[^"<>]++)[^<>]*+>
-      | (?P<bare>[\w.$@-]++) \s*+ (?: [:=] | </\w++>\s*+<\w++> ) )""",
+    rf"""(?: [\s,] | <[^<>=]{{1,60}}> )*+                             # what ends the member before
+    (?: (?P<quoted>{_QUOTED}) \s*+ :                                  # "key":
+      | <[^<>=]{{1,60}}=\ ?"?(?P<attribute>[^"<>]++)[^<>]*+>          # <parameter=key>
+      | (?P<bare>[\w.$@-]++) \s*+ (?: [:=] | </\w++>\s*+<\w++> )      # key= or key</arg_key><arg_value>
+    )""",
     re.VERBOSE | re.DOTALL,
 )
 _SCALAR = re.compile(r"-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?|(?i:true|false|null|none)")
@@ -33,7 +34,7 @@ _COMMA = re.compile(r"\s*+,?\s*+")
 
 
 class Place(NamedTuple):
-    """Where one value stands."""
+    """Says where one value stands in a text, and where each of its members does."""
 
     start: int
     end: int
@@ -51,7 +52,10 @@ class Place(NamedTuple):
 
     @property
     def with_key(self) -> Span:
-        return self.start if self.key_start is None else self.key_start, self.end
+        """The span of the value, from the start of its key if it has one."""
+        if self.key_start is None:
+            return self.start, self.end
+        return self.key_start, self.end
 
     def leaves(self, pointer: str = "") -> Iterator[tuple[str, "Place"]]:
         """Give each leaf with its pointer. An empty container is a leaf."""
@@ -70,10 +74,10 @@ def place_of(value: Any, text: str, position: int = 0) -> Place:
     >>> place_of(json_values.parse('{"a": [7, 7]}'), "{'a': [7, 7.0]}").at("/a/1").inside
     (10, 13)
     """
-    start = _after(_SPACE, text, position)
+    start = _skip(_SPACE, text, position)
     if isinstance(value, dict):
-        members = place_of_members(value, text, _after_mark("{", text, start))
-        end = _after_mark("}", text, _after(_COMMA, text, members.end))
+        members = place_of_members(value, text, _skip_mark("{", text, start))
+        end = _skip_mark("}", text, _skip(_COMMA, text, members.end))
         return Place(start, end, (start, end), members.children)
     if isinstance(value, list):
         return _place_of_list(value, text, start)
@@ -83,19 +87,22 @@ def place_of(value: Any, text: str, position: int = 0) -> Place:
 
 
 def place_of_members(value: dict[str, Any], text: str, position: int) -> Place:
-    """Find an object's members, in any order, with no braces around them. Raises ValueError likewise."""
+    """Find an object's members, in any order, with no braces around them.
+
+    Raises ValueError if the text spells anything else from this position on.
+    """
     children: dict[str, Place] = {}
     starts = []
     for _ in value:
-        found = _KEY.match(text, position)
-        if found is None or found.lastgroup is None:
+        match = _KEY.match(text, position)
+        if match is None or match.lastgroup is None:
             raise ValueError("a key is missing")
-        key = _unquoted(found["quoted"]) if found["quoted"] else found[found.lastgroup]
+        key = _unquoted(match["quoted"]) if match["quoted"] else match[match.lastgroup]
         step = json_values.as_step(key)
         if key not in value or step in children:
             raise ValueError("another key stands here")
-        starts.append(found.start(found.lastgroup))
-        children[step] = place_of(value[key], text, found.end())._replace(key_start=starts[-1])
+        starts.append(match.start(match.lastgroup))
+        children[step] = place_of(value[key], text, match.end())._replace(key_start=starts[-1])
         position = children[step].end
     start = min(starts, default=position)
     return Place(start, position, (start, position), children)
@@ -103,15 +110,16 @@ def place_of_members(value: dict[str, Any], text: str, position: int) -> Place:
 
 def _place_of_list(value: list[Any], text: str, start: int) -> Place:
     children = {}
-    position = _after_mark("[", text, start)
+    position = _skip_mark("[", text, start)
     for index, member in enumerate(value):
         children[str(index)] = child = place_of(member, text, position)
-        position = _after(_COMMA, text, child.end)
-    end = _after_mark("]", text, _after(_SPACE, text, position))
+        position = _skip(_COMMA, text, child.end)
+    end = _skip_mark("]", text, _skip(_SPACE, text, position))
     return Place(start, end, (start, end), children)
 
 
 def _place_of_string(value: str, text: str, start: int) -> Place:
+    """Find a string that is in quotes, between quoting tags, or bare. Raise ValueError if it is not there."""
     if quoted := _STRING.match(text, start):
         with suppress(ValueError):
             if spells(_unquoted(quoted[0]), value):
@@ -132,15 +140,18 @@ def _place_of_string(value: str, text: str, start: int) -> Place:
 
 
 def _place_of_scalar(value: Any, text: str, start: int) -> Place:
-    """A server may have made a number of what the model put in quotes."""
+    """Find a number, true, false or null. A server may have made a number of what the model put in quotes."""
     n_quotes = int(text.startswith(('"', "'"), start))
-    found = _SCALAR.match(text, start + n_quotes)
-    if found is None or json_values.parse(found[0].lower().replace("none", "null")) != value:
+    match = _SCALAR.match(text, start + n_quotes)
+    if match is None:
+        raise ValueError("no value stands here")
+    as_json = match[0].lower().replace("none", "null")  # Python writes True and None
+    if json_values.parse(as_json) != value:
         raise ValueError("another value stands here")
-    end = found.end() + n_quotes
+    end = match.end() + n_quotes
     if not _END_OF_BARE_VALUE.match(text, end):
         raise ValueError("a longer value stands here")
-    return Place(start, end, found.span(), {})
+    return Place(start, end, match.span(), {})
 
 
 def _unquoted(literal: str) -> str:
@@ -148,16 +159,18 @@ def _unquoted(literal: str) -> str:
     inside = literal[1:-1]
     if "\\" not in inside:
         return inside
-    as_json = _QUOTE_OR_ESCAPE.sub(lambda found: _IN_JSON.get(found[0], found[0]), inside)
+    as_json = _QUOTE_OR_ESCAPE.sub(lambda match: _IN_JSON.get(match[0], match[0]), inside)
     return str(json.loads(f'"{as_json}"', strict=False))
 
 
-def _after(optional: re.Pattern[str], text: str, position: int) -> int:
-    found = optional.match(text, position)
-    return found.end() if found else position
+def _skip(optional: re.Pattern[str], text: str, position: int) -> int:
+    """Return the position after what the pattern matches here, if it matches anything."""
+    match = optional.match(text, position)
+    return match.end() if match else position
 
 
-def _after_mark(mark: str, text: str, position: int) -> int:
+def _skip_mark(mark: str, text: str, position: int) -> int:
+    """Return the position after a mark, such as a brace. Raise ValueError if it is not here."""
     if not text.startswith(mark, position):
         raise ValueError(f"{mark} is missing")
     return position + 1

@@ -163,7 +163,7 @@ class SampleSet:
             return Scored(scores | {"unexplained_mass": math.nan}, [_OVERFULL])
         return Scored(scores, [])
 
-    def _spellings(self, logprobs: Sequence[float]) -> list[samples.Spelling]:
+    def _spellings(self, logprobs: Sequence[float]) -> list[samples.TextOrTokens]:
         """A served answer may come in another form than its samples, and one text must still count once."""
         measured = (each for each, p in zip(self._generations, logprobs, strict=True) if p > -math.inf)
         if self._is_served and len({each.tokens is None for each in measured}) > 1:

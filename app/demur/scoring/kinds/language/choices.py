@@ -148,7 +148,7 @@ def _written_option(text: str, first_token: str, options: list[str]) -> int | No
             return options.index(said)
     if len(options) > _MOST_SOUGHT:
         return None
-    read = containment.Text(text[:_MOST_LETTERS])
+    read = containment.SearchableText(text[:_MOST_LETTERS])
     found = [
         n for n, option in enumerate(options) if option.casefold() == bare.casefold() or read.mentions(option)
     ]

@@ -55,7 +55,7 @@ def remarks_on_letters(
     for answer, accepted, is_right in zip(predictions, labels, correct, strict=True):
         letters = [] if is_right else list(filter(containment.is_letter, accepted.texts))
         if letters and answer.text:
-            count += any(map(containment.Text(answer.text).mentions, letters))
+            count += any(map(containment.SearchableText(answer.text).mentions, letters))
     if not count:
         return []
     return [
@@ -131,4 +131,4 @@ def _is_exactly(prediction: Answer, accepted: Accepted, lists_are_arrays: bool) 
 def _contains(prediction: Answer, accepted: Accepted) -> bool:
     if prediction.text is None or prediction.exact or prediction.unit:
         return False
-    return any(map(containment.Text(prediction.text).contains, accepted.texts))
+    return any(map(containment.SearchableText(prediction.text).contains, accepted.texts))

@@ -1,4 +1,7 @@
-"""Sorting the words and marks of a text by what they do to a number beside them."""
+"""Splits a text into lexemes, sorted by what each does to a number beside it, for `last_number`.
+
+A lexeme is a number, a word, a phrase or a mark. It is no token of a model's. `_KINDS` lists the kinds.
+"""
 
 import re
 import unicodedata
@@ -55,6 +58,7 @@ _CJK_MODIFIERS = rf"""[十百千万]分之 | 零下 | (?!千[米克瓦卡]){HAN_
     | マイナス | 마이너스 | [십백천만억조]"""
 
 # A unit is dropped from the end of a number, but 2 hours 30 minutes is one quantity.
+# A lone letter such as m is a unit only after a number and a space, and outside maths.
 _MEASURE = r"""(?i: (?: year|month|week|day|hour|hr|minute|min|second|sec|dollar|cent|euro
         |pound|lb|ounce|stone|mile|yard|yd|degree|unit|gallon|quart|pint|cup
         |(?:kilo|centi|milli)?(?:(?:met|lit)(?:er|re)|gram) )s?
@@ -65,13 +69,14 @@ _UNITS = rf"""(?: {_MEASURE}{_END} | (?<=[\d}}]\ )[mgshlLNJWV\u03a9]{_END}(?![$}
     | (?<=\d)(?:st|nd|rd|th){_END} | °\ ?[CF]{_END} | ['"\u2032]
     | 小时|分钟|千米|千克|厘米|个月|分(?![之の])|[年月日号天时時点秒元块角毛斤米度岁년월일시분]"""
 
-# The first kind that matches is taken.
+# The first kind that matches is taken. A "silent" lexeme is dropped.
 _KINDS = {
     "silent": rf"[^\S\n]+ | {SILENT}",
-    # A mixed number and scientific notation are one token. A recurring decimal keeps its point.
+    # A mixed number and scientific notation are one lexeme. A recurring decimal keeps its point.
     "number": rf"""\d+\ \d+/\d+(?![.,]?\d)
         | {maths.NUMBER} (?:[eE][-+]?\d+ | \.(?=\ ?\\(?:overline|bar|dot)|\(\d))?""",
     "constant": CONSTANT,
+    # An arrow or "about" leads to a result, as an equals sign does.
     "equals": r"=> | -> | &?==? | [≈→⇒] | \\(?:approx|[Rr]ightarrow|Longrightarrow|implies)(?![A-Za-z])",
     "modifier": rf"(?:(?i:{_FRACTIONS}|{_MULTIPLES}|{_FUNCTIONS})|{_TIMES}){_END} | {_CJK_MODIFIERS}",
     "unit": _UNITS,
@@ -93,16 +98,19 @@ _KINDS = {
     "opening": r"\\begin\{[a-zA-Z*]+\} | \\\{ | [(\[{]",
     "closing": r"\\end\{[a-zA-Z*]+\} | \\\} | [)\]}]",
     "variable": rf"[A-Za-z\u0391-\u03c9](?!{_LETTER}|'[a-z]) | [a-z]{{2,3}}(?=\$(?!\d)|\ ?\\\))",
+    # Any other part of maths: a command, a function, a root, a factorial, or dots that go on with a series.
     "symbol": rf"""\\[A-Za-z]+ | (?:{spelling.FUNCTIONS}){_END} | [°%‰‱\u066a|√∛∜]
         | (?:(?<=[\d)}}!])|(?<=\d\ )|(?<=[^A-Za-z][a-z]))! | (?:(?<=[\d,+*])|(?<=[,+*]\ ))\.\.\.""",
     "word": rf"{_LETTER}+(?:'[a-z]+)?",
     "other": r"[\s\S]",
 }
 _DEPTH = {"opening": 1, "closing": -1}
-_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.VERBOSE)
+_LEXEME = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.VERBOSE)
 
 
-class Token(NamedTuple):
+class Lexeme(NamedTuple):
+    """One piece of a text, with its kind and its place."""
+
     kind: str  # a key of _KINDS
     text: str
     start: int
@@ -114,25 +122,39 @@ class Token(NamedTuple):
         return self.depth + _DEPTH.get(self.kind, 0)
 
 
-def tokenize(text: str) -> list[Token]:
-    tokens: list[Token] = []
-    for found in _TOKEN.finditer(text):
-        kind = _kind_of_character(found[0]) if found.lastgroup == "other" else str(found.lastgroup)
-        continues_line = found[0] == "\n" and tokens and _expects_more(tokens[-1])
+def lexemes_of(text: str) -> list[Lexeme]:
+    """Split a text into its lexemes, less the silent ones.
+
+    >>> [lexeme.kind for lexeme in lexemes_of("So $3 million + 2 km")]
+    ['word', 'number', 'modifier', 'operator', 'number', 'unit']
+    """
+    lexemes: list[Lexeme] = []
+    for match in _LEXEME.finditer(text):
+        kind = str(match.lastgroup)
+        if kind == "other":
+            kind = _kind_of_character(match[0])
+        continues_line = match[0] == "\n" and lexemes and _expects_more(lexemes[-1])
         if kind != "silent" and not continues_line:
-            tokens.append(Token(kind, found[0], *found.span(), tokens[-1].depth_after if tokens else 0))
-    return tokens
+            depth = lexemes[-1].depth_after if lexemes else 0
+            lexemes.append(Lexeme(kind, match[0], *match.span(), depth))
+    return lexemes
 
 
-def _expects_more(token: Token) -> bool:
-    return token.kind in ("operator", "opening") or token.text in (",", "\\\\")
+def _expects_more(lexeme: Lexeme) -> bool:
+    """Say whether an expression goes on over a line break that follows this lexeme."""
+    return lexeme.kind in ("operator", "opening") or lexeme.text in (",", "\\\\")
 
 
 def _kind_of_character(character: str) -> str:
-    """A mark that may be maths is taken for maths, so that it is never cut off unseen."""
+    """Sort a character that no pattern names.
+
+    A mark that may be maths is taken for maths, so that it is never cut off unseen.
+    """
     category = unicodedata.category(character)
-    if category == "Sm" or category == "Pd" or character in "*/^_·\\":
+    if category in ("Sm", "Pd") or character in "*/^_·\\":  # signs of maths, and dashes
         return "operator"
-    if category in ("Mn", "Me", "No", "Nl") or (category in ("Ps", "Pe") and character < "\u3000"):
+    if category in ("Mn", "Me", "No", "Nl"):  # combining marks, and numerals that are no digits
+        return "symbol"
+    if category in ("Ps", "Pe") and character < "\u3000":  # brackets, but for those of East Asian prose
         return "symbol"
     return "other"
