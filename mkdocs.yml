@@ -16,7 +16,7 @@ plugins:
       separator: '[\s\-,:!=\[\]()"`/{}]+|\.(?!\d)' # so that a search finds a name inside a route or a call
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: { pygments_lang_class: true }
   - pymdownx.superfences
   - toc: { permalink: true }
 
