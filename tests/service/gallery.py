@@ -48,9 +48,13 @@ def every_state(engine, url):
     """Gives each name's state, in the pages' words."""
     for name in ("unchecked", "holding", "suspended", "unreadable"):
         calibrate(engine, name)
-    for batch, wrong in enumerate([4, 9, 6, 12, 7]):
+    for batch, wrong in enumerate([2, 7, 4, 11, 3]):
         feed(engine, "holding", batch, wrong)
     refute(engine, "suspended")
+    calibrate(engine, "unconfirmed")
+    feed(engine, "unconfirmed", 1, wrong=0, count=3)
+    calibrate(engine, "wavering")
+    feed(engine, "wavering", 1, wrong=7, count=20)
     rewrite(url, "unreadable", from_a_later_release=True)
     calibrate(engine, "reported", on_violation="report")
     refute(engine, "reported")
@@ -64,6 +68,8 @@ def every_state(engine, url):
     return {
         "unchecked": "not yet checked",
         "holding": "holding",
+        "unconfirmed": "not yet confirmed",
+        "wavering": "in doubt",
         "suspended": "suspended",
         "unreadable": "unreadable",
         "reported": "refuted, still answering",

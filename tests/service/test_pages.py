@@ -1,12 +1,15 @@
 """What the pages say. test_pages_in_a_browser.py has how they look and what a browser does with them."""
 
 import base64
+import json
 import re
+import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from html import unescape
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +23,12 @@ from demur import Engine
 from demur.deciding.calibration.definition import pack
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError
+from demur.scoring.items.decisions import REASONS
 from demur.server.http.routes import ROUTES
+from demur.server.ui.rates import Rates
 from demur.server.ui.score_plots import score_figures
+from demur.server.ui.terms import REASONS_EXPLAINED
+from demur.server.ui.words import number, share
 
 
 def figures(engine, name="gate"):
@@ -39,15 +46,15 @@ def test_each_state_reads_rightly_and_trouble_comes_first(api, engine, database_
     states = every_state(engine, database_url)
     listed = page(api)
     assert rows(listed) == states
-    assert list(rows(listed))[:5] == ["outdated", "partly", "reported", "suspended", "unreadable"]
-    assert "5 of 9 calibrations need attention" in listed
+    assert list(rows(listed))[:6] == ["outdated", "partly", "reported", "suspended", "unreadable", "wavering"]
+    assert "5 of 11 calibrations need attention" in listed
     shown = {name: words(page(api, f"/ui/{name}")) for name in states}
     assert "for 1 of 2 segments (south), so it abstains on those" in shown["partly"]
     assert re.search("south suspended .* north not yet checked .* rare uncalibrated", shown["partly"])
     assert "it goes on answering" in shown["reported"]
     assert "none is active, so only calls for staged@1 reach it" in shown["staged"]
     assert "from_a_later_release" in shown["unreadable"]
-    assert "all so far: 7.6%" in shown["holding"]
+    assert "all so far: 5.4%" in shown["holding"]
     assert "There is no calibration 'absent'" in words(page(api, "/ui/absent", 404))
 
 
@@ -56,7 +63,7 @@ def test_feedback_that_counts_for_nothing_checks_nothing(api, engine):
     assert engine.feedback("gate", {"id": 1, "inputs": {"values": [9]}, "correct": [False]})["n"] == 0
     assert rows(page(api)) == {"gate": "not yet checked"}
     feed(engine, "gate", 2, wrong=15)
-    assert "So far it shows 15%, over the promised 10%" in page(api)
+    assert "shows 15% wrong answers, against the promised 10%" in page(api)
 
 
 def test_live_figures_are_the_versions_own_and_a_low_rate_comes_before_the_healthy(api, engine):
@@ -176,7 +183,7 @@ def test_a_million_scores_and_ten_thousand_segments_make_a_small_page(api, engin
         (text,) = store.execute("SELECT definition FROM calibration_versions").fetchone()
     many = re.sub(
         r'"s0":(\{"n":\d+,"(?:rule|answer_rate)"(?:[^{}]|\{[^{}]*\})*\})',
-        lambda found: ",".join(f'"s{number}":{found[1]}' for number in range(10_000)),
+        lambda found: ",".join(f'"s{n}":{found[1]}' for n in range(10_000)),
         text,
     )
     scores = np.random.default_rng(0).random((1, 10**6))
@@ -199,6 +206,15 @@ def test_a_released_store_is_shown_with_its_feedback(start_api, tmp_path):
             )
             assert (f"{status['feedback']['n']} item" in words(shown)) >= status["watched"]
             assert "cannot be read" not in shown
+
+
+def test_scores_that_the_first_release_stored_without_verdicts_are_not_called_damaged(start_api, tmp_path):
+    shutil.copy(Path(__file__).parent / "stores" / "first_schema.db", tmp_path / "store.sqlite3")
+    with start_api() as api:
+        sets, intervals = (words(page(api, f"/ui/{name}")) for name in ("sets", "intervals"))
+    assert "damaged" not in sets + intervals
+    assert "120 items" in sets
+    assert "did not store which predictions were right" in sets
 
 
 def test_damage_in_the_store_is_named_and_an_outage_leaves_what_memory_holds(api, engine, database_url):
@@ -225,8 +241,8 @@ def test_more_rows_take_no_more_queries_and_none_writes(start_api, either_databa
                 queries.append(statement.split()[0])
 
         for more in (1, 6):
-            for number in range(more):
-                calibrate(engine, f"n{number}"), calibrate(engine, "gate"), feed(engine, "gate", 1, wrong=0)
+            for n in range(more):
+                calibrate(engine, f"n{n}"), calibrate(engine, "gate"), feed(engine, "gate", 1, wrong=0)
             queries.clear()
             assert rows(page(api))["gate"] == "holding"
             assert words(page(api, "/ui/gate")).count("version 1 ") >= 1
@@ -261,7 +277,150 @@ def test_under_a_root_path_every_link_has_the_prefix(start_api, sent_as):
         api.headers.update(basic(":read"))
         html = "".join(page(api, f"{sent_as}/ui{rest}") for rest in ("/?q=g", "/gate"))
         links = set(re.findall(r'(?:href|action)="(?!data:)([^"]*)"', html))
-        assert links == {"/demur/ui", "/demur/ui/gate", "/demur/ui/gate@1", "/demur/docs"}
+        assert links == {"/demur/ui", "/demur/ui/gate", "/demur/ui/gate@1", "/demur/docs"} | {
+            "/demur/ui?state=not+yet+checked&amp;q=g"
+        }
+        assert api.get(f"{sent_as}/", follow_redirects=False).headers["location"] == "/demur/ui"
+
+
+def test_a_failed_sign_in_is_a_page_and_the_apis_errors_are_not(start_api):
+    browser = {"accept": "text/html,*/*;q=0.8"}
+    with start_api(api_key="all") as api:
+        for path, key in (("/", "score"), ("/ui/gate", "score"), ("/ui/gate/review", "label")):
+            reply = api.get(path, headers=browser | basic("me:wrong"))
+            assert (reply.status_code, reply.headers["www-authenticate"][:5]) == (401, "Basic")
+            assert reply.headers["content-type"] == "text/html; charset=utf-8"
+            assert re.search(f"Sign in to see this page .* DEMUR_{key.upper()}_KEY", words(reply.text))
+        for path, headers in (("/calibrations", browser), ("/ui", {"accept": "application/json"})):
+            assert api.get(path, headers=headers).json()["status"] == 401
+    with start_api() as api:
+        reply = api.get("/ui", headers=browser | {"host": "<i>.example"})
+        assert (reply.status_code, "&lt;i&gt;.example" in reply.text) == (403, True)
+
+
+def shown_commands(api, path, **headers):
+    blocks = re.findall(r'<pre class="command">(.*?)</pre>', api.get(path, headers=headers).text)
+    return [unescape(re.sub("<[^>]+>", "", block)) for block in blocks]
+
+
+@pytest.mark.parametrize(
+    ("headers", "address"),
+    [
+        ({"host": "localhost:9123"}, "http://localhost:9123"),
+        ({"host": "[::1]:81"}, "'http://[::1]:81'"),
+        ({"x-forwarded-host": "ml.example, inner", "x-forwarded-proto": "https"}, "https://ml.example"),
+        ({"host": "localhost:9123", "x-forwarded-host": "a;$(b)"}, "http://localhost:9123"),
+        ({"host": "a b`c`"}, "http://localhost:80"),
+    ],
+)
+def test_a_command_names_the_address_that_was_used_if_that_is_plain(start_api, headers, address):
+    with start_api(api_key="all") as api:
+        (command,) = shown_commands(api, "/ui", **headers, **basic(":all"))
+    assert command.startswith(f'curl {address}/calibrate -H "Authorization: Bearer $DEMUR_API_KEY" -d ')
+
+
+def test_the_commands_do_what_they_say(api, engine):
+    def run(path):
+        (command,) = shown_commands(api, path)
+        arguments = shlex.split(command)
+        method = arguments[2] if "-X" in arguments else "POST"
+        assert api.request(method, arguments[-3], json=json.loads(arguments[-1])).is_success
+
+    run("/ui")
+    run("/ui/example")
+    assert api.get("/calibrations/example/audit").json()["share"] == 0.05
+    calibrate(engine, "example")
+    run("/ui/example@1")
+    assert engine.status("example")["active"] == 1
+
+
+def test_each_count_keeps_just_its_rows(api, engine, database_url):
+    every_state(engine, database_url)
+    api.score(values=[0] * 200, calibration="unchecked")
+    counts = re.findall(r'<a class="badge \w+" href="([^"]+)">(\d+) ([^<]+)', page(api))
+    kept = {label: list(rows(page(api, unescape(link)))) for link, _, label in counts}
+    assert [len(kept[label]) for _, _, label in counts] == [int(n) for _, n, _ in counts]
+    assert kept["not yet checked"] == kept["answering far more than calibrated"] == ["unchecked"]
+    assert "No calibration is “<b>” now" in words(page(api, "/ui?state=<b>"))
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "answers", "n", "flag"),
+    [
+        (0.6, 400, 1000, "less"),
+        (0.6, 500, 1000, None),
+        (0.6, 750, 1000, None),
+        (0.6, 850, 1000, "more"),
+        (0.3, 450, 1000, "more"),
+        (0.9, 990, 1000, "more"),
+        (0.98, 1000, 1000, None),
+        (0.9, 96, 100, None),
+        (0.5, 99, 99, None),
+    ],
+)
+def test_an_answer_rate_is_flagged_far_from_the_calibrated_one(calibrated, answers, n, flag):
+    rates = Rates(answers / n, n, calibrated, 2000, of_episodes=False, is_adaptive=False)
+    assert (rates.flag and rates.flag.label) == (flag and f"answering far {flag} than calibrated")
+
+
+def test_each_reason_is_explained_and_an_unknown_segment_is_named(api, engine):
+    assert REASONS_EXPLAINED.keys() == set(REASONS[1:])
+    calibrate(engine, "gate", {"segments": ["north"] * 598 + ["rare"] * 2})
+    api.score(values=[0] * 4, segments=["north", "rare", "<North>", "w" * 200], calibration="gate")
+    assert "uncalibrated 3 3 There is no threshold for the item" in words(page(api, "/ui/gate"))
+    for path in ("/ui", "/ui/gate"):
+        (notice,) = re.findall('class="note warn unknown">(.*)', page(api, path))
+        assert re.findall("<bdi>(.*?)</bdi>", notice) == ["&lt;North&gt;", "w" * 61 + "..."]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "guarantee", "on"),
+    [
+        ("logits", {}, "at most 20% wrong answers", "the score max_prob_inv"),
+        ("logits", {"guarantee": "false_alarm"}, "at most 20% false alarms", "the score max_prob_inv"),
+        ("logits", {"guarantee": "coverage", "method": "aps"}, "80% coverage", "the summed probability"),
+        ("logits", {"guarantee": "recall", "positive": 2}, "80% recall", "1 . the probability of class 2"),
+        ("regression", {}, "80% coverage", "the distance from the prediction, in standard deviations"),
+        ("detections", {"guarantee": "coverage"}, "80% coverage", "the distance beyond the box"),
+        ("pixels", {}, "at most 20% wrong pixels", "each pixel's uncertainty"),
+        (
+            "pixels",
+            {"guarantee": "recall", "positive": 1},
+            "80% recall",
+            "each pixel's probability of class 1",
+        ),
+    ],
+)
+def test_a_guarantee_and_its_threshold_read_in_their_own_terms(api, kind, options, guarantee, on):
+    inputs, truth = POPULATIONS[kind].sample(150)
+    made = api.calibrate(inputs, **truth, alpha=0.2, **options)
+    pattern = f"Guarantee {guarantee}; its own items had ([\\d.]+)% .*Threshold ([\\d.]+) , on {on}"
+    own_rate, threshold = map(float, re.search(pattern, words(page(api, "/ui/gate"))).groups())
+    loss = own_rate / 100 if guarantee.startswith("at most") else 1 - own_rate / 100
+    assert (loss, threshold) == pytest.approx((made["observed_error"], made["threshold"]), abs=1e-3)
+
+
+def test_each_threshold_says_whose_it_is(api):
+    inputs, truth = POPULATIONS["logits"].sample(600)
+    names = ["cat", "dog", "fox"]
+    labels = [names[label] for label in truth["labels"]]
+    inputs |= {"classes": names, "segments": ["a", "b"] * 300}
+    for guarantee, which in (("coverage", "true"), ("error", "predicted")):
+        made = api.calibrate(inputs, labels=labels, alpha=0.3, per_class=True, guarantee=guarantee)
+        shown = words(page(api, "/ui/gate"))
+        for segment, figures in made["segments"].items():
+            by_class = zip(names, figures["threshold"], strict=True)
+            lines = " ".join(f"{which} class {name} : {threshold:.4g}" for name, threshold in by_class)
+            assert f"{segment} not yet checked {lines}" in shown
+    assert f"{made['segments']['b']['threshold'][1]:.4g} (b, predicted class dog)" in shown
+
+
+def test_numbers_keep_the_digits_that_tell_them_from_0_and_1():
+    numbers = {0.99996: "0.99996", 1.00004: "1.00004", 1 - 1e-12: "0.999999999999", 1: "1", 4e-9: "4e-09"}
+    shares = {0.99996: "99.996%", 0.0004: "0.04%", 0.57: "57%", 0.999: "99.9%", 0: "0%", 1: "100%"}
+    assert {value: number(value) for value in numbers} == numbers
+    assert {value: share(value) for value in shares} == shares
+    assert number(np.nextafter(1, 0)) != "1"
 
 
 def test_a_server_loads_no_templates_until_a_page_is_asked_for():

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import sqlite3
+import subprocess
 import threading
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,6 +23,15 @@ from selenium.webdriver.common.keys import Keys
 MARKUP = (
     """</title></svg>"'><img src=x onerror=document.title=1><script>document.title=1</script>{{7*7}}&amp;"""
 )
+
+# Lists the cells and plot labels that reach out of their card or their plot.
+CUT_OFF = """
+return [...document.querySelectorAll(".card td, .plot text")].filter(part => {
+  const inner = part.getBoundingClientRect();
+  const outer = part.parentElement.closest("svg, .card").getBoundingClientRect();
+  return inner.width && (inner.left < outer.left - 1 || inner.right > outer.right + 1);
+}).map(part => part.textContent)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +92,7 @@ def check_page(browser, picture, widths=(360, 1200), n_scripts=0):
     for width in widths:
         resize(browser, width)
         assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        assert browser.execute_script(CUT_OFF) == []
         if folder := os.environ.get("SCREENSHOTS"):
             browser.save_screenshot(Path(folder, f"{picture}-{width}.png"))
     assert browser.execute_script("return getComputedStyle(document.body).margin") == "0px"
@@ -97,9 +108,12 @@ def follow(browser, selector):
 
 def test_none_then_one(browser, serve):
     with serve() as (url, engine):
-        browser.get(f"{url}/ui")
+        browser.get(url)
         check_page(browser, "none")
-        assert "/calibrate -d @examples/calibrate_digits.json" in texts(browser, "pre")[0]
+        command = texts(browser, "pre")[0]
+        subprocess.run(command, shell=True, check=True, env={"PATH": os.environ["PATH"]}, capture_output=True)
+        assert engine.status("example")["version"] == 1
+        httpx.delete(f"{url}/calibrations/example", trust_env=False)
 
         made = calibrate(engine, "gate")
         browser.refresh()
@@ -117,6 +131,23 @@ def test_none_then_one(browser, serve):
         assert texts(browser, ".summary :is(.badge, .live)") == ["holding", "75%"]
         sizes = [plot.size for plot in browser.find_elements(By.CSS_SELECTOR, ".plot")]
         assert [size["width"] > 300 and size["height"] > 150 for size in sizes] == [True] * 4
+
+
+def test_no_number_is_cut_off_at_any_width(browser, serve):
+    with serve() as (url, engine):
+        near_one = {
+            "values": [1 - 1e-7 * n for n in range(1, 201)],
+            "segments": ["north-east", "south"] * 100,
+        }
+        engine.calibrate({"name": "fixed", "guarantee": "false_alarm", "inputs": near_one})
+        engine.start_audit("moving", {"share": 1})
+        calibrate(engine, "moving", {"segments": ["north-east", "south"] * 300}, adaptive=True)
+        body = {"calibration": "fixed", "values": [2] * 12_345, "segments": "south"}
+        httpx.post(f"{url}/score", json=body, trust_env=False)
+        for name in ("moving", "fixed"):
+            browser.get(f"{url}/ui/{name}")
+            check_page(browser, name, widths=(360, 390, 720, 980))
+        assert texts(browser, ".thresholds .value") == ["0.9999981", "0.999998"]
 
 
 def test_a_thousand(browser, serve, database_url):
@@ -140,6 +171,12 @@ def test_a_thousand(browser, serve, database_url):
         follow(browser, "button")
         follow(browser, "[rel=next]")
         assert texts(browser, ".name") == [f"gate-{number}" for number in range(750, 800)]
+
+        browser.get(f"{url}/ui")
+        assert texts(browser, ".counts a")[-1] == "998 not yet checked"
+        follow(browser, ".counts .plain")
+        follow(browser, "[rel=next]")
+        assert texts(browser, ".name") == [f"gate-{number:03}" for number in range(50, 100)]
 
 
 def test_the_browser_is_asked_for_a_key_and_keeps_it_to_no_other_use(browser, serve):

@@ -132,7 +132,10 @@ def test_objects_go_from_left_to_right_and_an_empty_image_is_labelled(api, engin
     street = image(("car", [50, 0, 60, 9], 0.9), ("dog", [0, 0, 9, 9], 0.5), ("bus", [20, 0, 29, 9], 0.7))
     a, b, c = audit(engine, "gate", {"images": [street, image(), street]})
     form = review(api)
-    assert re.findall(r"(\w+), from", form.words) == ["dog", "bus", "car"] * 2
+    assert re.findall(r"\d\. (\w+), from", form.words) == ["dog", "bus", "car"] * 2
+    boxes = re.findall(r'class="box" x="(.*?)" y="(.*?)" width="(.*?)" height="(.*?)"', form.html)
+    to_scale = np.array([[0, 0, 9, 9], [20, 0, 9, 9], [50, 0, 10, 9]] * 2) * 400 / 60
+    assert np.array(boxes, float) == pytest.approx(to_scale, abs=0.1)
     entries = {f"{a}.0": "wrong", f"{a}.1": "right", f"{a}.2": "right", b: "right", f"{c}.1": "wrong"}
     assert "Only 1 of its 3 objects are marked" in form.submit(api, entries, 422).words
     assert stored(engine, "gate") == {"#0": ("correct", [True, True, False]), "#1": ("correct", [])}

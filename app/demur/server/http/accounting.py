@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from demur.errors import DemurError, StoreUnavailableError
 from demur.server.http.gateway_routes import is_for_the_gateway
 from demur.server.http.guard import HEALTH_PATHS, ForeignHostError, ForeignOriginError
+from demur.server.http.page_routes import as_a_page, expects_a_page
 from demur.server.http.problems import in_openais_shape, problem_response
 from demur.server.http.routes import SENT_TO, TALLY
 from demur.server.logs import frames_of
@@ -46,6 +47,8 @@ class Accounting:
             await self._app(scope, receive, send_with_id)
         except Exception as error:
             refusal = in_openais_shape(error) if is_for_the_gateway(scope) else problem_response(error)
+            if expects_a_page(scope):
+                refusal = as_a_page(refusal)
             if isinstance(error, DemurError):
                 named = error.calibration
             if refusal.status_code == 500:

@@ -1,1 +1,1 @@
-"""The read-only pages: what they show, their plots and their templates."""
+"""The pages under /ui: the list of calibrations, each one's own page, and the page that takes labels."""

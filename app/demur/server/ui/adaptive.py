@@ -1,4 +1,8 @@
-"""What an adaptive gate's page shows in place of feedback: where it stands, and how it came there."""
+"""Gathers what an adaptive gate's page shows in place of feedback: where it stands, and how it came there.
+
+An adaptive gate's threshold follows its audit's labels. Its *position* is that threshold with its running
+counts, and each segment has one of its own. `detail.py` adds these variables to those of the page.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +12,16 @@ from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.version import Version
 from demur.errors import StoreUnavailableError
 from demur.server.ui.adaptive_plots import adaptive_figures
-from demur.server.ui.condition import AT_THE_FLOOR, AUDIT_STOPPED, CLOSED, FOLLOWING, NO_LABELS, Tone
+from demur.server.ui.condition import (
+    AT_THE_FLOOR,
+    AUDIT_STOPPED,
+    CLOSED,
+    NO_LABELS,
+    UNCALIBRATED,
+    Badge,
+    badge_for,
+    sample_at,
+)
 from demur.server.ui.paging import SEGMENTS_TO_A_PAGE, Paging
 from demur.store.adaptive_states import read_history
 from demur.store.calibrations import Calibrations
@@ -17,44 +30,39 @@ from demur_core.calibration.adaptive import Position
 
 
 class Part(NamedTuple):
-    """A segment or, under an empty name, a whole gate."""
+    """Says where a segment stands or, under an empty name, a whole gate."""
 
     name: str
-    label: str
-    tone: Tone
+    badge: Badge
     position: Position | None  # None for a segment that has no gate
     floor: float = 0.0
     allowance: float = 0.0
-    answer_rate: float | None = None
-    error: float | None = None
+    answer_rate: float | None = None  # of its labelled items, as the next is
+    loss_rate: float | None = None
 
 
 def adaptive_detail(
     calibrations: Calibrations, version: Version, definition: Definition, query: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Give a page of the segments, and the plots of the one that was asked for, or else of the first."""
-    alpha, is_audited = definition.guarantee.alpha, version.name in calibrations.cache.audit_shares
-    gates, names, plotted = definition.gate.description.segments, [], WHOLE
+    """Return a page of the segments, and the plots of the one that the query names, or else of the first."""
+    is_audited = version.name in calibrations.cache.audit_shares
+    gates = definition.gate.description.segments
+    names: list[str] = []
+    plotted = WHOLE
     if gates:
         names = _segments_in_order(version, definition)
         plotted = query["segment"] if query.get("segment") in gates else names[0]
     paging = Paging.of(query.get("segments"), SEGMENTS_TO_A_PAGE, len(names))
-
-    def part(name: str) -> Part:
-        if gates and name not in gates:
-            return Part(name, "uncalibrated", "plain", None)
-        return _part(version, name, alpha, is_audited)
-
     return {
-        "parts": [part(name) for name in names[paging.start : paging.stop]],
+        "parts": [_part(version, definition, name, is_audited) for name in paging.cut(names)],
         "segment_paging": paging,
-        "plotted": part(plotted),
+        "plotted": _part(version, definition, plotted, is_audited),
         "adaptive_figures": adaptive_figures(definition, _history(calibrations, version, plotted)),
     }
 
 
 def _segments_in_order(version: Version, definition: Definition) -> list[str]:
-    """Put first those at the floor, then the closed ones, and last those that have no gate."""
+    """Put first the segments at the floor, then the closed ones, and last those that have no gate."""
     gates = definition.gate.description.segments
     at_the_floor, closed, others, ungated = [], [], [], []
     for name in with_rests(definition.segments or gates):
@@ -69,30 +77,34 @@ def _segments_in_order(version: Version, definition: Definition) -> list[str]:
     return at_the_floor + closed + others + ungated
 
 
-def _part(version: Version, name: str, alpha: float, is_audited: bool) -> Part:
+def _part(version: Version, definition: Definition, name: str, is_audited: bool) -> Part:
+    gates = definition.gate.description.segments
+    if gates and name not in gates:
+        return Part(name, UNCALIBRATED, None)
+
+    alpha = definition.guarantee.alpha
     position = version.positions.get(name, Position())
-    state: tuple[str, Tone]
+    sample = sample_at(position, alpha)
     if version.is_outdated:
-        state = "outdated", "bad"
+        badge = Badge("outdated", "bad")
     elif version.refuted.whole or name in version.refuted.segments:
-        state = AT_THE_FLOOR, "bad"
+        badge = AT_THE_FLOOR
     elif not is_audited:
-        state = AUDIT_STOPPED, "bad"
+        badge = AUDIT_STOPPED
     elif position.threshold is None:
-        state = CLOSED, "warn"
+        badge = CLOSED
     elif position.n_labelled == 0:
-        state = NO_LABELS, "plain"
+        badge = NO_LABELS
     else:
-        state = FOLLOWING, "good"
+        badge = badge_for(sample.verdict(max(len(gates), 1)), definition)
     answer_rate = position.n_answered / position.n_labelled if position.n_labelled else None
-    error = position.n_lost / position.n_counted if position.n_counted else None
-    label, tone = state
-    floor, allowance = position.floor(alpha), position.allowance(alpha)
-    return Part(name, label, tone, position, floor, allowance, answer_rate, error)
+    return Part(
+        name, badge, position, position.floor(alpha), position.allowance(alpha), answer_rate, sample.rate
+    )
 
 
 def _history(calibrations: Calibrations, version: Version, segment: str) -> list[Position]:
-    """Give no positions while the store is down, or if they are damaged."""
+    """Read a segment's past positions, oldest first. There are none if the store is down or damaged."""
     try:
         with calibrations.reading() as connection:
             moments = read_history(connection, version.name, version.number, segment)

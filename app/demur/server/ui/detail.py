@@ -1,4 +1,8 @@
-"""What a calibration's own page shows."""
+"""Gathers what a calibration's own page shows, for `templates/calibration.html`.
+
+The page is about one version. It has its condition, its live decisions, the feedback on it, its scores and
+its segments, and lists the name's other versions. `adaptive.py` adds what only an adaptive gate has.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,102 +10,140 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from demur.deciding.calibration.adaptive import gate_at
+from demur.deciding.calibration.adaptive import WHOLE, gate_at
 from demur.deciding.calibration.definition import Definition, SegmentFigures
 from demur.deciding.calibration.shift import LastCheck
 from demur.deciding.calibration.version import NoVersion, Version
 from demur.deciding.calibration.watch import refutes_at
-from demur.deciding.gates.base import Gate
 from demur.errors import StoreUnavailableError
 from demur.scoring.items.decisions import REASONS
+from demur.scoring.kinds.table import KINDS
 from demur.server.live.counts import Key, Snapshot, Usage
 from demur.server.ui.adaptive import adaptive_detail
-from demur.server.ui.condition import Condition, Tone, condition_of
-from demur.server.ui.labelling import labelling_by_name
-from demur.server.ui.listing import pinned_in_trouble
+from demur.server.ui.condition import (
+    FEEDBACK_UNKNOWN,
+    STILL_ANSWERING,
+    UNCALIBRATED,
+    UNCHECKED,
+    Badge,
+    Condition,
+    badge_for,
+    condition_of,
+    samples_of,
+)
+from demur.server.ui.listing import labelling_by_name, pinned_in_trouble
 from demur.server.ui.paging import SEGMENTS_TO_A_PAGE, Paging
 from demur.server.ui.plot import Figure
 from demur.server.ui.rates import Rates
 from demur.server.ui.score_plots import score_figures
+from demur.server.ui.support import Sample
+from demur.server.ui.terms import REASONS_EXPLAINED, Terms
+from demur.server.ui.thresholds import Threshold, quantity_of, thresholds_of
 from demur.server.ui.time_plots import decisions_plot, feedback_plot
-from demur.store import feedback, overview, versions
+from demur.store import overview, versions
 from demur.store.adaptive_states import read_positions
 from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
+from demur.store.feedback import read_check
 from demur.store.overview import FeedbackSeen
 from demur.store.pacing import with_rests
 
-_VERSIONS = 20
+_VERSIONS_TO_A_PAGE = 20
 
 
 class ReasonRow(NamedTuple):
+    """Counts the decisions that had one reason or, under None, the answers."""
+
     reason: str | None
-    recent: int
+    explanation: str
+    recent: int  # in the last hour
     total: int
 
 
 class SegmentRow(NamedTuple):
+    """Holds what the table of segments says of one segment of a fixed gate."""
+
     name: str
-    label: str
-    tone: Tone
-    gate: Gate | None
-    figures: SegmentFigures
-    n_fed: int
-    fed_error: float | None
+    badge: Badge
+    thresholds: list[Threshold]  # none if it has no gate
+    figures: SegmentFigures  # from calibrating
+    sample: Sample | None  # its feedback, if it can have any
 
 
 class VersionRow(NamedTuple):
+    """Holds what the table of versions says of one."""
+
     number: int
     created_at: str
     definition: Definition | None
     condition: Condition
-    n_recent: int
+    n_recent: int  # its decisions in the last hour
 
 
-class _Stored(NamedTuple):
-    """What memory does not hold."""
+class _FromTheStore(NamedTuple):
+    """Holds what the page needs and a worker does not keep in memory."""
 
-    listed: list[overview.Listed]
+    listed: list[overview.Listed]  # a page of the name's versions
     paging: Paging
-    watches: dict[Key, FeedbackSeen | None]
+    feedback: dict[Key, FeedbackSeen | None]
     last_check: LastCheck | None
-    arrays: bytes | None
+    arrays: bytes | None  # the calibration's scores
 
 
 def detail(
     calibrations: Calibrations, audits: Audits, live: Snapshot, reference: str, query: Mapping[str, str]
 ) -> dict[str, Any]:
+    """Return the template's variables. In the query, `versions` and `segments` number those tables' pages."""
     version = _find(calibrations, reference)
-    key, definition = (version.name, version.number), version.definition
-    stored, usage = _read(calibrations, version, query.get("versions")), live.of(key)
-    watch, active = stored.watches.get(key), _active(calibrations, version.name)
-    shown: dict[str, Any] = {
+    key = (version.name, version.number)
+    stored = _read_store(calibrations, version, query.get("versions"))
+    feedback = stored.feedback.get(key)
+    usage = live.of(key)
+    variables: dict[str, Any] = {
         "version": version,
-        "active": active,
-        "condition": condition_of(version, watch, calibrations.cache.audit_shares),
+        "active": _active_version(calibrations, version.name),
+        "condition": condition_of(version, feedback, calibrations.cache.audit_shares),
         "pinned": pinned_in_trouble(calibrations, live).get(version.name, []),
         "rates": Rates.of(version, live.last_hour().get(key)),
-        "decisions": decisions_plot(live, usage),
-        "reasons": _reasons(usage),
+        "decisions_plot": decisions_plot(live, usage),
+        "reasons": _reason_rows(usage),
+        "unknown_segments": live.unknown_segments.get(key, []),
         "labelling": labelling_by_name(audits).get(version.name),
-        "watch": watch,
         "last_check": stored.last_check,
-        "versions": list(_versions(calibrations, version.name, stored, live)),
+        "versions": list(_version_rows(calibrations, version.name, stored, live)),
         "version_paging": stored.paging,
     }
+    definition = version.definition
     if definition is None:
-        return shown
-    shown["figures"] = _score_figures(version, definition, stored.arrays)
+        return variables
+
+    variables["terms"] = Terms.of(definition.guarantee)
+    variables["quantity"] = quantity_of(definition)
+    variables["figures"] = _score_figures(version, definition, stored.arrays)
+    if not definition.gate.description.segments:
+        variables["thresholds"] = thresholds_of(definition, definition.gate)
     if version.is_adaptive:
-        return shown | adaptive_detail(calibrations, version, definition, query)
-    names = _segments_in_order(version, definition)
+        return variables | adaptive_detail(calibrations, version, definition, query)
+    return variables | _fixed_detail(version, definition, feedback, query)
+
+
+def _fixed_detail(
+    version: Version, definition: Definition, feedback: FeedbackSeen | None, query: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return the variables that only a fixed gate has: those of its feedback, and of its segments."""
+    samples = {}
+    if feedback is not None and not version.is_outdated:
+        samples = samples_of(version, feedback)
+    names = _segments_in_order(version, definition, samples)
     paging = Paging.of(query.get("segments"), SEGMENTS_TO_A_PAGE, len(names))
-    return shown | {
-        "feedback": watch and feedback_plot(definition, watch),
+    return {
+        "feedback": feedback,
+        "feedback_plot": feedback and feedback_plot(definition, feedback),
+        "sample": samples.get(WHOLE),
+        "own_rate": max(version.rates.at_most.values(), default=None),
         "refutes_at": refutes_at(len(definition.gate.description.segments)),
-        "segments": [
-            _segment(version, definition, watch, name) for name in names[paging.start : paging.stop]
-        ],
+        "may_be_audited": KINDS[definition.kind].is_audited and not definition.guarantee.is_per_pixel,
+        "segments": [_segment_row(version, definition, samples, name) for name in paging.cut(names)],
         "segment_paging": paging,
     }
 
@@ -116,35 +158,41 @@ def _score_figures(version: Version, definition: Definition, arrays: bytes | Non
 
 
 def _find(calibrations: Calibrations, reference: str) -> Version:
-    """A bare name with no active version shows its newest."""
-    current = (version for version in calibrations.cache.current() if version.name == reference)
-    return next(current, None) or calibrations.serving(reference)[0]
+    """Find the version that an address names. A bare name with no active version means its newest."""
+    for version in calibrations.cache.current():
+        if version.name == reference:
+            return version
+    version, _ = calibrations.serving(reference)
+    return version
 
 
-def _active(calibrations: Calibrations, name: str) -> Version | None:
+def _active_version(calibrations: Calibrations, name: str) -> Version | None:
     version = calibrations.cache.peek(name)
     return None if isinstance(version, NoVersion) else version
 
 
-def _read(calibrations: Calibrations, version: Version, page: str | None) -> _Stored:
-    name, key = version.name, (version.name, version.number)
-    nothing = _Stored([], Paging.of(None, _VERSIONS, 0), {}, None, None)
+def _read_store(calibrations: Calibrations, version: Version, versions_page: str | None) -> _FromTheStore:
+    """Read all that the page needs of the store, or nothing while it is down."""
+    name, number = version.name, version.number
+    nothing = _FromTheStore([], Paging.of(None, _VERSIONS_TO_A_PAGE, 0), {}, None, None)
     if isinstance(version, NoVersion):
         return nothing
     try:
         with calibrations.reading() as connection:
-            paging = Paging.of(page, _VERSIONS, overview.count_versions(connection, name))
+            paging = Paging.of(versions_page, _VERSIONS_TO_A_PAGE, overview.count_versions(connection, name))
             newest = overview.newest_versions(connection, name, paging.start, paging.size)
-            listed = [_with_positions(connection, each) for each in newest]
-            read = [each.number for each in listed if _in_full(calibrations, name, each) is not None]
-            watches = overview.feedback_on(connection, {key, *((name, number) for number in read)})
-            check, arrays = feedback.read_check(connection, *key), versions.arrays(connection, *key)
+            listed = [_with_positions(connection, entry) for entry in newest]
+            keys = {(name, entry.number) for entry in listed if _in_full(calibrations, name, entry)}
+            feedback = overview.feedback_on(connection, keys | {(name, number)})
+            last_check = read_check(connection, name, number)
+            arrays = versions.arrays(connection, name, number)
     except StoreUnavailableError:
         return nothing
-    return _Stored(listed, paging, watches, check, arrays)
+    return _FromTheStore(listed, paging, feedback, last_check, arrays)
 
 
 def _with_positions(connection: Connection, listed: overview.Listed) -> overview.Listed:
+    """Add to a listed version where it stands, if it is adaptive."""
     if listed.version is None or not listed.version.is_adaptive:
         return listed
     positions = read_positions(connection, listed.version.name, listed.number)
@@ -152,50 +200,73 @@ def _with_positions(connection: Connection, listed: overview.Listed) -> overview
 
 
 def _in_full(calibrations: Calibrations, name: str, listed: overview.Listed) -> Version | None:
+    """Return a listed version with its definition, unless that is large and not in memory."""
     return calibrations.cache.peek(f"{name}@{listed.number}") or listed.version
 
 
-def _versions(calibrations: Calibrations, name: str, stored: _Stored, live: Snapshot) -> Iterator[VersionRow]:
+def _version_rows(
+    calibrations: Calibrations, name: str, stored: _FromTheStore, live: Snapshot
+) -> Iterator[VersionRow]:
     for listed in stored.listed:
-        key, version = (name, listed.number), _in_full(calibrations, name, listed)
+        key = (name, listed.number)
+        version = _in_full(calibrations, name, listed)
+        definition = None
         if version is not None:
-            condition = condition_of(version, stored.watches.get(key), calibrations.cache.audit_shares)
+            definition = version.definition
+            condition = condition_of(version, stored.feedback.get(key), calibrations.cache.audit_shares)
         elif any(listed.refuted):
             condition = Condition("refuted", "bad", "")
         else:
             condition = Condition("see its page", "plain", "")
-        definition = version.definition if version else None
-        yield VersionRow(
-            listed.number, listed.created_at, definition, condition, int(live.of(key).slots.sum())
-        )
+        n_recent = int(live.of(key).slots.sum())
+        yield VersionRow(listed.number, listed.created_at, definition, condition, n_recent)
 
 
-def _reasons(usage: Usage) -> list[ReasonRow]:
-    rows = map(ReasonRow, REASONS, usage.slots.sum(axis=0).tolist(), usage.totals.tolist())
-    return sorted((row for row in rows if row.total), key=lambda row: (row.reason is not None, -row.recent))
+def _reason_rows(usage: Usage) -> list[ReasonRow]:
+    """List the answers and then each reason that has come up, the commonest of the last hour first."""
+    rows = []
+    recent_counts = usage.slots.sum(axis=0).tolist()
+    for reason, recent, total in zip(REASONS, recent_counts, usage.totals.tolist(), strict=True):
+        if total:
+            explanation = "" if reason is None else REASONS_EXPLAINED[reason]
+            rows.append(ReasonRow(reason, explanation, recent, total))
+    return sorted(rows, key=lambda row: (row.reason is not None, -row.recent))
 
 
-def _segments_in_order(version: Version, definition: Definition) -> list[str]:
-    """The refuted ones, then the rest, each as calibrating left them."""
-    refuted, names = version.refuted.segments, definition.segments or {}
-    return sorted(refuted.intersection(names)) + [name for name in with_rests(names) if name not in refuted]
+def _segments_in_order(version: Version, definition: Definition, samples: Mapping[str, Sample]) -> list[str]:
+    """Put first the refuted segments, then those in doubt, and the rest as calibrating left them."""
+    refuted, in_doubt, others = [], [], []
+    for name in with_rests(definition.segments or {}):
+        if name in version.refuted.segments:
+            refuted.append(name)
+        elif name in samples and samples[name].verdict(len(samples)) == "against":
+            in_doubt.append(name)
+        else:
+            others.append(name)
+    return sorted(refuted) + in_doubt + others
 
 
-def _segment(version: Version, definition: Definition, watch: FeedbackSeen | None, name: str) -> SegmentRow:
+def _segment_row(
+    version: Version, definition: Definition, samples: Mapping[str, Sample], name: str
+) -> SegmentRow:
     assert definition.segments is not None
-    gate, (n, loss) = definition.gate.for_segment(name), (watch.segments if watch else {}).get(name, (0, 0))
-    state: tuple[str, Tone]
+    figures = definition.segments[name]
+    gate = definition.gate.for_segment(name)
     if gate is None:
-        state = "uncalibrated", "plain"
-    elif version.out_of_service is not None or name in version.suspended_segments:
-        state = version.out_of_service or "suspended", "bad"
+        return SegmentRow(name, UNCALIBRATED, [], figures, None)
+
+    sample = samples.get(name)
+    has_its_own_promise = name in definition.gate.description.segments and definition.guarantee.promises
+    if version.out_of_service is not None or name in version.suspended_segments:
+        badge = Badge(version.out_of_service or "suspended", "bad")
     elif version.refuted.whole or name in version.refuted.segments:
-        state = "refuted, still answering", "bad"
-    elif not (len(definition.gate.description.segments) and definition.guarantee.promises):
-        state = "no promise of its own", "plain"
-    elif watch is None:
-        state = "feedback unknown", "plain"
+        badge = STILL_ANSWERING
+    elif not has_its_own_promise:
+        badge = Badge("no promise of its own", "plain")
+    elif sample is None:
+        badge = FEEDBACK_UNKNOWN
+    elif sample.n == 0:
+        badge = UNCHECKED
     else:
-        state = ("holding", "good") if n else ("not yet checked", "plain")
-    label, tone = state
-    return SegmentRow(name, label, tone, gate, definition.segments[name], n, loss / n if n else None)
+        badge = badge_for(sample.verdict(len(samples)), definition)
+    return SegmentRow(name, badge, thresholds_of(definition, gate), figures, sample)

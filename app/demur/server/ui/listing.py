@@ -1,16 +1,20 @@
-"""What the list of calibrations shows. Those that need attention come first."""
+"""Gathers what the list of calibrations shows, for `templates/list.html`.
+
+The list has a row for each name, and those that need attention come first. Above it each state is counted,
+and each count is a link that keeps only those rows. A calibration's own page reuses parts of a row.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from demur.deciding.audit.records import MICROSECONDS
 from demur.deciding.calibration.version import NoVersion, Version
 from demur.errors import StoreUnavailableError
 from demur.server.live.counts import Key, Snapshot
 from demur.server.live.in_use import pinned_versions
-from demur.server.ui.condition import Condition, closure_of, condition_of, trouble_of
-from demur.server.ui.labelling import Labelling, labelling_by_name
+from demur.server.ui.condition import Badge, Condition, Tone, condition_of, trouble_of
 from demur.server.ui.paging import Paging
 from demur.server.ui.rates import Rates
 from demur.store import overview
@@ -19,80 +23,155 @@ from demur.store.calibrations import Calibrations
 from demur.store.overview import FeedbackSeen
 from demur.store.pacing import with_rests
 
-_ROWS = 50
+_ROWS_TO_A_PAGE = 50
+_VERSIONS_TO_A_QUERY = 200
+_URGENCY: dict[Tone, int] = {"bad": 0, "warn": 1, "plain": 2, "good": 2}
+_UNKNOWN_SEGMENTS = Badge("sent unknown segments", "warn")
+
+
+class Labelling(NamedTuple):
+    """Says how an audit stands. The score key opens these pages, so it holds no item's note."""
+
+    share: float
+    keep_days: float
+    n_waiting: int
+    n_labelled: int
+    last_label_at: float | None  # in seconds since 1970
+
+
+class PinnedTrouble(NamedTuple):
+    """A version that callers ask for by number, and whose promise is void."""
+
+    version: Version
+    trouble: Condition
 
 
 class Row(NamedTuple):
-    version: Version
+    """Holds all that the list says of one name."""
+
+    version: Version  # the active one or, if none is, the newest
     condition: Condition
     rates: Rates
-    pinned: list[tuple[Version, Condition]]  # other versions that are in use, and in trouble
+    pinned: list[PinnedTrouble]
+    unknown_segments: list[str]
     labelling: Labelling | None
 
+    def badges(self) -> list[Badge]:
+        """List the counts above the list that take in this row."""
+        badges = [Badge(self.condition.label, self.condition.tone)]
+        if self.pinned:
+            badges.append(Badge(f"{self.pinned[0].trouble.label} (pinned)", "bad"))
+        if self.rates.flag is not None and self.condition.tone != "bad":
+            badges.append(self.rates.flag)
+        if self.unknown_segments:
+            badges.append(_UNKNOWN_SEGMENTS)
+        return badges
 
-def pinned_in_trouble(
-    calibrations: Calibrations, live: Snapshot
-) -> dict[str, list[tuple[Version, Condition]]]:
-    found = defaultdict(list)
-    for version in pinned_versions(calibrations, live):
-        if (trouble := trouble_of(version, calibrations.cache.audit_shares)) is not None:
-            found[version.name].append((version, trouble))
-    return dict(found)
-
-
-def _condition(version: Version, watch: FeedbackSeen | None, audited: Container[str]) -> Condition:
-    if version.is_active or isinstance(version, NoVersion):
-        return condition_of(version, watch, audited)
-    meaning = "No version is active, so only calls that name one are served."
-    if (trouble := trouble_of(version, audited)) is not None:
-        meaning += (
-            f" The newest: {trouble.label}." if version.is_adaptive else f" The newest is {trouble.label}."
-        )
-    return Condition("staged", "plain", meaning)
+    def tone(self) -> Tone:
+        """Return the colour of its most urgent badge."""
+        return min((badge.tone for badge in self.badges()), key=_URGENCY.__getitem__)
 
 
 def listing(
     calibrations: Calibrations, audits: Audits, live: Snapshot, query: Mapping[str, str]
 ) -> dict[str, Any]:
-    current, pinned = calibrations.cache.current(), pinned_in_trouble(calibrations, live)
-    labelling, audited = labelling_by_name(audits), calibrations.cache.audit_shares
-    current += map(NoVersion.under, labelling.keys() - {version.name for version in current})
-    troubles = {name: f"{versions[0][1].label} (pinned)" for name, versions in pinned.items()}
-    for version in with_rests(current):
-        if version.is_active and (trouble := trouble_of(version, audited)) is not None:
-            troubles[version.name] = trouble.label
-
-    recent = live.last_hour()
-    rates = {each.name: Rates.of(each, recent.get((each.name, each.number))) for each in with_rests(current)}
-    low = {name for name, each in rates.items() if each.is_low and name not in troubles}
-    closed = {each.name for each in with_rests(current) if each.is_active and closure_of(each)}
-    quiet = low | closed
+    """Return the template's variables. The query may hold `q`, part of a name; `state`; and `page`."""
+    all_rows = _rows(calibrations, audits, live)
+    tones = {row.version.name: row.tone() for row in with_rests(all_rows)}
 
     sought = query.get("q", "").strip()
-    found = {version.name: version for version in current if sought.lower() in version.name.lower()}
-    names = sorted(sorted(found, key=str.lower), key=lambda name: (name not in troubles, name not in quiet))
-    paging = Paging.of(query.get("page"), _ROWS, len(names))
-    shown = {(name, found[name].number): found[name] for name in names[paging.start : paging.stop]}
+    state = query.get("state", "")
+    counts = Counter[Badge]()
+    rows = []
+    for row in with_rests(all_rows):
+        if sought.lower() not in row.version.name.lower():
+            continue
+        badges = row.badges()
+        counts.update(badges)
+        if not state or any(badge.label == state for badge in badges):
+            rows.append(row)
 
-    watches: dict[Key, FeedbackSeen | None] = {}
-    with suppress(StoreUnavailableError), calibrations.reading() as connection:
-        watches = overview.feedback_on(connection, shown)
-    rows = [
-        Row(
-            version,
-            _condition(version, watches.get(key), audited),
-            rates[version.name],
-            pinned.get(version.name, []),
-            labelling.get(version.name),
-        )
-        for key, version in with_rests(shown.items())
-    ]
+    rows.sort(key=lambda row: (_URGENCY[tones[row.version.name]], row.version.name.lower()))
+    paging = Paging.of(query.get("page"), _ROWS_TO_A_PAGE, len(rows))
     return {
-        "total": len(current),
-        "troubles": Counter(troubles.values()),
-        "n_low": len(low),
-        "others": Counter(row.condition[:2] for row in rows if row.version.name not in troubles),
-        "rows": rows,
+        "total": len(all_rows),
+        "n_by_tone": Counter(tones.values()),
+        "counts": sorted(counts.most_common(), key=lambda entry: _URGENCY[entry[0].tone]),
+        "rows": paging.cut(rows),
         "paging": paging,
         "sought": sought,
+        "state": state,
     }
+
+
+def pinned_in_trouble(calibrations: Calibrations, live: Snapshot) -> dict[str, list[PinnedTrouble]]:
+    """List, by name, the versions in trouble that callers have lately asked for by number."""
+    by_name = defaultdict(list)
+    for version in pinned_versions(calibrations, live):
+        if (trouble := trouble_of(version, calibrations.cache.audit_shares)) is not None:
+            by_name[version.name].append(PinnedTrouble(version, trouble))
+    return dict(by_name)
+
+
+def labelling_by_name(audits: Audits) -> dict[str, Labelling]:
+    """Read each audit from the store or, while that is down, as it last stood."""
+    try:
+        stored = audits.all()
+    except StoreUnavailableError:
+        stored = list(audits.as_last_swept)
+    by_name = {}
+    for audit in stored:
+        last_label_at = audit.last_label_at / MICROSECONDS if audit.last_label_at else None
+        by_name[audit.name] = Labelling(
+            audit.share, audit.keep_days, audit.n_waiting, audit.n_labelled, last_label_at
+        )
+    return by_name
+
+
+def _rows(calibrations: Calibrations, audits: Audits, live: Snapshot) -> list[Row]:
+    """Make a row for each name that has a version or an audit."""
+    versions = calibrations.cache.current()
+    labelling = labelling_by_name(audits)
+    only_audited = labelling.keys() - {version.name for version in versions}
+    versions += map(NoVersion.under, only_audited)
+
+    feedback = _feedback_on(calibrations, versions)
+    pinned = pinned_in_trouble(calibrations, live)
+    last_hour = live.last_hour()
+    rows = []
+    for version in with_rests(versions):
+        key = (version.name, version.number)
+        row = Row(
+            version,
+            _condition_of_name(version, feedback.get(key), calibrations.cache.audit_shares),
+            Rates.of(version, last_hour.get(key)),
+            pinned.get(version.name, []),
+            live.unknown_segments.get(key, []),
+            labelling.get(version.name),
+        )
+        rows.append(row)
+    return rows
+
+
+def _feedback_on(calibrations: Calibrations, versions: Sequence[Version]) -> dict[Key, FeedbackSeen | None]:
+    """Read the feedback of the versions whose condition depends on it, or none while the store is down."""
+    keys = [
+        (version.name, version.number)
+        for version in with_rests(versions)
+        if version.is_active and not version.violated and not version.is_adaptive
+    ]
+    feedback: dict[Key, FeedbackSeen | None] = {}
+    with suppress(StoreUnavailableError), calibrations.reading() as connection:
+        for start in range(0, len(keys), _VERSIONS_TO_A_QUERY):
+            feedback |= overview.feedback_on(connection, keys[start : start + _VERSIONS_TO_A_QUERY])
+    return feedback
+
+
+def _condition_of_name(version: Version, feedback: FeedbackSeen | None, audited: Container[str]) -> Condition:
+    """Say how a name stands: as its active version does, or else as staged."""
+    if version.is_active or isinstance(version, NoVersion):
+        return condition_of(version, feedback, audited)
+    meaning = "No version is active, so only calls that name one are served."
+    if (trouble := trouble_of(version, audited)) is not None:
+        meaning += f" The newest: {trouble.label}."
+    return Condition("staged", "plain", meaning)

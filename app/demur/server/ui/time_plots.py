@@ -1,19 +1,19 @@
-"""What has happened since a version was made: its live decisions, and the feedback on it."""
+"""Plots what has happened since a version was made: its live decisions, and the feedback on it."""
 
 import numpy as np
 
 from demur.deciding.calibration.definition import Definition
-from demur.deciding.guarantees.base import percent
 from demur.server.live.counts import SLOT_SECONDS, SLOTS, Snapshot, Usage
-from demur.server.ui.plot import Plot, Scale, from_zero, percent_tick
-from demur.server.ui.words import moment, share, short
+from demur.server.ui.plot import Plot, Scale, loss_scale, percent_tick
+from demur.server.ui.terms import Terms
+from demur.server.ui.words import moment, short
 from demur.store.overview import FeedbackSeen
-
-_LOSSES = {"coverage": "truth missed", "false_alarm": "false alarms", "recall": "missed"}
 
 
 def decisions_plot(live: Snapshot, usage: Usage) -> Plot | None:
-    answers, totals = usage.slots[:, 0].astype(np.float64), usage.slots.sum(axis=1).astype(np.float64)
+    """Plot the last hour's answers and abstentions, or return None if there were none."""
+    answers = usage.slots[:, 0].astype(np.float64)
+    totals = usage.slots.sum(axis=1).astype(np.float64)
     if not totals.any():
         return None
     edges = live.first_slot_at + SLOT_SECONDS * np.arange(SLOTS + 1.0)
@@ -25,34 +25,36 @@ def decisions_plot(live: Snapshot, usage: Usage) -> Plot | None:
     return plot
 
 
-def loss_title(definition: Definition) -> str:
-    """Name the rate that the promise bounds."""
-    return _LOSSES.get(definition.guarantee.name, "wrong, of the answers")
+def feedback_plot(definition: Definition, feedback: FeedbackSeen) -> Plot | None:
+    """Plot each batch of feedback against the promise, or return None if there has been none.
 
-
-def feedback_plot(definition: Definition, watch: FeedbackSeen) -> Plot | None:
-    """Batches stand in order and evenly, since many may come in one second and none for a month."""
-    if not (history := watch.history):
+    Batches are spaced evenly, since many may come in one second and none for a month.
+    """
+    history = feedback.history
+    if not history:
         return None
-    sizes, losses = np.array([(period.n, period.total_loss) for period in history]).T
-    rates, so_far, places = losses / sizes, losses.cumsum() / sizes.cumsum(), np.arange(len(history))
-    alpha, last = definition.guarantee.alpha, len(history) - 1
-    plot = Plot(
-        "The feedback's rate against the promise",
-        Scale(-0.5, last + 0.5),
-        from_zero(max(rates.max(), 1.5 * alpha)),
-    )
-    plot.y_axis(loss_title(definition), percent_tick)
+    terms = Terms.of(definition.guarantee)
+    sizes = np.array([period.n for period in history], np.float64)
+    losses = np.array([period.total_loss for period in history])
+    rates = losses / sizes
+    rates_so_far = losses.cumsum() / sizes.cumsum()
+    places = np.arange(len(history))
+    last = len(history) - 1
+
+    heights = loss_scale(max(rates.max(), 1.5 * terms.alpha), terms.higher_is_better)
+    plot = Plot("The feedback's rate against the promise", Scale(-0.5, last + 0.5), heights)
+    plot.y_axis(terms.measure, percent_tick)
+    ticks = {0, last}
+    if last > 3:
+        ticks.add(last // 2)
     plot.x_axis(
         "batches, in order (UTC)",
         lambda place: moment(history[int(place)].until, "%b %d %H:%M"),
-        sorted({0, last // 2 if last > 3 else 0, last}),
+        sorted(ticks),
     )
-    plot.level("promise", f"promised: {percent(alpha)}", alpha)
-    plot.line("curve", f"all so far: {share(so_far[-1])}", places, so_far)
-    for style, meaning, chosen in (
-        ("batch", "a batch", rates <= alpha),
-        ("over", "a batch over the promise", rates > alpha),
-    ):
-        plot.dots(style, meaning, places[chosen], rates[chosen])
+    plot.level("promise", f"promised: {terms.level}", terms.measured(terms.alpha))
+    plot.line("curve", f"all so far: {terms.rate(rates_so_far[-1])}", places, terms.measured(rates_so_far))
+    is_worse = rates > terms.alpha
+    plot.dots("batch", "a batch", places[~is_worse], terms.measured(rates[~is_worse]))
+    plot.dots("over", "a batch worse than promised", places[is_worse], terms.measured(rates[is_worse]))
     return plot

@@ -1,1 +1,1 @@
-"""The review page: what it asks of each item, saving the answers, and the way to the next gate."""
+"""The review page, on which people label an audit's items: its questions, its saving, and its advice."""

@@ -1,10 +1,13 @@
-"""The way to a name's next gate: how many labels it should have, how many count, and what makes it."""
+"""Plans a name's next gate, for the review page: how many labels it needs, how many count, and what makes it.
 
-import json
+Only labels that calibrating would use are counted, and they are counted as it does: by *draw*, which is a
+subject where the items have subjects, and else an item.
+"""
+
 import math
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from demur.deciding.audit.records import Record, in_order
@@ -23,33 +26,38 @@ from demur_core.calibration import label_counts
 from demur_core.calibration.conformal import as_written
 from demur_core.errors import NotEnoughEvidenceError
 
-LEAST_LEVEL, MOST_LEVEL = 0.001, 0.5
+LEAST_LEVEL = 0.001
+MOST_LEVEL = 0.5
 _USUAL_LEVEL = 0.1
-_MOST_READ, _MOST_BYTES_READ = 3000, 2**25  # of labelled records, from which the rest are estimated
+# So many labelled records are read, and the rest are estimated from them.
+_MOST_READ = 3000
+_MOST_BYTES_READ = 2**25
 
 
 class Levels(NamedTuple):
-    """The alpha and delta that a gate is planned for."""
+    """Holds the alpha and delta that a gate is planned for."""
 
     alpha: float
     delta: float
-    unread: list[str]  # those that were asked for as something other than a level
+    unread: list[str]  # the names of those for which something other than a level was typed
 
     @classmethod
-    def of(cls, asked: Mapping[str, str], definition: Definition | None) -> "Levels":
-        """Read those that were asked for. By default they are the present version's."""
-        levels, unread = {}, []
+    def of(cls, settings: Mapping[str, str], definition: Definition | None) -> "Levels":
+        """Read the levels in the page's settings. By default they are the present version's."""
+        guarantee = None if definition is None else definition.guarantee
+        levels = {}
+        unread = []
         for name in ("alpha", "delta"):
-            levels[name] = getattr(definition and definition.guarantee, name, None) or _USUAL_LEVEL
-            if text := asked.get(name, "").strip():
-                if (level := _level(text)) is None:
-                    unread.append(name)
-                else:
-                    levels[name] = level
+            text = settings.get(name, "").strip()
+            typed = _read_level(text)
+            if text and typed is None:
+                unread.append(name)
+            levels[name] = typed or getattr(guarantee, name, None) or _USUAL_LEVEL
         return cls(levels["alpha"], levels["delta"], unread)
 
 
-def _level(text: str) -> float | None:
+def _read_level(text: str) -> float | None:
+    """Read a level such as 0.05 or 5%, or return None if it is no number or is out of range."""
     try:
         level = float(text.removesuffix("%").replace(",", "."))  # below 1, a comma can mean only one thing
     except ValueError:
@@ -60,6 +68,8 @@ def _level(text: str) -> float | None:
 
 
 class Plan(NamedTuple):
+    """Says what the next gate would be, and how far the labels are toward it."""
+
     body: dict[str, Any]  # for /calibrate
     guarantee: str
     least: int  # labels, with fewer of which no gate can be made
@@ -70,27 +80,31 @@ class Plan(NamedTuple):
 
     @property
     def n_counted(self) -> int:
+        """The labels that count, in the segment that has most."""
         return self.by_segment[0][1] if self.by_segment else 0
 
     @property
     def is_adaptive(self) -> bool:
+        """Whether the next gate would follow its audit's labels."""
         return "adaptive" in self.body
 
     @property
     def command(self) -> str:
+        """The `demur calibrate` command that does what `body` does."""
         words = ["demur", "calibrate"]
         for option, value in self.body.items():
-            flag = option.replace("_", "-")
-            if isinstance(value, bool) and option != "positive":
-                words.append(f"--{flag}" if value else f"--no-{flag}")
-            else:
-                for each in value if isinstance(value, list) else [value]:
-                    words += [f"--{flag}", str(each)]
+            words += _as_arguments(option, value)
         return shlex.join(words)
 
-    @property
-    def quoted_body(self) -> str:
-        return shlex.quote(json.dumps(self.body))
+
+def _as_arguments(option: str, value: object) -> list[str]:
+    """Write one field of a body as arguments of the command."""
+    flag = option.replace("_", "-")
+    if isinstance(value, list):
+        return [word for entry in value for word in (f"--{flag}", str(entry))]
+    if not isinstance(value, bool) or option == "positive":  # a class may be named True
+        return [f"--{flag}", str(value)]
+    return [f"--{flag}" if value else f"--no-{flag}"]
 
 
 def plan(
@@ -101,49 +115,79 @@ def plan(
     waiting: Sequence[Record],
 ) -> Plan:
     """Plan a gate like the present one or, if there is none, the usual one for such items and labels."""
-    audits, since = resources.audits, audit.violated_at or 0
+    audits = resources.audits
+    since = audit.violated_at or 0
     labelled = _first_labelled(audits, audit.name, since)
     n_labelled = audits.count_labelled(audit.name, since) if since else audit.n_labelled
-    examples = [*labelled[-1:], *waiting[:1]]
-    layout = Layout.read(examples[0].form) if examples else None
-    kind = KINDS.get(layout.kind) if layout else None
-    if definition is not None and layout is not None and definition.kind != layout.kind:
-        definition = None
 
-    options = {} if definition is None else _options_of(definition)
-    usual = "error" if kind is None else kind.default_guarantee
-    fields = {label.field for record in labelled if (label := record.given_label())}
-    is_per_pixel = definition is not None and definition.guarantee.is_per_pixel
-    if is_per_pixel or (
-        "correct" in fields and GUARANTEES[options.get("guarantee", usual)].needs == "values"
-    ):
-        options = {"guarantee": "error"}
-    guarantee = options.get("guarantee", usual)
-    if is_adaptive := definition is not None and definition.is_adaptive:
-        options["adaptive"] = True
-    if "label" not in fields:
-        options.pop("tolerance", None)
-    is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in fields
-    needs_tolerance = is_judged_by_distance and GUARANTEES[guarantee].needs != "values"
+    kind_name = _kind_of_items(labelled, waiting)
+    kind = KINDS.get(kind_name or "")
+    if definition is not None and kind_name not in (None, definition.kind):
+        definition = None  # the name now serves another sort of model
+    usual_guarantee = "error" if kind is None else kind.default_guarantee
+    label_fields = {label.field for record in labelled if (label := record.given_label())}
+    options = _options_for(definition, usual_guarantee, label_fields)
+    guarantee = options.get("guarantee", usual_guarantee)
+    is_adaptive = "adaptive" in options
 
     body: dict[str, Any] = {"from_audit": True, "name": audit.name, "alpha": levels.alpha}
     if guarantee == "error" and not is_adaptive:
         body["delta"] = levels.delta
-    if is_adaptive:
-        least = target = math.ceil(1 / as_written(levels.alpha))
-    elif guarantee in ("error", "empirical"):
-        least, target = label_counts.to_certify(levels.alpha, levels.delta)
-    else:
-        least, target = label_counts.for_a_conformal_gate(levels.alpha, levels.delta)
+    least, target = _labels_needed(guarantee, is_adaptive, levels)
+
     usable = _like_the_newest(labelled, options, resources.runtime)
     counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
-    by_segment, has_subjects = _draws(counting, n_labelled / max(len(labelled), 1), options)
+    items_per_record = n_labelled / max(len(labelled), 1)
+    by_segment, has_subjects = _count_draws(counting, items_per_record, options)
+
+    is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in label_fields
+    needs_tolerance = is_judged_by_distance and GUARANTEES[guarantee].needs != "values"
     lacks_tolerance = needs_tolerance and "tolerance" not in options
     return Plan(body | options, guarantee, least, target, by_segment, has_subjects, lacks_tolerance)
 
 
+def _kind_of_items(labelled: Sequence[Record], waiting: Sequence[Record]) -> str | None:
+    """Name the kind of the last labelled item or else of a waiting one, or return None if there is none."""
+    if labelled:
+        return Layout.read(labelled[-1].form).kind
+    if waiting:
+        return Layout.read(waiting[0].form).kind
+    return None
+
+
+def _options_for(
+    definition: Definition | None, usual_guarantee: str, label_fields: Set[str]
+) -> dict[str, Any]:
+    """Choose the next gate's options: the present version's, as far as the labels allow.
+
+    `label_fields` holds `label` if some labels are the truth, and `correct` if some are only right or wrong.
+    """
+    options = {} if definition is None else _options_of(definition)
+    needs_the_truth = GUARANTEES[options.get("guarantee", usual_guarantee)].needs == "values"
+    is_per_pixel = definition is not None and definition.guarantee.is_per_pixel  # an audit keeps no pixels
+    if is_per_pixel or (needs_the_truth and "correct" in label_fields):
+        options = {"guarantee": "error"}
+    if definition is not None and definition.is_adaptive:
+        options["adaptive"] = True
+    if "label" not in label_fields:
+        options.pop("tolerance", None)
+    return options
+
+
+def _labels_needed(guarantee: str, is_adaptive: bool, levels: Levels) -> tuple[int, int]:
+    """Return the fewest labels that can make such a gate, and the number to aim for."""
+    if is_adaptive:
+        to_begin = math.ceil(1 / as_written(levels.alpha))
+        return to_begin, to_begin
+    if guarantee in ("error", "empirical"):
+        return label_counts.to_certify(levels.alpha, levels.delta)
+    return label_counts.for_a_conformal_gate(levels.alpha, levels.delta)
+
+
 def _first_labelled(audits: Audits, name: str, since: int) -> list[Record]:
-    records, n_bytes = [], 0
+    """Read the labelled records that were decided after `since`, or the first of them if they are many."""
+    records = []
+    n_bytes = 0
     for record in in_order(audits.page, name, is_labelled=True, after=since):
         records.append(record)
         n_bytes += len(record.body)
@@ -158,16 +202,16 @@ def _like_the_newest(labelled: list[Record], options: Mapping[str, Any], runtime
         return []
     newest_of_each_form = {record.form: record for record in labelled}.values()
     newest_first = sorted(newest_of_each_form, key=lambda record: -record.at)
-    asked = CalibrateRequest.model_construct(**options)
+    bundles = [record.content().bundle for record in newest_first]
     try:
-        forms = forms_like_the_first([record.content().bundle for record in newest_first], asked, runtime)
+        forms = forms_like_the_first(bundles, CalibrateRequest.model_construct(**options), runtime)
     except NotEnoughEvidenceError:  # another release scored them
         return []
     return [record for record in labelled if record.form in forms]
 
 
 def _options_of(definition: Definition) -> dict[str, Any]:
-    """Give the options, other than its levels, with which a version was made."""
+    """Return the options, other than its levels, with which a version was made."""
     guarantee = definition.guarantee
     options: dict[str, Any] = {"guarantee": guarantee.name}
     options |= guarantee.model_dump(exclude_defaults=True, exclude={"name", "alpha", "delta"})
@@ -190,23 +234,26 @@ def _counts(record: Record, guarantee: str, options: Mapping[str, Any]) -> bool:
     if guarantee != "recall":
         return True
     if isinstance(label.value, list):
-        return any(each is not False for each in label.value)
+        return any(entry is not False for entry in label.value)
     positive = options.get("positive")
-    return label.value in (positive if isinstance(positive, list) else [positive])
+    if isinstance(positive, list):
+        return label.value in positive
+    return bool(label.value == positive)
 
 
-def _draws(
-    records: Sequence[Record], weight: float, options: Mapping[str, Any]
+def _count_draws(
+    records: Sequence[Record], items_per_record: float, options: Mapping[str, Any]
 ) -> tuple[list[tuple[str | None, int]], bool]:
-    """Count each segment's draws, and say whether any is a subject. A record stands for `weight` items."""
-    lone, subjects = Counter[str | None](), defaultdict(set)
+    """Return each segment's number of draws, the most first, and whether any draw is a subject."""
+    n_without_subject = Counter[str | None]()
+    subjects = defaultdict(set)
     for record in with_rests(records):
         bundle = record.content().bundle
         segment = bundle.segment if options.get("per_segment", True) else None
         if bundle.subject is None:
-            lone[segment] += 1
+            n_without_subject[segment] += 1
         else:
             subjects[segment].add(bundle.subject)
-    counts = Counter({segment: round(count * weight) for segment, count in lone.items()})
+    counts = Counter({segment: round(n * items_per_record) for segment, n in n_without_subject.items()})
     counts.update({segment: len(names) for segment, names in subjects.items()})
     return counts.most_common(), bool(subjects)

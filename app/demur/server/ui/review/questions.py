@@ -1,6 +1,8 @@
-"""What the review page asks about an item, and the label that a person's entries amount to.
+"""Says what the review page asks about an item, and which label a person's entries amount to.
 
-Nothing here reads an item's scores or its decision, so neither can reach the page.
+An audit stores each item as a *record*. `Questions.about` makes the `Question` for one, whose `rows` the form
+shows and whose `read` takes the form back. Nothing here reads an item's scores or its decision, so neither
+can reach the page and sway whoever labels.
 """
 
 import json
@@ -8,7 +10,6 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -16,16 +17,25 @@ import numpy as np
 
 from demur.deciding.audit.labels import field_needed_by
 from demur.deciding.audit.records import MICROSECONDS, Label, Record
-from demur.deciding.calibration.version import Version
 from demur.engine.operations.base import Resources
 from demur.errors import UnknownCalibrationError, excerpt
 from demur.scoring.kept import Layout
 from demur.scoring.kinds.table import KINDS
+from demur.server.ui.review.sketch import Sketch, sketch_of
 
 Entries = Mapping[str, Sequence[str]]  # a form's values, by the names of its fields
 
-_RIGHT, _WRONG, _NONE, _LEFT_OUT = "right", "wrong", "none", "out"
-_MOST_BUTTONS, _MOST_TICK_BOXES, _MOST_NUMBER_BOXES = 10, 40, 12
+# The values of the buttons that stand for no class.
+_RIGHT = "right"
+_WRONG = "wrong"
+_NONE = "none"
+_LEFT_OUT = "out"
+
+# With more classes or outputs than these, the truth is typed into one box.
+_MOST_BUTTONS = 10
+_MOST_TICK_BOXES = 40
+_MOST_NUMBER_BOXES = 12
+
 _MOST_SUGGESTIONS = 2000
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LINK = re.compile(r"https?://[!-~]+", re.IGNORECASE)  # only ASCII, so that it leads where it seems to
@@ -42,7 +52,7 @@ class Control(NamedTuple):
     name: str
     text: str
     value: str = ""
-    key: str = ""  # that chooses it
+    key: str = ""  # on the keyboard, that chooses it
 
 
 class Row(NamedTuple):
@@ -53,38 +63,52 @@ class Row(NamedTuple):
 
 
 class Question(ABC):
-    """An item as the form shows it. A subclass takes one sort of label."""
+    """An item as the form shows it. Each subclass takes one sort of label.
 
-    def __init__(self, record: Record, layout: Layout, needed: str | None) -> None:
+    A label is either the truth, such as a class, or a *verdict*: just right or wrong. `needed_field` is
+    "label" where only the truth will do.
+    """
+
+    def __init__(self, record: Record, layout: Layout, needed_field: str | None) -> None:
         content = record.content()
-        self.id, self.at = record.id, record.at / MICROSECONDS
-        self.note, self.segment = content.note, content.bundle.segment
-        self._layout, self._predictions = layout, content.bundle.predictions
-        self._arrays = layout.columns_in(content.bundle.numbers)[1]
-        self._takes_verdict = needed != "label"
+        self.id = record.id
+        self.at = record.at / MICROSECONDS
+        self.note = content.note
+        self.segment = content.bundle.segment
+        self._layout = layout
+        self._predictions = content.bundle.predictions
+        _, self._arrays = layout.columns_in(content.bundle.numbers)
+        self._takes_verdict = needed_field != "label"
 
     @property
     def hint(self) -> str:
+        """The advice that stands under the item, if any."""
         return ""
 
     @property
+    def sketch(self) -> Sketch | None:
+        """The drawing of the item's boxes, if it is an image that has some."""
+        return None
+
+    @property
     def suggestions(self) -> tuple[str, ...]:
-        """Give the names that its text box offers."""
+        """The names that its text box offers."""
         return ()
 
     @property
     def link(self) -> str | None:
-        """Give the note if it is nothing but a web address."""
+        """The note, if it is nothing but a web address."""
         address = (self.note or "").strip()
         return address if _LINK.fullmatch(address) else None
 
     @cached_property
     def rows(self) -> list[Row]:
+        """The things to judge, each with its controls."""
         return [Row(self._prediction(), [*self._controls(), _leave_out(self.id)])]
 
     def read(self, entries: Entries) -> Label | None:
-        """Give the label that was entered, or None if the item was left out."""
-        chosen = _one(entries, self.id)
+        """Return the label that was entered, or None if the item was left out."""
+        chosen = _choice_in(entries, self.id)
         given = [text.strip() for text in entries.get(self._truth_field, ())]
         if not any(given):
             if chosen in ("", _LEFT_OUT):
@@ -95,7 +119,8 @@ class Question(ABC):
         return self._label(chosen, given)
 
     @abstractmethod
-    def _controls(self) -> list[Control]: ...
+    def _controls(self) -> list[Control]:
+        """List the fields in which the label is entered."""
 
     @abstractmethod
     def _label(self, chosen: str, given: list[str]) -> Label:
@@ -103,9 +128,11 @@ class Question(ABC):
 
     @property
     def _truth_field(self) -> str:
+        """The name of the field in which the truth is typed or ticked."""
         return f"{self.id}.true"
 
     def _prediction(self) -> str | None:
+        """Write the prediction for a person, or return None for a kind that has none."""
         return _as_text(self._predictions[0])
 
 
@@ -120,22 +147,28 @@ class Verdict(Question):
 
 
 class _OfClasses(Question):
-    """What the questions about one class and about several share."""
+    """Holds what the questions about one class and about several share."""
 
     @cached_property
     def _classes(self) -> Sequence[Any]:
+        """The classes' names or, where they have none, their numbers."""
         return self._layout.class_names or range(self._layout.shapes["probs"][0])
 
-    def _class_controls(self, sort: Literal["radio", "checkbox"], field: str) -> list[Control]:
+    def _class_controls(self, control_type: Literal["radio", "checkbox"], field: str) -> list[Control]:
         """Offer every class, in the order of the columns. One that is a digit has that as its key."""
         texts = list(map(str, self._classes))
         keys = list("1234567890")
-        if all(text in keys for text in texts[:10]):
-            keys = texts[:10]
-        keys += [""] * len(texts)
-        return [Control(sort, field, text, str(column), keys[column]) for column, text in enumerate(texts)]
+        first_texts = texts[: len(keys)]
+        if all(text in keys for text in first_texts):
+            keys = first_texts
+        key_of_column = dict(enumerate(keys))
+        return [
+            Control(control_type, field, text, str(column), key_of_column.get(column, ""))
+            for column, text in enumerate(texts)
+        ]
 
     def _column_chosen(self, value: str) -> int:
+        """Return the column of the class whose button was chosen."""
         if value not in map(str, range(len(self._classes))):
             raise EntryError("That is none of the choices. Choose again.")
         return int(value)
@@ -143,18 +176,21 @@ class _OfClasses(Question):
     def _column_typed(self, typed: str) -> int:
         """Find a class by its name. Case counts only where it tells two apart."""
         texts = [str(name).strip() for name in self._classes]
-        found = [column for column, text in enumerate(texts) if text == typed]
-        found = found or [column for column, text in enumerate(texts) if text.casefold() == typed.casefold()]
-        if len(found) != 1:
+        columns = [column for column, text in enumerate(texts) if text == typed]
+        if not columns:
+            columns = [column for column, text in enumerate(texts) if text.casefold() == typed.casefold()]
+        if len(columns) != 1:
             raise EntryError(f"“{excerpt(typed)}” is none of the classes: {excerpt(', '.join(texts), 120)}")
-        return found[0]
+        return columns[0]
 
     def _check_agreement(self, chosen: str, is_as_predicted: bool) -> None:
+        """Refuse a verdict that the truth given beside it contradicts."""
         if chosen and _is_right(chosen) != is_as_predicted:
             how = "is the prediction" if is_as_predicted else "is not the prediction"
             raise EntryError(f"It is marked {chosen}, but the truth given {how}. Change one of them.")
 
     def _just_wrong(self) -> Label:
+        """Return the label of an item that is marked wrong with no truth given, if that will do."""
         if not self._takes_verdict:
             raise EntryError("Give the true class too. This gate's promise is about that.")
         return Label("correct", False)
@@ -166,12 +202,16 @@ class TrueClass(_OfClasses):
     @cached_property
     def suggestions(self) -> tuple[str, ...]:
         names = self._layout.class_names or ()
-        return tuple(map(str, names)) if _MOST_BUTTONS < len(names) <= _MOST_SUGGESTIONS else ()
+        if _MOST_BUTTONS < len(names) <= _MOST_SUGGESTIONS:
+            return tuple(map(str, names))
+        return ()
 
     @cached_property
     def _predicted(self) -> int | None:
-        """Give the predicted column, or None if the outputs could not be scored."""
-        return None if np.isnan(self._arrays["probs"][0, 0]) else int(self._arrays["predicted"][0])
+        """The predicted column, or None if the outputs could not be scored."""
+        if np.isnan(self._arrays["probs"][0, 0]):
+            return None
+        return int(self._arrays["predicted"][0])
 
     def _prediction(self) -> str | None:
         return "(none)" if self._predicted is None else str(self._classes[self._predicted])
@@ -190,6 +230,7 @@ class TrueClass(_OfClasses):
 
     @property
     def _has_one_other_class(self) -> bool:
+        """Whether Wrong can mean only one class."""
         return len(self._classes) == 2 and self._predicted is not None
 
     def _label(self, chosen: str, given: list[str]) -> Label:
@@ -199,7 +240,7 @@ class TrueClass(_OfClasses):
         elif chosen == _RIGHT and self._predicted is not None:
             column = self._predicted
         elif chosen == _WRONG and self._has_one_other_class:
-            column = int(self._predicted == 0)
+            column = 1 if self._predicted == 0 else 0
         elif chosen == _WRONG:
             return self._just_wrong()
         else:
@@ -245,6 +286,7 @@ class TrueLabels(_OfClasses):
         return Label("label", [column in columns for column in range(len(self._classes))])
 
     def _columns_in(self, given: list[str]) -> set[int]:
+        """Return the columns of the classes that were ticked, or typed one to a line."""
         if self._has_tick_boxes:
             return set(map(self._column_chosen, given))
         return {self._column_typed(line.strip()) for line in given[0].splitlines() if line.strip()}
@@ -295,26 +337,34 @@ class VerdictOnEach(Question):
             return ""
         return "Missed objects are not asked about. For recall, label true boxes through demur audit export."
 
+    @cached_property
+    def sketch(self) -> Sketch | None:
+        if "boxes" not in self._arrays:
+            return None
+        return sketch_of(self._arrays["boxes"][self._order])
+
     @property
     def _noun(self) -> str:
         return "objects" if "boxes" in self._arrays else "claims"
 
     @cached_property
     def _order(self) -> list[int]:
-        """Give the items' numbers as they are shown. Objects go from left to right, and not by score."""
+        """The items' numbers, in the order shown. Objects go from left to right, and not by score."""
         numbers = list(range(len(self._predictions)))
         if "boxes" in self._arrays:
             numbers.sort(key=lambda number: self._arrays["boxes"][number].tolist())
         return numbers
 
-    def _shown(self, number: int) -> str | None:
+    def _shown(self, place: int) -> str | None:
+        """Write the claim, or the object with its number in the sketch, that is shown at this place."""
+        number = self._order[place]
         if "boxes" not in self._arrays:
             return _as_text(self._predictions[number])
         left, top, right, bottom = (f"{corner:.5g}" for corner in self._arrays["boxes"][number])
-        return f"{self._predictions[number]}, from ({left}, {top}) to ({right}, {bottom})"
+        return f"{place + 1}. {self._predictions[number]}, from ({left}, {top}) to ({right}, {bottom})"
 
     def _controls(self) -> list[Control]:
-        """An empty image is labelled too, or the labelled ones would not be a random sample."""
+        """Offer to mark an empty image as seen, or the labelled ones would not be a random sample."""
         return [Control("radio", self.id, "Seen", _RIGHT, "r")]
 
     @cached_property
@@ -322,18 +372,19 @@ class VerdictOnEach(Question):
         if not self._order:
             return [Row(f"(no {self._noun})", [*self._controls(), _leave_out(self.id)])]
         return [
-            Row(self._shown(number), [*_right_and_wrong(field), _leave_out(field)])
-            for field, number in zip(self._fields(), self._order, strict=True)
+            Row(self._shown(place), [*_right_and_wrong(field), _leave_out(field)])
+            for place, field in enumerate(self._fields())
         ]
 
     def _fields(self) -> list[str]:
+        """Name the field of each object or claim, in the order shown."""
         return [f"{self.id}.{place}" for place in range(len(self._order))]
 
     def read(self, entries: Entries) -> Label | None:
         if not self._order:
             return super().read(entries)
-        chosen = [_one(entries, field) for field in self._fields()]
-        n_judged = sum(each not in ("", _LEFT_OUT) for each in chosen)
+        chosen = [_choice_in(entries, field) for field in self._fields()]
+        n_judged = sum(choice not in ("", _LEFT_OUT) for choice in chosen)
         if n_judged == 0:
             return None
         if n_judged < len(chosen):
@@ -351,18 +402,23 @@ class Questions:
     """Makes the questions about one name's records."""
 
     def __init__(self, resources: Resources, name: str) -> None:
-        self._calibrations, self._name = resources.calibrations, name
-        self._layout_of, self._needed_by = cache(Layout.read), cache(self._field_needed_by)
+        self._calibrations = resources.calibrations
+        self._name = name
+        self._layout_of = cache(Layout.read)
+        self._needed_by = cache(self._field_needed_by)
 
     def about(self, record: Record) -> Question | None:
-        """Give the question that gets the label that a record needs, or None if no form can take that."""
-        layout, needed = self._layout_of(record.form), self._needed_by(f"{self._name}@{record.version}")
-        if (kind := KINDS.get(layout.kind)) is None:
+        """Return the question that gets the label that a record needs, or None if no form can take that."""
+        layout = self._layout_of(record.form)
+        needed = self._needed_by(f"{self._name}@{record.version}")
+        kind = KINDS.get(layout.kind)
+        if kind is None:
             return None
-        if needed != "correct" and (sort := _asking_for_the_truth(layout)) is not None:
+        truth_question = _question_for_the_truth(layout)
+        if truth_question is not None and needed != "correct":
             # The active version's successor will be made from these labels too, whoever decided.
             is_truth_needed = "label" in (needed, self._needed_by(self._name))
-            return sort(record, layout, "label" if is_truth_needed else None)
+            return truth_question(record, layout, "label" if is_truth_needed else None)
         if needed == "label":
             return None
         if kind.bundles_of_items is not None:
@@ -370,19 +426,22 @@ class Questions:
         return Verdict(record, layout, needed)
 
     def _field_needed_by(self, reference: str) -> str | None:
-        version: Version | None = None
-        with suppress(UnknownCalibrationError):
-            version = self._calibrations.serving(reference)[0]
-        return None if version is None else field_needed_by(version)
+        """Say whether a version needs `label` or `correct`, or return None if either will do."""
+        try:
+            version, _ = self._calibrations.serving(reference)
+        except UnknownCalibrationError:
+            return None
+        return field_needed_by(version)
 
 
 def lists_of_suggestions(questions: Sequence[Question]) -> dict[tuple[str, ...], int]:
     """Number the lists of class names, so that a page holds each once."""
-    distinct = dict.fromkeys(each.suggestions for each in questions if each.suggestions)
+    distinct = dict.fromkeys(question.suggestions for question in questions if question.suggestions)
     return {names: number for number, names in enumerate(distinct)}
 
 
-def _asking_for_the_truth(layout: Layout) -> type[Question] | None:
+def _question_for_the_truth(layout: Layout) -> type[Question] | None:
+    """Return the question that takes the truth of such an item, or None if a form can take only verdicts."""
     if "mean" in layout.shapes:
         return TrueValues
     if "probs" not in layout.shapes:
@@ -395,11 +454,12 @@ def _right_and_wrong(field: str) -> list[Control]:
 
 
 def _leave_out(field: str) -> Control:
-    """Give the button that takes a choice back, which radio buttons otherwise do not allow."""
+    """Return the button that takes a choice back, which radio buttons otherwise do not allow."""
     return Control("radio", field, "Leave out", _LEFT_OUT, "x")
 
 
-def _one(entries: Entries, field: str) -> str:
+def _choice_in(entries: Entries, field: str) -> str:
+    """Return the value of a group of radio buttons, which is empty if none was chosen."""
     values = entries.get(field, [""])
     if len(values) != 1:
         raise EntryError("It has several choices. Choose one.")
@@ -407,6 +467,7 @@ def _one(entries: Entries, field: str) -> str:
 
 
 def _is_right(chosen: str) -> bool:
+    """Read a verdict, and refuse any other choice."""
     if chosen not in (_RIGHT, _WRONG):
         raise EntryError("That is none of the choices. Choose again.")
     return chosen == _RIGHT
@@ -421,13 +482,13 @@ def _number(typed: str) -> float:
 
 
 def _as_text(prediction: Any) -> str | None:
-    """Write a prediction for a person, or give None for a kind that has none."""
+    """Write a prediction for a person, or return None for a kind that has none."""
     if prediction is None:
         return None
     if isinstance(prediction, float):
         return f"{prediction:.8g}"
-    if isinstance(prediction, list) and all(isinstance(each, int | float) for each in prediction):
-        return ", ".join(str(_as_text(each)) for each in prediction) or "(nothing)"
+    if isinstance(prediction, list) and all(isinstance(value, int | float) for value in prediction):
+        return ", ".join(str(_as_text(value)) for value in prediction) or "(nothing)"
     if isinstance(prediction, str):
         return prediction or "(nothing)"
     return json.dumps(prediction, ensure_ascii=False, default=str)

@@ -1,4 +1,8 @@
-"""Saving a submitted form. Each sound entry is stored, whatever is wrong with the others."""
+"""Saves a form that was submitted on the review page. Each sound entry is stored, whatever the others are.
+
+The `label` operation takes a batch whole or not at all. So whenever it refuses one, the item at fault is set
+aside and the rest are sent again.
+"""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +17,7 @@ MOST_ITEMS = 100  # in one form
 
 @dataclass
 class Outcome:
-    """What became of a form's items."""
+    """Says what became of a form's items."""
 
     saved: int = 0  # now, or by the same form before
     left_out: int = 0
@@ -28,17 +32,20 @@ def save(resources: Resources, name: str, entries: Entries) -> Outcome:
     if len(ids) > MOST_ITEMS:
         raise LimitError(f"A form takes at most {MOST_ITEMS} items. Use demur audit label for more.")
     resources.audits.read(name)  # which erases what has expired
-    questions, refused = Questions(resources, name), dict[str, str]()
+    questions = Questions(resources, name)
+    refused: dict[str, str] = {}  # by id, why the operation would not take an item's label
     records = resources.audits.records(name, ids)
     while True:
-        outcome, new = _sort(ids, records, entries, questions, refused)
+        outcome, new = _sort_entries(ids, records, entries, questions, refused)
         if not new:
             return outcome
         items = [{"id": audit_id, given.field: given.value} for audit_id, given in new.items()]
         try:
-            refusing(refusing(label.read, resources, {"items": items}, name).run)
+            task = refusing(label.read, resources, {"items": items}, name)
+            refusing(task.run)
         except (InvalidRequestError, MisfitError) as refusal:
-            before, records = records, resources.audits.records(name, records)
+            before = records
+            records = resources.audits.records(name, before)
             if records == before:  # else one has been labelled or erased meanwhile, which sorting shows
                 refused |= _blame(refusal, list(new))
         else:
@@ -46,20 +53,22 @@ def save(resources: Resources, name: str, entries: Entries) -> Outcome:
             return outcome
 
 
-def _sort(
+def _sort_entries(
     ids: list[str],
     records: dict[str, Record],
     entries: Entries,
     questions: Questions,
     refused: dict[str, str],
 ) -> tuple[Outcome, dict[str, Label]]:
-    """Find the labels that are still to be stored, and account for the other items."""
-    outcome, new = Outcome(), {}
+    """Return the account of the items that need no storing, and the labels of the others by id."""
+    outcome = Outcome()
+    new = {}
     for audit_id in ids:
         if (record := records.get(audit_id)) is None:
             outcome.expired += 1
             continue
-        question, stored = questions.about(record), record.given_label()
+        question = questions.about(record)
+        stored = record.given_label()
         if question is None:
             outcome.left_out += 1
             continue
@@ -72,7 +81,8 @@ def _sort(
                 outcome.taken += 1
             continue
         if given is None:
-            outcome.left_out += stored is None
+            if stored is None:
+                outcome.left_out += 1
         elif given == stored:
             outcome.saved += 1
         elif stored is not None:

@@ -67,7 +67,10 @@ form.addEventListener("input", ({ target }) => {
 });
 
 // The browser knows the server's address, whatever a proxy has told the server.
-for (const origin of document.querySelectorAll(".origin")) origin.textContent = location.origin;
+// One that a shell would read as more than a word is passed over.
+if (/^https?:\/\/[\w.:-]+$/.test(location.origin)) {
+  for (const origin of document.querySelectorAll(".origin")) origin.textContent = location.origin;
+}
 
 if (rows.length && !matchMedia("(pointer: coarse)").matches) {
   const first = rows[0].querySelector("input, textarea");
