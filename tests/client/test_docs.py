@@ -17,6 +17,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 from demur.cli import cli
@@ -71,7 +72,9 @@ def run_shell(code, monkeypatch):
         if program == "export":
             monkeypatch.setenv(*arguments[0].split("=", 1))
         else:
-            result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+            # BLAS's threads wait for each other when other tests keep the cores busy.
+            with threadpool_limits(1):
+                result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
             assert result.exit_code == 0, result.output
             printed += result.stdout
     return printed
