@@ -31,7 +31,7 @@ __version__ = version("demur")
 
 
 def __getattr__(name: str) -> Any:
-    """The engine is imported on first use, so that `demur --help` and a health probe do not wait for it."""
+    """Import the engine on first use, so that `demur --help` and a health probe do not wait for it."""
     if name not in ("Engine", "UQResult"):
         raise AttributeError(f"module 'demur' has no attribute {name!r}")
     return getattr(import_module("demur.engine.in_process"), name)

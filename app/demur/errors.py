@@ -1,4 +1,9 @@
-"""Demur's refusals. Each has the status that HTTP gives it, and a message that says what to change."""
+"""Demur's refusals. Each has the status that HTTP gives it, and a message that says what to change.
+
+Code that reads input raises a fault, such as the core's `InputError`, which holds a path to the bad value.
+Each caller on the way out adds its own step to that path, and `as_refusal` makes the `DemurError` that the
+user sees.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -75,7 +80,7 @@ class Message(str):
 
 
 class DemurError(Exception):
-    """A refusal. `errors` holds a `{pointer, detail}` for each field at fault.
+    """The base of every refusal. `errors` holds a `{pointer, detail}` for each field at fault.
 
     `path` leads through the request to the first of those fields, and `problem` says what is wrong there.
     """
@@ -94,32 +99,47 @@ class DemurError(Exception):
 
 
 class UnparsableError(DemurError):
+    """The body is not JSON or MessagePack, or is not an object of named fields."""
+
     status = 400
 
 
 class UnauthorizedError(DemurError):
+    """The request has no key, or a wrong one."""
+
     status = 401
 
 
 class ForbiddenError(DemurError):
+    """The caller's key is not one that may do this."""
+
     status = 403
 
 
 class UnknownCalibrationError(DemurError):
+    """No calibration has this name, or this version."""
+
     status = 404
 
 
 class NoAuditError(UnknownCalibrationError):
+    """The name has no audit."""
+
     @classmethod
     def of(cls, name: str) -> Self:
+        """Make the refusal for this name."""
         return cls(f"{name} has no audit. Start one first, with the share of items to pick.")
 
 
 class NoGatewayError(DemurError):
+    """The gateway is not turned on, or does not serve this path."""
+
     status = 404
 
 
 class SlowUploadError(DemurError):
+    """The body took too long to arrive."""
+
     status = 408
 
 
@@ -130,15 +150,19 @@ class MisfitError(DemurError):
 
 
 class LimitError(DemurError):
+    """The request is over one of the limits that `Engine.info` lists, or its body is too large."""
+
     status = 413
 
 
 class UnsupportedMediaTypeError(DemurError):
+    """The body is sent in a form that Demur does not read."""
+
     status = 415
 
 
 class InvalidRequestError(DemurError):
-    """Bad input, or not enough evidence to calibrate."""
+    """The input is bad, or holds too little evidence to calibrate."""
 
     status = 422
 
@@ -162,11 +186,15 @@ class UnavailableError(DemurError):
 
 
 class StoreUnavailableError(UnavailableError):
+    """The database cannot be reached."""
+
     def __init__(self, message: str = "The calibration store is unavailable. Try again shortly.") -> None:
         super().__init__(message)
 
 
 class OutOfMemoryError(UnavailableError):
+    """The host or the GPU ran out of memory."""
+
     def __init__(self, message: str = "Demur ran out of memory. Send fewer items, or try again.") -> None:
         super().__init__(message)
 
@@ -188,44 +216,57 @@ class FileError(DemurError):
 
 
 class InvalidFieldsError(Exception):
-    """Several `InputError`s at once, as schema validation finds them."""
+    """Holds several `InputError`s at once, as schema validation finds them."""
 
     def __init__(self, faults: list[InputError]) -> None:
         super().__init__(faults)
         self.faults = faults
 
 
+# An error shows only so much of a path, whose keys are the user's own text.
+_MOST_PATH_STEPS = 12
+_LONGEST_PATH_STEP = 40
+
 # What the layers below raise, while the path to the fault is still being put together.
 FAULTS = (InputError, InvalidFieldsError, NotEnoughEvidenceError, MemoryError)
 
 
 def as_refusal(error: Exception) -> DemurError:
-    """Give one of `FAULTS` as the caller sees it. A `DemurError` stays as it is."""
+    """Turn one of `FAULTS` into the refusal that the caller sees. A `DemurError` stays as it is."""
     if isinstance(error, DemurError):
         return error
     if isinstance(error, MemoryError):
         return OutOfMemoryError()
     if isinstance(error, NotEnoughEvidenceError):
         return InvalidRequestError(error.message)
-    if not isinstance(error, InputError | InvalidFieldsError):
-        return InvalidRequestError(str(error))
-    faults = error.faults if isinstance(error, InvalidFieldsError) else [error]
+    if isinstance(error, InvalidFieldsError):
+        return _refusal_of(error.faults, InvalidRequestError)
+    if isinstance(error, TooLargeError):
+        return _refusal_of([error], LimitError)
+    if isinstance(error, InputError):
+        return _refusal_of([error], InvalidRequestError)
+    return InvalidRequestError(str(error))
+
+
+def _refusal_of(faults: Sequence[InputError], refusal_type: type[DemurError]) -> DemurError:
+    """Make a refusal that lists every fault, and whose message names the first."""
     fields = [{"pointer": _pointer(fault), "detail": fault.problem} for fault in faults]
     first = faults[0]
-    message = Message(_pointer(first)[1:] or "The body", ": ", first.problem, ".")
-    kind = LimitError if isinstance(error, TooLargeError) else InvalidRequestError
-    return kind(message, fields, _shown_path(first), first.problem)
+    place = _pointer(first).removeprefix("/") or "The body"
+    message = Message(place, ": ", first.problem, ".")
+    return refusal_type(message, fields, _shown_path(first), first.problem)
 
 
 def _shown_path(fault: InputError) -> list[str]:
-    return [excerpt(step, 40) for step in fault.path[:12]]
+    return [excerpt(step, _LONGEST_PATH_STEP) for step in fault.path[:_MOST_PATH_STEPS]]
 
 
 def _pointer(fault: InputError) -> str:
+    """Write a fault's path as a JSON pointer, such as `/logits/3`."""
     return "".join(f"/{step.replace('~', '~0').replace('/', '~1')}" for step in _shown_path(fault))
 
 
 def excerpt(value: object, most: int = 60) -> str:
-    """Enough of a user's value to recognise it, so that no error echoes a whole input."""
+    """Return enough of a user's value to recognise it, so that no error echoes a whole input."""
     text = str(value)
     return text if len(text) <= most else text[: most - 3] + "..."

@@ -12,6 +12,7 @@ _SECONDS = 4
 
 
 def _connect(place: str) -> http.client.HTTPConnection:
+    """Connect to a port of this machine or, if `place` is no number, to the Unix socket at that path."""
     if place.isdecimal():
         return http.client.HTTPConnection("127.0.0.1", int(place), timeout=_SECONDS)
     connection = http.client.HTTPConnection("localhost")
@@ -22,8 +23,11 @@ def _connect(place: str) -> http.client.HTTPConnection:
 
 
 if __name__ == "__main__":
+    place = os.environ.get("DEMUR_UDS") or "8000"
+    if len(sys.argv) > 1:
+        place = sys.argv[1]
     try:
-        connection = _connect([*sys.argv[1:], os.environ.get("DEMUR_UDS") or "8000"][0])
+        connection = _connect(place)
         connection.request("GET", "/health/ready")
         sys.exit(connection.getresponse().status != 200)
     except OSError as error:

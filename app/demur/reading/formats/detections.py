@@ -1,4 +1,8 @@
-"""A pass in each of the forms that detectors write, and the true boxes, which take the same forms."""
+"""Reads a pass, which is one run of a detector on one image, in each of the forms that detectors write.
+
+An image's true boxes take the same forms, but have no scores. Records are first turned into columns, so that
+every form gets the same checks.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,11 +21,11 @@ MAX_BOXES_IN_PASS = 2000
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 Label = str | int
 
-_VECTORS = ("probs", "logits", "logit")
+_VECTOR_NAMES = ("probs", "logits", "logit")
 _CORNER_NAMES = (("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"))
 
 
-class _Form(NamedTuple):
+class _RecordKeys(NamedTuple):
     """The key under which a record holds each column's value."""
 
     boxes: str
@@ -29,12 +33,20 @@ class _Form(NamedTuple):
     scores: str
 
 
-_OWN, _COCO = _Form("box", "label", "score"), _Form("bbox", "category_id", "score")
+_DEMUR = _RecordKeys("box", "label", "score")
+_COCO = _RecordKeys("bbox", "category_id", "score")
 # Ultralytics numbers its classes otherwise than the data sets do, so the name is the safer label.
-_FORMS = (_OWN, _COCO, _Form("box", "name", "confidence"), _Form("box", "class", "confidence"))
+_RECORD_FORMS = (
+    _DEMUR,
+    _COCO,
+    _RecordKeys("box", "name", "confidence"),
+    _RecordKeys("box", "class", "confidence"),
+)
 
 
 class Pass(NamedTuple):
+    """Holds the detections of one pass, or an image's true boxes, as columns."""
+
     boxes: Floats  # as they were sent
     labels: list[Label]
     scores: Floats
@@ -49,7 +61,8 @@ class Pass(NamedTuple):
         box_format = self.own_format or box_format
         if box_format == "xyxy":
             return self.boxes
-        place, size = self.boxes[:, :2], self.boxes[:, 2:]
+        place = self.boxes[:, :2]  # a corner, or the centre
+        size = self.boxes[:, 2:]
         if box_format == "xywh":
             return np.concatenate([place, place + size], axis=1)
         return np.concatenate([place - size / 2, place + size / 2], axis=1)
@@ -58,74 +71,86 @@ class Pass(NamedTuple):
         """Give the boxes as x1, y1, x2, y2. Refuse one that is inside out."""
         corners = self.unchecked_corners(box_format)
         is_negative = corners[:, 2:] < corners[:, :2]
-        if is_negative.any():
-            row = int(is_negative.any(1).argmax())
-            field = "bbox" if self.own_format == "xywh" else "box"
-            path = ("boxes", row) if self.keys is None else (self.keys[row], field)
-            advice = "" if self.own_format else "; check box_format"
-            raise InputError(
-                path, f"has a negative width or height as {self.own_format or box_format}{advice}"
-            )
-        return corners
+        if not is_negative.any():
+            return corners
+        row = int(is_negative.any(1).argmax())
+        path: tuple[str | int, ...] = ("boxes", row)
+        if self.keys is not None:
+            field = _COCO.boxes if self.own_format == "xywh" else _DEMUR.boxes
+            path = (self.keys[row], field)
+        problem = f"has a negative width or height as {self.own_format or box_format}"
+        if self.own_format is None:
+            problem += "; check box_format"
+        raise InputError(path, problem)
 
 
 _EMPTY = Pass(np.empty((0, 4)), [], np.empty(0), None, (), np.empty(0, np.bool_))
 
 
 def read_pass(value: object, scored: bool = True) -> Pass:
-    """A list of detections, a map from any id to a detection, or columns. True boxes are not `scored`.
+    """Read a list of detections, a map from any id to a detection, or columns. True boxes are not `scored`.
 
     A detection is Demur's record, COCO's, ultralytics' or that of transformers' pipeline.
     """
     if value in ([], {}):
         return _EMPTY
-    if isinstance(value, dict) and "boxes" in value:
-        return _read_columns(value, scored, None)
-    if not isinstance(value, list | dict):
+    if isinstance(value, list):
+        return _read_records(range(len(value)), value, scored)
+    if not isinstance(value, dict):
         raise InputError((), "must be a list of {box, label, score}, or columns {boxes, labels, scores}")
-    keys, records = (
-        (range(len(value)), value) if isinstance(value, list) else (list(value), list(value.values()))
-    )
+    if "boxes" in value:
+        return _read_columns(value, scored, None)
+    return _read_records(list(value), list(value.values()), scored)
+
+
+def _read_records(keys: Sequence[Any], records: list[Any], scored: bool) -> Pass:
+    """Read records that are all in the form of the first. `keys` are their places or ids, for errors."""
     form = _form_of(records[0])
-    fields = form if scored else form[:2]
+    fields = form if scored else (form.boxes, form.labels)
     needed = set(fields)
     for key, record in zip(keys, records, strict=True):
         if not isinstance(record, dict) or not record.keys() >= needed:
             lacking = [field for field in fields if not isinstance(record, dict) or field not in record]
             raise InputError((key,), f"must be a detection, and lacks {', '.join(lacking)}")
 
-    image_id = _only_image_id(keys, records) if form is _COCO else None
     columns = {
         column: [record[field] for record in records]
         for column, field in zip(form._fields, fields, strict=False)
     }
     if not scored:
         columns["iscrowd"] = [record.get("iscrowd") or 0 for record in records]
-    with _naming_records(keys, form):
-        corners = _named_corners(columns["boxes"]) if form is not _COCO else None
-        found = _read_columns(columns | {"boxes": corners or columns["boxes"]}, scored, keys)
+
+    own_format: BoxFormat | None = None
+    image_id = None
     if form is _COCO:
-        found = found._replace(own_format="xywh", image_id=image_id)
-    elif corners:
-        found = found._replace(own_format="xyxy")
-    if not scored:
-        return found
-    return found._replace(probs=_vectors_of_records(keys, records, form))
+        own_format = "xywh"
+        image_id = _only_image_id(keys, records)
+    with _naming_records(keys, form):
+        first_box = columns["boxes"][0]
+        if form is not _COCO and isinstance(first_box, dict) and not is_encoded(first_box):
+            own_format = "xyxy"
+            columns["boxes"] = _named_corners(columns["boxes"])
+        detections = _read_columns(columns, scored, keys)
+    probs = _vectors_of_records(keys, records, form) if scored else None
+    return detections._replace(probs=probs, own_format=own_format, image_id=image_id)
 
 
-def _vectors_of_records(keys: Sequence[Any], records: list[dict[str, Any]], form: _Form) -> Floats | None:
+def _vectors_of_records(
+    keys: Sequence[Any], records: list[dict[str, Any]], form: _RecordKeys
+) -> Floats | None:
     """Read the class vectors, which each record may give under any of their names, or leave out."""
-    given: dict[str, list[int]] = {}
+    rows_by_name: dict[str, list[int]] = {}
     for row, name in enumerate(map(_vector_name, records)):
         if name is not None:
-            given.setdefault(name, []).append(row)
+            rows_by_name.setdefault(name, []).append(row)
     probs = None
-    for name, rows in sorted(given.items()):
+    for name, rows in sorted(rows_by_name.items()):
         with _naming_records([keys[row] for row in rows], form):
             vectors = _read_vectors([records[row][name] for row in rows], name, len(rows))
         if len(rows) == len(records):
             return vectors
-        probs = np.full((len(records), vectors.shape[1]), np.nan) if probs is None else probs
+        if probs is None:
+            probs = np.full((len(records), vectors.shape[1]), np.nan)
         if probs.shape[1] != vectors.shape[1]:
             raise InputError((keys[rows[0]], name), f"must have {probs.shape[1]} classes, like the others")
         probs[rows] = vectors
@@ -133,37 +158,43 @@ def _vectors_of_records(keys: Sequence[Any], records: list[dict[str, Any]], form
 
 
 def _vector_name(record: Mapping[str, Any]) -> str | None:
-    for name in _VECTORS:
+    """Return the key under which a record holds its class vector, or None if it has none."""
+    for name in _VECTOR_NAMES:
         if record.get(name) is not None:
             return name
     return None
 
 
-def _form_of(record: object) -> _Form:
-    """Other detectors' `bbox` is often corners, so it is COCO's only beside a `category_id`."""
+def _form_of(record: object) -> _RecordKeys:
+    """Tell a record's form by its keys.
+
+    Other detectors' `bbox` is often corners, so it is COCO's only beside a `category_id`.
+    """
     if not isinstance(record, dict):
-        return _OWN
-    return next((form for form in _FORMS if form.boxes in record and form.labels in record), _OWN)
+        return _DEMUR
+    return next((form for form in _RECORD_FORMS if form.boxes in record and form.labels in record), _DEMUR)
 
 
-def _named_corners(boxes: list[Any]) -> list[list[Any]] | None:
-    if not isinstance(boxes[0], dict) or is_encoded(boxes[0]):
-        return None
+def _named_corners(boxes: list[Any]) -> list[list[Any]]:
+    """Turn boxes such as `{x1, y1, x2, y2}` into lists of their four numbers."""
     corners = []
     for row, box in enumerate(boxes):
         # An oriented box has x1 to y2 as well, and four more.
-        names = [each for each in _CORNER_NAMES if isinstance(box, dict) and box.keys() == set(each)]
-        if not names:
+        namings = [naming for naming in _CORNER_NAMES if isinstance(box, dict) and box.keys() == set(naming)]
+        if not namings:
             raise InputError(
                 ("boxes", row),
                 "must be an upright box: x1, y1, x2, y2 or xmin, ymin, xmax, ymax; or make every box a list",
             )
-        corners.append([box[name] for name in names[0]])
+        corners.append([box[name] for name in namings[0]])
     return corners
 
 
 def _only_image_id(keys: Sequence[Any], records: list[dict[str, Any]]) -> Label | None:
-    """A COCO results file is one list for all images, and must not pass for one image's."""
+    """Return the `image_id` that all the records share, if they have one.
+
+    A COCO results file is one list for all images, and must not pass for one image's.
+    """
     first = records[0].get("image_id")
     for key, record in zip(keys, records, strict=True):
         if record.get("image_id") != first:
@@ -172,17 +203,21 @@ def _only_image_id(keys: Sequence[Any], records: list[dict[str, Any]]) -> Label 
 
 
 @contextmanager
-def _naming_records(keys: Sequence[Any], form: _Form) -> Iterator[None]:
-    """Records are read as columns; a fault in one is then named by its record."""
+def _naming_records(keys: Sequence[Any], form: _RecordKeys) -> Iterator[None]:
+    """Rewrite the path of a fault in a column, such as `scores/2`, as one in its record, `2/score`."""
     try:
         yield
     except InputError as error:
-        column, row, *rest = (*error.path, 0) if len(error.path) == 1 else error.path
+        column, *within = error.path
+        row = 0  # a fault in a whole column is put down to the first record
+        if within and isinstance(within[0], int):
+            row = within[0]
         field = form._asdict().get(str(column), column)
-        raise type(error)((keys[row if isinstance(row, int) else 0], field, *rest), error.problem) from None
+        raise type(error)((keys[row], field, *within[1:]), error.problem) from None
 
 
 def _read_columns(columns: Mapping[str, Any], scored: bool, keys: Sequence[Any] | None) -> Pass:
+    """Read and check `{boxes, labels, scores}`, with any class vectors or crowd flags."""
     boxes = _numbers(columns["boxes"], "boxes")
     if boxes.shape != (0,) and boxes.shape[1:] != (4,):
         raise InputError(("boxes",), "must have four numbers to a box")
@@ -192,20 +227,24 @@ def _read_columns(columns: Mapping[str, Any], scored: bool, keys: Sequence[Any] 
             ("boxes", MAX_BOXES_IN_PASS), f"is past the limit of {MAX_BOXES_IN_PASS} boxes a pass"
         )
 
-    names = _read_labels(columns.get("labels"), count)
+    labels = _read_labels(columns.get("labels"), count)
     scores = _numbers(columns.get("scores"), "scores") if scored else np.ones(count)
     if scores.shape != (count,):
         raise InputError(("scores",), "must be one number to a box")
     for row, score in enumerate(scores.tolist()):  # on a pass's few, NumPy takes longer
         if not 0.0 <= score <= 1.0:
             raise InputError(("scores", row), "must be between 0 and 1")
-    name = _vector_name(columns)
-    probs = _read_vectors(columns[name], name, count) if name and count and scored else None
-    crowds = None if scored else _read_crowds(columns.get("iscrowd"), count)
-    return Pass(boxes.reshape(count, 4), names, scores, probs, keys, crowds)
+    probs = crowds = None
+    vector_name = _vector_name(columns)
+    if not scored:
+        crowds = _read_crowds(columns.get("iscrowd"), count)
+    elif vector_name and count:
+        probs = _read_vectors(columns[vector_name], vector_name, count)
+    return Pass(boxes.reshape(count, 4), labels, scores, probs, keys, crowds)
 
 
 def _read_labels(labels: object, count: int) -> list[Label]:
+    """Read one label, which is text or a whole number, for each of `count` boxes."""
     if is_encoded(labels):
         with at_path("labels"):
             tensor = decode_tensor(labels)
@@ -224,13 +263,15 @@ def _read_labels(labels: object, count: int) -> list[Label]:
 
 
 def _read_crowds(given: object, count: int) -> Flags:
+    """Read COCO's `iscrowd`, which marks a true box that covers many objects. By default none does."""
     if isinstance(given, list):
         given = [int(flag) if isinstance(flag, bool) else flag for flag in given]
     flags = np.zeros(count) if given is None else _numbers(given, "iscrowd")
     if flags.shape != (count,):
         raise InputError(("iscrowd",), "must be one flag to a box")
-    if len(odd := np.flatnonzero(~np.isin(flags, (0, 1)))):
-        raise InputError(("iscrowd", int(odd[0])), "must be 0 or 1")
+    is_flag = np.isin(flags, (0, 1))
+    if not is_flag.all():
+        raise InputError(("iscrowd", int(is_flag.argmin())), "must be 0 or 1")
     return flags.astype(np.bool_)
 
 
@@ -241,6 +282,7 @@ def _numbers(value: object, name: str) -> Floats:
 
 
 def _read_vectors(value: object, name: str, count: int) -> Floats:
+    """Read a class vector for each of `count` boxes as probabilities. `name` says what they were sent as."""
     with at_path(name):
         tensor = decode_tensor(value).astype(np.float64)
     if tensor.ndim != 2 or len(tensor) != count or tensor.shape[1] < 2:

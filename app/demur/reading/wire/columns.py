@@ -1,7 +1,11 @@
-"""The names of a tensor's columns, as a DataFrame has them, and putting columns in another order."""
+"""Reads the names of a tensor's columns, as a DataFrame has them, and puts columns in another order.
+
+An order is a list of names, such as a request's `classes` or a calibration's columns. Where several orders
+are given, None stands for one that is not known.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from demur.errors import excerpt
@@ -14,9 +18,13 @@ _LONGEST_AFFIX = 3  # words
 
 
 def names_in(record: dict[Any, Any], may_be_a_row: bool) -> list[str] | None:
-    """Read the names that an encoded tensor gives to its last axis."""
+    """Read the names that an encoded tensor gives to its last axis, or return None if it gives none.
+
+    With `may_be_a_row`, a Series' index counts as such names.
+    """
     key = INDEX if may_be_a_row and COLUMNS not in record else COLUMNS
-    if (names := record.get(key)) is None:
+    names = record.get(key)
+    if names is None:
         return None
     shape = record["array"].shape if "array" in record else record.get("shape")
     width = shape[-1] if isinstance(shape, list | tuple) and shape else None
@@ -41,7 +49,11 @@ def column_names(value: object, may_be_a_row: bool = False) -> list[str] | None:
         first = first[0]
     if not isinstance(value, list) or not isinstance(first, dict) or "datatype" not in first:
         return None
-    return next(filter(None, (column_names(part, may_be_a_row=True) for part in value)), None)
+    for part in value:
+        names = column_names(part, may_be_a_row=True)
+        if names:
+            return names
+    return None
 
 
 def are_numbered(names: Sequence[str]) -> bool:
@@ -65,15 +77,16 @@ def refuse_misplaced(names: Sequence[str], orders: Iterable[Sequence[object] | N
     for order in orders:
         if not order or len(order) != len(names):
             continue
-        places = {_words(each): place for place, each in enumerate(order)}
-        meant = [next((places[part] for part in _parts(name) if part in places), None) for name in names]
-        are_numbers = all(str(each).isdigit() for each in order)
-        if are_numbers and None in meant:  # p_1 may then just be the second column
+        place_of_words = {_words(entry): place for place, entry in enumerate(order)}
+        hinted_places = [_hinted_place(name, place_of_words) for name in names]
+        are_numbers = all(str(entry).isdigit() for entry in order)
+        if are_numbers and None in hinted_places:  # p_1 may then just be the second column
             continue
-        if len(set(meant) - {None}) < len(meant) - meant.count(None):
-            continue  # a word that several names share tells nothing
-        for place, other in enumerate(meant):
-            if other not in (None, place):
+        hints = [place for place in hinted_places if place is not None]
+        if len(set(hints)) < len(hints):  # a word that several names share tells nothing
+            continue
+        for place, hinted_place in enumerate(hinted_places):
+            if hinted_place not in (None, place):
                 raise InputError(
                     (),
                     f"has the column {excerpt(names[place])!r} in the place of {excerpt(order[place])!r}; "
@@ -85,16 +98,18 @@ def _words(name: object) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", str(name).casefold()))
 
 
-def _parts(name: str) -> Iterator[tuple[str, ...]]:
-    """Give a name's words, and then these without more and more of a prefix or a suffix."""
+def _hinted_place(name: str, place_of_words: Mapping[tuple[str, ...], int]) -> int | None:
+    """Find the place whose words a name has, once as few as may be are dropped from its start or its end."""
     words = _words(name)
     for n_dropped in range(min(len(words), _LONGEST_AFFIX + 1)):
-        yield words[n_dropped:]
-        yield words[: len(words) - n_dropped]
+        for remaining in (words[n_dropped:], words[: len(words) - n_dropped]):
+            if remaining in place_of_words:
+                return place_of_words[remaining]
+    return None
 
 
 def reordered(tensor: Array, names: Sequence[str], order: Sequence[str]) -> Array:
-    """Put the last axis, whose columns have those names, in that order."""
+    """Put the tensor's last axis, whose columns are called `names`, in `order`."""
     if list(names) == list(order):
         return tensor
     places = {name: place for place, name in enumerate(names)}

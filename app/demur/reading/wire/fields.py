@@ -1,4 +1,7 @@
-"""The pydantic building blocks that request schemas share."""
+"""The pydantic building blocks that request schemas share: their base classes, and types for their fields.
+
+Validation's errors leave here as `InputError`s, each with a path to the bad value and a plain sentence.
+"""
 
 from typing import Annotated, Any, Self
 
@@ -41,7 +44,10 @@ class at_path:
 
 
 def one_message(field: str, problem: str) -> Any:
-    """For a field of several forms, where pydantic would give an error for each."""
+    """Make a validator that reports any fault in a field as `problem`.
+
+    It is for a field of several forms, where pydantic would give an error for each form.
+    """
 
     def validated(_: type, value: object, validate: Any) -> Any:
         try:
@@ -62,25 +68,30 @@ class Schema(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _few_enough_unknown_fields(cls, document: Any) -> Any:
-        """pydantic would make an error for each, however many."""
+        """Refuse a document of very many fields at once, since pydantic would make an error for each."""
         if type(document) is dict and len(document) > _MOST_FIELDS and cls.model_config["extra"] == "forbid":
-            raise InputError(
-                (next(str(key) for key in document if key not in cls.model_fields),), "is not a known field"
-            )
+            unknown = next(str(key) for key in document if key not in cls.model_fields)
+            raise InputError((unknown,), "is not a known field")
         return document
 
     @classmethod
     def parse(cls, document: object) -> Self:
+        """Validate a document. Raise an `InputError` or, for several faults, an `InvalidFieldsError`."""
         try:
             parsed: Self = cls.__pydantic_validator__.validate_python(document)
             return parsed
         except ValidationError as error:
-            faults = [cls._fault(dict(each)) for each in error.errors(include_input=False)[:_MOST_FAULTS]]
-            raise faults[0] if len(faults) == 1 else InvalidFieldsError(faults) from None
+            reports = error.errors(include_input=False)[:_MOST_FAULTS]
+            faults = [cls._fault(dict(report)) for report in reports]
+            if len(faults) == 1:
+                raise faults[0] from None
+            raise InvalidFieldsError(faults) from None
 
     @classmethod
     def _fault(cls, error: dict[str, Any]) -> InputError:
-        path, cause = error["loc"], error.get("ctx", {}).get("error")
+        """Put one of pydantic's errors in Demur's own words."""
+        path = error["loc"]
+        cause = error.get("ctx", {}).get("error")
         if isinstance(cause, InputError):
             return type(cause)((*path, *cause.path), cause.problem)
         if error["type"] == "extra_forbidden":
@@ -101,7 +112,8 @@ class Record(Schema):
     model_config = ConfigDict(extra="ignore")
 
 
-_MOST_FAULTS, _MOST_FIELDS = 5, 64
+_MOST_FAULTS = 5  # that one refusal lists
+_MOST_FIELDS = 64  # more than any schema has
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 NAME_PATTERN = f"^{_NAME}$"
@@ -156,6 +168,7 @@ def _listed(value: object, most: int) -> object:
 
 
 def as_identifier(value: object) -> str | int:
+    """Read a name or an id, which is text or a whole number. 7.0 is read as 7."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, str) or (type(value) is int and abs(value) < 2**63):
@@ -163,17 +176,20 @@ def as_identifier(value: object) -> str | int:
     raise InputError((), "must be text or a 64-bit whole number")
 
 
-AlsoAsTensor, AlsoAsLongTensor = BeforeValidator(_as_short_list), BeforeValidator(_as_list)
+# These let a list's field take an encoded tensor too.
+AlsoAsTensor = BeforeValidator(_as_short_list)
+AlsoAsLongTensor = BeforeValidator(_as_list)
 Identifier = Annotated[str | int, PlainValidator(as_identifier, json_schema_input_type=str | int)]
 Identifiers = Annotated[list[Identifier], Field(fail_fast=True), AlsoAsTensor]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 def one_of(schema: BaseModel, *names: str) -> str:
-    """The name of the only one of these fields that is given."""
+    """Return the name of the only one of these fields that is given. Refuse none, or several."""
     given = [name for name in names if getattr(schema, name) is not None]
     if len(given) != 1:
-        raise InputError(given[1:2] or names[:1], f"send exactly one of {' and '.join(names)}")
+        at_fault = given[1] if given else names[0]
+        raise InputError((at_fault,), f"send exactly one of {' and '.join(names)}")
     return given[0]
 
 

@@ -1,4 +1,4 @@
-"""Nested JSON lists of numbers, read straight into an array: no object for each number, and no GIL.
+"""Reads nested JSON lists of numbers straight into an array, with no object for each number, and no GIL.
 
 It refuses nothing. Whatever it is not sure of it declines, for the general parser to read or to refuse.
 """
@@ -14,6 +14,10 @@ from demur.reading.wire.tensors import MAX_RANK, MINUS_INFINITY
 from demur_core.compiled import compiled
 
 _OPEN, _CLOSE, _COMMA, _SPACE, _TAB, _NEWLINE, _RETURN = b"[], \t\n\r"
+_QUOTE, _BRACE = b'"{'
+_BLOCK = 128  # bytes, so few that a count of them fits in one
+
+# The words that may stand in the place of a number. Compiled code reads them from the two arrays.
 _MEANINGS = {"-Infinity": -math.inf, "Infinity": math.inf, "NaN": math.nan, "null": math.nan} | {
     f'"{word}"': -math.inf for word in MINUS_INFINITY
 }
@@ -22,18 +26,22 @@ _WORDS_BITS = np.array([*_MEANINGS.values()]).view(np.uint64)
 
 
 def as_text(body: bytes | bytearray) -> Text:
+    """View a body as the array of bytes that the compiled readers take."""
     text = np.frombuffer(body, np.uint8)
     text.flags.writeable = False  # else numba would compile once more for a bytearray
     return text
 
 
 def read_lists(text: Text) -> tuple[NDArray[np.float64], int] | None:
-    """The array that `text` starts with, and the bytes that it takes.
+    """Return the array that `text` starts with, and the number of bytes that it takes.
 
-    None unless the lists are rectangular and not empty.
+    Return None unless the lists are rectangular and not empty.
     """
-    bits, shape = np.empty(count_marks(text)[0] + 1, np.uint64), np.zeros(MAX_RANK, np.int64)
-    if (end := _fill(text, bits, shape, np.zeros_like(shape))) == DECLINED:
+    n_commas = count_marks(text)[0]
+    bits = np.empty(n_commas + 1, np.uint64)
+    shape = np.zeros(MAX_RANK, np.int64)
+    end = _fill(text, bits, shape, np.zeros_like(shape))
+    if end == DECLINED:
         return None
     extents = shape[shape > 0].tolist()
     array = bits[: math.prod(extents)].view(np.float64).reshape(extents)
@@ -43,25 +51,27 @@ def read_lists(text: Text) -> tuple[NDArray[np.float64], int] | None:
 
 @compiled(_nrt=False)
 def count_marks(text: Text) -> tuple[int, int, int, int]:
-    """Commas, quotes, opening brackets and opening braces."""
+    """Count the text's commas, quotes, opening brackets and opening braces."""
     commas = quotes = brackets = braces = 0
-    for start in range(0, len(text), 128):
-        a = b = c = d = np.uint8(0)  # counts as narrow as the text, so that a whole vector is counted at once
-        for at in range(min(128, len(text) - start)):
+    for start in range(0, len(text), _BLOCK):
+        # These counts are as narrow as the text, so that a whole vector is counted at once.
+        new_commas = new_quotes = new_brackets = new_braces = np.uint8(0)
+        for at in range(min(_BLOCK, len(text) - start)):
             code = text[np.uint64(start + at)]
-            a, b = np.uint8(a + (code == 0x2C)), np.uint8(b + (code == 0x22))
-            c, d = np.uint8(c + (code == 0x5B)), np.uint8(d + (code == 0x7B))
-        commas, quotes, brackets, braces = (
-            commas + int(a),
-            quotes + int(b),
-            brackets + int(c),
-            braces + int(d),
-        )
+            new_commas = np.uint8(new_commas + (code == _COMMA))
+            new_quotes = np.uint8(new_quotes + (code == _QUOTE))
+            new_brackets = np.uint8(new_brackets + (code == _OPEN))
+            new_braces = np.uint8(new_braces + (code == _BRACE))
+        commas += int(new_commas)
+        quotes += int(new_quotes)
+        brackets += int(new_brackets)
+        braces += int(new_braces)
     return commas, quotes, brackets, braces
 
 
 @compiled(forceinline=True, _nrt=False)
 def _past_spaces(text: Text, at: int) -> int:
+    """Return the first position from `at` that holds no white space."""
     code = byte_at(text, at)
     while (code == _SPACE) | (code == _NEWLINE) | (code == _TAB) | (code == _RETURN):
         at += 1
@@ -71,6 +81,7 @@ def _past_spaces(text: Text, at: int) -> int:
 
 @compiled(_nrt=False)
 def _read_word(text: Text, at: int) -> tuple[int, Any]:
+    """Read a word such as `null`. Return where it ends, or `DECLINED`, and its float64's bits."""
     for word in range(len(_WORDS)):
         length = 0
         while _WORDS[word, length] and _WORDS[word, length] == byte_at(text, at + length):
@@ -82,20 +93,27 @@ def _read_word(text: Text, at: int) -> tuple[int, Any]:
 
 @compiled(_nrt=False)
 def _fill(text: Text, bits: NDArray[np.uint64], shape: NDArray[np.int64], seen: NDArray[np.int64]) -> int:
-    """`seen` counts the entries so far of the list that is open at each depth. Gives where the lists end."""
+    """Write the lists' numbers into `bits`, and their extents into `shape`.
+
+    Return where they end, or `DECLINED`.
+
+    `seen` is working room: it counts the entries so far of the list that is open at each depth.
+    """
     at = depth = rank = 0
     for count in range(len(bits)):
         at = _past_spaces(text, at)
         while byte_at(text, at) == _OPEN and depth < len(shape):
             seen[depth] = 0
-            at, depth = _past_spaces(text, at + 1), depth + 1
-        rank = rank or depth
+            depth += 1
+            at = _past_spaces(text, at + 1)
+        rank = rank or depth  # every number must lie as deep as the first
         end, value = read_number(text, at)
         if end == DECLINED:
             end, value = _read_word(text, at)
         if end == DECLINED or depth != rank or not depth:
             return DECLINED
-        bits[count], at = value, _past_spaces(text, end)
+        bits[count] = value
+        at = _past_spaces(text, end)
         seen[depth - 1] += 1
         while byte_at(text, at) == _CLOSE:
             depth -= 1

@@ -1,4 +1,8 @@
-"""Python objects as a document: what the client would have sent, without the copy."""
+"""Turns the Python objects that an `Engine` is given into a document, as if a client had sent them.
+
+Arrays, tensors and tables are wrapped as in-memory tensors, without a copy. SDKs' models and streams become
+plain values. `depth` counts the containers around a value, so that a cycle is refused.
+"""
 
 import sys
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,35 +21,42 @@ from demur_core.errors import InputError
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SPARSE = "is sparse; send its to_dense() or toarray()"
-_MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
+_LONGEST_NAMED_ROW = 2**14  # a longer Series is a column, whose index names rows
+
+# The values of NumPy's `dtype.kind`.
+_COMPLEX_OR_TIME = "cmM"
+_OBJECTS_OR_TEXT = "OUST"
+_RAW_BYTES = "V"
 
 
 def as_document(body: object) -> Document:
+    """Convert a body of Python objects to a document."""
     if not isinstance(body, (dict, Mapping)):  # the first is the quicker test
         raise UnparsableError('The body must be a dict of named fields, such as {"logits": [1.5, 0.2]}.')
     if "token_logits" in body:
-        _refuse_steps(body, ())
+        _refuse_logits_by_step(body, ())
     if "inputs" in body and isinstance(inputs := body["inputs"], Mapping):
-        _refuse_steps(inputs, ("inputs",))
+        _refuse_logits_by_step(inputs, ("inputs",))
     return _from_mapping(body, 0)
 
 
 class LazyDocuments:
-    """Bodies that are made into documents one at a time, as they are read."""
+    """Holds an iterable of bodies, and makes each into a document only when it is read."""
 
     def __init__(self, name: str, bodies: object) -> None:
-        self._name, self._bodies = name, bodies
+        self._name = name  # of the field, for errors
+        self._bodies = bodies
 
     def __iter__(self) -> Iterator[Document]:
         bodies = self._bodies
         # A torch Dataset can be iterated over by its __getitem__ alone.
-        if isinstance(bodies, Mapping | str) or not (
-            isinstance(bodies, Iterable) or hasattr(bodies, "__getitem__")
-        ):
+        is_iterable = isinstance(bodies, Iterable) or hasattr(bodies, "__getitem__")
+        if isinstance(bodies, Mapping | str) or not is_iterable:
             raise InputError((self._name,), "must be an iterable of dicts, each with inputs and labels")
         return map(self._as_document, count(), cast(Iterable[object], bodies))
 
     def _as_document(self, number: int, body: object) -> Document:
+        """Convert one body, and name any fault in it by its number."""
         if not isinstance(body, Mapping):
             raise InputError((self._name, number), "must be a dict, with inputs and labels")
         try:
@@ -74,12 +85,15 @@ def torch_device_in(values: Iterable[Any]) -> Any:
     return None
 
 
-def _refuse_steps(fields: Mapping[Any, Any], path: tuple[str, ...]) -> None:
-    """transformers gives a `[B,V]` for each step. Stacked as they come, time would be the batch."""
-    given = fields.get("token_logits")
-    if not isinstance(given, tuple | list) or not given or getattr(given[0], "ndim", None) != 2:
+def _refuse_logits_by_step(fields: Mapping[Any, Any], path: tuple[str, ...]) -> None:
+    """Refuse the `[B,V]` for each step that transformers gives.
+
+    Stacked as they come, time would be the batch.
+    """
+    steps = fields.get("token_logits")
+    if not isinstance(steps, tuple | list) or not steps or getattr(steps[0], "ndim", None) != 2:
         return
-    if isinstance(given, tuple) or (len(given) > 1 and given[0].shape[0] == 1):
+    if isinstance(steps, tuple) or (len(steps) > 1 and steps[0].shape[0] == 1):
         raise InputError(
             (*path, "token_logits"),
             "may hold a [B,V] for each step, as generate() gives; "
@@ -87,23 +101,24 @@ def _refuse_steps(fields: Mapping[Any, Any], path: tuple[str, ...]) -> None:
         )
 
 
-def _plain(value: Any, depth: int) -> Any:
-    kind = type(value)
-    if kind in _PLAIN:
+def _as_plain(value: Any, depth: int) -> Any:
+    """Convert any value to plain values and in-memory tensors. The commonest types are tried first."""
+    value_type = type(value)
+    if value_type in _PLAIN:
         return value
-    if kind is np.ndarray:
+    if value_type is np.ndarray:
         return _from_array(value, depth)
     if depth > MAX_NESTING:
         raise LimitError(f"The body is nested over {MAX_NESTING} deep.")
-    if kind is dict:
+    if value_type is dict:
         return _from_mapping(value, depth)
-    if kind is list and _PLAIN.issuperset(map(type, value)):
+    if value_type is list and _PLAIN.issuperset(map(type, value)):
         return value
-    if kind is LazyDocuments:
+    if value_type is LazyDocuments:
         return value
     if is_tensor(value):
         return _from_array(_from_tensor(value), depth)
-    if hasattr(kind, "toarray"):
+    if hasattr(value_type, "toarray"):
         raise InputError((), _SPARSE)
     if isinstance(value, Mapping):
         return _from_mapping(value, depth)
@@ -112,33 +127,37 @@ def _plain(value: Any, depth: int) -> Any:
     if hasattr(value, "__array__"):
         return _with_names(_as_array(value), _names_of(value), depth)
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # for an enum's member, its value and not its name
     if isinstance(value, Sequence):
         if _PLAIN.issuperset(map(type, value)):
             return list(value)
-        return [_below(index, each, depth) for index, each in enumerate(value)]
+        return [_entry_as_plain(index, entry, depth) for index, entry in enumerate(value)]
     if hasattr(value, "model_dump"):  # such as a reply of OpenAI's client
         return _from_model(value)
     if isinstance(value, Iterator):  # such as its stream
-        return [_below(index, each, depth) for index, each in enumerate(value)]
+        return [_entry_as_plain(index, entry, depth) for index, entry in enumerate(value)]
     if isinstance(value, AsyncIterable):
         raise InputError((), "is an asynchronous stream; send [chunk async for chunk in stream]")
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    if kind.__name__ == "NAType":  # pandas' null
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if value_type.__name__ == "NAType":  # pandas' null
         return None
-    raise InputError((), f"is a {kind.__name__}, and not an array, a number or text")
+    raise InputError((), f"is a {value_type.__name__}, and not an array, a number or text")
 
 
 def _from_mapping(mapping: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+    """Convert a mapping's keys and values."""
     plain = {}
     for key, value in mapping.items():
-        name = key if type(key) is str else _plain(key, depth)
-        plain[name] = value if type(value) in _PLAIN else _below(key, value, depth)
+        name = key if type(key) is str else _as_plain(key, depth)
+        plain[name] = value if type(value) in _PLAIN else _entry_as_plain(key, value, depth)
     return plain
 
 
 def _from_tensor(tensor: Any) -> Any:
+    """Return a torch tensor as an array. Refuse one that is nested or sparse."""
     if tensor.is_nested:
         raise InputError((), "is a nested tensor; pad it")
     if tensor.layout != sys.modules["torch"].strided and "sparse" in str(tensor.layout):
@@ -147,6 +166,7 @@ def _from_tensor(tensor: Any) -> Any:
 
 
 def _as_array(value: Any) -> Any:
+    """Return an array-like value as a NumPy array, or as a tensor if it lies on a GPU."""
     try:
         # A subclass, such as np.matrix, has its own rules for shapes.
         return np.asarray(value) if isinstance(value, np.ndarray) else where_it_lies(value)
@@ -160,19 +180,23 @@ def _names_of(value: Any) -> dict[str, list[str]]:
         if hasattr(type(value), attribute):
             return {COLUMNS: list(map(str, getattr(value, attribute)))}
     index = getattr(value, "index", None)
-    if isinstance(index, Collection) and len(index) <= _MOST_NAMED and set(map(type, index)) == {str}:
+    if isinstance(index, Collection) and len(index) <= _LONGEST_NAMED_ROW and set(map(type, index)) == {str}:
         return {INDEX: list(index)}
     return {}
 
 
 def _with_names(array: Any, names: dict[str, list[str]], depth: int) -> Any:
-    if names and array.dtype == object and all(isinstance(each, Real | np.bool_) for each in array.flat):
+    """Wrap an array as an in-memory tensor, with any names that `_names_of` found for its columns."""
+    if names and array.dtype == object and all(isinstance(cell, Real | np.bool_) for cell in array.flat):
         array = array.astype(np.float64)  # a table that mixes flags and numbers
     plain = _from_array(array, depth)
-    return plain | names if names and isinstance(plain, dict) else plain
+    if names and isinstance(plain, dict):
+        return plain | names
+    return plain
 
 
 def _from_model(model: Any) -> Any:
+    """Dump a pydantic model, or anything else that has `model_dump`, as JSON values."""
     if not hasattr(model, "__pydantic_serializer__"):
         return model.model_dump(mode="json")
     # The SDKs do not validate replies, so pydantic would warn of every value that is newer than they are.
@@ -182,20 +206,24 @@ def _from_model(model: Any) -> Any:
     return fields | {"snapshot": None} if hasattr(model, "snapshot") else fields
 
 
-def _below(key: str | int, value: Any, depth: int) -> Any:
+def _entry_as_plain(key: str | int, value: Any, depth: int) -> Any:
+    """Convert one entry of a container, and put its key in the path of any fault."""
     try:
-        return value if type(value) in _PLAIN else _plain(value, depth + 1)
+        return value if type(value) in _PLAIN else _as_plain(value, depth + 1)
     except InputError as error:
         raise InputError((key, *error.path), error.problem) from None
 
 
 def _from_array(array: Any, depth: int) -> Any:
+    """Wrap an array of numbers as an in-memory tensor. Any other, or a scalar, becomes plain values."""
     if isinstance(array, np.ndarray):
-        kind = array.dtype.kind
-        if kind in "cmM" or (kind == "V" and array.dtype != BFLOAT16):
+        type_code = array.dtype.kind
+        if type_code in _COMPLEX_OR_TIME or (type_code == _RAW_BYTES and array.dtype != BFLOAT16):
             raise InputError((), f"has the type {array.dtype}; send real numbers")
-        if kind in "OUST":
-            return _plain(array.tolist(), depth + 1)
+        if type_code in _OBJECTS_OR_TEXT:
+            return _as_plain(array.tolist(), depth + 1)
         if array.itemsize > 8 or not array.dtype.isnative:
             array = array.astype(np.float64)
-    return array.tolist() if array.ndim == 0 or 0 in array.shape else in_memory(array)
+    if array.ndim == 0 or 0 in array.shape:
+        return array.tolist()
+    return in_memory(array)

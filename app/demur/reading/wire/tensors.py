@@ -1,4 +1,9 @@
-"""The four forms in which a tensor may arrive. An error's path is relative to the tensor."""
+"""Decodes tensors into arrays.
+
+A tensor arrives as nested lists, or is encoded as a record that carries its shape: Open Inference's `{shape,
+datatype, data}`, json_numpy's `__numpy__`, or openpi's `__ndarray__`. An array that needs no decoding is
+wrapped as one more such record by `in_memory`. An error's path is relative to the tensor.
+"""
 
 import math
 import operator
@@ -44,32 +49,34 @@ _NUMPY_DTYPES = {dtype.name: dtype for dtype in DATATYPES.values()} | {
 MINUS_INFINITY = ("-inf", "-Infinity")
 
 _INTEGERS = frozenset({int})
+_FEW_VALUES = 64  # up to which a look at each one's type is quicker than NumPy
 _IN_MEMORY = object()  # a datatype that no body can spell
 
 
 def in_memory(array: Array) -> dict[str, Any]:
-    """An array of the caller's own process, as a record like the encoded ones."""
+    """Wrap an array that this process already holds as a record, like the encoded ones."""
     return {"datatype": _IN_MEMORY, "array": array}
 
 
 def is_encoded(value: object) -> bool:
-    """Whether `value` is a tensor in one of the three forms that carry a shape."""
+    """Say whether `value` is a tensor in one of the forms that carry a shape."""
     return isinstance(value, dict) and (
         "__numpy__" in value or b"__ndarray__" in value or "datatype" in value
     )
 
 
 def decode_tensor(value: object) -> NDArray[Any]:
-    """Lists become float64 (or bool), with null as NaN; bytes keep the type they were sent in.
+    """Decode a tensor in any form as a NumPy array.
 
-    It may be a view of the request, so nothing writes to it.
+    Lists become float64 (or bool), with null as NaN, and bytes keep the type they were sent in. The array may
+    be a view of the request, so nothing writes to it.
     """
     array = decode_where_it_lies(value)
     return array if isinstance(array, np.ndarray) else host(array)
 
 
 def decode_where_it_lies(value: object) -> Array:
-    """`decode_tensor`, but a CUDA tensor stays one."""
+    """Decode a tensor as `decode_tensor` does, but leave a CUDA tensor on its GPU."""
     if isinstance(value, list):
         return _from_lists(value)
     if isinstance(value, dict):
@@ -87,10 +94,7 @@ def decode_where_it_lies(value: object) -> Array:
 
 
 def unwrap_json_numpy_scalars(value: Any) -> Any:
-    """json_numpy writes a NumPy scalar as an array with no shape.
-
-    Anywhere in a document, it is its number.
-    """
+    """Replace each of json_numpy's scalars in a document, which are arrays with no shape, by its number."""
     if isinstance(value, list) and not {list, dict}.isdisjoint(map(type, value)):
         return list(map(unwrap_json_numpy_scalars, value))
     if not isinstance(value, dict):
@@ -102,6 +106,7 @@ def unwrap_json_numpy_scalars(value: Any) -> Any:
 
 
 def _from_open_inference(record: Mapping[str, object]) -> Array:
+    """Decode `{shape, datatype, data}`, whose data is bytes, base64, or a flat or nested list."""
     datatype, data = record["datatype"], record.get("data")
     if not isinstance(datatype, str) or datatype not in DATATYPES:
         raise InputError(("datatype",), f"must be one of {', '.join(DATATYPES)}")
@@ -124,6 +129,7 @@ def _from_numpy_record(data: object, dtype: object, shape: object) -> Array:
 
 
 def _checked_shape(shape: object) -> list[int]:
+    """Return a record's shape, or refuse one that is malformed or too large."""
     if (
         not isinstance(shape, list)
         or len(shape) > MAX_RANK
@@ -140,9 +146,11 @@ def _checked_shape(shape: object) -> list[int]:
 
 
 def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
+    """Read bytes, or their base64 text, as an array in this machine's byte order."""
     if isinstance(data, str):
+        text = data
         try:
-            data = pybase64.b64decode(text := data, validate=True)
+            data = pybase64.b64decode(text, validate=True)
         except ValueError:
             raise InputError((), f"has data that is not base64: {_base64_fault(text)}") from None
     if not isinstance(data, bytes):
@@ -157,7 +165,9 @@ def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
 
 
 def _base64_fault(text: str) -> str:
-    if (stray := re.search(r"[^A-Za-z0-9+/=]", text)) is None:
+    """Say why the text is not base64, and how to mend it."""
+    stray = re.search(r"[^A-Za-z0-9+/=]", text)
+    if stray is None:
         return "it must come in fours, with = only to pad its end; encode all the bytes at once"
     if stray[0] in "\r\n":
         return "it has line breaks; put it on one line, as base64 -w0 does"
@@ -167,6 +177,7 @@ def _base64_fault(text: str) -> str:
 
 
 def _from_lists(values: list[Any]) -> Array:
+    """Read nested lists of numbers, of flags or of encoded tensors. Refuse ragged ones."""
     shape = [len(values)]
     while values and isinstance(values[0], list):
         width = len(values[0])
@@ -179,7 +190,7 @@ def _from_lists(values: list[Any]) -> Array:
                 f"must be a list of {width}, like the first; pad it (logits with -Infinity)",
             )
         shape.append(width)
-        values = reduce(operator.iadd, values, [])
+        values = reduce(operator.iadd, values, [])  # flattens one level
     if values and is_encoded(values[0]):
         return _stack(values, shape)
 
@@ -192,25 +203,29 @@ def _from_lists(values: list[Any]) -> Array:
 
 
 def _numbers(values: list[Any], shape: list[int]) -> NDArray[np.float64]:
+    """Convert a flat list to float64. `shape` serves only to name the place of a fault."""
     pack = struct.Struct(f"{len(values)}d").pack  # twice as fast as NumPy's own conversion
     with suppress(struct.error, OverflowError):
         numbers = np.frombuffer(pack(*values))
         # It takes booleans too, but only a 0 or a 1 can have been one.
         suspects = values
-        if len(values) > 64:
-            suspects = list(map(values.__getitem__, np.flatnonzero(np.abs(numbers - 0.5) == 0.5).tolist()))
+        if len(values) > _FEW_VALUES:
+            is_zero_or_one = np.abs(numbers - 0.5) == 0.5
+            suspects = list(map(values.__getitem__, np.flatnonzero(is_zero_or_one).tolist()))
         if bool not in map(type, suspects):
             return numbers
+    converted = [
+        value if type(value) in (int, float) else _special_number(value, position, shape)
+        for position, value in enumerate(values)
+    ]
     try:
-        return np.array(
-            [v if type(v) in (int, float) else _special(v, i, shape) for i, v in enumerate(values)],
-            np.float64,
-        )
+        return np.array(converted, np.float64)
     except OverflowError:
         raise InputError((), "holds a number too large for float64") from None
 
 
-def _special(value: object, position: int, shape: list[int]) -> float:
+def _special_number(value: object, position: int, shape: list[int]) -> float:
+    """Read null as NaN, and the words for minus infinity as that. Refuse any other value."""
     if value is None:
         return math.nan
     if value in MINUS_INFINITY:
@@ -220,7 +235,7 @@ def _special(value: object, position: int, shape: list[int]) -> float:
 
 
 def _stack(records: list[Any], shape: list[int]) -> Array:
-    """A list of encoded tensors, as an encoder writes a Python list of arrays."""
+    """Stack encoded tensors, as an encoder writes a Python list of arrays. `shape` is that of their list."""
     parts: list[Array] = []
     for position, record in enumerate(records):
         # Listed data is not followed further, which bounds the recursion.
@@ -233,7 +248,8 @@ def _stack(records: list[Any], shape: list[int]) -> Array:
         if tuple(parts[-1].shape) != tuple(parts[0].shape):
             raise InputError(_index(position, shape), f"must have the first's shape, {list(parts[0].shape)}")
     parts = _in_one_order(parts, records, shape)
-    if len({(part.dtype, getattr(part, "device", None)) for part in parts}) > 1:
+    types_and_devices = {(part.dtype, getattr(part, "device", None)) for part in parts}
+    if len(types_and_devices) > 1:
         mixed = np.stack(list(map(host, parts)), dtype=np.float64, casting="unsafe")
         return mixed.reshape(*shape, *parts[0].shape)
     return namespace(parts[0]).stack(parts).reshape(*shape, *parts[0].shape)
@@ -241,19 +257,24 @@ def _stack(records: list[Any], shape: list[int]) -> Array:
 
 def _in_one_order(parts: list[Array], records: list[Any], shape: list[int]) -> list[Array]:
     """Give the parts whose columns have names the order of the first such part."""
-    aligned, first = [], None
+    aligned = []
+    first_names = None
     for position, (part, record) in enumerate(zip(parts, records, strict=True)):
-        if (names := names_in(record, may_be_a_row=True)) is not None:
-            first = first or names
-            if names != first and matching_order(names, [first]) is None:
+        names = names_in(record, may_be_a_row=True)
+        if names is not None:
+            first_names = first_names or names
+            if names != first_names and matching_order(names, [first_names]) is None:
                 raise InputError(_index(position, shape), "must have the columns that the others have")
-            part = reordered(part, names, first)
+            part = reordered(part, names, first_names)
         aligned.append(part)
     return aligned
 
 
 def in_named_order(value: Any, orders: Sequence[Sequence[object] | None]) -> Any:
-    """Give a table as it was sent, or in the first of these orders that has its columns' names."""
+    """Put a table's columns in the first of `orders` that has their names.
+
+    If none has, or if the value names no columns, it is returned as it was sent.
+    """
     names = column_names(value)
     if names is None or are_numbered(names):
         return value
@@ -264,6 +285,7 @@ def in_named_order(value: Any, orders: Sequence[Sequence[object] | None]) -> Any
 
 
 def _lists_tensors(record: Mapping[str, object]) -> bool:
+    """Say whether a record's data is itself a list of records."""
     first = record.get("data")
     while isinstance(first, list) and first:
         first = first[0]
@@ -271,4 +293,5 @@ def _lists_tensors(record: Mapping[str, object]) -> bool:
 
 
 def _index(position: int, shape: list[int]) -> tuple[int, ...]:
+    """Turn a position in the flattened lists into a path through the nested ones."""
     return tuple(int(i) for i in np.unravel_index(position, shape))
