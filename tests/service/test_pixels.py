@@ -187,6 +187,37 @@ def test_probabilities_sent_as_logits_get_the_safe_mask(guarantee):
 
 
 @each_gate
+@pytest.mark.parametrize(
+    "spoil", [lambda probs: probs.round(1), lambda probs: probs * 1.0005], ids=["rounded", "just over 1"]
+)
+def test_inexact_probabilities_sent_as_logits_are_noticed_as_a_classifiers_are(guarantee, spoil):
+    logits = images(2)[0]
+    logits[1, 0, 0, 0] = 30
+    logits[1] = spoil(special.softmax(logits[1], axis=0))
+    engine = calibrated(guarantee)[0]
+    as_rows = engine.score({"logits": logits[1].reshape(3, -1).T})
+    assert "look like probabilities" in as_rows["metadata"]["warnings"][0]
+    result = engine.score_arrays({"pixel_logits": logits, "calibration": "gate"})
+    assert [each["reason"] for each in result.decisions] == [None, "unscorable"]
+
+
+@pytest.mark.parametrize(
+    ("logits", "activation", "warns"),
+    [
+        (np.linspace(0, 1, 25).reshape(1, 1, 5, 5), "sigmoid", True),
+        (np.linspace(0, 1, 4).reshape(1, 1, 2, 2), "sigmoid", False),  # so few may be chance
+        (np.linspace(-1, 1, 25).reshape(1, 1, 5, 5), "sigmoid", False),
+        (np.linspace(0, 1, 100).reshape(1, 4, 5, 5), "softmax", False),  # no pixel's sum is near 1
+        (np.full((1, 2, 1, 1), 0.5), "softmax", True),
+        (np.eye(2).reshape(1, 2, 1, 2), "softmax", False),
+    ],
+)
+def test_only_logits_that_could_be_probabilities_get_the_warning(logits, activation, warns):
+    warnings = Engine().score({"pixel_logits": logits, "activation": activation})["metadata"]["warnings"]
+    assert any("send them as pixel_probs" in warning for warning in warnings) == warns
+
+
+@each_gate
 def test_batches_give_the_same_gate_in_the_memory_of_one(guarantee):
     def batches(count, size):
         for seed in range(count):

@@ -1,4 +1,8 @@
-"""The `pixels` kind: a segmentation network's outputs."""
+"""The `pixels` kind: a segmentation network's outputs.
+
+An item is an image, whose scores sum up its pixels. The maps of those pixels go with the measurement, for the
+gates that answer or flag single pixels. The maths is in `demur_core.pixels`.
+"""
 
 import math
 from dataclasses import replace
@@ -23,14 +27,12 @@ from demur.scoring.kinds.measurement import GateNeeds, Measurement
 from demur.scoring.kinds.passes import identical_passes_warnings, passes_traits
 from demur.scoring.runtime import Runtime, device_of
 from demur_core.arrays import Array, Flags, Integers, host
-from demur_core.checks import PROBABILITY_SUM_TOLERANCE
 from demur_core.errors import InputError
 from demur_core.pixels.counts import compare
 from demur_core.pixels.outputs import PixelOutputs
 from demur_core.pixels.scores import mean_probs, score_pixels
 
 _SAMPLED = 5  # rows and columns of an image, in which to look for outputs that were sent by mistake
-_TELLING = 8  # so many sigmoid logits hardly all lie from 0 to 1 by chance
 _PIXELS_PER_NUMBER = 4  # a class or a flag takes that much less room in a reply than a float
 _WHITE = 255
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as pixel_probs."
@@ -65,31 +67,37 @@ class PixelsRequest(ScoreRequest):
     positive: Positive = Field(default=None, description="A `recall` calibration fills this in.")
 
     @property
-    def _given(self) -> Array:
+    def _tensor(self) -> Array:
+        """The logits or the probabilities, as they were sent."""
         return getattr(self, one_of(self, *self.data_fields))
 
     def _outputs(self) -> PixelOutputs:
-        return PixelOutputs.of(self._given, self.pixel_probs is not None, self.activation == "sigmoid")
+        """Check the tensor's shape, and return it as `[S,B,C,H,W]`."""
+        return PixelOutputs.of(self._tensor, self.pixel_probs is not None, self.activation == "sigmoid")
 
     def _rough_shape(self) -> tuple[int, ...]:
         """Give the last four axes, with 1 for any that is missing. A wrong shape is refused later."""
-        return (1, 1, 1, 1, *self._given.shape)[-4:]
+        return (1, 1, 1, 1, *self._tensor.shape)[-4:]
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report the classes, the passes and the field. Images may be of any size."""
         outputs = self._outputs()
-        own: Traits = {
+        traits: Traits = {
             "n_classes": outputs.n_classes,
             "n_passes": len(outputs.values),
             "input": outputs.field,
         }
-        return own | super().traits(reads, runtime)
+        return traits | super().traits(reads, runtime)
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Count each image's scores, and the maps of its pixels that `fields` asks for."""
         n_images, n_channels, height, width = self._rough_shape()
         n_flags = ("prediction" in fields) + ("mask" in fields and self.calibration is not None)
-        n_floats = ("pixel_uncertainty" in fields) + self._shows_probs * max(n_channels, 2)
-        each_pixel = n_flags / _PIXELS_PER_NUMBER + n_floats
-        return int(n_images * (self.item_numbers(fields, 4) + height * width * each_pixel))
+        n_floats = int("pixel_uncertainty" in fields)
+        if self._shows_probs:
+            n_floats += max(n_channels, 2)
+        per_pixel = n_flags / _PIXELS_PER_NUMBER + n_floats
+        return int(n_images * (self.item_numbers(fields, scores=4) + height * width * per_pixel))
 
     def extent(self) -> tuple[int, int]:
         n_images = self._rough_shape()[0]
@@ -97,14 +105,18 @@ class PixelsRequest(ScoreRequest):
 
     def measuring_cost(self) -> Cost:
         per_number = 6e-8 if self._shows_probs else 4e-9
-        return Cost(per_number * math.prod(self._given.shape) + 2e-5 * self.extent()[0])
+        return Cost(per_number * math.prod(self._tensor.shape) + 2e-5 * self.extent()[0])
 
     @property
     def _shows_probs(self) -> bool:
-        """Say whether `fields` names them. They are as large as the input, so they come only then."""
+        """Whether `fields` names the probabilities.
+
+        They are as large as the input, so they come only then.
+        """
         return self.fields is not None and "probs" in self.fields
 
     def measure(self, runtime: Runtime) -> Measurement:
+        """Score every pixel and every image, and look in a sample of pixels for outputs sent by mistake."""
         outputs = self._outputs()
         check_class_count(self.classes, outputs.n_classes)
         positive = []
@@ -115,15 +127,16 @@ class PixelsRequest(ScoreRequest):
         scored = score_pixels(placed, positive, self.unit)
 
         sample = _sample_of(outputs.values)
-        measured = _with_slips(
-            Items(scored.scores), _identical(outputs, sample), _like_probs(outputs, sample)
-        )
-        measured.prediction, measured.device = scored.prediction, device_of(placed.values)
+        identical = _identical_passes(outputs, sample)
+        measured = _measured(Items(scored.scores), identical, _like_probs(outputs, sample))
+        measured.prediction = scored.prediction
+        measured.device = device_of(placed.values)
         measured.pixels = PixelMaps(scored, outputs.n_classes, positive)
         measured.counts = {"n_passes": len(outputs.values), "n_classes": outputs.n_classes}
         return measured
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
+        """Score as `measure` does, and add the mean probabilities if `fields` names them."""
         measured = self.measure(runtime)
         if self._shows_probs:
             measured.moments = {"probs": mean_probs(self._outputs())}
@@ -131,7 +144,8 @@ class PixelsRequest(ScoreRequest):
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         """Count the pixels against their labels. With no tolerance, no image is wrong as a whole."""
-        if (maps := measured.pixels) is None:
+        maps = measured.pixels
+        if maps is None:
             raise InputError(("labels",), "cannot be judged, since the audit keeps no pixels; send correct")
         if tolerance is not None and tolerance >= 1:
             raise InputError(("tolerance",), "must be under 1: it is on 1 less an image's Dice")
@@ -139,8 +153,8 @@ class PixelsRequest(ScoreRequest):
         if maps.n_classes == 2 and "ignore_label" not in self.model_fields_set:
             _refuse_black_and_white(masks, self.ignore_label)
         counts, dice = compare(maps.scored, masks, maps.n_classes, self.ignore_label, maps.positive)
-        within = 1 - dice <= (1 if tolerance is None else tolerance + 1e-12)
-        return replace(Truth.of(within), counted=~np.isnan(dice), pixels=counts)
+        most_missed = 1 if tolerance is None else tolerance + 1e-12
+        return replace(Truth.of(1 - dice <= most_missed), counted=~np.isnan(dice), pixels=counts)
 
     def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
         return "Check that the masks number the classes as the channels do, or raise tolerance."
@@ -152,9 +166,10 @@ class PixelsRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
+        """Rebuild the measurement from each image's two flags: identical passes, and like probabilities."""
         identical, like_probs = np.array(particulars, np.bool_).T
         has_passes = "mean_mutual_information" in items.scores
-        return _with_slips(items, identical if has_passes else None, like_probs)
+        return _measured(items, identical if has_passes else None, like_probs)
 
 
 def _read_masks(labels: Any, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -189,7 +204,7 @@ def _sample_of(values: Array) -> NDArray[np.float64]:
     return sample.astype(np.float64).reshape(*sample.shape[:3], -1)
 
 
-def _identical(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags | None:
+def _identical_passes(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags | None:
     """Flag the images whose passes are all the same. Most differ in the sample already."""
     if len(sample) == 1:
         return None
@@ -202,17 +217,12 @@ def _identical(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags | No
 
 def _like_probs(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags:
     """Flag the images whose logits look like probabilities."""
-    n_pixels = sample.shape[3]
-    if outputs.are_probs or (outputs.is_sigmoid and n_pixels < _TELLING):
+    if outputs.are_probs:
         return np.zeros(sample.shape[1], np.bool_)
-    fits = (sample >= 0) & (sample <= 1)
-    if not outputs.is_sigmoid:
-        fits &= np.abs(sample.sum(2, keepdims=True) - 1) <= PROBABILITY_SUM_TOLERANCE
-    are_plain = ((sample == 0) | (sample == 1)).all(axis=(0, 2, 3))
-    return np.asarray(fits.all(axis=(0, 2, 3)) & ~are_plain)
+    return probabilities.flag_images(sample.swapaxes(2, 3), outputs.is_sigmoid)
 
 
-def _with_slips(items: Items, identical: Flags | None, like_probs: Flags) -> Measurement:
+def _measured(items: Items, identical: Flags | None, like_probs: Flags) -> Measurement:
     """Gather the scores, with the warnings and traits that show outputs sent by mistake."""
 
     def traits(reads: Reads) -> Traits:
@@ -223,5 +233,7 @@ def _with_slips(items: Items, identical: Flags | None, like_probs: Flags) -> Mea
         are_identical = np.zeros_like(like_probs) if identical is None else identical
         return list(np.stack([are_identical, like_probs], axis=1).tolist())
 
-    warnings = identical_passes_warnings(identical) + [_LIKE_PROBS] * bool(like_probs.any())
+    warnings = identical_passes_warnings(identical)
+    if like_probs.any():
+        warnings.append(_LIKE_PROBS)
     return Measurement(items, "dice_doubt", warnings=warnings, traits=traits, particulars=particulars)
