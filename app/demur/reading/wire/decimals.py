@@ -133,6 +133,7 @@ def _nearest_double(digits: Any, power: int) -> Any:
     kept = high >> n_dropped  # 53 bits, and one to round by
     if low <= u64(1) and -4 <= power <= 23 and kept & u64(3) == u64(1) and kept << n_dropped == high:
         kept -= u64(1)  # a tie goes to the even neighbour
+    # 217706 / 2**16 is log2(10), and 1086 is float64's bias, 1023, and the place of a word's top bit, 63.
     exponent = (
         ((217_706 * power) >> 16) + 1086 + np.int64(top_bit) - leading_zeros
     )  # 217706 / 2**16 is log2(10)

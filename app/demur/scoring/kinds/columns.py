@@ -1,4 +1,8 @@
-"""Named columns as a trait: a table is put in its calibration's order, or is refused."""
+"""Holds a table's named columns to its calibration: they are put in its order, or are refused.
+
+The names of each field's columns are a trait, which the calibration keeps. `kept` is all the traits that it
+has kept, and is empty where there is no calibration.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,6 +17,7 @@ _UNNAMED = Choice([None], _REMEDY)
 
 
 def trait_name(field: str) -> str:
+    """Name the trait that holds a field's column names."""
     return f"the columns of {field}"
 
 
@@ -37,7 +42,8 @@ def wanted_order(
     calibrated = first_seen(kept, trait_name(field))
     if are_numbered(names):
         return [*names] if calibrated is None else matching_order(names, [calibrated])
-    if (order := matching_order(names, [calibrated, by_option])) is not None:
+    order = matching_order(names, [calibrated, by_option])
+    if order is not None:
         return order
     if calibrated is None:  # else the trait refuses them
         with at_path(field):
@@ -52,16 +58,16 @@ def as_calibrated(
     calibrated = first_seen(kept, trait_name(field))
     if calibrated is None or len(calibrated) != len(names) or set(calibrated) == set(names):
         return [*names]
-    in_order = list(map(str, classes or range(len(names))))
-    if set(in_order) != set(names):
+    class_names = list(map(str, classes or range(len(names))))
+    if set(class_names) != set(names):
         return [*names]
-    if are_numbered(names) and list(names) != in_order:
+    if are_numbered(names) and list(names) != class_names:
         raise InputError(
             (field,),
             "has columns numbered from 0, which could be their places or their classes; "
             "name them as the calibration's were, or send a bare array",
         )
-    name_of_class = dict(zip(in_order, calibrated, strict=True))
+    name_of_class = dict(zip(class_names, calibrated, strict=True))
     return [name_of_class[name] for name in names]
 
 

@@ -1,4 +1,8 @@
-"""Telling items that were sent twice from items that merely look alike."""
+"""Tells items that were sent twice from items that merely look alike. Copies are no fresh evidence.
+
+A kind gives each bundle a fingerprint: a hashable value that its exact copies share, or None. A calibration
+counts the repeats among those, and keeps its promise with each set of copies as one draw too.
+"""
 
 import hashlib
 import math
@@ -11,7 +15,9 @@ from demur_core.arrays import Array, Flags, Floats, host
 from demur_core.compiled import compiled
 
 _MOST_LOOKED_AT = 256  # numbers of one item
-_VARIED = 6
+_VARIED = 6  # a row with so many different numbers does not recur by chance
+_LEAST_DISTINCT = 10  # fewer values that recur are a model's own, as a tree's are
+_LEAST_CHANGES = 3  # between ties that are all right and ties that are all wrong
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROWS_AT_ONCE = 2048  # so that the temporaries stay in the cache
 
@@ -34,23 +40,29 @@ def joined(parts: tuple[Hashable, ...] | frozenset[Hashable]) -> Hashable:
     """Give the fingerprint of an input that is made of these parts."""
     if any(map(tells, parts)):
         return parts
-    return None if all(part is None for part in parts) else Coarse(parts)
+    if all(part is None for part in parts):
+        return None
+    return Coarse(parts)
 
 
 def row_fingerprints(rows: Array) -> list[Hashable]:
-    """Give a fingerprint for each row of `[B, ...]`."""
+    """Give a fingerprint for each row of `[B, ...]`, from a few hundred of its numbers at most."""
     while rows.ndim > 2 and math.prod(rows.shape[1:]) > _MOST_LOOKED_AT:
         rows = rows[:, 0]
     flat = rows.reshape(len(rows), -1)
-    flat = host(flat[:, :: 1 + flat.shape[1] // _MOST_LOOKED_AT])
-    found: list[Hashable] = []
-    for start in range(0, len(flat), _ROWS_AT_ONCE):
-        found += _fingerprints(np.array(flat[start : start + _ROWS_AT_ONCE], np.float64, order="C"))
-    return found
+    stride = 1 + flat.shape[1] // _MOST_LOOKED_AT
+    sample = host(flat[:, ::stride])
+    fingerprints: list[Hashable] = []
+    for start in range(0, len(sample), _ROWS_AT_ONCE):
+        block = np.array(sample[start : start + _ROWS_AT_ONCE], np.float64, order="C")
+        fingerprints += _fingerprints(block)
+    return fingerprints
 
 
 def _fingerprints(flat: Floats) -> list[Hashable]:
-    digests, telling = np.empty(len(flat), np.uint64), np.empty(len(flat), np.bool_)
+    """Give each row its digest, marked as `Coarse` if such a row may recur by chance."""
+    digests = np.empty(len(flat), np.uint64)
+    telling = np.empty(len(flat), np.bool_)
     _digest_rows(flat, digests, telling)
     pairs = zip(digests.tolist(), telling.tolist(), strict=True)
     return [digest if is_telling else Coarse(digest) for digest, is_telling in pairs]
@@ -59,9 +71,12 @@ def _fingerprints(flat: Floats) -> list[Hashable]:
 @compiled(nogil=False)
 def _digest_rows(rows: Floats, digests: Array, telling: Flags) -> None:
     """Digest each row alike in every process, and flag those too varied or precise to recur by chance."""
-    bits, distinct = rows.view(np.uint64), np.empty(_VARIED)
+    bits = rows.view(np.uint64)
+    distinct = np.empty(_VARIED)
     for row in range(len(rows)):
-        digest, n_distinct, is_precise = np.uint64(0), 0, False
+        digest = np.uint64(0)
+        n_distinct = 0
+        is_precise = False
         for place, value in enumerate(rows[row]):
             digest = (digest ^ bits[row, place]) * _ODD_MULTIPLIER + _ODD_MULTIPLIER
             digest ^= digest >> np.uint64(29)
@@ -70,10 +85,13 @@ def _digest_rows(rows: Floats, digests: Array, telling: Flags) -> None:
             if value not in distinct[:n_distinct]:
                 distinct[n_distinct] = value
                 n_distinct += 1
-            in_half_precision, in_four_digits = math.frexp(value)[0] * 2**11, value * 1e4
+            # Each of these is a whole number if the value is a float16, or has at most four decimals.
+            in_half_precision = math.frexp(value)[0] * 2**11
+            in_four_digits = value * 1e4
             has_more_bits = in_half_precision != np.rint(in_half_precision)
             is_precise = has_more_bits and abs(in_four_digits - np.rint(in_four_digits)) > 0.01
-        digests[row], telling[row] = digest, is_precise or n_distinct == _VARIED
+        digests[row] = digest
+        telling[row] = is_precise or n_distinct == _VARIED
 
 
 def as_stored(fingerprint: Hashable) -> tuple[int, bool] | None:
@@ -100,16 +118,23 @@ def from_stored(stored: Sequence[int] | None) -> Hashable:
 
 
 def count_copies(fingerprints: Sequence[Hashable]) -> int:
-    """The draws that repeat an earlier one. A few values that recur are a model's, as a tree's are."""
-    known = list(filter(tells, fingerprints))
-    distinct = len(set(known))
-    return len(known) - distinct if distinct >= 10 else 0
+    """Count the draws that repeat an earlier one, among those whose fingerprints can tell."""
+    telling = list(filter(tells, fingerprints))
+    n_distinct = len(set(telling))
+    if n_distinct < _LEAST_DISTINCT:
+        return 0
+    return len(telling) - n_distinct
 
 
 def count_copied_outcomes(scores: Floats, correct: Flags) -> int:
-    """Likewise for coarse scores. Chance ties are some right and some wrong; copies never are."""
+    """Count the copies among items with coarse scores, by whether tied items share their outcomes.
+
+    Chance ties are some right and some wrong; copies never are.
+    """
     _, tie_of, sizes = np.unique(scores, return_inverse=True, return_counts=True)
-    shares = (np.bincount(tie_of, correct) / sizes)[sizes > 1]
-    changes = np.count_nonzero(np.diff(shares))  # a score that tells right from wrong exactly has one
-    are_copies = len(shares) >= 10 and changes >= 3 and np.isin(shares, (0, 1)).all()
-    return len(scores) - len(sizes) if are_copies else 0
+    shares_right = (np.bincount(tie_of, correct) / sizes)[sizes > 1]
+    n_changes = np.count_nonzero(np.diff(shares_right))  # a score that tells right from wrong exactly has one
+    are_unanimous = np.isin(shares_right, (0, 1)).all()
+    if are_unanimous and len(shares_right) >= _LEAST_DISTINCT and n_changes >= _LEAST_CHANGES:
+        return len(scores) - len(sizes)
+    return 0

@@ -1,3 +1,8 @@
+"""The `custom` kind: an uncertainty that the caller has worked out.
+
+It is the smallest kind, and the one to copy for a new one. `ScoreRequest` says what each method is for.
+"""
+
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
@@ -25,15 +30,17 @@ class CustomRequest(ScoreRequest):
     values: Tensor = Field(description="`[B]`; higher is less sure.")
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
-        return self.item_numbers(fields, 8) * self.values.size
+        return self.item_numbers(fields, scores=8) * self.values.size
 
     def measuring_cost(self) -> Cost:
         return Cost(1e-9 * self.values.size)
 
     def measure(self, runtime: Runtime) -> Measurement:
+        """Take the values themselves as the one score."""
         if self.values.ndim != 1 or len(self.values) == 0:
             raise InputError(("values",), f"must be a non-empty [B], not shape {list(self.values.shape)}")
-        return Measurement(Items({"value": checks.finite(self.values, "values")}), "value")
+        scores = {"value": checks.finite(self.values, "values")}
+        return Measurement(Items(scores), default_score="value")
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
         return {"values": self.values[bundles]}
@@ -44,7 +51,7 @@ class CustomRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
-        return Measurement(items, "value")
+        return Measurement(items, default_score="value")
 
     def fingerprints(self) -> Sequence[Hashable]:
         return row_fingerprints(self.values[:, None])

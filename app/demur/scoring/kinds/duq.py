@@ -1,3 +1,9 @@
+"""The `duq` kind, for deterministic uncertainty quantification (van Amersfoort et al., 2020).
+
+Such a model has a centroid for each class. An input's kernel for a class is near 1 if its embedding lies near
+that centroid, so an input whose kernels are all small is unsure. The maths is in `demur_core.duq`.
+"""
+
 import hashlib
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
@@ -20,7 +26,7 @@ from demur_core import duq
 from demur_core.arrays import Array, Integers
 from demur_core.errors import InputError
 
-_OF_EVERY_CLASS = frozenset({"probs", "mean", "details"})
+_OF_EVERY_CLASS = frozenset({"probs", "mean", "details"})  # the reply's fields that need every kernel
 
 
 class DuqRequest(ScoreRequest):
@@ -39,18 +45,19 @@ class DuqRequest(ScoreRequest):
     classes: ClassNames = None
 
     def _embedded(self) -> tuple[Array, Array] | None:
-        """The embeddings and centroids, or None where kernels are given."""
+        """Return the embeddings and centroids, or None where kernels are given. Refuse any other mix."""
         one_of(self, *self.data_fields)
         if (self.embeddings is None) != (self.centroids is None):
             raise InputError(("centroids",), "must be sent with embeddings, and only with them")
-        return (
-            None if self.embeddings is None or self.centroids is None else (self.embeddings, self.centroids)
-        )
+        if self.embeddings is None or self.centroids is None:
+            return None
+        return self.embeddings, self.centroids
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        return self._shapes() | super().traits(reads, runtime)
+        return self._input_traits() | super().traits(reads, runtime)
 
-    def _shapes(self) -> Traits:
+    def _input_traits(self) -> Traits:
+        """Report the classes and, for embeddings, their shape and a digest of the centroids."""
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
             return {"input": "kernels", "n_classes": duq.kernel_classes(self.kernels)}
@@ -65,24 +72,27 @@ class DuqRequest(ScoreRequest):
         }
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Count each row's scores, its numbers for every class, and its classes' names."""
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
-            classes, rows = duq.kernel_classes(self.kernels), len(self.kernels)
+            classes = duq.kernel_classes(self.kernels)
+            rows = len(self.kernels)
         else:
-            classes, rows = duq.centroid_classes(*embedded), len(embedded[0])
+            embeddings, centroids = embedded
+            classes = duq.centroid_classes(embeddings, centroids)
+            rows = len(embeddings)
         names = name_numbers(self.classes, rows, self.calibration is not None)
-        return rows * self.item_numbers(fields, 6, moments=3 * classes, classes=classes) + names
+        return rows * self.item_numbers(fields, scores=6, moments=3 * classes, classes=classes) + names
 
     def measuring_cost(self) -> Cost:
+        """Estimate the time by the number of kernels, or of the differences that they come from."""
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
             return Cost(2e-9 * self.kernels.size)
         embeddings, centroids = embedded
-        duq.centroid_classes(embeddings, centroids)
-        return Cost(
-            (1e-8 if embeddings.ndim == 3 else 1e-9) * len(embeddings) * centroids.size
-            + 2e-8 * centroids.size
-        )
+        duq.centroid_classes(embeddings, centroids)  # refuses shapes that do not fit
+        per_difference = 1e-8 if embeddings.ndim == 3 else 1e-9
+        return Cost(per_difference * len(embeddings) * centroids.size + 2e-8 * centroids.size)
 
     def measure(self, runtime: Runtime) -> Measurement:
         return self._measure(runtime, only_scores=False)
@@ -92,21 +102,25 @@ class DuqRequest(ScoreRequest):
         return self._measure(runtime, only_scores)
 
     def _measure(self, runtime: Runtime, only_scores: bool) -> Measurement:
+        """Score the rows. With `only_scores`, the kernels and probabilities of every class are not kept."""
         if (embedded := self._embedded()) is None:
             assert self.kernels is not None
-            result, device = duq.score_kernels(self.kernels, only_scores), "cpu"
+            result = duq.score_kernels(self.kernels, only_scores)
+            device = "cpu"
             n_classes = self.kernels.shape[1]
         else:
-            embeddings, centroids = runtime.place(embedded[0]), embedded[1]
+            embeddings, centroids = embedded
+            embeddings = runtime.place(embeddings)
             result = duq.score_embeddings(embeddings, centroids, self.sigma, only_scores)
-            n_classes, device = len(centroids), device_of(embeddings)
+            device = device_of(embeddings)
+            n_classes = len(centroids)
         check_class_count(self.classes, n_classes)
         if result.probs is None:
             view = ClassView.without_probs(result.prediction, n_classes, self.classes)
         else:
             view = ClassView(result.probs, result.prediction, self.classes)
         gated = shown = rounded_scores(result.scores, result.scores.table)
-        if result.no_class is not None:
+        if result.no_class is not None:  # a row with no prediction must never be answered
             gated = shown | {"duq": np.where(result.no_class, np.nan, shown["duq"])}
         return Measurement(
             Items(gated, classes=view),

@@ -1,4 +1,8 @@
-"""Reading `features`: an embedding, hidden states, or several signals of the caller's own."""
+"""Reads a request's `features`: an embedding, hidden states, or several signals of the caller's own.
+
+A learned score and novelty read them. Their shape is checked as the request is parsed, and their number of
+rows once its items are known.
+"""
 
 from typing import Annotated, Any
 
@@ -14,7 +18,7 @@ MAX_FEATURES = 16_384
 
 
 def _as_rows(tensor: NDArray[Any]) -> NDArray[Any]:
-    """They stay in their own type, since float64 may take four times the room."""
+    """Shape features as `[N,F]`. They stay in their own type, since float64 may take four times the room."""
     rows = tensor[:, None] if tensor.ndim == 1 else tensor
     if rows.ndim != 2 or (len(rows) and rows.shape[1] == 0):
         raise InputError((), f"must be rows of numbers, [N,F], not shape {list(tensor.shape)}")
@@ -27,12 +31,20 @@ Features = Annotated[Tensor, AfterValidator(_as_rows)]
 
 
 def check_features(features: NDArray[Any], items: Items) -> None:
+    """Refuse features unless they are finite, and have a row for each item or for each bundle."""
     check_rows(features, items, per_bundle=len(features) == items.n_bundles)
     checks.require_finite(features, "features")
 
 
 def check_rows(features: NDArray[Any], items: Items, per_bundle: bool) -> None:
-    count, bundles = items.n_bundles if per_bundle else len(items), items.bundles
-    if len(features) != count:
-        what = "items" if bundles is None else f"{bundles.name}s" if per_bundle else bundles.items
-        raise InputError(("features",), f"has {len(features)} rows for {count} {what}; give one for each")
+    """Refuse features unless they have a row for each item or, with `per_bundle`, for each bundle."""
+    count = items.n_bundles if per_bundle else len(items)
+    if len(features) == count:
+        return
+    if items.bundles is None:
+        noun = "items"
+    elif per_bundle:
+        noun = f"{items.bundles.name}s"
+    else:
+        noun = items.bundles.items
+    raise InputError(("features",), f"has {len(features)} rows for {count} {noun}; give one for each")

@@ -1,4 +1,8 @@
-"""Forms: what an input was like, without its content. Traits are made from them, and the audit keeps them."""
+"""Forms, which say what an input was like without holding its content: its number of passes, say.
+
+A kind makes its traits, which a calibration holds later requests to, from its forms. The audit stores the
+form of each picked bundle, so that those traits can be made again when the input is gone.
+"""
 
 from dataclasses import fields
 from functools import cache
@@ -29,7 +33,7 @@ class FixedTraits(NamedTuple):
     """The form of a kind whose own traits are the same for every item, and matter to every gate."""
 
     plain: dict[str, Any]
-    choices: dict[str, dict[str, Any]]
+    choices: dict[str, dict[str, Any]]  # each `Choice`, by its fields
 
     @classmethod
     def of(cls, traits: Traits) -> "FixedTraits":
@@ -43,7 +47,7 @@ class FixedTraits(NamedTuple):
         return cls(plain, choices)
 
     def traits(self) -> Traits:
-        """Give back the traits."""
+        """Return the traits that `of` was given."""
         return self.plain | {name: Choice(**options) for name, options in self.choices.items()}
 
 

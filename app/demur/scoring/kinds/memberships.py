@@ -1,6 +1,10 @@
-"""Reading `segments` and `subjects`, which each name the group that every bundle belongs to."""
+"""Reads `segments` and `subjects`, which each name the group that every bundle belongs to.
 
-from typing import Annotated, NamedTuple
+A bundle is what is sent as one: a row, an image or a response. A segment, such as a customer, may have a gate
+of its own. The bundles of one subject, such as a patient, count as one draw.
+"""
+
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import PlainValidator
@@ -24,7 +28,9 @@ class Membership(NamedTuple):
     is_one_for_all: bool
 
     def name_of(self, bundle: int) -> str:
-        name: str = self.groups.names[0 if self.is_one_for_all else self.groups.of[bundle]]
+        """Return the name of one bundle's group."""
+        group = 0 if self.is_one_for_all else self.groups.of[bundle]
+        name: str = self.groups.names[group]
         return name
 
     def of(self, items: Items, field: str) -> Groups:
@@ -46,7 +52,7 @@ class Membership(NamedTuple):
 
 
 def _name(value: object) -> str:
-    """7 and "7" are one group, as they are one key in a reply."""
+    """Read a group's name as text. 7 and "7" are one group, as they are one key in a reply."""
     name = str(as_identifier(value))
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError((), f"must be a name of 1 to {MAX_NAME_LENGTH} characters")
@@ -54,30 +60,37 @@ def _name(value: object) -> str:
 
 
 def _read(value: object, most_names: int) -> Membership:
+    """Read one name for all the bundles, or a name for each as a list, a tensor or a table of one column."""
     if is_encoded(value):
-        if (tensor := decode_tensor(value)).size > _MOST_BUNDLES:
-            raise TooLargeError((), f"has over {_MOST_BUNDLES} entries")
-        value = (tensor[:, 0] if tensor.shape[1:] == (1,) else tensor).tolist()
-    elif (
-        isinstance(value, list) and value and all(isinstance(each, list) and len(each) == 1 for each in value)
-    ):
-        value = [only for (only,) in value]  # a table of one column
+        value = _tensor_as_list(value)
+    elif isinstance(value, list) and all(isinstance(row, list) and len(row) == 1 for row in value):
+        value = [only for (only,) in value]
     if not isinstance(value, list):
-        return Membership(Groups([_name(value)], np.zeros(0, np.int64)), True)
+        return Membership(Groups([_name(value)], np.zeros(0, np.int64)), is_one_for_all=True)
     if not set(map(type, value)) <= {str, int, float}:
-        odd = next(number for number, each in enumerate(value) if type(each) not in (str, int, float))
-        raise InputError((odd,), "must be text or a 64-bit whole number")
-    given = Groups.named(value)
-    if len(given.names) > most_names:
-        raise TooLargeError((), f"has {len(given.names)} different names; the limit is {most_names}")
+        stray = next(number for number, entry in enumerate(value) if type(entry) not in (str, int, float))
+        raise InputError((stray,), "must be text or a 64-bit whole number")
+    as_sent = Groups.named(value)
+    if len(as_sent.names) > most_names:
+        raise TooLargeError((), f"has {len(as_sent.names)} different names; the limit is {most_names}")
     try:
-        names = Groups.named(map(_name, given.names))
-    except InputError:
-        for number, each in enumerate(value):
+        as_text = Groups.named(map(_name, as_sent.names))
+    except InputError:  # only the distinct names were checked, so find the entry that has the bad one
+        for number, entry in enumerate(value):
             with at_path(number):
-                _name(each)
+                _name(entry)
         raise
-    return Membership(names.take(given.of), False)
+    return Membership(as_text.take(as_sent.of), is_one_for_all=False)
+
+
+def _tensor_as_list(value: object) -> Any:
+    """Decode a tensor of names as a list, which is flat if the tensor has one column."""
+    tensor = decode_tensor(value)
+    if tensor.size > _MOST_BUNDLES:
+        raise TooLargeError((), f"has over {_MOST_BUNDLES} entries")
+    if tensor.shape[1:] == (1,):
+        tensor = tensor[:, 0]
+    return tensor.tolist()
 
 
 def read_segments(value: object) -> Membership:

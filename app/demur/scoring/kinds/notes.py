@@ -1,4 +1,7 @@
-"""Reading `notes`: text about each item, for whoever labels it."""
+"""Reads a request's `notes`: text for each bundle, or one text for all, to be shown to whoever labels it.
+
+A note plays no part in scoring. It is stored only if an audit picks its bundle.
+"""
 
 from typing import Annotated
 
@@ -13,18 +16,23 @@ Notes = str | list[str | None]
 
 
 def _read(value: object) -> Notes:
-    if not isinstance(value, str | list):
+    """Check one text, or a list of texts and nulls."""
+    if isinstance(value, str):
+        _check_note(value, ())
+    elif isinstance(value, list):
+        for number, note in enumerate(value):
+            if note is not None:
+                _check_note(note, (number,))
+    else:
         raise InputError((), "must be text for each item, or one text for all")
-    is_one_for_all = isinstance(value, str)
-    for number, note in enumerate([value] if is_one_for_all else value):
-        path = () if is_one_for_all else (number,)
-        if note is None:
-            continue
-        if not isinstance(note, str):
-            raise InputError(path, "must be text or null")
-        if len(note) > MAX_NOTE_LENGTH:
-            raise TooLargeError(path, f"has {len(note)} characters; the limit is {MAX_NOTE_LENGTH}")
     return value
+
+
+def _check_note(note: object, path: tuple[int, ...]) -> None:
+    if not isinstance(note, str):
+        raise InputError(path, "must be text or null")
+    if len(note) > MAX_NOTE_LENGTH:
+        raise TooLargeError(path, f"has {len(note)} characters; the limit is {MAX_NOTE_LENGTH}")
 
 
 NotesField = Annotated[Notes, PlainValidator(_read, json_schema_input_type=Notes)]
@@ -43,4 +51,6 @@ def check_notes(notes: Notes, items: Items) -> None:
 def note_on(notes: Notes | None, bundle: int) -> str | None:
     """Give a bundle's note. Half of a surrogate pair, which no reply could hold, becomes a question mark."""
     note = notes[bundle] if isinstance(notes, list) else notes
-    return note and note.encode(errors="replace").decode()
+    if note is None:
+        return None
+    return note.encode(errors="replace").decode()

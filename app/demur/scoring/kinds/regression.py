@@ -1,3 +1,9 @@
+"""The `regression` kind: predicted values, with what shows their spread.
+
+A request holds one model's `predictions` or an ensemble's `members`, either with any `variances`; or else the
+`lower` and `upper` of a quantile regressor. The maths is in `demur_core.regression`.
+"""
+
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -25,6 +31,8 @@ from demur_core.rounding import round_in_place, rounded
 
 
 class _RegressionForm(NamedTuple):
+    """Holds what a request's traits are made from, which is the same for all its rows."""
+
     n_members: int
     n_outputs: int
     has_quantiles: bool
@@ -53,25 +61,28 @@ class RegressionRequest(ScoreRequest):
     level: Share | None = Field(default=None, description="For `details.credible_interval`.")
 
     def _means(self) -> tuple[Array, str]:
-        """For a quantile regressor, an array of their shape."""
+        """Return the predicted values, and their field's name. For quantiles, `lower` gives their shape."""
         if self.lower is None and self.upper is None:
             name = one_of(self, "predictions", "members")
             return getattr(self, name), name
         if self.lower is None or self.upper is None:
-            raise InputError(
-                ("lower" if self.lower is None else "upper",), "is required: send both quantiles"
-            )
+            missing = "lower" if self.lower is None else "upper"
+            raise InputError((missing,), "is required: send both quantiles")
         for name in ("members", "variances", "level"):
             if getattr(self, name) is not None:
                 raise InputError((name,), "does not go with lower and upper; leave it out")
         return self.lower, "lower"
 
     def forms(self, runtime: Runtime) -> Sequence[_RegressionForm]:
-        members, _, outputs = regression.members_rows_outputs(*self._means())
-        given = (each is not None for each in (self.lower, self.predictions, self.variances))
-        return [_RegressionForm(members, outputs, *given)]
+        """Give one form for all the rows."""
+        n_members, _, n_outputs = regression.members_rows_outputs(*self._means())
+        has_quantiles = self.lower is not None
+        has_predictions = self.predictions is not None
+        has_variances = self.variances is not None
+        return [_RegressionForm(n_members, n_outputs, has_quantiles, has_predictions, has_variances)]
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report the shape and, where the gate depends on them, which optional fields were sent."""
         form = self.forms(runtime)[0]
         traits: Traits
         if form.has_quantiles:
@@ -88,28 +99,37 @@ class RegressionRequest(ScoreRequest):
 
     @classmethod
     def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
-        """Beside `members`, a table's columns are items. A lone output has no order to get wrong."""
-        found = super()._column_names_in(document)
+        """Find the column names of the features, and of tables of several outputs.
+
+        Beside `members`, a table's columns are items. A lone output has no order to get wrong.
+        """
+        names_by_field = super()._column_names_in(document)
         are_outputs = document.get("members") is None
         return {
             field: names
-            for field, names in found.items()
-            if field == "features" or (are_outputs and names[1:])
+            for field, names in names_by_field.items()
+            if field == "features" or (are_outputs and len(names) > 1)
         }
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Count each row's scores, and the moments and prediction of each of its outputs."""
         _, rows, outputs = regression.members_rows_outputs(*self._means())
-        predicted = outputs * ("prediction" in fields)
-        return rows * (self.item_numbers(fields, 2, moments=6 * outputs) + predicted)
+        per_row = self.item_numbers(fields, scores=2, moments=6 * outputs)
+        if "prediction" in fields:
+            per_row += outputs
+        return rows * per_row
 
     def measuring_cost(self) -> Cost:
-        return Cost((3e-9 if self.level is None else 1.5e-7) * math.prod(self._means()[0].shape))
+        """Estimate the time by the number of values, which a credible interval must also sort."""
+        means, _ = self._means()
+        per_number = 3e-9 if self.level is None else 1.5e-7
+        return Cost(per_number * math.prod(means.shape))
 
     def measure(self, runtime: Runtime) -> Measurement:
         return self.measure_for_reply(runtime, GateNeeds(exact_scores=True))
 
     def measure_for_reply(self, runtime: Runtime, needs: GateNeeds) -> Measurement:
-        """Members' moments stay on their GPU, unless every score must be exact."""
+        """Score the rows. Members' moments stay on their GPU, unless every score must be exact."""
         means, name = self._means()
         if name == "lower":
             return self._measure_quantiles(means)
@@ -118,15 +138,16 @@ class RegressionRequest(ScoreRequest):
         on_gpu = None if needs.exact_scores else score_on_gpu(placed, self.variances, needs.thresholds)
         identical: Flags | None
         if on_gpu is None:
-            combine = (
-                regression.moments_of_members if name == "members" else regression.moments_of_predictions
-            )
-            moments = combine(placed, self.variances)
+            if name == "members":
+                moments = regression.moments_of_members(placed, self.variances)
+            else:
+                moments = regression.moments_of_predictions(placed, self.variances)
             identical = _identical_members(placed, moments) if members > 1 else None
             std, scores = moments.stds()
         else:
             moments, identical, std, scores = on_gpu
-        warnings, interval = identical_passes_warnings(identical), None
+        warnings = identical_passes_warnings(identical)
+        interval = None
         if self.level is not None and members > 1:
             interval = regression.credible_interval(means, self.level)
         elif self.level is not None:
@@ -146,6 +167,7 @@ class RegressionRequest(ScoreRequest):
         )
 
     def _measure_quantiles(self, lower: Array) -> Measurement:
+        """Score each row by the width of its widest interval from `lower` to `upper`."""
         pairs, mean, widest, crossed = regression.read_quantiles(lower, self.upper)
         if self.predictions is not None:
             regression.require_shape_of_lower(self.predictions, "predictions", lower)
@@ -162,11 +184,14 @@ class RegressionRequest(ScoreRequest):
         )
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
+        """Give those rows of every tensor. `level` is dropped, since only a reply's details use it."""
         rows = bundles if self.members is None else (slice(None), bundles)
-        given = {field: getattr(self, field) for field in (*self.data_fields, "variances")}
-        return {field: values[rows] for field, values in given.items() if values is not None} | {
-            "level": None
-        }
+        data: dict[str, Any] = {"level": None}
+        for field in (*self.data_fields, "variances"):
+            values = getattr(self, field)
+            if values is not None:
+                data[field] = values[rows]
+        return data
 
     def row_axis(self) -> int | None:
         if is_tensor(self.members) or is_tensor(self.variances):
@@ -176,7 +201,7 @@ class RegressionRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
-        """The particulars flag the rows whose quantiles cross, or else whose members are identical."""
+        """Rebuild the measurement from a flag for each row: its quantiles cross, or its members agree."""
         if self.forms(runtime)[0].has_quantiles:
             warnings = _crossing_warnings(np.array(particulars))
             return Measurement(items, "interval_width", prediction, warnings=warnings)
@@ -190,6 +215,7 @@ class RegressionRequest(ScoreRequest):
         )
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        """Call a row right when each of its outputs is within the tolerance of the true value."""
         view = measured.items.targets
         assert view is not None
         targets = read_targets(labels, view)
@@ -210,6 +236,7 @@ def _identical_members(members: Array, moments: regression.Moments) -> Flags:
 
 
 def _crossing_warnings(crossed: Flags) -> list[str]:
+    """Return one warning if `lower` is above `upper` in any row, and else none."""
     if not crossed.any():
         return []
     return [

@@ -43,7 +43,8 @@ def parse_request(document: Document, kind: str | None = None) -> ScoreRequest:
 
 
 def _kind_holding_data(document: Document) -> str:
-    found = {_KIND_OF_FIELD[field] for field in document if field in _KIND_OF_FIELD}
-    if len(found) != 1:
+    """Name the one kind whose data field the document has."""
+    kinds = {_KIND_OF_FIELD[field] for field in document if field in _KIND_OF_FIELD}
+    if len(kinds) != 1:
         raise InputError((), f"must hold the data of one kind, in one of {', '.join(_KIND_OF_FIELD)}")
-    return found.pop()
+    return kinds.pop()

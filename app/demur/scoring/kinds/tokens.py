@@ -1,3 +1,9 @@
+"""The `tokens` kind: the logits of every position of a generated sequence, over a whole vocabulary.
+
+Each token gets scores such as its entropy, and a sequence's scores sum those up over the positions that its
+mask keeps. The maths is in `demur_core.tokens`.
+"""
+
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,6 +33,8 @@ _LIKE_PROBABILITIES = "These logits look like probabilities. If they are, send t
 
 
 class _TokensForm(NamedTuple):
+    """Holds what a request's traits are made from, which is the same for all its sequences."""
+
     vocabulary_size: int
     has_token_ids: bool
 
@@ -47,6 +55,7 @@ class TokensRequest(ScoreRequest):
         return [_TokensForm(vocabulary, self.token_ids is not None)]
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report the vocabulary's size and, if the gate depends on it, whether `token_ids` were sent."""
         form = self.forms(runtime)[0]
         traits: Traits = {"vocabulary_size": form.vocabulary_size}
         # Sampled tokens are wrong more often than the most probable ones at the same entropy.
@@ -55,35 +64,47 @@ class TokensRequest(ScoreRequest):
         return traits | super().traits(reads, runtime)
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Count each sequence's scores, its tokens' scores and its predicted tokens."""
         sequences, positions, _ = tokens.sequences_positions_vocabulary(self.token_logits)
-        masking = 0 if self.mask is None else 30  # a mask gives each sequence arrays of its own
-        predicted = positions * ("prediction" in fields)
-        return sequences * (self.item_numbers(fields, 8, moments=9 * positions) + predicted + masking)
+        per_sequence = self.item_numbers(fields, scores=8, moments=9 * positions)
+        if "prediction" in fields:
+            per_sequence += positions
+        if self.mask is not None:
+            per_sequence += 30  # a mask gives each sequence arrays of its own
+        return sequences * per_sequence
 
     def measuring_cost(self) -> Cost:
+        """Estimate the time by the number of logits, which is least for wide rows of a narrow type."""
         sequences, positions, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
         per_number = 3e-8
         if WIDE <= vocabulary <= _WIDEST_IN_A_BLOCK:
             per_number = 1.5e-9 if self.token_logits.itemsize in (2, 4) else 4e-9
-        return Cost(
-            per_number * sequences * positions * vocabulary + (0 if self.mask is None else 2e-5 * sequences)
-        )
+        seconds = per_number * sequences * positions * vocabulary
+        if self.mask is not None:
+            seconds += 2e-5 * sequences
+        return Cost(seconds)
 
     def measure(self, runtime: Runtime) -> Measurement:
+        """Score every token, and each sequence by the tokens that its mask keeps."""
         _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
         logits = runtime.place(self.token_logits)
         sequences = tokens.score_tokens(logits, self.mask, self.token_ids, self.unit)
-        kept, ids, token_scores, scores, peaks = sequences
+        kept, ids, token_scores, scores, peaks = sequences  # `kept` is the `[B,T]` mask, or None
 
         def kept_only(values: NDArray[Any]) -> list[NDArray[Any]] | NDArray[Any]:
-            return values if kept is None else [row[keep] for row, keep in zip(values, kept, strict=True)]
+            """Drop the masked positions of `[B,T]` values."""
+            if kept is None:
+                return values
+            return [row[keep] for row, keep in zip(values, kept, strict=True)]
 
         def details(_: object) -> dict[str, Any]:
             by_name = rounded_scores(token_scores, token_scores.table)
             return {"tokens": {name: kept_only(values) for name, values in by_name.items()}}
 
-        first = 0 if kept is None else int(kept.sum(axis=0).argmax())  # a position that the most keep
-        likeness = probabilities.of_token_logits(logits, first, token_scores["entropy_norm"], peaks)
+        most_kept_position = 0 if kept is None else int(kept.sum(axis=0).argmax())
+        likeness = probabilities.of_token_logits(
+            logits, most_kept_position, token_scores["entropy_norm"], peaks
+        )
 
         def particulars() -> list[Any]:
             """Give each sequence its mask, if it has one, and whether it looks like probabilities."""
@@ -94,10 +115,13 @@ class TokensRequest(ScoreRequest):
         measured = _measured(Items(rounded_scores(scores, scores.table)), kept_only(ids), likeness)
         n_tokens = ids.size if kept is None else int(kept.sum())
         measured.counts = {"n_tokens": n_tokens, "vocabulary_size": vocabulary}
-        measured.details, measured.particulars, measured.device = details, particulars, device_of(logits)
+        measured.details = details
+        measured.particulars = particulars
+        measured.device = device_of(logits)
         return measured
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
+        """Give those sequences' logits, with their rows of any mask and token ids that are `[B,T]`."""
         data = {"token_logits": self.token_logits[bundles]}
         for field, given in (("mask", self.mask), ("token_ids", self.token_ids)):
             if given is not None and given.ndim == 2:
@@ -107,13 +131,14 @@ class TokensRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
+        """Rebuild the measurement from each sequence's mask, and whether it looked like probabilities."""
         like_probabilities = np.array([flag for _, flag in particulars])
         measured = _measured(items, prediction, probabilities.of_flags(like_probabilities))
         measured.particulars = lambda: particulars
         return measured
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
-        """A sequence is right when all its kept tokens are. A label lists those, or all T positions."""
+        """Call a sequence right when all its kept tokens are. A label lists those, or all T positions."""
         assert measured.prediction is not None
         assert measured.particulars is not None
         vocabulary = self.forms(runtime)[0].vocabulary_size
@@ -130,11 +155,10 @@ class TokensRequest(ScoreRequest):
             if mask is not None and len(true_ids) == len(mask):
                 true_ids = true_ids[mask]
             try:
-                correct[item] = np.array_equal(
-                    checks.indices(true_ids, "", vocabulary), measured.prediction[item]
-                )
+                true_ids = checks.indices(true_ids, "", vocabulary)
             except InputError as error:
                 raise InputError(("labels", item), f"each kept token id {error.problem}") from None
+            correct[item] = np.array_equal(true_ids, measured.prediction[item])
         return Truth.of(correct)
 
     def fingerprints(self) -> Sequence[Hashable]:
@@ -142,6 +166,7 @@ class TokensRequest(ScoreRequest):
 
 
 def _measured(items: Items, prediction: Any, likeness: probabilities.Likeness) -> Measurement:
+    """Gather the results, with the warning and the trait that show probabilities sent as logits."""
     return Measurement(
         items,
         "mean_entropy",

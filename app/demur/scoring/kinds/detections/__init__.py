@@ -1,1 +1,1 @@
-"""A detector's passes over images."""
+"""The `detections` kind: a detector's passes over images. Start at `request.py`."""

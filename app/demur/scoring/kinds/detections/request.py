@@ -1,3 +1,10 @@
+"""The `detections` kind: several passes of a detector over each image, as under MC dropout.
+
+The detections of one thing in the different passes are grouped into an object, which is scored by how they
+differ. The objects are the items, and each image is a bundle of them. The maths is in
+`demur_core.detections`.
+"""
+
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -61,18 +68,19 @@ class DetectionsRequest(ScoreRequest):
     )
 
     def measuring_cost(self) -> Cost:
+        """Estimate the time from each image's passes, boxes, pairs of boxes and class vectors."""
+        by_matching = self.grouping == "match"
+        per_box = 1e-4 if self.grouping in ("wbf", "hdbscan") else 1e-5
         seconds = 0.0
         for image in self.images:
-            sizes = [len(each.labels) for each in image.passes]
-            boxes, widths = (
-                sum(sizes),
-                sum(each.probs.size for each in image.passes if each.probs is not None),
-            )
-            pairs = boxes * max(sizes) if self.grouping == "match" else boxes * boxes
-            per_box = {"wbf": 1e-4, "hdbscan": 1e-4}.get(self.grouping, 1e-5)
-            seconds += 4e-4 + 1e-4 * len(sizes) + per_box * boxes + 3e-8 * pairs + 2e-7 * widths
-        # The others' first call imports a library.
-        return Cost(seconds if self.grouping == "match" else seconds + 0.03 + 3e-3 * len(self.images))
+            sizes = [len(one_pass.labels) for one_pass in image.passes]
+            n_boxes = sum(sizes)
+            n_probs = sum(one_pass.probs.size for one_pass in image.passes if one_pass.probs is not None)
+            n_pairs = n_boxes * max(sizes) if by_matching else n_boxes * n_boxes
+            seconds += 4e-4 + 1e-4 * len(sizes) + per_box * n_boxes + 3e-8 * n_pairs + 2e-7 * n_probs
+        if not by_matching:  # the first call of any other grouping imports a library
+            seconds += 0.03 + 3e-3 * len(self.images)
+        return Cost(seconds)
 
     def forms(self, runtime: Runtime) -> Sequence[ImageForm]:
         return list(map(ImageForm, self.images))
@@ -81,67 +89,75 @@ class DetectionsRequest(ScoreRequest):
         return image_traits(self.forms(runtime), reads, self.eps is not None) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measurement:
+        """Find and score the objects of every image, and list them by image, surest first."""
         if self.eps is not None and self.grouping != "dbscan":
             raise InputError(("eps",), "applies only to grouping dbscan")
-        frames = self._frames()
-        starts = accumulate((len(each.order) for each in frames), initial=0)
-        order = np.concatenate([each.order + start for each, start in zip(frames, starts, strict=False)])
+        images = self._score_images()
+        sizes = [len(image.order) for image in images]
+        starts = accumulate(sizes, initial=0)
+        order = np.concatenate([image.order + start for image, start in zip(images, starts, strict=False)])
         scores = {
-            name: np.concatenate([each.fused.scores[name] for each in frames])[order]
+            name: np.concatenate([image.fused.scores[name] for image in images])[order]
             for name in objects.SCORES
         }
         scores |= {name: rounded(scores[name] / NATS_PER[self.unit]) for name in objects.ENTROPIES}
-        bundles = Bundles(*self.bundles_of_items, [len(each.order) for each in frames])
-        n_passes = np.array([each.found.n_passes for each in frames])
-        undisturbed = np.array([_passes_are_identical(each.found) for each in frames])
-        predicted = [label for each in frames for label in each.labels]
-        boxes = np.concatenate([each.fused.boxes for each in frames])[order]
-        measured = _measured(Items(scores, bundles=bundles, boxes=boxes), predicted, undisturbed)
-        measured.details = partial(_details, frames, bundles)
-        measured.counts = {"n_images": len(frames), "n_passes": int(n_passes.max())}
+        boxes = np.concatenate([image.fused.boxes for image in images])[order]
+        predicted = [label for image in images for label in image.labels]
+        bundles = Bundles(*self.bundles_of_items, sizes)
+        identical = np.array([_passes_are_identical(image.detections) for image in images])
+
+        measured = _measured(Items(scores, bundles=bundles, boxes=boxes), predicted, identical)
+        measured.details = partial(_details, images, bundles)
+        most_passes = max(image.detections.n_passes for image in images)
+        measured.counts = {"n_images": len(images), "n_passes": most_passes}
         measured.particulars = lambda: [
             _Particulars(image.image_id, flag)
-            for image, flag in zip(self.images, undisturbed.tolist(), strict=True)
+            for image, flag in zip(self.images, identical.tolist(), strict=True)
         ]
         return measured
 
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
+        """Rebuild the measurement from each image's `_Particulars`."""
         of_images = [_Particulars(*each) for each in particulars]
-        measured = _measured(items, prediction, np.array([each.is_undisturbed for each in of_images]))
+        measured = _measured(items, prediction, np.array([image.has_identical_passes for image in of_images]))
         measured.particulars = lambda: of_images
         return measured
 
-    def _frames(self) -> list["_Frame"]:
+    def _score_images(self) -> list["_ScoredImage"]:
         """Group each image's detections into objects, and score those."""
         numbers = number_labels(label for image in self.images for label in image.labels)
-        images, groupings = [], []
+        joined, groupings = [], []
         for number, image in enumerate(self.images):
             with at_path("images", number):
-                images.append(image.detections(numbers, self.box_format, self.min_score))
-                groupings.append(self._group(images[-1]))
-        summaries = objects.summarize_each(images, [object_of for object_of, _ in groupings])
+                detections = image.detections(numbers, self.box_format, self.min_score)
+                groupings.append(self._group(detections))
+            joined.append(detections)
+        summaries = objects.summarize_each(joined, [object_of for object_of, _ in groupings])
 
-        names, frames = list(numbers), []
-        for found, (object_of, about_grouping), fused in zip(images, groupings, summaries, strict=True):
+        names = list(numbers)
+        images = []
+        for detections, (object_of, about_grouping), fused in zip(joined, groupings, summaries, strict=True):
             order = fused.scores["doubt"].argsort(kind="stable")
             labels = [names[label] for label in fused.labels[order].tolist()]
-            frames.append(_Frame(found, object_of, fused, order, labels, about_grouping))
-        return frames
+            images.append(_ScoredImage(detections, object_of, fused, order, labels, about_grouping))
+        return images
 
-    def _group(self, found: Detections) -> tuple[Integers, dict[str, Any]]:
+    def _group(self, detections: Detections) -> tuple[Integers, dict[str, Any]]:
+        """Return the object of each detection, and what the image's details say of the grouping."""
         if self.grouping == "dbscan":
-            object_of, eps, distances = grouping.by_dbscan(found, self.eps)
+            object_of, eps, distances = grouping.by_dbscan(detections, self.eps)
             return object_of, {"eps": eps, "knn_distances": distances}
         if self.grouping == "hdbscan":
-            return grouping.by_hdbscan(found), {}
+            return grouping.by_hdbscan(detections), {}
         group = grouping.by_matching if self.grouping == "match" else grouping.by_weighted_fusion
-        return group(found, self.iou), {}
+        return group(detections, self.iou), {}
 
     def fingerprints(self) -> Sequence[Hashable]:
+        """Know an image by the boxes and scores of its first pass. One with none there has no fingerprint."""
         firsts = (image.passes[0] for image in self.images)
-        return [(each.boxes.tobytes(), each.scores.tobytes()) if each.labels else None for each in firsts]
+        return [(first.boxes.tobytes(), first.scores.tobytes()) if first.labels else None for first in firsts]
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
         return self._match(measured, labels, heed_labels=True)
@@ -152,6 +168,7 @@ class DetectionsRequest(ScoreRequest):
         return match_labels(image_ids, measured, labels, self.box_format, self.match_iou, heed_labels)
 
     def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
+        """Say whether the classes or the boxes are to blame, by matching again without the classes."""
         by_box = self._match(measured, labels, heed_labels=False)
         if by_box.correct.sum() > 2 * truth.correct.sum():
             return (
@@ -165,63 +182,76 @@ class DetectionsRequest(ScoreRequest):
 
 
 class _Particulars(NamedTuple):
+    """Holds what labels and warnings need of an image, besides its objects. An audit keeps it."""
+
     image_id: str | None
-    is_undisturbed: bool  # its passes are identical
+    has_identical_passes: bool
 
 
-def _measured(items: Items, predicted: list[Any], undisturbed: Flags) -> Measurement:
+def _measured(items: Items, predicted: list[Any], identical: Flags) -> Measurement:
     """Give the objects their classes, and the warnings and traits that show dropout left off."""
     assert items.bundles is not None
-    sizes, numbers = items.bundles.sizes, number_labels(predicted)
+    sizes = items.bundles.sizes
+    numbers = number_labels(predicted)
     items.object_classes = Groups(list(numbers), np.array([numbers[label] for label in predicted], np.int64))
     warnings = []
-    if undisturbed.any():
+    if identical.any():
         warnings.append(
-            f"{undisturbed.sum()} of the images, the first being {undisturbed.argmax()}, have identical "
+            f"{identical.sum()} of the images, the first being {identical.argmax()}, have identical "
             "passes: dropout was probably off."
         )
 
     def traits(reads: Reads) -> Traits:
-        return passes_traits(np.repeat(undisturbed, sizes), reads)
+        return passes_traits(np.repeat(identical, sizes), reads)
 
     return Measurement(items, "doubt", predicted, warnings=warnings, traits=traits)
 
 
-class _Frame(NamedTuple):
-    found: Detections
-    object_of: Integers
-    fused: objects.Objects
+class _ScoredImage(NamedTuple):
+    """Holds one image's detections, and the scored objects that they were grouped into."""
+
+    detections: Detections
+    object_of: Integers  # of each detection
+    fused: objects.Objects  # each object's box, class and scores
     order: Integers  # of the objects, surest first
     labels: list[Any]  # in that order
-    about_grouping: dict[str, Any]
+    about_grouping: dict[str, Any]  # for the reply's details
 
 
-def _details(frames: Sequence[_Frame], bundles: Bundles, decided: GateDecisions | None) -> dict[str, Any]:
-    answered: list[Any] = [None] * len(frames)
-    decisions = answered
+def _details(
+    images: Sequence[_ScoredImage], bundles: Bundles, decided: GateDecisions | None
+) -> dict[str, Any]:
+    """Describe every object and every image for a reply, with what any gate decided of them."""
+    described = []
+    for number, image in enumerate(images):
+        described += _describe_objects(number, image)
+    summaries = [
+        {"n_objects": len(image.order), "n_answered": None, "decision": None, **image.about_grouping}
+        for image in images
+    ]
     if decided is not None:
-        decisions = decided.decisions.on_bundles(len(frames), decided.calibration)
-        answered = np.bincount(bundles.of_item[decided.decisions.answered], minlength=len(frames)).tolist()
-    described = [found for image, frame in enumerate(frames) for found in _describe(image, frame)]
-    if decided is not None and (outer_boxes := decided.decisions.given_outer_boxes()) is not None:
-        for found, outer in zip(described, outer_boxes.tolist(), strict=True):
-            found["outer_box"] = None if math.isnan(outer[0]) else outer
-    return {
-        "objects": described,
-        "images": [
-            {"n_objects": len(frame.order), "n_answered": count, "decision": decision, **frame.about_grouping}
-            for frame, count, decision in zip(frames, answered, decisions, strict=True)
-        ],
-    }
+        calibration, decisions = decided
+        n_answered = np.bincount(bundles.of_item[decisions.answered], minlength=len(images)).tolist()
+        on_images = decisions.on_bundles(len(images), calibration)
+        for summary, count, decision in zip(summaries, n_answered, on_images, strict=True):
+            summary.update(n_answered=count, decision=decision)
+        outer_boxes = decisions.given_outer_boxes()
+        if outer_boxes is not None:
+            for description, outer in zip(described, outer_boxes.tolist(), strict=True):
+                description["outer_box"] = None if math.isnan(outer[0]) else outer
+    return {"objects": described, "images": summaries}
 
 
-def _describe(image: int, frame: _Frame) -> list[dict[str, Any]]:
-    found, members = frame.found, [list[tuple[int, int]]() for _ in frame.order]
+def _describe_objects(image: int, scored: _ScoredImage) -> list[dict[str, Any]]:
+    """Describe one image's objects, surest first. A member is a detection's pass, and its place in that."""
+    detections = scored.detections
+    members: list[list[tuple[int, int]]] = [[] for _ in scored.order]
     for number, in_pass, place in zip(
-        frame.object_of.tolist(), found.passes.tolist(), found.places.tolist(), strict=True
+        scored.object_of.tolist(), detections.passes.tolist(), detections.places.tolist(), strict=True
     ):
         members[number].append((in_pass, place))
-    boxes, probs = frame.fused.boxes.tolist(), frame.fused.probs
+    boxes = scored.fused.boxes.tolist()
+    probs = scored.fused.probs
     return [
         {
             "image": image,
@@ -231,17 +261,18 @@ def _describe(image: int, frame: _Frame) -> list[dict[str, Any]]:
             "probs": None if probs is None or math.isnan(probs[number, 0]) else probs[number],
             "members": sorted(members[number]),
         }
-        for number, label in zip(frame.order.tolist(), frame.labels, strict=True)
+        for number, label in zip(scored.order.tolist(), scored.labels, strict=True)
     ]
 
 
-def _passes_are_identical(found: Detections) -> bool:
-    """Whether there are several passes, which found something, and all the very same."""
-    size, remainder = divmod(len(found.boxes), found.n_passes)
-    if found.n_passes == 1 or size == 0 or remainder:
+def _passes_are_identical(detections: Detections) -> bool:
+    """Say whether there are several passes, which found something, and all the very same."""
+    size, remainder = divmod(len(detections.boxes), detections.n_passes)
+    if detections.n_passes == 1 or size == 0 or remainder:
         return False
     # Each pass must then repeat the one before it.
     repeats = all(
-        (column[size:] == column[:-size]).all() for column in (found.scores, found.boxes, found.labels)
+        (column[size:] == column[:-size]).all()
+        for column in (detections.scores, detections.boxes, detections.labels)
     )
-    return repeats and bool((np.bincount(found.passes) == size).all())
+    return repeats and bool((np.bincount(detections.passes) == size).all())

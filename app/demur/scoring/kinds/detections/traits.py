@@ -1,4 +1,7 @@
-"""What a request of images must share with its calibration, given what the gate reads."""
+"""The traits of a request of images: what it must share with its calibration, given what the gate reads.
+
+They are made from each image's form alone, since that is all that an audit keeps of the input.
+"""
 
 from collections.abc import Sequence
 
@@ -25,23 +28,25 @@ class ImageForm(LazyForm):
 
     @property
     def vector_widths(self) -> list[int]:
+        """The lengths of the class vectors, with 0 if some detection has none."""
         return sorted(self._image.vector_widths)
 
     @property
     def namings(self) -> list[str]:
+        """The ways in which the labels go: by name, by number, or both."""
         labels = self._image.labels
         return sorted({"class names" if isinstance(label, str) else "class numbers" for label in labels})
 
     @property
     def lowest_classes(self) -> list[int]:
-        """List which of 0 and 1 are among the class numbers, with -1 for any below them."""
+        """The class numbers up to 1 that were detected, with -1 for any below 0."""
         numbers = [label for label in self._image.labels if not isinstance(label, str)]
         return sorted({max(number, -1) for number in numbers if number <= 1})
 
     @property
     def is_normalised(self) -> bool | None:
-        """Say whether the boxes are in shares of the image, or give None if there are none."""
-        sizes = [np.abs(each.boxes).max() for each in self._image.passes if each.labels]
+        """Whether the boxes are in shares of the image. It is None if there are no boxes."""
+        sizes = [np.abs(one_pass.boxes).max() for one_pass in self._image.passes if one_pass.labels]
         return bool(max(sizes) <= _MOST_NORMALISED) if sizes else None
 
 
@@ -59,11 +64,15 @@ def image_traits(forms: Sequence[ImageForm], reads: Reads, groups_by_distance: b
 
 
 def _class_traits(forms: Sequence[ImageForm], reads: Reads) -> Traits:
-    """A promise for some class goes by its label, so classes must be named and numbered as they were."""
+    """Report whether classes are named or numbered, and whether they are counted from 0 or from 1.
+
+    A promise for some class goes by its label, so classes must be named and numbered as they were.
+    """
     remedy = "calibrate again with the classes as this detector gives them"
     namings = {naming for form in forms for naming in form.namings}
     numbers = {number for form in forms for number in form.lowest_classes}
-    lowest_seen = min((each for each in (*numbers, *reads.true_classes) if isinstance(each, int)), default=0)
+    true_numbers = [label for label in reads.true_classes if isinstance(label, int)]
+    lowest_seen = min([*numbers, *true_numbers], default=0)
     numbering = "from 0" if 0 in numbers else "from 1"
     return {
         "labels": Choice([*namings] if len(namings) == 1 else [], remedy, are_phrases=True),
@@ -72,8 +81,11 @@ def _class_traits(forms: Sequence[ImageForm], reads: Reads) -> Traits:
 
 
 def _scale(forms: Sequence[ImageForm]) -> Choice:
+    """Report whether the boxes are in pixels or in shares of the image, if there are any."""
     remedy = "calibrate again on boxes in this scale"
-    told = {form.is_normalised for form in forms} - {None}
-    if not told:
+    are_normalised = {form.is_normalised for form in forms} - {None}
+    if not are_normalised:
         return Choice([], remedy)
-    return Choice(["normalised boxes" if all(told) else "boxes in pixels"], remedy, are_phrases=True)
+    return Choice(
+        ["normalised boxes" if all(are_normalised) else "boxes in pixels"], remedy, are_phrases=True
+    )

@@ -1,19 +1,33 @@
-"""Matching each image's objects to its true boxes, as COCO does."""
+"""Judges detected objects, by matching each image's to its true boxes as COCO does.
+
+An object is right if it is matched to a true box of its class. One that is not, but lies in a box that is
+marked as a crowd, counts for nothing.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.reading.formats.detections import BoxFormat, read_pass
+from demur.reading.formats.detections import BoxFormat, Label, Pass, read_pass
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.detections.images import check_is_of_image, number_labels
 from demur.scoring.kinds.labels import check_one_per_item
 from demur.scoring.kinds.measurement import Measurement
+from demur_core.arrays import Flags, Floats
 from demur_core.detections import overlap
 from demur_core.errors import InputError
+
+
+class _ImageMatch(NamedTuple):
+    """How the objects of one image match its true boxes."""
+
+    ious: Floats  # of each object with its true box; NaN where it has none
+    true_boxes: Floats  # of each object
+    is_in_crowd: Flags  # of each object that has no true box
+    true_labels: list[Label]  # of the boxes that were to be found, which are not the crowds
 
 
 def match_labels(
@@ -24,49 +38,58 @@ def match_labels(
     least_iou: float,
     heed_labels: bool,
 ) -> Truth:
-    assert measured.items.bundles is not None
-    assert measured.items.boxes is not None
-    assert measured.prediction is not None
-    sizes, predicted = measured.items.bundles.sizes, measured.prediction
+    """Judge the objects against `labels`, which hold each image's true boxes.
+
+    Without `heed_labels` a box of any class may match, which helps to explain why hardly any did.
+    """
+    bundles, boxes, predicted = measured.items.bundles, measured.items.boxes, measured.prediction
+    assert bundles is not None
+    assert boxes is not None
+    assert predicted is not None
     if not isinstance(labels, list):
         raise InputError(("labels",), "must hold a list of true {box, label} for each image")
-    check_one_per_item(len(labels), len(sizes), "labels", "images")
-    matched, matched_boxes, in_crowd, sought, start = [], [], [], [], 0
-    true_types: set[type] = set()
-    for number, (image_id, given, size) in enumerate(zip(image_ids, labels, sizes, strict=True)):
+    check_one_per_item(len(labels), len(bundles.sizes), "labels", "images")
+
+    matches = []
+    true_label_types: set[type] = set()
+    end = 0
+    for number, (image_id, size) in enumerate(zip(image_ids, bundles.sizes, strict=True)):
         with at_path("labels", number):
-            true = read_pass(given, scored=False)
+            true = read_pass(labels[number], scored=False)
             check_is_of_image([true], image_id)
-            true_boxes, crowds = true.corners(box_format), true.crowds
-        assert crowds is not None
-        own, boxes = predicted[start : start + size], measured.items.boxes[start : start + size]
-        start += size
-        numbers = number_labels([*true.labels, *own])
-        own_labels, true_labels = (
-            np.array([numbers[label] for label in side], np.int64) * heed_labels
-            for side in (own, true.labels)
-        )
-        ious, partners = overlap.match_truth(
-            boxes, own_labels, true_boxes[~crowds], true_labels[~crowds], least_iou
-        )
-        matched.append(ious)
-        matched_boxes.append(partners)
-        in_crowd.append(
-            np.isnan(ious)
-            & overlap.in_crowds(boxes, own_labels, true_boxes[crowds], true_labels[crowds], least_iou)
-        )
-        sought.append(list(compress(true.labels, ~crowds)))
-        true_types.update(map(type, true.labels))
-    if true_types and start and true_types.isdisjoint(map(type, predicted)):
+            true = true._replace(boxes=true.corners(box_format))
+        start, end = end, end + size
+        matches.append(_match_image(boxes[start:end], predicted[start:end], true, least_iou, heed_labels))
+        true_label_types.update(map(type, true.labels))
+    if true_label_types and len(predicted) and true_label_types.isdisjoint(map(type, predicted)):
         raise InputError(
             ("labels",), "must name classes as the detections do: both by number, or both by text"
         )
-    ious = np.concatenate(matched)
+
+    ious = np.concatenate([match.ious for match in matches])
     return Truth(
-        ~np.isnan(ious),
-        ~np.concatenate(in_crowd),
+        correct=~np.isnan(ious),
+        counted=~np.concatenate([match.is_in_crowd for match in matches]),
         ious=ious,
-        n_true=np.array(list(map(len, sought))),
-        true_labels=sought,
-        true_boxes=np.concatenate(matched_boxes),
+        n_true=np.array([len(match.true_labels) for match in matches]),
+        true_labels=[match.true_labels for match in matches],
+        true_boxes=np.concatenate([match.true_boxes for match in matches]),
     )
+
+
+def _match_image(
+    boxes: Floats, predicted: Any, true: Pass, least_iou: float, heed_labels: bool
+) -> _ImageMatch:
+    """Match one image's objects, which have those boxes and labels, to its true boxes. All are corners."""
+    numbers = number_labels([*true.labels, *predicted])
+    if not heed_labels:
+        numbers = dict.fromkeys(numbers, 0)
+    classes = np.array([numbers[label] for label in predicted], np.int64)
+    true_classes = np.array([numbers[label] for label in true.labels], np.int64)
+    crowds = true.crowds
+    assert crowds is not None
+    ious, partners = overlap.match_truth(
+        boxes, classes, true.boxes[~crowds], true_classes[~crowds], least_iou
+    )
+    touches_crowd = overlap.in_crowds(boxes, classes, true.boxes[crowds], true_classes[crowds], least_iou)
+    return _ImageMatch(ious, partners, np.isnan(ious) & touches_crowd, list(compress(true.labels, ~crowds)))

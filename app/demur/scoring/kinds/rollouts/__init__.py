@@ -1,1 +1,1 @@
-"""Robot episodes, whole or streamed."""
+"""The `rollouts` kind: a robot's episodes, whole or streamed. Start at `request.py`."""

@@ -1,4 +1,8 @@
-"""The body of /score/rollouts: its fields, and whether its streams, options and states fit each other."""
+"""The body of /score/rollouts: its fields, and whether its streams, options and states fit each other.
+
+`RolloutsRequest`, in `request.py`, builds on `RolloutsBody`. It measures the episodes, with the checked steps
+and options that the private methods here give it.
+"""
 
 import zlib
 from collections.abc import Mapping
@@ -38,17 +42,21 @@ _Columns = Annotated[
 ]
 
 
+# The lowest and the highest value of each action column.
 class Bounds(Schema):
     low: _Limits
     high: _Limits
 
 
+# An action column that takes only two values, as a gripper's does.
 class Switch(Schema):
     column: Annotated[int, Field(ge=0, lt=2**31)]
     values: Annotated[_Limits, Field(min_length=2, max_length=2)]
 
 
 class RolloutsBody(ScoreRequest):
+    """Holds the fields of a request of episodes, and checks them against each other."""
+
     episodes: list[Episode] = Field(min_length=1, fail_fast=True)
     stride: int | None = Field(
         default=None, ge=1, lt=2**31, description="The chunk rows executed between queries."
@@ -90,6 +98,7 @@ class RolloutsBody(ScoreRequest):
     @field_validator("action_keys")
     @classmethod
     def _keys_name_columns(cls, keys: list[str] | None) -> list[str] | None:
+        """Refuse `action_keys` that repeat a key, or name one that is no part of an action."""
         for place, key in enumerate(keys or ()):
             if not is_action_key(key):
                 raise InputError((place,), "must be a key that counts in a record, such as elbow.pos")
@@ -99,37 +108,38 @@ class RolloutsBody(ScoreRequest):
 
     @classmethod
     def _column_names_in(cls, document: Mapping[str, Any]) -> dict[Any, list[str]]:
-        """They are by the episode's number and the stream."""
-        found = {}
+        """Find the column names of the streams that came as tables, by episode number and stream."""
+        names_by_stream = {}
         for number, episode in enumerate(document["episodes"]):
             for stream in episode.keys() & TABLE_STREAMS:
                 if not may_have_names(episode[stream]):
                     continue
                 with at_path("episodes", number, stream):
                     if names := column_names(episode[stream]):
-                        found[number, stream] = names
-        return found
+                        names_by_stream[number, stream] = names
+        return names_by_stream
 
     def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
-        """With no calibration and no `action_keys`, the first episode's table gives the order."""
+        """Put named columns in the order of the calibration, of `action_keys`, or else of the first table."""
         if not self.column_names:
             return self
-        episodes, orders = list(self.episodes), {}
+        episodes = list(self.episodes)
+        orders = {}
         usual_orders = {"actions": self.action_keys or options.get("action_keys")}
         for (number, stream), names in self.column_names.items():
-            if (
-                order := named_columns.wanted_order(names, stream, kept, usual_orders.get(stream))
-            ) is not None:
+            order = named_columns.wanted_order(names, stream, kept, usual_orders.get(stream))
+            if order is not None:
                 usual_orders[stream] = usual_orders.get(stream) or order
                 episodes[number] = episodes[number].with_columns_of(stream, names, order)
                 orders[number, stream] = order
         ordered = self.model_copy(update={"episodes": episodes})
-        ordered.__dict__.pop("_steps", None)
+        ordered.__dict__.pop("_steps", None)  # those were read in the old order
         ordered.__dict__["column_names"] = orders
         return ordered
 
     @computed_once
     def _steps(self) -> list[Steps]:
+        """The checked steps of each episode, which for a stream are only this call's."""
         steps = []
         for number, episode in enumerate(self.episodes):
             with at_path("episodes", number):
@@ -138,20 +148,27 @@ class RolloutsBody(ScoreRequest):
 
     @computed_once
     def _action_forms(self) -> set[str]:
-        """Records that can stand for a tensor count as neither."""
-        return {
-            "action records" if each.actions.layout else "action tensors"
-            for each in self.episodes
-            if each.actions and each.actions.rows.size
-            if each.actions.layout is None or each.actions.may_be_out_of_order
-        }
+        """The forms that actions came in: records, tensors or both. Records in a known order are neither."""
+        forms = set()
+        for episode in self.episodes:
+            actions = episode.actions
+            if actions is None or not actions.rows.size:
+                continue
+            if actions.layout is None:
+                forms.add("action tensors")
+            elif actions.may_be_out_of_order:
+                forms.add("action records")
+        return forms
 
     def _refuse_mixed_actions(self) -> None:
         if len(self._action_forms) > 1 and self.action_keys is None:
             raise InputError(("episodes",), "mix action records with tensors; give action_keys")
 
     def _steps_in_order(self) -> list[Steps]:
-        """Not kept, since a calibration may yet supply `action_keys`."""
+        """Return each episode's steps, with the columns of action records in the order of `action_keys`.
+
+        The result is not cached, since a calibration may yet supply those keys.
+        """
         if self.action_keys is None:
             return self._steps
         ordered = list(self._steps)
@@ -164,24 +181,28 @@ class RolloutsBody(ScoreRequest):
 
     @computed_once
     def _new_shapes(self) -> list[dict[str, list[int]]]:
+        """The shape of one step of each stream that this call has, for each episode."""
         return list(map(_step_shapes, self._steps))
 
     def _shapes_so_far(self, number: int) -> dict[str, list[int]]:
-        state, new = self.episodes[number].state, self._new_shapes[number]
+        """Return the shape of a step of each stream that an episode has had, now or in an earlier call."""
+        state = self.episodes[number].state
+        new = self._new_shapes[number]
         return state.shapes | new if state else new
 
     @computed_once
     def _yielded(self) -> frozenset[str]:
         """The built-in signals whose names some episode's own have taken."""
-        found: set[str] = set()
-        for each in self.episodes:
-            if each.signals:
-                found.update(YIELDING.intersection(each.signals))
-            if each.state and not each.state.shapes.keys().isdisjoint(_OWN_YIELDING):
-                found.update(name for own, name in _OWN_YIELDING.items() if own in each.state.shapes)
-        return frozenset(found)
+        taken: set[str] = set()
+        for episode in self.episodes:
+            if episode.signals:
+                taken.update(YIELDING.intersection(episode.signals))
+            if episode.state and not episode.state.shapes.keys().isdisjoint(_OWN_YIELDING):
+                taken.update(name for stream, name in _OWN_YIELDING.items() if stream in episode.state.shapes)
+        return frozenset(taken)
 
     def _options(self) -> Options:
+        """Check the options, and gather them as the core takes them."""
         bounds: tuple[Floats, Floats] | None = None
         if self.bounds is not None:
             low, high = bounds = np.array(self.bounds.low), np.array(self.bounds.high)
@@ -189,17 +210,19 @@ class RolloutsBody(ScoreRequest):
                 raise InputError(("bounds",), "must give each column a low under its high")
         rotations = Rotations(self.angles or (), self.quaternions or (), TURNS[self.angle_unit or "radians"])
         two_valued = [TwoValued(each.column, *sorted(each.values)) for each in self.two_valued or ()]
-        columns = self.columns and sorted(set(self.columns))
+        columns = None if self.columns is None else sorted(set(self.columns))
         watched = motion.Watched(columns, two_valued, self.stall_tolerance)
         return Options(rotations, self.stride or 1, bounds, watched, self._yielded)
 
     def _options_checksum(self) -> int:
-        bounds = self.bounds and (self.bounds.low, self.bounds.high)
+        """Return a checksum of all that shapes the scores, by which a state shows that any has changed."""
+        bounds = None if self.bounds is None else (self.bounds.low, self.bounds.high)
         options = self.stride, bounds, self.angles or [], self.quaternions or [], self.rate_hz, self.context
         watched = self.angle_unit, self.columns, self.two_valued, self.stall_tolerance, self.action_keys
-        return zlib.crc32(orjson.dumps(options + watched, dict))
+        return zlib.crc32(orjson.dumps(options + watched, default=dict))
 
     def _check_options_fit(self, steps: Steps, rotations: Rotations) -> None:
+        """Refuse options that do not fit an episode's streams, such as a column that its actions lack."""
         streams = steps.streams
         if self.angles or self.quaternions:
             for stream in streams.keys() - {"tcp"}:
@@ -230,12 +253,16 @@ class RolloutsBody(ScoreRequest):
                 )
 
     def _check_continues(self, number: int, state: StreamState, checksum: int) -> None:
-        episode, steps, segments = self.episodes[number], self._steps[number], self.segments
+        """Refuse a streamed call whose segment, options, shapes or actions are not those of its state."""
+        segments = self.segments
         # A list of another length is refused later, by its own message.
-        is_named = segments is None or segments.is_one_for_all or number < len(segments.groups.of)
-        if is_named and state.segment != (segments and segments.name_of(number)):
-            was = "without a segment" if state.segment is None else f"in segment {excerpt(state.segment)!r}"
-            raise InputError(("state",), f"was begun {was}; keep that for a whole episode")
+        if segments is None or segments.is_one_for_all or number < len(segments.groups.of):
+            segment = None if segments is None else segments.name_of(number)
+            if segment != state.segment:
+                was = (
+                    "without a segment" if state.segment is None else f"in segment {excerpt(state.segment)!r}"
+                )
+                raise InputError(("state",), f"was begun {was}; keep that for a whole episode")
         if state.options != checksum:
             raise InputError(
                 ("state",), "was made with other options or context; keep them for a whole episode"
@@ -246,28 +273,29 @@ class RolloutsBody(ScoreRequest):
         for name in self._yielded & state.progress.signals.keys():
             if own_stream(name) not in state.shapes:
                 raise InputError(("signals", name), "is the name of a built-in signal; choose another")
-        layout = episode.actions and episode.actions.layout
-        if layout and state.action_layout and layout != state.action_layout:
-            raise InputError(("actions",), f"must keep its fields: {excerpt(state.action_layout, 200)}")
-        if (
-            layout != state.action_layout
-            and self.action_keys is None
-            and "actions" in steps.streams.keys() & state.shapes.keys()
-        ):
-            raise InputError(("actions",), "must stay records or a tensor, unless action_keys is given")
-        plan, chunks = state.progress.last_plan, steps.streams.get("chunks")
-        if (
-            plan is not None
-            and chunks is not None
-            and plan.shape != chunks[0, :, (self.stride or 1) - 1 :].shape
-        ):
-            raise InputError(("state",), "does not fit these chunks")
+
+        actions = self.episodes[number].actions
+        streams = self._steps[number].streams
+        layout = None if actions is None else actions.layout
+        if layout != state.action_layout:
+            if layout and state.action_layout:
+                raise InputError(("actions",), f"must keep its fields: {excerpt(state.action_layout, 200)}")
+            if self.action_keys is None and "actions" in streams and "actions" in state.shapes:
+                raise InputError(("actions",), "must stay records or a tensor, unless action_keys is given")
+
+        plan = state.progress.last_plan
+        if plan is not None and "chunks" in streams:
+            last_executed = (self.stride or 1) - 1  # the row of a chunk from which its plan is kept
+            if plan.shape != streams["chunks"][0, :, last_executed:].shape:
+                raise InputError(("state",), "does not fit these chunks")
 
 
+# Each built-in signal whose name a caller may take, by the stream that the caller's signal would then be.
 _OWN_YIELDING = {own_stream(name): name for name in YIELDING}
 
 
 def _step_shapes(steps: Steps) -> dict[str, list[int]]:
+    """Return the shape of one step of each stream, the caller's own signals and the features among them."""
     shapes = {stream: list(rows.shape[1:]) for stream, rows in steps.streams.items()}
     for name in steps.own_signals:
         shapes[own_stream(name)] = [1]

@@ -1,4 +1,4 @@
-"""Episodes whose outcome nobody knows, because they were stopped.
+"""Refuses the labels of episodes whose outcome nobody knows, because they were stopped.
 
 Some of them would have succeeded, and those are the false alarms. Counting them as failed, or leaving them
 out, removes the highest scores from the successes. Each new threshold is then lower than the last.

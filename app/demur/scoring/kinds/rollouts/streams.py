@@ -1,4 +1,8 @@
-"""An episode as it is sent, and its checked steps."""
+"""One episode as it is sent, and the checks that turn it into the core's `Steps`.
+
+A stream is one thing that is recorded at each step, such as the actions. A signal is a number for each step:
+the core works the built-in ones out from the streams, and each of the caller's own is a stream by itself.
+"""
 
 from functools import lru_cache
 from typing import Annotated, Any, Self
@@ -69,7 +73,10 @@ class Episode(Schema):
 
     @model_validator(mode="after")
     def _is_in_step_with_its_state(self) -> Self:
-        """Without its state every call is a new episode, in which no failure ever has time to show."""
+        """Refuse a call whose state is missing, or is not from the call before it.
+
+        Without its state every call is a new episode, in which no failure ever has time to show.
+        """
         n_earlier = 0 if self.state is None else self.state.calls
         if self.call in (None, n_earlier):
             return self
@@ -90,38 +97,42 @@ class Episode(Schema):
 
     def read(self) -> Steps:
         """Check and copy the streams that have a step."""
-        streams, own = {}, {}
+        streams, own_signals = {}, {}
         for name, rows in self._tensors().items():
             if rows is not None and _has_steps(rows):
-                streams[name] = _stream(rows, name)
+                streams[name] = _read_stream(rows, name)
         for name, values in (self.signals or {}).items():
             if _has_steps(values):
-                own[name] = _signal(values, name)
+                own_signals[name] = _read_signal(values, name)
         features = self.features if self.features is not None and _has_steps(self.features) else None
         if features is not None:
             checks.require_finite(features, "features")
-        elif not streams and not own and self.state is None:
+        elif not streams and not own_signals and self.state is None:
             raise InputError((), f"needs a step of {', '.join(_SHAPES)}, features or signals")
-        return Steps(streams, own, features)
+        return Steps(streams, own_signals, features)
 
     def _tensors(self) -> dict[str, NDArray[Any] | None]:
+        """Return the streams that built-in signals are made from, with None for any that was not sent."""
         actions = None if self.actions is None else self.actions.rows
         return {"actions": actions, "tcp": self.tcp, "ensemble": self.ensemble, "chunks": self.chunks}
 
-    def _given(self) -> list[NDArray[Any]]:
+    def _arrays(self) -> list[NDArray[Any]]:
+        """List every stream and signal that was sent with an axis of steps, but for the features."""
         arrays = [*self._tensors().values()]
         if self.signals:
             arrays += self.signals.values()
-        return [each for each in arrays if each is not None and each.ndim]
+        return [array for array in arrays if array is not None and array.ndim]
 
     def n_steps(self) -> int:
-        return max([0 if self.features is None else len(self.features), *map(len, self._given())])
+        """Count the steps of the longest stream."""
+        n_feature_steps = 0 if self.features is None else len(self.features)
+        return max([n_feature_steps, *map(len, self._arrays())])
 
     def seconds(self) -> float:
-        """What reading and scoring it takes."""
+        """Estimate the time to read and score the episode. Sampled chunks are compared in pairs."""
         seconds = 5e-5
-        for each in self._given():
-            seconds += 5e-5 + 1e-6 * len(each) + 6e-8 * each.size
+        for array in self._arrays():
+            seconds += 5e-5 + 1e-6 * len(array) + 6e-8 * array.size
         features, chunks = self.features, self.chunks
         if features is not None:
             seconds += 1e-5 + 2e-9 * features.size
@@ -138,7 +149,9 @@ def own_stream(signal: str) -> str:
 
 def stream_of(signal: str, yielded: frozenset[str]) -> str:
     """Name a signal's stream. `yielded` are the built-in signals whose names the caller's own have taken."""
-    return STREAM_OF[signal] if signal in STREAM_OF and signal not in yielded else own_stream(signal)
+    if signal in STREAM_OF and signal not in yielded:
+        return STREAM_OF[signal]
+    return own_stream(signal)
 
 
 @lru_cache(maxsize=256)  # a calibration asks it again at every step
@@ -151,10 +164,11 @@ def _has_steps(tensor: NDArray[Any]) -> bool:
     return tensor.ndim == 0 or len(tensor) > 0  # a lone number is refused later, by its shape
 
 
-def _stream(tensor: NDArray[Any], name: str) -> Floats:
-    ranks, least, form = _SHAPES[name]
-    if tensor.ndim not in ranks or tensor.shape[1] < least or tensor.size == 0:
-        raise InputError((name,), f"must be {form}, not shape {list(tensor.shape)}")
+def _read_stream(tensor: NDArray[Any], name: str) -> Floats:
+    """Check a stream, and return it as float64. Chunks always get an axis for their samples."""
+    ranks, least_width, wording = _SHAPES[name]
+    if tensor.ndim not in ranks or tensor.shape[1] < least_width or tensor.size == 0:
+        raise InputError((name,), f"must be {wording}, not shape {list(tensor.shape)}")
     rows = checks.finite(tensor[:, :3] if name == "tcp" else tensor, name)
     if name != "chunks":
         return rows
@@ -163,13 +177,15 @@ def _stream(tensor: NDArray[Any], name: str) -> Floats:
     return rows if rows.ndim == 4 else rows[:, None]
 
 
-def _signal(tensor: NDArray[Any], name: str) -> Floats:
+def _read_signal(tensor: NDArray[Any], name: str) -> Floats:
+    """Check a signal of the caller's own, and return it as `[T]` float64, with NaN for null."""
     if name in STREAM_OF and name not in YIELDING:
         raise InputError(("signals", name), "is the name of a built-in signal; choose another")
     if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
         raise InputError(("signals", name), f"must be [T], not shape {list(tensor.shape)}")
     values: Floats = tensor.astype(np.float64).ravel()
-    if (too_large := np.abs(values) > checks.MAX_MAGNITUDE).any():
+    too_large = np.abs(values) > checks.MAX_MAGNITUDE
+    if too_large.any():
         raise InputError(
             ("signals", name, int(too_large.argmax())),
             f"must be null, or a number within {checks.MAX_MAGNITUDE:g}",

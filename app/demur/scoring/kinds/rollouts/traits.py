@@ -1,4 +1,8 @@
-"""The traits of episodes that scoring shows: how their streams keep time, and how large their values are."""
+"""The traits of episodes that scoring shows: how their streams keep time, and how large their values are.
+
+Each is a `Range`: a span, `(lowest, highest)`, for every episode, and a rule that widens what a calibration
+recorded into what it allows. An episode that leaves the allowed span is stopped.
+"""
 
 import math
 from collections.abc import Sequence
@@ -37,22 +41,26 @@ def traits_of(episodes: Episodes, reads: Reads) -> Traits:
 
 
 def _rates(episodes: Episodes, watched: frozenset[str]) -> Traits:
-    """A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped."""
+    """Report how many steps each watched stream takes for each step of every other stream.
+
+    A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped.
+    """
     traits: Traits = {}
     if not watched:
         return traits
-    options, lengths = episodes.options, []
+    options = episodes.options
+    steps_by_episode = []
     for update in episodes.updates:
         signals = update.progress.signals
         counted_by = _signal_of_each_stream(tuple(signals), options.yielded)
-        lengths.append({stream: signals[name].steps for stream, name in counted_by.items()})
-    streams = sorted({stream for each in lengths for stream in each})
-    for own in sorted(watched):
+        steps_by_episode.append({stream: signals[name].steps for stream, name in counted_by.items()})
+    streams = sorted({stream for steps in steps_by_episode for stream in steps})
+    for stream in sorted(watched):
         for other in streams:
-            if other != own:
-                counts = [(each.get(own, 0), each.get(other, 0)) for each in lengths]
-                rate = _rate(counts, _slack(own, options), _slack(other, options))
-                traits[f"steps of {own} for each of {other}"] = rate
+            if other != stream:
+                counts = [(steps.get(stream, 0), steps.get(other, 0)) for steps in steps_by_episode]
+                rate = _rate(counts, _slack(stream, options), _slack(other, options))
+                traits[f"steps of {stream} for each of {other}"] = rate
     return traits
 
 
@@ -63,34 +71,42 @@ def _signal_of_each_stream(signals: tuple[str, ...], yielded: frozenset[str]) ->
 
 
 def _slack(stream: str, options: Options) -> int:
-    """A chunk's actions may be sent all at once."""
+    """Return the steps by which a stream may run ahead. A chunk's actions may be sent all at once."""
     return _SLACK_STEPS if stream == "chunks" else max(_SLACK_STEPS, options.stride)
 
 
-def _rate(counts: Sequence[tuple[int, int]], own_slack: int, other_slack: int) -> Range:
+def _rate(counts: Sequence[tuple[int, int]], slack: int, other_slack: int) -> Range:
+    """Make the range of one stream's rate against another's, from both streams' steps in each episode."""
     spans, lenient = [], []
-    for own, other in counts:
-        if not own or not other:
+    for n_steps, n_other_steps in counts:
+        if not n_steps or not n_other_steps:
             spans.append(NO_SPAN)
             lenient.append(NO_SPAN)
             continue
-        at_most = (own + own_slack) / (other - other_slack) if other > other_slack else math.inf
-        at_least = (own - own_slack) / (other + other_slack)
-        spans.append((own / other, own / other))
-        lenient.append((at_most, at_least))  # it is too slow only if the most that it can be is
+        at_most = (
+            (n_steps + slack) / (n_other_steps - other_slack) if n_other_steps > other_slack else math.inf
+        )
+        at_least = (n_steps - slack) / (n_other_steps + other_slack)
+        spans.append((n_steps / n_other_steps, n_steps / n_other_steps))
+        # The ends are swapped: a rate is too low only if the most that it can be is, and likewise too high.
+        lenient.append((at_most, at_least))
     return Range(spans, _a_little_off, "calibrate again at these rates", lenient_spans=lenient)
 
 
 def _a_little_off(lowest: float, highest: float) -> Span:
-    """Allow more where rates vary, since a few episodes then show only a part of their range."""
+    """Widen the recorded rates, and by more where they vary, as a few episodes then show only a part."""
     factor = _OFF_RATE * highest / lowest
     return lowest / factor, highest * factor
 
 
 def _value_range(episodes: Episodes, signal: str, new_values: Sequence[Floats | None]) -> Range:
-    """A learned score reads ranks, so to it a value a million times too large is just a large one."""
+    """Make the range of the values that a signal took in this call, for each episode.
+
+    A learned score reads ranks, so to it a value a million times too large is just a large one.
+    """
 
     def first_step_outside(number: int, allowed: Span) -> float:
+        """Return the control step at which one episode's values first left the allowed span."""
         values = new_values[number]
         assert values is not None
         place = int(np.argmax((values < allowed[0]) | (values > allowed[1])))
@@ -103,8 +119,10 @@ def _value_range(episodes: Episodes, signal: str, new_values: Sequence[Floats | 
 
 
 def _span(values: Floats) -> Span:
+    """Return the lowest and the highest of the values that are not NaN."""
     if len(values) == 1:  # as in most streamed calls
-        return (value := values.item()), value
+        value = values.item()
+        return value, value
     return float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
 
 
@@ -115,18 +133,23 @@ def _largest_of_each(rows: Floats) -> Floats:
 def _far_outside(lowest: float, highest: float) -> Span:
     """Widen a recorded range. A size is also held from below by ratio, or it could shrink to nothing."""
     is_count = lowest.is_integer() and highest.is_integer()  # or a flag; either may be 0 throughout
-    width = min(max(highest - lowest, 1.0 if is_count else _LEAST_WIDTH), MAX_MAGNITUDE**3)
-    least, most = lowest - _FAR_OUTSIDE * width, highest + _FAR_OUTSIDE * width
+    least_width = 1.0 if is_count else _LEAST_WIDTH
+    width = min(max(highest - lowest, least_width), MAX_MAGNITUDE**3)
+    least = lowest - _FAR_OUTSIDE * width
+    most = highest + _FAR_OUTSIDE * width
     if lowest > 0 and not is_count:
         least = max(least, lowest / max(highest / lowest, _TOO_SMALL))
     return least, most
 
 
 def _length(episodes: Episodes) -> Range:
-    """A learned score has seen nothing so late, and may never stop a stuck robot."""
-    steps = [track.memory.ticks * track.control_steps for track in episodes.tracks[LEARNED]]
+    """Make the range of the episodes' lengths.
+
+    A learned score has seen nothing far past the longest, and might never stop a stuck robot there.
+    """
+    lengths = [track.memory.ticks * track.control_steps for track in episodes.tracks[LEARNED]]
     return Range(
-        [(each, each) for each in steps],
+        [(length, length) for length in lengths],
         lambda _, longest: (0, _TOO_LONG * longest),
         "for work with no end, calibrate with --stretch and give the monitor the same stretch=",
         first_step_outside=lambda _, allowed: allowed[1],
