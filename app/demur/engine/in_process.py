@@ -1,4 +1,7 @@
-"""Demur in the caller's own process: documents in, replies out."""
+"""`Engine`, which is Demur in the caller's own process: documents in, replies out.
+
+Each method runs one of the operations in `operations/table.py`, the same that a server's routes run.
+"""
 
 import os
 import re
@@ -31,15 +34,15 @@ from demur.store.transfer import export_calibrations, import_calibrations
 
 Body = Mapping[str, Any]
 Reply = dict[str, Any]
-Form = TypeVar("Form")
+Value = TypeVar("Value")
 
-_ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions", "mask"]
+_ARRAY_FIELDS = ["prediction", "uncertainty", "scores", "decisions", "mask"]  # the default of `score_arrays`
 _NUMPY_HAS_CONTEXTS = np.lib.NumpyVersion(np.__version__) >= "2.0.0"
 
 
-def _apart_from_the_host(work: Callable[..., Form], *arguments: Any) -> Form:
+def _with_numpy_defaults(work: Callable[..., Value], *arguments: Any) -> Value:
     """Do some work under NumPy's default handling of overflow and the like, whatever the caller has set."""
-    if _NUMPY_HAS_CONTEXTS:  # `errstate` would add a twentieth to a row
+    if _NUMPY_HAS_CONTEXTS:  # a new context has the defaults; `errstate` would add a twentieth to a row
         return Context().run(work, *arguments)
     with np.errstate(divide="warn", over="warn", invalid="warn", under="ignore"):
         return work(*arguments)
@@ -85,7 +88,7 @@ class Engine:
             self.resources.audits.sweep_if_due()
 
     def perform(self, operation: str, body: Body | None = None, subject: str | None = None) -> Any:
-        """Any operation by its name in the API description. `subject` is what its path would name.
+        """Run any operation by its name in the API description. `subject` is what its path would name.
 
         >>> Engine().perform("score", {"values": [0.5]}, "custom")["uncertainty"]
         [0.5]
@@ -93,14 +96,19 @@ class Engine:
         return self._run(as_plain, operation, {} if body is None else body, subject)
 
     @between_forks
-    def _run(self, finish: Callable[[Any], Form], operation: str, body: Body, subject: str | None) -> Form:
+    def _run(self, finish: Callable[[Any], Value], operation: str, body: Body, subject: str | None) -> Value:
+        """Run an operation on a body of Python objects.
+
+        `finish` turns its result into what the caller gets.
+        """
         document = refusing(as_document, body)
-        reply: Form = _apart_from_the_host(refusing, self._perform, finish, operation, document, subject)
+        reply: Value = _with_numpy_defaults(refusing, self._perform, finish, operation, document, subject)
         return reply
 
     def _perform(
-        self, finish: Callable[[Any], Form], operation: str, document: Document, subject: str | None
-    ) -> Form:
+        self, finish: Callable[[Any], Value], operation: str, document: Document, subject: str | None
+    ) -> Value:
+        """Read the document, run its task and finish the result. Faults are not yet made into refusals."""
         return finish(OPERATIONS[operation].read(self.resources, document, subject).run())
 
     def _reply(self, operation: str, body: Body | None = None, subject: str | None = None) -> Reply:
@@ -108,8 +116,7 @@ class Engine:
         return reply
 
     def score(self, body: Body) -> Reply:
-        """Score any kind of output, such as `logits` `[B, C]`, and decide on it if the body names a
-        calibration.
+        """Score any kind of output, such as `logits` `[B, C]`, and decide on it under any `calibration`.
 
         >>> Engine().score({"probs": [[0.5, 0.5], [1.0, 0.0]]})["scores"]["entropy"]
         [1.0, 0.0]
@@ -148,8 +155,9 @@ class Engine:
         return self._reply("calibrate", body)
 
     def feedback(self, reference: str, body: Body) -> Reply:
-        """Report a random sample of later outcomes on `name` or `name@3`: `id`, `inputs` or the
-        `decisions` that were returned, and `labels` or `correct`.
+        """Report a random sample of later outcomes on `name` or `name@3`.
+
+        The body has an `id`, the `inputs` or the `decisions` that were returned, and `labels` or `correct`.
 
         >>> engine, sure = Engine(), {"values": [0.1] * 99}
         >>> made = engine.calibrate({"name": "gate", "inputs": sure, "correct": [True] * 99})
@@ -159,7 +167,7 @@ class Engine:
         return self._reply("feedback", body, reference)
 
     def check(self, reference: str, body: Body) -> Reply:
-        """Whether the scores of recent `inputs` differ from the calibration's. It needs no labels.
+        """Test whether the scores of recent `inputs` differ from the calibration's. It needs no labels.
 
         >>> engine = Engine()
         >>> made = engine.calibrate({"name": "gate", "inputs": {"values": range(99)}, "correct": [True] * 99})
@@ -180,7 +188,7 @@ class Engine:
         return self._reply("evaluate", body)
 
     def dependence(self, body: Body) -> Reply:
-        """The total correlation of `variables`, `[K, N]`: K discrete variables observed N times.
+        """Measure the total correlation of `variables`, `[K, N]`: K discrete variables observed N times.
 
         >>> Engine().dependence({"variables": [["cat", "dog"], [0, 1]]})
         {'total_correlation': 1.0}
@@ -188,8 +196,7 @@ class Engine:
         return self._reply("dependence", body)
 
     def fuse(self, body: Body) -> Reply:
-        """Combine a Gaussian `prior` over `[n]` with `evidence`, each source reading `y` `[m]` by `H`
-        `[m, n]`.
+        """Combine a Gaussian `prior` over `[n]` with `evidence`: sources that read `y` `[m]` by `H` `[m, n]`.
 
         >>> reply = Engine().fuse({"prior": {"mean": [0], "cov": 1}, "evidence": [{"H": 1, "y": 4, "R": 1}]})
         >>> round(reply["mean"][0][0], 9)
@@ -198,7 +205,7 @@ class Engine:
         return self._reply("fuse", body)
 
     def mutation(self, body: Body) -> Reply:
-        """Which `mutants` of a detector the test images tell from the `original`.
+        """Find which `mutants` of a detector the test images tell from the `original`.
 
         >>> cat = {"box": [0, 0, 9, 9], "label": "cat", "score": 0.9}
         >>> body = {"original": [{"passes": [[cat]]}], "mutants": {"blind": [{"passes": [[]] * 5}]}}
@@ -208,7 +215,7 @@ class Engine:
         return self._reply("mutation", body)
 
     def calibrations(self) -> Reply:
-        """The active version of each or, where none is, the newest.
+        """List the active version of each calibration or, where none is active, the newest.
 
         >>> Engine().calibrations()
         {'calibrations': []}
@@ -216,11 +223,11 @@ class Engine:
         return self._reply("list_calibrations")
 
     def calibration(self, reference: str) -> Reply:
-        """One version, as `calibrate` gave it: `engine.calibration("pets")`, or `"pets@3"`."""
+        """Describe one version, as `calibrate` did: `engine.calibration("pets")`, or `"pets@3"`."""
         return self._reply("read_calibration", subject=reference)
 
     def calibration_versions(self, name: str) -> Reply:
-        """Every version, oldest first: `engine.calibration_versions("pets")["calibrations"]`."""
+        """List every version, oldest first: `engine.calibration_versions("pets")["calibrations"]`."""
         return self._reply("list_versions", subject=name)
 
     def activate(self, name: str, body: Body) -> Reply:
@@ -234,7 +241,7 @@ class Engine:
         return self._reply("activate", body, name)
 
     def status(self, reference: str) -> Reply:
-        """A version's state, and how much feedback has checked it: `engine.status("pets")["watched"]`."""
+        """Give a version's state, and how far feedback has checked it: `engine.status("pets")["watched"]`."""
         return self._reply("read_status", subject=reference)
 
     def delete_calibration(self, name: str) -> None:
@@ -271,11 +278,13 @@ class Engine:
         `engine.save("backup.json")` replaces that file, once the new one is whole. An export of no versions
         never replaces a file that holds some. Audits' items, which hold users' text, come only with `audit`.
         """
+        if isinstance(names, str):
+            names = [names]
         calibrations = self.resources.calibrations
         calibrations.write_refutations()
         self.resources.audits.buffer.flush()
         with calibrations.database.snapshot() as connection:
-            export = export_calibrations(connection, [names] if isinstance(names, str) else names, audit)
+            export = export_calibrations(connection, names, audit)
             return write_export(Path(path), export)
 
     @between_forks
@@ -297,7 +306,7 @@ class Engine:
 
     @between_forks
     def info(self) -> Reply:
-        """The version, the device, what scores wide rows on it, the kinds and the limits.
+        """Give the version, the device, what scores wide rows on it, the kinds and the limits.
 
         >>> Engine().info()["kernel"]
         'numba'

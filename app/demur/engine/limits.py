@@ -1,4 +1,7 @@
-"""The limits on what a request may ask. Each is defined beside the code that enforces it."""
+"""The limits on what a request may ask, by the names that `Engine.info` gives them.
+
+Each is defined beside the code that enforces it, and only listed here.
+"""
 
 from demur.deciding.audit import messages, records
 from demur.deciding.calibration.request import MAX_SCORES

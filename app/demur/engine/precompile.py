@@ -1,6 +1,7 @@
 """Compiles every loop ahead of time, for an image that will run on other machines.
 
-Run as a module, it writes the code beside the package, for each family that this CPU belongs to.
+Run as a module, it writes the code beside the package. It does so for each family that this CPU belongs to,
+which is a set of instructions that many CPUs share.
 """
 
 import multiprocessing

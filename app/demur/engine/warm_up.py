@@ -1,4 +1,8 @@
-"""Compiling and loading what no request should have to wait for."""
+"""Compiles and loads what no request should have to wait for, by scoring tiny bodies.
+
+numba compiles a loop when it is first called with arguments of some type. So a new loop must be reached from
+here, with each type that requests can bring to it.
+"""
 
 from typing import Any
 
@@ -24,7 +28,7 @@ from demur_core.quick_sigmoids import score_sigmoids_quickly
 from demur_core.row_scores import WIDE
 
 _CAT = {"box": [0, 0, 9, 9], "label": 0, "score": 1}
-# Those that reach a compiled loop or a library that the kinds' own examples do not.
+# These bodies reach the compiled loops and libraries that the kinds' own examples do not.
 _BODIES = (
     {"token_logits": np.zeros((1, WIDE))},
     *(
@@ -38,7 +42,9 @@ _BODIES = (
 
 
 def warm_up(resources: Resources) -> None:
-    runtime, bodies = resources.runtime, [*_BODIES, *(kind.example for kind in KINDS.values())]
+    """Load the text models, and every loop that scoring and deciding use."""
+    runtime = resources.runtime
+    bodies = [*_BODIES, *(kind.example for kind in KINDS.values())]
     bodies += [*_batches(np.float32), *_batches(np.float64)]
     runtime.load_models()
     json_tensors.load()
@@ -72,6 +78,7 @@ def _batches(float_type: type) -> list[dict[str, Any]]:
 
 
 def _load_the_gates_loops() -> None:
+    """Call the loops that only a gate reaches, since the bodies above name no calibration."""
     zero = np.zeros(1)
     score_quickly(np.zeros((1, 2))).settle_near("entropy", zero)
     intervals.paired_ends(zero, np.ones(1), 1.0)
@@ -91,6 +98,7 @@ def _load_the_gates_loops() -> None:
 
 
 def _load_the_pixel_loops() -> None:
+    """Call the loops for pixels with each type of output, and each type of mask."""
     for float_type in (np.float16, np.float32, np.float64):
         scored = score_pixels(PixelOutputs.of(np.zeros((1, 2, 1, 1), float_type), False, False), [], "bits")
     for label_type in (np.uint8, np.int64):

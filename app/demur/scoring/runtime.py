@@ -51,8 +51,8 @@ class Runtime:
         index = int(self._device_setting.partition(":")[2] or 0)
         if index >= n_gpus:
             raise ConfigurationError(
-                f"DEMUR_DEVICE is {self._device_setting}, but there are {n_gpus} CUDA devices that torch can use. "
-                "Use cpu."
+                f"DEMUR_DEVICE is {self._device_setting}, but there are {n_gpus} CUDA devices that torch "
+                "can use. Use cpu."
             )
         return f"cuda:{index}"
 

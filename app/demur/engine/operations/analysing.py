@@ -1,4 +1,4 @@
-"""The operations that analyse their input and keep nothing."""
+"""The operations that analyse their input and keep nothing. Their work is in `engine/analysis/`."""
 
 from typing import Any
 
@@ -22,19 +22,21 @@ from demur.reading.wire.body import Document
     reply=Evaluation,
 )
 def evaluate(resources: Resources, document: Document, _: object) -> Task:
-    asked = EvaluateRequest.parse(document)
-    request = asked.parse_inputs(asked.kind, takes_calibration=True)
-    reference = request.calibration
+    """Read inputs with labels, and return the task that judges their uncertainty and any calibration."""
+    evaluation = EvaluateRequest.parse(document)
+    inputs = evaluation.parse_inputs(evaluation.kind, takes_calibration=True)
+    reference = inputs.calibration
 
     def run() -> dict[str, Any]:
+        # This imports large libraries, which a process that only serves must not hold.
         from demur.engine.analysis.evaluation.analyse import analyse
 
         version = None if reference is None else resources.calibrations.latest(reference)
-        return analyse(asked, request, resources.runtime, version)
+        return analyse(evaluation, inputs, resources.runtime, version)
 
     def cost() -> Cost:
-        scoring = cost_as_decided_by(resources, request, reference)
-        return cost_with_labels(scoring, asked.seconds(), request.segments)._replace(is_bulky=True)
+        scoring = cost_as_decided_by(resources, inputs, reference)
+        return cost_with_labels(scoring, evaluation.seconds(), inputs.segments)._replace(is_bulky=True)
 
     return Task(cost, run)
 

@@ -1,7 +1,11 @@
-"""Reading from the store what a calibration from the audit needs: its items, and those to set beside them."""
+"""Reads from the store what a calibration from the audit needs.
+
+That is the labelled records, and two sets of unlabelled ones to compare them with: a random draw, and those
+that the labellers passed over. If they differ, the labelled ones are no fair sample.
+"""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -13,32 +17,44 @@ from demur.scoring.runtime import Runtime
 if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
     from demur.store.audits import Audits
 
+_WHOLE_GATE = ""  # stands for a segment's name, among the times from which records count
 
-def audit_sample(audits: "Audits", asked: CalibrateRequest, runtime: Runtime) -> AuditSample:
+
+def audit_sample(audits: "Audits", request: CalibrateRequest, runtime: Runtime) -> AuditSample:
     """Read the items that were decided after `since` or, without it, after their segment's last violation."""
-    name, audit = asked.name, audits.read(asked.name)
-    times = audit.violation_times() if asked.since is None else {"": as_microseconds(asked.since)}
-    since = times.get("", 0)
+    name = request.name
+    audit = audits.read(name)
+    if request.since is None:
+        start_times = audit.violation_times()
+    else:
+        start_times = {_WHOLE_GATE: as_microseconds(request.since)}
+    since = start_times.get(_WHOLE_GATE, 0)
 
-    def counting(records: Sequence[Record]) -> list[Record]:
-        if times.keys() <= {""}:
-            return list(records)
-        return [each for each in records if each.at > times.get(each.content().bundle.segment or "", 0)]
-
-    labelled = counting(list(in_order(audits.page, name, is_labelled=True, after=since)))
+    labelled = _late_enough(in_order(audits.page, name, is_labelled=True, after=since), start_times)
     drawn = audits.draw_waiting(name, N_COMPARED, since)
     passed_over = _passed_over(audits, name, labelled) if drawn and labelled else []
-    return sample_from(
-        asked, labelled, Unlabelled(counting(drawn), counting(passed_over)), since or None, runtime
-    )
+    unlabelled = Unlabelled(_late_enough(drawn, start_times), _late_enough(passed_over, start_times))
+    return sample_from(request, labelled, unlabelled, since or None, runtime)
+
+
+def _late_enough(records: Iterable[Record], start_times: Mapping[str, int]) -> list[Record]:
+    """Keep the records that were decided after their segment's start time."""
+    if start_times.keys() <= {_WHOLE_GATE}:  # the store has applied that one, so no record need be unpacked
+        return list(records)
+    recent = []
+    for record in records:
+        segment = record.content().bundle.segment or _WHOLE_GATE
+        if record.at > start_times.get(segment, 0):
+            recent.append(record)
+    return recent
 
 
 def _passed_over(audits: "Audits", name: str, labelled: Sequence[Record]) -> list[Record]:
     """Find the waiting records among labelled ones, in the order in which they are drawn or were served."""
-    found: dict[str, Record] = {}
+    by_id: dict[str, Record] = {}
     period = labelled[0].at, labelled[-1].at
-    for order in ("lot", "at"):
+    for order in ("lot", "at"):  # a record's random place in the queue, and its time
         gaps = list(pairwise(sorted(getattr(record, order) for record in labelled)))
-        some = random.Random(period[0]).sample(gaps, min(len(gaps), N_COMPARED))
-        found |= {record.id: record for record in audits.lying_between(name, order, some, period)}
-    return list(found.values())
+        sampled_gaps = random.Random(period[0]).sample(gaps, min(len(gaps), N_COMPARED))
+        by_id |= {record.id: record for record in audits.lying_between(name, order, sampled_gaps, period)}
+    return list(by_id.values())

@@ -1,4 +1,8 @@
-"""The operations that start, read and stop an audit, and take its labels."""
+"""The operations that start, read and stop an audit, and take its labels.
+
+An audit keeps a random share of a name's live bundles, each as a record that waits for a label. A label is
+feedback for the version that decided on its bundle: it can refute a fixed gate, or move an adaptive one.
+"""
 
 import re
 from collections import defaultdict
@@ -43,7 +47,8 @@ _SECONDS_PER_LABEL = 1e-4
     changes_something=True,
 )
 def start_audit(resources: Resources, document: Document, name: str) -> Task:
-    asked = AuditRequest.parse(document)
+    """Return the task that starts an audit, or changes a running one's settings."""
+    request = AuditRequest.parse(document)
     if not isinstance(name, str) or not re.fullmatch(NAME_PATTERN, name):
         raise InputError(("name",), f"must be {NAME_RULE}")
 
@@ -53,7 +58,7 @@ def start_audit(resources: Resources, document: Document, name: str) -> Task:
             raise InvalidRequestError(
                 f"{name} is a robot's gate, and episodes are not audited. Have its monitor record them."
             )
-        resources.audits.start(name, asked.share, asked.keep_days)
+        resources.audits.start(name, request.share, request.keep_days)
         return _described(resources, name)
 
     return in_the_store(run)
@@ -83,6 +88,8 @@ def read_audit(resources: Resources, _: Document, name: str) -> Task:
     changes_something=True,
 )
 def stop_audit(resources: Resources, _: Document, name: str) -> Task:
+    """Return the task that stops an audit. A name that has none is refused."""
+
     def run() -> None:
         if not resources.audits.stop(name):
             raise NoAuditError.of(name)
@@ -102,24 +109,28 @@ def stop_audit(resources: Resources, _: Document, name: str) -> Task:
     is_for_labellers=True,
 )
 def label(resources: Resources, document: Document, name: str) -> Task:
-    items, (runtime, _, audits) = LabelsRequest.parse(document).items, resources
+    """Return the task that stores labels, together with what they do to the versions that decided."""
+    items = LabelsRequest.parse(document).items
+    audits = resources.audits
 
     def run() -> LabelsReply:
-        audits.read(name)
+        audits.read(name)  # refuses a name that has no audit
         while True:  # again if another call has labelled one of them, or counted its subject, meanwhile
             records = audits.records(name, {item.id for item in items})
-            new = labels.new_labels(items, records, name, runtime)
-            counted, warnings = _effects_of(resources, name, new)
-            if not new or audits.add_labels(
-                name, {each.record: each.label.packed() for each in new}, counted
-            ):
+            new = labels.new_labels(items, records, name, resources.runtime)
+            effects, warnings = _effects_of(resources, name, new)
+            packed = {bundle.record: bundle.label.packed() for bundle in new}
+            if not new or audits.add_labels(name, packed, effects):
                 break
-        audit, version = audits.read(name), _current_version(resources, name)
+        audit = audits.read(name)
+        version = _current_version(resources, name)
+        if version is not None:
+            warnings += version.refutation()
         return LabelsReply(
             n_labelled=audit.n_labelled,
             n_waiting=audit.n_waiting,
             state=version.state if version is not None and version.is_active else "uncalibrated",
-            warnings=warnings + ([] if version is None else version.refutation()),
+            warnings=warnings,
         )
 
     return Task(lambda: Cost(_SECONDS_PER_LABEL * len(items), uses_store=True), run)
@@ -130,36 +141,41 @@ def _effects_of(
 ) -> tuple[list[Counted | Followed], list[str]]:
     """Work out what the labels do to each version that decided some of them. Also give the warnings."""
     by_version = defaultdict(list)
-    for each in labelled:
-        if each.record.version:
-            by_version[each.record.version].append(each)
-    counted: list[Counted | Followed] = []
+    for bundle in labelled:
+        if bundle.record.version:
+            by_version[bundle.record.version].append(bundle)
+    effects: list[Counted | Followed] = []
     warnings = []
-    for number, own in by_version.items():
-        version = resources.calibrations.serving(f"{name}@{number}")[0]
+    for number, bundles in by_version.items():
+        version, _ = resources.calibrations.serving(f"{name}@{number}")
         if version.is_adaptive and not version.fault:
-            counted.append(to_follow(version, own, resources.runtime))
+            effects.append(to_follow(version, bundles, resources.runtime))
             continue
-        if (feedback := labels.feedback_on(version, own, resources.runtime)) is None:
+        feedback = labels.feedback_on(version, bundles, resources.runtime)
+        if feedback is None:
             continue
-        definition, seen = version.usable_definition(), set[str]()
-        if not definition.guarantee.may_abstain_freely and labels.are_all_abstentions(own):
-            labels.refuse_a_review_queue(own, resources.audits.draw_waiting(name, N_SHOWN))
+        definition = version.usable_definition()
+        if not definition.guarantee.may_abstain_freely and labels.are_all_abstentions(bundles):
+            labels.refuse_a_review_queue(bundles, resources.audits.draw_waiting(name, N_SHOWN))
+        seen: set[str] = set()  # the subjects that earlier feedback has counted
         if feedback.subjects is not None:
             seen = resources.calibrations.counted_subjects(name, number, feedback.subjects.names)
-        counted.append(Counted(number, batch_of(feedback, seen, definition)))
+        effects.append(Counted(number, batch_of(feedback, seen, definition)))
         warnings += feedback.warnings
-    return counted, warnings
+    return effects, warnings
 
 
 def _current_version(resources: Resources, name: str) -> Version | None:
+    """Return the version that the bare name stands for, or None if the name has only an audit."""
     with suppress(UnknownCalibrationError):
         return resources.calibrations.stored(name)
     return None
 
 
 def _described(resources: Resources, name: str) -> AuditReply:
-    audit, layout_of = resources.audits.read(name), cache(Layout.read)
+    """Give the audit's settings and counts, and a few waiting items to label."""
+    audit = resources.audits.read(name)
+    layout_of = cache(Layout.read)  # most records share their form
     waiting = resources.audits.draw_to_label(audit, N_SHOWN)
     return AuditReply(
         name=name,

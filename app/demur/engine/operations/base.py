@@ -1,4 +1,8 @@
-"""What an operation is: it reads its document, and gives a task that can say its cost before it runs."""
+"""What an operation is: one thing that Demur does, as both an engine's method and a route.
+
+An operation reads its document, which is the parsed body, and gives a task. A server asks the task for its
+cost, to choose where it runs, and an engine runs it at once.
+"""
 
 import sys
 from collections.abc import Callable
@@ -20,21 +24,27 @@ Value = TypeVar("Value")
 
 
 class Resources(NamedTuple):
+    """Holds what every operation works with: the device and text models, and the two stores."""
+
     runtime: Runtime
     calibrations: "Calibrations"
     audits: "Audits"
 
 
 class Task(NamedTuple):
+    """Holds an operation whose document has been read, and which is yet to run."""
+
     cost: Callable[[], Cost]
     run: Callable[[], Result]
-    status: int | None = None
+    status: int | None = None  # where it is not the operation's usual one
 
 
 Read = Callable[[Resources, Document, Any], Task]
 
 
 class Operation(NamedTuple):
+    """Holds an operation's function, and all that its route and its API description are made from."""
+
     # Its last argument is the subject: the calibration that the path names or, for scoring, the kind.
     read: Read
     name: str

@@ -1,4 +1,8 @@
-"""The part of scoring that gives `chance_wrong`. Only a request whose `fields` name it comes here."""
+"""The part of scoring that gives `chance_wrong`. Only a request whose `fields` name it comes here.
+
+That is the share of wrong ones among the calibration's items with a like score. Its curves are fitted from
+the stored scores when a request first asks, and are then kept with the version in memory.
+"""
 
 from demur.deciding.calibration.chances import Chances
 from demur.deciding.calibration.version import Version

@@ -1,4 +1,7 @@
-"""The operations that list, read, activate and delete stored versions."""
+"""The operations that list, read, activate and delete a calibration's stored versions.
+
+Each returns a task that only waits for the store. A reference is `name`, for the active version, or `name@3`.
+"""
 
 from demur.deciding.calibration.status import ActivateRequest, Status, status_of
 from demur.deciding.calibration.summary import CalibrationList, CalibrationSummary, summarise
@@ -70,6 +73,8 @@ def activate(resources: Resources, document: Document, name: str) -> Task:
     reply=Status,
 )
 def read_status(resources: Resources, _: Document, reference: str) -> Task:
+    """Return the task that gives a version's state, and the account of its feedback."""
+
     def run() -> Status:
         standing = resources.calibrations.standing(reference)
         is_audited = resources.audits.share_of(standing.version.name) is not None
@@ -89,6 +94,8 @@ def read_status(resources: Resources, _: Document, reference: str) -> Task:
     changes_something=True,
 )
 def delete_calibration(resources: Resources, _: Document, name: str) -> Task:
+    """Return the task that deletes a name's versions and its audit. The name must have one or the other."""
+
     def run() -> None:
         had_an_audit = resources.audits.stop(name)
         try:

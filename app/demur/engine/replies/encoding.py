@@ -1,4 +1,8 @@
-"""The three forms of a reply: JSON, MessagePack, and plain Python values. They hold the same numbers."""
+"""Writes an operation's result in the three forms of a reply: JSON, MessagePack, and plain Python values.
+
+All three hold the same numbers, with null for NaN. A server calls `encode`, and an `Engine` calls `as_plain`.
+Most items share their decision with others, so each distinct decision is written only once, and then copied.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -9,7 +13,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel
 
-from demur.engine.replies.result import UQResult, without
+from demur.engine.replies.result import UQResult, with_nulls
 from demur.scoring.items.decisions import DecisionRows
 from demur.scoring.kinds.measurement import MOMENTS
 from demur_core.arrays import Array, as_lists, host, is_tensor
@@ -20,8 +24,11 @@ JSON, MSGPACK = "application/json", "application/msgpack"
 # With each decision once, and a tensor that says which one every item has.
 DISTINCT_DECISIONS = f"{MSGPACK}; decisions=distinct"
 
+_MSGPACK_NAMES = (MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 _FEW_NUMBERS = 256  # for which a trip through JSON is the quickest way to plain values
+_SCORES_PER_ITEM = 8  # roughly
 _ARRAYS = ("prediction", *MOMENTS, "uncertainty", "chance_wrong", "mask", "pixel_uncertainty")
+# NumPy's `dtype.kind` -> the Open Inference datatype that it is sent as, and that one's layout.
 _DATATYPES = {"f": ("FP64", "<f8"), "i": ("INT64", "<i8"), "u": ("INT64", "<i8"), "b": ("BOOL", "?")}
 
 
@@ -33,12 +40,22 @@ def media_type_for(accept: str) -> str:
     offers = []
     for offer in accept.lower().replace(" ", "").split(","):
         name, *settings = offer.split(";")
-        quality = next((each[2:] for each in settings if each.startswith("q=")), "1").rstrip("0").rstrip(".")
-        if name in (MSGPACK, "application/x-msgpack", "application/vnd.msgpack") and quality not in ("", "0"):
-            offers.append((quality, DISTINCT_DECISIONS if "decisions=distinct" in settings else MSGPACK))
-        elif name == JSON:
+        quality = _quality_in(settings)
+        if name == JSON:
             offers.append((quality, JSON))
-    return max(offers, key=lambda offer: offer[0], default=("", JSON))[1]  # such decimals sort as text does
+        elif name in _MSGPACK_NAMES and quality not in ("", "0"):
+            media_type = DISTINCT_DECISIONS if "decisions=distinct" in settings else MSGPACK
+            offers.append((quality, media_type))
+    _, best = max(offers, key=lambda offer: offer[0], default=("", JSON))
+    return best
+
+
+def _quality_in(settings: Sequence[str]) -> str:
+    """Return an offer's `q` as text without trailing zeros. Such decimals sort as their numbers do."""
+    for setting in settings:
+        if setting.startswith("q="):
+            return setting.removeprefix("q=").rstrip("0").rstrip(".")
+    return "1"
 
 
 def encode(result: Result, media_type: str) -> bytes:
@@ -49,22 +66,23 @@ def encode(result: Result, media_type: str) -> bytes:
         return as_json(result)
     if not isinstance(result, UQResult):
         return msgpack.packb(as_plain(result))
-    reply = _reply(result, _as_tensor)
+    reply = _laid_out(result, _as_tensor)
     reply["details"] = _through_json(reply["details"])
-    if (rows := result.decision_rows()) is None:
-        return msgpack.packb(reply, default=_listed)
+    rows = result.decision_rows()
+    if rows is None:
+        return msgpack.packb(reply, default=_as_writable)
     if media_type == DISTINCT_DECISIONS:
         reply["decisions"] = {"distinct": rows.distinct, "of_item": _as_tensor(rows.places())}
     elif rows.of_item is None:
         reply["decisions"] = rows.distinct
     else:
         return _with_repeated_decisions(reply, rows)
-    return msgpack.packb(reply, default=_listed)
+    return msgpack.packb(reply, default=_as_writable)
 
 
 def _with_repeated_decisions(reply: dict[str, Any], rows: DecisionRows) -> bytes:
     """Write MessagePack, packing each distinct decision only once."""
-    packer = msgpack.Packer(default=_listed)
+    packer = msgpack.Packer(default=_as_writable)
     pieces = [packer.pack_map_header(len(reply))]
     for name, value in reply.items():
         pieces.append(packer.pack(name))
@@ -82,9 +100,9 @@ def as_json(result: Result) -> bytes:
         return result.model_dump_json().encode()
     if isinstance(result, UQResult):
         rows = result.decision_rows()
-        result = _reply(result)
-        result["decisions"] = rows and _rows_for_json(rows)
-    return orjson.dumps(result, _listed, orjson.OPT_SERIALIZE_NUMPY)
+        result = _laid_out(result)
+        result["decisions"] = None if rows is None else _rows_for_json(rows)
+    return orjson.dumps(result, _as_writable, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def as_plain(result: Result) -> Any:
@@ -95,25 +113,27 @@ def as_plain(result: Result) -> Any:
         return orjson.loads(as_json(result))
     if not result.has_numbers:
         reply = {"kind": result.kind, **result.parts}
-    elif result.kind != "pixels" and _n_numbers(result) <= _FEW_NUMBERS:
+    elif not result.has_pixel_maps and _n_numbers(result) <= _FEW_NUMBERS:
         return orjson.loads(as_json(result))
     else:
-        reply = _reply(result, as_lists)
+        reply = _laid_out(result, as_lists)
         reply["details"] = _through_json(reply["details"])
-    rows, metadata = result.decision_rows(), result.metadata
+    rows = result.decision_rows()
+    metadata = result.metadata
     reply["decisions"] = None if rows is None else rows.each()
     # A warning may be a subclass of str, which the trip through JSON makes plain.
     reply["metadata"] = _through_json(metadata) if metadata["warnings"] else metadata
     return reply
 
 
-def _reply(result: UQResult, convert: Callable[[Array], Any] | None = None) -> dict[str, Any]:
+def _laid_out(result: UQResult, convert: Callable[[Array], Any] | None = None) -> dict[str, Any]:
     """Lay out a result's keys, but for its decisions, with each array converted."""
     reply = {"kind": result.kind, **result.parts, "decisions": None, "metadata": result.metadata}
-    if (unknown := result.unknown) is not None:  # a null then stands for a whole row
+    unknown = result.unknown
+    if unknown is not None:  # a null then stands for a whole row
         for name in ("prediction", "mean", "probs"):
             if reply[name] is not None:
-                reply[name] = without(_through_json(reply[name]), unknown)
+                reply[name] = with_nulls(_through_json(reply[name]), unknown)
     if convert is None:
         return reply
     for name in _ARRAYS:
@@ -127,13 +147,14 @@ def _reply(result: UQResult, convert: Callable[[Array], Any] | None = None) -> d
 
 
 def _n_numbers(result: UQResult) -> int:
-    """Estimate how large the arrays are."""
+    """Estimate how many numbers a result holds, unless it has maps of pixels."""
     mean = result.parts["mean"] if result.parts["probs"] is None else result.parts["probs"]
     width = 0 if mean is None or mean.ndim < 2 else mean.shape[1]
-    return int(result.metadata["n_items"] * (width + 8))
+    return int(result.metadata["n_items"] * (width + _SCORES_PER_ITEM))
 
 
 def _rows_for_json(rows: DecisionRows) -> Any:
+    """Give the decisions for orjson to write, already as text if items share them."""
     if rows.of_item is None:
         return rows.distinct
     written = list(map(orjson.dumps, rows.distinct))
@@ -149,14 +170,19 @@ def _as_tensor(array: Array) -> dict[str, Any] | list[Any]:
 
 
 def _through_json(value: Any) -> Any:
-    return None if value is None else orjson.loads(orjson.dumps(value, _listed, orjson.OPT_SERIALIZE_NUMPY))
+    """Turn a value into plain ones by writing it as JSON, and parsing that."""
+    return (
+        None if value is None else orjson.loads(orjson.dumps(value, _as_writable, orjson.OPT_SERIALIZE_NUMPY))
+    )
 
 
-def _listed(value: Any) -> Any:
+def _as_writable(value: Any) -> Any:
     """Turn what an encoder cannot write as it lies into something that it can."""
     if isinstance(value, Mapping):
         return dict(value.items())
     if isinstance(value, Sequence):
         return list(value)
     array = host(value)
-    return array.tolist() if array is value and array.flags.c_contiguous else np.ascontiguousarray(array)
+    if array is value and array.flags.c_contiguous:  # then it is the type that the encoder cannot write
+        return array.tolist()
+    return np.ascontiguousarray(array)

@@ -1,4 +1,8 @@
-"""The result of scoring, which holds arrays until a reply needs them in some other form."""
+"""The result of scoring, which holds arrays until a reply needs them in some other form.
+
+`encoding.py` writes a reply from a result's `parts`, which are as they were measured. A caller of
+`Engine.score_arrays` reads its attributes instead, each of which is converted when it is first read.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,7 +23,7 @@ _WITHOUT_NUMBERS = frozenset({"kind", "metadata", "decisions"})
 
 
 class Tally(NamedTuple):
-    """A reply's decisions, counted."""
+    """Holds the counts of a reply's decisions, for a server's pages and metrics."""
 
     calibration: str
     version: int
@@ -29,8 +33,10 @@ class Tally(NamedTuple):
 
 
 def _moment(name: str) -> computed_once[Array | None]:
+    """Make the attribute of a `UQResult` that gives this mean or variance."""
+
     def read(result: "UQResult") -> Array | None:
-        return result._numbers(result.parts[name])
+        return result._like_input(result.parts[name])
 
     read.__name__ = name
     return computed_once(read)
@@ -43,6 +49,8 @@ class UQResult:
     attribute that `fields` did not name, or that does not apply, is None.
     """
 
+    has_pixel_maps = False  # whether its parts may hold a number for every pixel of an image
+
     def __init__(
         self,
         kind: str,
@@ -54,12 +62,19 @@ class UQResult:
         decisions: Decisions | None = None,
         chance_wrong: Array | None = None,
     ) -> None:
-        items, warnings, self._decided = measured.items, measured.warnings, None
+        items = measured.items
+        warnings = measured.warnings
+        self._decided = None
         if version is not None and decisions is not None:
-            self._decided = GateDecisions(version.reference if version.number else None, decisions)
+            # A name that has only an audit has version 0.
+            calibration = version.reference if version.number else None
+            self._decided = GateDecisions(calibration, decisions)
             warnings = warnings + version.warnings_on(items)
         scores = measured.shown_scores or items.scores
-        self.kind, self._measured, self._score, self._scores = kind, measured, score, scores
+        self.kind = kind
+        self._measured = measured
+        self._score = score
+        self._scores = scores
         self._version = version
         self._has_decisions = version is not None and "decisions" in fields
         self.torch_device: Any = None  # that of the input, if it was a tensor
@@ -72,7 +87,7 @@ class UQResult:
             "n_items": len(items),
             **measured.counts,
         }
-        # As they were measured, for a reply to be made from.
+        # The reply's keys that hold numbers, as they were measured. One that is not wanted stays None.
         self.parts: dict[str, Any] = _NO_PARTS.copy()
         self.has_numbers = not fields <= _WITHOUT_NUMBERS
         if not self.has_numbers:
@@ -88,8 +103,10 @@ class UQResult:
             self.parts["scores"] = scores
         if "details" in fields and measured.details is not None:
             self.parts["details"] = measured.details(self._decided)
-        if (maps := measured.pixels) is None:
+        maps = measured.pixels
+        if maps is None:
             return
+        self.has_pixel_maps = True
         if "pixel_uncertainty" in fields:
             self.parts["pixel_uncertainty"] = doubles(maps.scored.doubt)
         if "mask" in fields and version is not None and decisions is not None and version.gives_masks:
@@ -100,44 +117,46 @@ class UQResult:
     @computed_once
     def prediction(self) -> Any:
         """The class, value or answer of each item. Text, and entries of several lengths, are in a list."""
-        predicted, unknown = self.parts["prediction"], self.unknown
+        predicted = self.parts["prediction"]
+        unknown = self.unknown
         if isinstance(predicted, Sequence) and set(map(type, predicted)) == {int}:
             predicted = np.array(predicted)
         if isinstance(predicted, Sequence):
             entries = list(predicted)
-            if any(isinstance(each, np.ndarray) for each in entries):
-                entries = self._entries(entries)
-            return entries if unknown is None else without(entries, unknown)
+            if any(isinstance(entry, np.ndarray) for entry in entries):
+                entries = self._entries_like_input(entries)
+            return entries if unknown is None else with_nulls(entries, unknown)
         if predicted is not None and unknown is not None:
             predicted = np.where(unknown, np.nan, predicted)
-        return self._numbers(predicted)
+        return self._like_input(predicted)
 
     @computed_once
     def uncertainty(self) -> Array | None:
         """The chosen score, `[B]`; higher is less sure."""
         if self.parts["uncertainty"] is None or not self._is_on_a_gpu:
-            return self._numbers(self.parts["uncertainty"])
+            return self._like_input(self.parts["uncertainty"])
         return self._score_table[list(self._scores).index(self._score)]
 
     @computed_once
     def chance_wrong(self) -> Array | None:
-        """`[B]`: the share of wrong ones among the calibration's items with such a score."""
-        return self._numbers(self.parts["chance_wrong"])
+        """The share of wrong ones among the calibration's items with such a score, `[B]`."""
+        return self._like_input(self.parts["chance_wrong"])
 
     @computed_once
     def mask(self) -> Array | None:
-        """`[B,H,W]` flags, from a gate on pixels: those that are answered, or that may be positive."""
-        return self._numbers(self.parts["mask"])
+        """The pixels that a gate on pixels answers, or that may be positive, as `[B,H,W]` flags."""
+        return self._like_input(self.parts["mask"])
 
     @computed_once
     def pixel_uncertainty(self) -> Array | None:
-        """`[B,H,W]`: 1 less each pixel's top probability."""
-        return self._numbers(self.parts["pixel_uncertainty"])
+        """Each pixel's uncertainty, which is 1 less its top probability, `[B,H,W]`."""
+        return self._like_input(self.parts["pixel_uncertainty"])
 
     @computed_once
     def scores(self) -> Mapping[str, Array] | None:
         """Each score by its name, `[B]`."""
-        if (scores := self.parts["scores"]) is None:
+        scores = self.parts["scores"]
+        if scores is None:
             return None
         if self.torch_device is None:
             return dict(scores.items())
@@ -147,24 +166,27 @@ class UQResult:
 
     @computed_once
     def details(self) -> dict[str, Any] | None:
-        """What is particular to the kind."""
-        details: dict[str, Any] | None = self._with_numbers(self.parts["details"])
+        """The numbers that are particular to the kind, such as each token's scores."""
+        details: dict[str, Any] | None = self._nested_like_input(self.parts["details"])
         return details
 
     @computed_once
     def answered(self) -> Array | None:
-        """`[B]` flags: true where the gate answers. With a calibration they come whatever `fields` says."""
-        return None if self._decided is None else self._numbers(self._decided.decisions.answered)
+        """The items that the gate answers, as `[B]` flags.
+
+        With a calibration, `fields` need not name them.
+        """
+        return None if self._decided is None else self._like_input(self._decided.decisions.answered)
 
     @computed_once
     def sets(self) -> Array | None:
-        """`[B, C]` flags for the classes in each item's set, where the gate gives sets."""
-        return None if self._decided is None else self._numbers(self._decided.decisions.given_sets())
+        """The classes in each item's set, as `[B, C]` flags, where the gate gives sets."""
+        return None if self._decided is None else self._like_input(self._decided.decisions.given_sets())
 
     @computed_once
     def intervals(self) -> Array | None:
-        """The prediction's shape by 2, where the gate gives intervals. An item that has none has NaN."""
-        return None if self._decided is None else self._numbers(self._decided.decisions.given_intervals())
+        """Each item's interval, where the gate gives those, in the prediction's shape by 2. NaN is none."""
+        return None if self._decided is None else self._like_input(self._decided.decisions.given_intervals())
 
     @computed_once
     def decisions(self) -> list[dict[str, Any]] | None:
@@ -189,19 +211,22 @@ class UQResult:
         """Count the decisions, whether or not the reply shows them."""
         if self._decided is None:
             return None
-        decisions, used = self._decided.decisions, self.metadata["calibration"]
-        codes, items = decisions.codes, self._measured.items
+        decisions = self._decided.decisions
+        codes = decisions.codes  # each item's place in `REASONS`, which is 0 for an answer
+        items = self._measured.items
         episodes = items.begun_and_stopped(decisions) if isinstance(items, Episodes) else None
         unknown: Sequence[str] = ()
         if decisions.closed is not None:  # a recall gate that is out of service keeps every object
             codes = np.where(codes == 0, decisions.closed[items.bundle_of_item], codes)
             unknown = self._unknown_segments()
         if len(codes) == 1:
-            return Tally(used["name"], used["version"] or 0, {REASONS[codes.item()]: 1}, episodes, unknown)
-        counts = (
-            Counter(codes.tolist()) if len(codes) <= _FEW else dict(enumerate(np.bincount(codes).tolist()))
-        )
-        by_reason = {REASONS[code]: count for code, count in counts.items() if count}
+            by_reason = {REASONS[codes.item()]: 1}
+        elif len(codes) <= _FEW:
+            by_reason = {REASONS[code]: count for code, count in Counter(codes.tolist()).items()}
+        else:
+            counts = np.bincount(codes).tolist()
+            by_reason = {REASONS[code]: count for code, count in enumerate(counts) if count}
+        used = self.metadata["calibration"]
         return Tally(used["name"], used["version"] or 0, by_reason, episodes, unknown)
 
     def _unknown_segments(self) -> list[str]:
@@ -215,6 +240,7 @@ class UQResult:
 
     @property
     def _is_on_a_gpu(self) -> bool:
+        """Whether the input was a tensor, and either lay on a GPU or was scored on one."""
         if self.torch_device is None:
             return False
         return self.torch_device.type != "cpu" or bool(self._measured.on_device)
@@ -222,39 +248,43 @@ class UQResult:
     @computed_once
     def _score_table(self) -> Array:
         """A tensor whose first rows are the scores, so that those that a GPU lacks reach it in one copy."""
-        table = self._on_device(self._scores)
-        return self._as_tensor(np.array(list(self._scores.values())) if table is None else table)
+        table = self._copy_on_gpu(self._scores)
+        if table is None:
+            table = np.array(list(self._scores.values()))
+        return self._as_tensor(table)
 
     def _as_tensor(self, values: Array) -> Array:
+        """Return the values as a tensor on the input's device."""
         if isinstance(values, np.ndarray) and self.torch_device.type == "cuda":
             # CUDA has read the array when this returns, and does not wait for work that was queued since.
             return to_device(values, "cpu").to(self.torch_device, non_blocking=True)
         return to_device(values, self.torch_device)
 
-    def _on_device(self, on_host: object) -> Array | None:
+    def _copy_on_gpu(self, on_host: object) -> Array | None:
         """Find a GPU's own copy. Scores that were replaced or added to since they were measured have none."""
         return next((copy for original, copy in self._measured.on_device if original is on_host), None)
 
-    def _numbers(self, values: Array | None) -> Array | None:
-        """Give an array in the input's form. One that a GPU still holds is not sent there again."""
+    def _like_input(self, values: Array | None) -> Array | None:
+        """Give an array as a tensor if the input was one. What a GPU still holds is not sent there again."""
         if values is None or self.torch_device is None:
             return host(values) if is_tensor(values) else values
-        copy = self._on_device(values)
+        copy = self._copy_on_gpu(values)
         return self._as_tensor(values if copy is None else copy)
 
-    def _entries(self, entries: Sequence[Any]) -> list[Any]:
-        """Give each array of a list in the input's form. Flat ones of one type reach a GPU in one copy."""
+    def _entries_like_input(self, entries: Sequence[Any]) -> list[Any]:
+        """Convert each entry of a list. Flat arrays of one type reach a GPU in one copy."""
         if self.torch_device is None or not _are_flat_and_alike(entries):
-            return list(map(self._with_numbers, entries))
+            return list(map(self._nested_like_input, entries))
         joined = self._as_tensor(np.concatenate(entries))
         return list(joined.split(list(map(len, entries))))
 
-    def _with_numbers(self, value: Any) -> Any:
+    def _nested_like_input(self, value: Any) -> Any:
+        """Convert every array inside some mappings and lists, as `_like_input` does."""
         if isinstance(value, Mapping):
-            return {key: self._with_numbers(each) for key, each in value.items()}
+            return {key: self._nested_like_input(entry) for key, entry in value.items()}
         if isinstance(value, list | tuple):
-            return self._entries(value)
-        return self._numbers(value) if isinstance(value, np.ndarray) else value
+            return self._entries_like_input(value)
+        return self._like_input(value) if isinstance(value, np.ndarray) else value
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle every attribute, and none of what they are made from."""
@@ -264,7 +294,8 @@ class UQResult:
 
     def __repr__(self) -> str:
         filled = [name for name, part in self.parts.items() if part is not None]
-        filled += ["decisions"] * self._has_decisions
+        if self._has_decisions:
+            filled.append("decisions")
         return f"<UQResult of {self.metadata['n_items']} {self.kind} items, with {', '.join(filled)}>"
 
 
@@ -274,10 +305,12 @@ _NO_PARTS = dict.fromkeys(
 
 
 def _are_flat_and_alike(entries: Sequence[Any]) -> bool:
-    are_flat = all(isinstance(each, np.ndarray) and each.ndim == 1 for each in entries)
-    return are_flat and len({each.dtype for each in entries}) == 1
+    are_flat = all(isinstance(entry, np.ndarray) and entry.ndim == 1 for entry in entries)
+    return are_flat and len({entry.dtype for entry in entries}) == 1
 
 
-def without(entries: Sequence[Any], unknown: Array) -> list[Any]:
+def with_nulls(entries: Sequence[Any], unknown: Array) -> list[Any]:
     """Put None in the place of each flagged entry."""
-    return [None if is_unknown else each for each, is_unknown in zip(entries, unknown.tolist(), strict=True)]
+    return [
+        None if is_unknown else entry for entry, is_unknown in zip(entries, unknown.tolist(), strict=True)
+    ]

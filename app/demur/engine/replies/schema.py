@@ -1,4 +1,8 @@
-"""A scoring reply as the API description has it. No reply is built from these models, for speed."""
+"""A scoring reply as the API description has it.
+
+These models only describe. For speed, replies are written by `encoding.py` from the `UQResult` in
+`result.py`, so a new key goes in both places.
+"""
 
 from typing import Any, Literal
 

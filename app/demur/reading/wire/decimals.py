@@ -147,7 +147,8 @@ def _nearest_double(digits: Any, power: int) -> Any:
 def read_number(text: Text, at: int) -> tuple[int, Any]:
     """Read the number that starts at `at`. Return where it ends, and its float64's bits.
 
-    The end is `DECLINED` for bad syntax, more than 19 significant digits, and the very ends of float64's range.
+    The end is `DECLINED` for bad syntax, more than 19 significant digits, and the very ends of float64's
+    range.
     """
     is_negative = byte_at(text, at) == _MINUS
     first = at + is_negative

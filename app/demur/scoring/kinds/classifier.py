@@ -1,4 +1,9 @@
-"""Measuring a classifier's outputs, once the `logits` kind has read them."""
+"""Measures a classifier's outputs, once the `logits` kind has read them.
+
+Calibrating takes the exact way, in float64. A reply takes the core's quick loops where they save time, and
+scores exactly any row that lies near a threshold, so both ways lead to the same decisions. Either also looks
+for outputs that were sent by mistake.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +35,7 @@ from demur_core.row_scores import Unit
 from demur_core.sigmoid import score_sigmoids
 
 _VARIANCES = ("probs_var", "epistemic_var", "total_var")
-_MANY_OUTPUTS = 4096
+_MANY_OUTPUTS = 4096  # with fewer, exact probabilities take no longer than estimates
 _DIGITS_OF_A_LOGIT = 9  # that come back right from its probability and the energy
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
@@ -52,9 +57,10 @@ class ClassifierOutputs:
     def measure_exactly(self) -> Measurement:
         """Work out every score and every probability in float64."""
         result = self._score_exactly()
-        predicted, probs, variance, table = copy_back(*result[:3], result.scores.table)
+        on_device = result.prediction, result.probs, result.probs_var, result.scores.table
+        predicted, probs, variance, table = copy_back(*on_device)
         scores = rounded_scores(result.scores.names, table)
-        return self._measured(scores, self._view(predicted, probs), _by_field(probs, variance))
+        return self._measured(scores, self._view(predicted, probs), _as_moments(probs, variance))
 
     def measure_quickly(self, needs: GateNeeds, fields: frozenset[str]) -> Measurement:
         """Score with the quick loops, and work out probabilities only if the gate or the reply needs them."""
@@ -62,18 +68,20 @@ class ClassifierOutputs:
         if needs.exact_scores or not self._gains_by_quick_loops(shows_probs):
             return self.measure_exactly()
 
-        estimates = needs.probs and not shows_probs and self._gains_by_estimates()
-        quick = self._score_quickly(keep_means=estimates)
+        uses_estimates = needs.probs and not shows_probs and self._gains_by_estimates()
+        quick = self._score_quickly(keep_means=uses_estimates)
         for name, thresholds in needs.thresholds.items():
             quick.settle_near(name, thresholds)
 
-        view, moments = self._view(quick.prediction), {}
-        if estimates:
+        view = self._view(quick.prediction)
+        moments = {}
+        if uses_estimates:
             # Sets are put in order only when the decisions are read. By then the outputs may differ.
             view = view._replace(estimate=EstimatedProbs.of(quick, copy="decisions" in fields))
         elif needs.probs or shows_probs:
             moments = self._moments(quick, needs, fields)
-            view = view._replace(probs=host(moments["probs"])) if needs.probs else view
+            if needs.probs:
+                view = view._replace(probs=host(moments["probs"]))
         measured = self._measured(quick.scores, view, moments)
         measured.is_quick = True
         if isinstance(quick, QuickScores) and quick.on_device is not None:
@@ -86,6 +94,7 @@ class ClassifierOutputs:
         return isinstance(self.values, np.ndarray)
 
     def _gains_by_quick_loops(self, shows_probs: bool) -> bool:
+        """Say whether the quick loops would score these outputs sooner than the exact code."""
         if self.is_sigmoid:
             return self._is_on_host  # a GPU has no such loops for sigmoids
         if not shows_probs or not self._is_on_host:
@@ -118,16 +127,17 @@ class ClassifierOutputs:
         """Work out the mean probabilities and, where it is wanted or comes with them, their variance."""
         wants_variance = self.shape[0] > 1 and not fields.isdisjoint(_VARIANCES)
         if self._is_on_host and not wants_variance:
-            return _by_field(quick.probs(), None)
+            return _as_moments(quick.probs(), None)
         if self._is_on_host or needs.probs:
             exact = self._score_exactly()
-            return _by_field(exact.probs, exact.probs_var)
+            return _as_moments(exact.probs, exact.probs_var)
 
         from demur_core.gpu.reference import mean_and_variance_of_probs
 
-        return _by_field(*mean_and_variance_of_probs(self.values.reshape(self.shape), self.are_probs))
+        return _as_moments(*mean_and_variance_of_probs(self.values.reshape(self.shape), self.are_probs))
 
     def _view(self, predicted: Array, probs: Floats | None = None) -> ClassView:
+        """Make the items' view of their classes. Without `probs`, their probabilities are unknown."""
         is_multi_label = predicted.ndim == 2
         if is_multi_label:
             predicted = predicted.astype(np.bool_, copy=False)
@@ -138,16 +148,20 @@ class ClassifierOutputs:
     def _measured(
         self, scores: Mapping[str, Floats], view: ClassView, moments: dict[str, Array]
     ) -> Measurement:
+        """Gather the results of either way of scoring, and look for outputs that were sent by mistake."""
         n_passes, _, width = self.shape
         items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
-        measured = _with_slips(items, view, self._identical_passes(scores), self._likeness_to_probs(scores))
-        measured.moments, measured.device = moments, device_of(self.values)
+        identical = self._identical_passes(scores)
+        measured = _with_warnings_and_traits(items, view, identical, self._likeness_to_probs(scores))
+        measured.moments = moments
+        measured.device = device_of(self.values)
         measured.counts = {"n_passes": n_passes, "n_classes": max(width, 2)}
         if self.are_probs and self._may_be_one_items_classes():
             measured.warnings.append(_LIKE_ONE_ITEM)
         return measured
 
     def _identical_passes(self, scores: Mapping[str, Floats]) -> Flags | None:
+        """Flag the rows whose passes are all the same. Return None if there is only one pass."""
         if self.shape[0] == 1:
             return None
         if self.is_sigmoid:
@@ -155,6 +169,7 @@ class ClassifierOutputs:
         return identical_distributions(self.values, scores)
 
     def _likeness_to_probs(self, scores: Mapping[str, Floats]) -> probabilities.Likeness | None:
+        """Say how far the logits look like probabilities. Return None if they were sent as those."""
         if self.are_probs:
             return None
         if self.is_sigmoid:
@@ -169,7 +184,7 @@ class ClassifierOutputs:
         return math.isclose(float(self.values.sum()), n_passes, abs_tol=1e-6)
 
 
-def _with_slips(
+def _with_warnings_and_traits(
     items: Items, view: ClassView, identical: Flags | None, likeness: probabilities.Likeness | None
 ) -> Measurement:
     """Gather the results, with the warnings and traits that show outputs sent by mistake."""
@@ -178,8 +193,10 @@ def _with_slips(
         warnings.append(_LIKE_PROBS)
 
     def traits(reads: Reads) -> Traits:
-        found = probabilities.traits_of(likeness, _SEND_AS_PROBS)
-        return found if identical is None else passes_traits(identical, reads) | found
+        of_logits = probabilities.traits_of(likeness, _SEND_AS_PROBS)
+        if identical is None:
+            return of_logits
+        return passes_traits(identical, reads) | of_logits
 
     particulars = None if identical is None else identical.tolist
     return Measurement(
@@ -190,27 +207,27 @@ def _with_slips(
 def restore_classifier(
     items: Items, particulars: list[Any], are_probs: bool, is_sigmoid: bool
 ) -> Measurement:
-    """Give what `measure_exactly` did. Its particulars say whether each row's passes were identical."""
+    """Rebuild a measurement from what an audit kept. The particulars flag the rows with identical passes."""
     view = items.class_view
     assert view is not None
     identical = None if particulars[0] is None else np.array(particulars)
     if are_probs:
-        return _with_slips(items, view, identical, None)
+        return _with_warnings_and_traits(items, view, identical, None)
 
     # The logits were not kept, but follow from the probabilities.
     if is_sigmoid:
         outputs = view.probs[:, 1] if items.multi_label is None else view.probs
         likeness = probabilities.of_sigmoid_logits(special.logit(outputs))
     else:
-        energy, max_prob = items.scores["energy"], items.scores["max_prob"]
+        energy = items.scores["energy"]
+        max_prob = items.scores["max_prob"]
         with np.errstate(divide="ignore", over="ignore"):
             logits = np.round(np.log(view.probs) - energy[:, None], _DIGITS_OF_A_LOGIT)
-        likeness = probabilities.of_softmax_logits(
-            logits, (1, len(logits), logits.shape[1]), energy, max_prob
-        )
-    return _with_slips(items, view, identical, likeness)
+        shape = (1, len(logits), logits.shape[1])
+        likeness = probabilities.of_softmax_logits(logits, shape, energy, max_prob)
+    return _with_warnings_and_traits(items, view, identical, likeness)
 
 
-def _by_field(probs: Array, variance: Array | None) -> dict[str, Array]:
+def _as_moments(probs: Array, variance: Array | None) -> dict[str, Array]:
     """File the mean probabilities and their variance under each of their names in a reply."""
     return {"probs": probs, "mean": probs} | dict.fromkeys(_VARIANCES, variance)

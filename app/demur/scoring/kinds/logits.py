@@ -1,4 +1,8 @@
-"""The `logits` kind: how a classifier's outputs are read, held to a calibration, costed and judged."""
+"""The `logits` kind: how a classifier's outputs are read, held to a calibration, costed and judged.
+
+The outputs are logits or probabilities, of a softmax or of sigmoids, as a tensor or as a transformers
+pipeline's rows of `{label, score}`. `classifier.py` does the measuring.
+"""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -34,7 +38,10 @@ from demur_core.caching import computed_once
 from demur_core.errors import InputError
 
 _MOMENTS = frozenset(MOMENTS)
-_FEW_OUTPUTS, _TINY_COST = 64, Cost(1e-4)
+_FEW_OUTPUTS = 64
+_TINY_COST = Cost(1e-4)
+
+# The three values of the trait that says how far the columns' order is known.
 _IN_ORDER = "calibrate again with classes in the model's order"
 _SORTED_ROWS = Choice(["rows whose labels were sorted"], _IN_ORDER, are_phrases=True)
 _BARE_COLUMNS = Choice(["a tensor with no classes"], _IN_ORDER, binds=False, are_phrases=True)
@@ -75,41 +82,44 @@ class LogitsRequest(ScoreRequest):
 
     @model_validator(mode="after")
     def _rows_name_the_classes(self) -> Self:
-        """As an option that was sent, they are then kept by a calibration, and held to it."""
+        """Take a pipeline's labels as `classes`, which a calibration keeps and holds requests to."""
         rows = self.probs
         if not isinstance(rows, PipelineRows) or len(rows.labels) == 1:
             return self
-        rows = rows if self.classes is None else rows.in_order(self.classes)
+        if self.classes is not None:
+            rows = rows.in_order(self.classes)
         return self.model_copy(update={"probs": rows, "classes": rows.labels})
 
     @computed_once
     def _field(self) -> str:
-        if self.probs is None and self.logits is not None:
+        """The name of the field that holds the outputs."""
+        if self.probs is None and self.logits is not None:  # the usual case, and quicker to tell
             return "logits"
         return one_of(self, *self.data_fields)
 
     @property
     def _outputs(self) -> Array:
-        """Not kept, since a calibration may yet put a pipeline's rows in its order."""
+        """The outputs as an array. It is not cached, as a calibration may yet reorder a pipeline's rows."""
         if self.probs is None and self.logits is not None:
             return self.logits
         given: Array | PipelineRows = getattr(self, self._field)
         return given.scores if isinstance(given, PipelineRows) else given
 
     def _shape(self) -> tuple[int, int, int]:
-        """The passes, rows and outputs."""
+        """Check the outputs' shape, and return the numbers of passes, of rows and of outputs in a row."""
         if self.activation == "sigmoid":
             return sigmoid.passes_rows_outputs(self._outputs, self._field)
         return self._softmax_shape
 
     @computed_once
     def _softmax_shape(self) -> tuple[int, int, int]:
+        """What `_shape` gives for a softmax. It is cached, since a pipeline's rows are summed to check it."""
         if isinstance(self.probs, PipelineRows):
             self.probs.require_whole_distributions()
         return classification.passes_rows_classes(self._outputs, self._field)
 
     def _rough_shape(self) -> tuple[int, int, int]:
-        """It refuses nothing, since the calibration may yet supply the activation."""
+        """Return what `_shape` would, but refuse nothing: the calibration may yet supply the activation."""
         outputs = self._outputs
         if self.activation == "sigmoid" and outputs.ndim == 1:
             return 1, len(outputs), 2
@@ -117,12 +127,14 @@ class LogitsRequest(ScoreRequest):
         return passes, rows, width
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+        """Report the outputs' shape, whether they are logits or probabilities, and their columns' order."""
         passes, _, width = self._shape()
-        field, is_softmax = self._field, self.activation == "softmax"
+        field = self._field
+        is_softmax = self.activation == "softmax"
+        width_name = "n_classes" if is_softmax else "n_outputs"
         # Stored probabilities are often rounded or tempered, so a threshold on them is not one on logits.
-        counted = "n_classes" if is_softmax else "n_outputs"
-        traits: Traits = {counted: width, "n_passes": passes, "input": field}
-        if width == 1:  # whose probability it is
+        traits: Traits = {width_name: width, "n_passes": passes, "input": field}
+        if width == 1:  # a lone sigmoid output must stay that of the same class
             names = self.probs.labels if isinstance(self.probs, PipelineRows) else self.classes
             traits["label"] = names[-1] if names else None
         traits[SORTED_COLUMNS] = self._column_order()
@@ -136,35 +148,46 @@ class LogitsRequest(ScoreRequest):
         return isinstance(self.probs, PipelineRows) and self.probs.may_be_out_of_order
 
     def _column_order(self) -> Choice:
-        """A bare tensor's columns may not be in the order that Demur gave a pipeline's labels."""
+        """Say how the columns got their order, since a tensor's may not be that of sorted labels."""
         if isinstance(self.probs, PipelineRows):
             return _SORTED_ROWS if self._order_is_guessed else _NAMED_COLUMNS
-        return _NAMED_COLUMNS if self.classes is not None and self._names_its_columns() else _BARE_COLUMNS
+        if self.classes is not None and self._names_its_columns():
+            return _NAMED_COLUMNS
+        return _BARE_COLUMNS
 
     def _names_its_columns(self) -> bool:
-        """Classes that a calibration has supplied say nothing of this tensor."""
+        """Say whether this request named its columns.
+
+        Classes from a calibration say nothing of its tensor.
+        """
         is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes or ()))
         return "classes" in self.model_fields_set or is_table_of_classes
 
     def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+        """Put a table's columns, or a pipeline's sorted rows, in the order of the calibration's classes."""
         rows = self.probs
         if rows is None and not self.column_names:
             return self
         ordered = super().in_order_of(options, kept)
         if not isinstance(rows, PipelineRows) or not rows.is_sorted or SORTED_COLUMNS in kept:
             return ordered
-        if set(classes := options.get("classes") or ()) != set(rows.labels):
+        classes = options.get("classes") or ()
+        if set(classes) != set(rows.labels):
             return ordered
         return ordered.model_copy(update={"probs": rows.in_order(classes), "classes": classes})
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
+        """Count each row's scores, its moments for every class, and the names in its prediction and set."""
         passes, rows, width = self._rough_shape()
-        moments = 2 if passes == 1 else 5  # one pass has no variances
+        is_sigmoid = self.activation == "sigmoid"
+        n_moments = 2 if passes == 1 else 5  # one pass has no variances
         # Under a gate that gives sets, a request is costed as if it wanted every field.
-        lists_classes = self.activation == "sigmoid" or not fields.isdisjoint(_MOMENTS)
-        may_give_sets = lists_classes and (self.calibration is not None or self.activation == "sigmoid")
-        each = self.item_numbers(fields - {"details"}, 10, moments * max(width, 2), width * lists_classes)
-        return rows * each + name_numbers(self.classes, rows, may_give_sets)
+        lists_classes = is_sigmoid or not fields.isdisjoint(_MOMENTS)
+        may_give_sets = is_sigmoid or (lists_classes and self.calibration is not None)
+        per_row = self.item_numbers(
+            fields - {"details"}, scores=10, moments=n_moments * max(width, 2), classes=width * lists_classes
+        )
+        return rows * per_row + name_numbers(self.classes, rows, may_give_sets)
 
     @property
     def _is_tiny(self) -> bool:
@@ -182,15 +205,18 @@ class LogitsRequest(ScoreRequest):
             super().check_size(replying)
 
     def computed_fields(self) -> frozenset[str]:
+        """Name what is wanted, and the scores. Only a softmax's other fields can be spared."""
         if self.activation == "sigmoid":
             return super().computed_fields()
         return self.wanted_fields() | {"scores"}
 
     def measuring_cost(self) -> Cost:
+        """Estimate the time by the number of outputs. It is ten times longer if probabilities are shown."""
         passes, rows, width = self._rough_shape()
         if self.activation == "sigmoid":
             # The quick loops take a thirtieth of the higher figure, but rows may have to be scored again.
-            return Cost((1e-7 if self._shows_probs() else 1e-8) * passes * rows * width)
+            per_number = 1e-7 if self._shows_probs() else 1e-8
+            return Cost(per_number * passes * rows * width)
         # The quick loops take a tenth of this, but every row may have to be scored again.
         per_number = 4e-8 if self._shows_probs() else 4e-9
         return Cost(per_number * passes * rows * (width + 3))
@@ -220,6 +246,7 @@ class LogitsRequest(ScoreRequest):
         )
 
     def _check_classes(self, classes: Sequence[str | int], width: int) -> None:
+        """Refuse `classes` unless they name each column, or both sides of a lone sigmoid output."""
         if width == 1 and len(classes) != 2:
             raise InputError(
                 ("classes",),
@@ -231,6 +258,7 @@ class LogitsRequest(ScoreRequest):
         check_class_count(classes, max(width, 2))
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
+        """Give those rows of every pass, in the field and the form that they came in."""
         outputs = self._outputs
         if outputs.ndim == 1 and self.activation == "softmax":  # a lone row
             outputs = outputs[None]
@@ -248,6 +276,7 @@ class LogitsRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
+        """Rebuild the measurement, as `restore_classifier` does."""
         are_probs = self.traits(Reads(), runtime)["input"] == "probs"
         return restore_classifier(items, particulars, are_probs, self.activation == "sigmoid")
 
@@ -255,8 +284,12 @@ class LogitsRequest(ScoreRequest):
         return "margin_inv"
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
+        """Judge each row's class or, for multi-label outputs, its set of classes."""
         view = measured.items.multi_label
-        return judge_classes(measured.items, labels) if view is None else judge_label_sets(view, labels)
+        if view is None:
+            return judge_classes(measured.items, labels)
+        return judge_label_sets(view, labels)
 
     def fingerprints(self) -> Sequence[Hashable]:
-        return row_fingerprints(self._outputs.reshape(self._shape())[0])
+        first_pass = self._outputs.reshape(self._shape())[0]
+        return row_fingerprints(first_pass)

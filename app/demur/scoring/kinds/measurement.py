@@ -1,4 +1,8 @@
-"""What a kind's scorer gives: the items for the gate, and the rest of the reply."""
+"""What a kind's `measure` gives: the items for the gate, and the rest of the reply.
+
+It also names the keys of a reply, from which a request's `fields` may choose. The moments are the keys that
+hold a mean or a variance for each item, which can be as large as the input.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,6 +58,8 @@ class GateNeeds(NamedTuple):
 
 
 class GateDecisions(NamedTuple):
+    """Holds a gate's decisions on a request's items, and the version that made them."""
+
     calibration: str | None  # name@version; None under a name that has only an audit
     decisions: Decisions
 
@@ -64,14 +70,20 @@ Details = Callable[[GateDecisions | None], dict[str, Any]]
 
 @dataclass(slots=True)
 class Measurement:
+    """Holds a request's scored items, and all else that its kind has worked out of them.
+
+    Only `items` and `default_score` are needed. Each of the rest adds something to a reply, or to a
+    calibration.
+    """
+
     items: Items
     default_score: str | None  # None where the caller must choose
-    prediction: Sequence[Any] | NDArray[Any] | None = None
+    prediction: Sequence[Any] | NDArray[Any] | None = None  # the model's answer for each item
     moments: dict[str, Any] = field(default_factory=dict)  # by their names in a UQResult
     details: Details | None = None
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # for the reply's metadata, such as `n_passes`
     warnings: list[str] = field(default_factory=list)
-    device: str = "cpu"
+    device: str = "cpu"  # that did the scoring
     shown_scores: Mapping[str, Floats] | None = None  # where they differ from those that a gate reads
     unknown: Flags | None = None  # the items with no prediction and no probabilities, if there are any
     # Pairs: the very array or mapping of scores that is on the host, and a GPU's own copy of it.
@@ -84,11 +96,14 @@ class Measurement:
 
 
 def rounded_scores(names: Iterable[str], table: Floats) -> dict[str, Floats]:
-    """It takes over `table`, a row per name."""
+    """Round a table of scores, which has a row for each name, and return its rows by name.
+
+    The table is changed in place.
+    """
     return dict(zip(names, round_in_place(np.ascontiguousarray(table)), strict=True))
 
 
 def score_table(names: Sequence[str], rows: Sequence[Mapping[str, float]]) -> dict[str, Floats]:
-    """From each item's scores to each score's items. One that an item lacks is undefined."""
+    """Turn a mapping of scores for each item into an array for each score. A missing score is NaN."""
     table = np.array([[row.get(name, np.nan) for row in rows] for name in names], dtype=np.float64)
     return rounded_scores(names, table)

@@ -6,7 +6,7 @@ validated before it is used.
 
 import math
 import zlib
-from typing import Annotated, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
 import msgpack
 import numpy as np
@@ -65,7 +65,7 @@ _Packed = tuple[
     _Count,  # progress.feature_steps
     dict[str, tuple[_Count, Annotated[float, Field(le=2)], bytes, list[bytes] | None]],  # memories
 ]
-_N_PLAIN_FIELDS = 8  # the first of those, which are a state's own fields as they are
+_N_PLAIN_FIELDS: Final = 8  # the first of those, which are a state's own fields as they are
 _PACKED = TypeAdapter[_Packed](_Packed).validator
 
 
