@@ -259,7 +259,7 @@ class ScoreRequest(Schema):
         return [FixedTraits.of(self.traits(Reads(), runtime))]
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
-        """Give the fields that hold the data, by name, with only the bundles that have those numbers in them."""
+        """Give the fields that hold the data, by name, with only the bundles of those numbers in them."""
         (field,) = self.data_fields
         records = getattr(self, field)
         return {field: [records[bundle] for bundle in bundles.tolist()]}
@@ -361,7 +361,7 @@ class ScoreRequest(Schema):
 
     @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
-        """Say whether a calibration that was made under an earlier `scoring_revision` has lost its promise."""
+        """Say whether a calibration made under an earlier `scoring_revision` has lost its promise."""
         return False
 
     def fitted_to(self, typical: Flags, scores: Sequence[str]) -> tuple[Self, Flags]:

@@ -43,11 +43,10 @@ class _RowSigns(NamedTuple):
     @classmethod
     def of(cls, values: Floats) -> "_RowSigns":
         """Look at the rows of `[S, ..., C]`, in all S passes."""
-        return cls(
-            are_in_range=((values >= 0) & (values <= _MOST)).all(axis=(0, -1)),
-            are_plain=((values == 0) | (values == 1)).all(axis=(0, -1)),
-            misses=np.abs(values.sum(-1) - 1).max(axis=0),
-        )
+        are_in_range = ((values >= 0) & (values <= _MOST)).all(axis=(0, -1))
+        are_plain = ((values == 0) | (values == 1)).all(axis=(0, -1))
+        misses = np.abs(values.sum(-1) - 1).max(axis=0)
+        return cls(np.asarray(are_in_range), np.asarray(are_plain), misses)
 
     def are_distributions(self) -> Flags:
         """Flag the rows that would be accepted as probabilities."""
