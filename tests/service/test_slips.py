@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import ndimage, special
+
+from demur import Engine
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(3, size=300)
@@ -152,3 +154,34 @@ def test_a_refused_recall_says_when_few_true_objects_are_found_at_all(api, match
     labels = [[box | {"label": int(number >= matching)}] for number in range(30)]
     images = [{"passes": [[box | {"score": 0.9}]]}] * 30
     assert hint in api.calibrate({"images": images}, 422, labels=labels, guarantee="recall")["detail"]
+
+
+def smooth(shape, sigmas):
+    """Give noise that is blurred along some axes, with a standard deviation of 2."""
+    blurred = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=shape), sigmas)
+    return 2 * blurred / blurred.std()
+
+
+@pytest.mark.parametrize("shape", [(2, 32, 64), (21, 97, 300)])
+@pytest.mark.parametrize("fields", [None, []])
+def test_a_segmented_image_sent_as_logits_is_pointed_to_pixel_logits(shape, fields):
+    reply = Engine().score({"logits": smooth(shape, (0, 3, 3)), "fields": fields})
+    assert reply["metadata"]["n_passes"] == shape[0]
+    assert has(reply["metadata"]["warnings"], "send them as pixel_logits")
+
+
+@pytest.mark.parametrize(
+    "passes",
+    [
+        smooth((5, 64, 64), 0),
+        smooth((5, 64, 64), (0, 0, 3)),
+        smooth((5, 64, 64), (0, 3, 0)),
+        smooth((1, 64, 64), (0, 3, 3))
+        + smooth((5, 64, 64), (0, 3, 3)) / 3
+        + 50 * np.arange(5)[:, None, None],
+        np.where(np.arange(64) == 7, -np.inf, smooth((5, 64, 64), (0, 0, 3))),
+    ],
+    ids=["untrained", "ordered classes", "a video's frames", "both, by members that agree", "a masked class"],
+)
+def test_real_passes_are_not_taken_for_an_image(passes):
+    assert Engine().score({"logits": passes})["metadata"]["warnings"] == []

@@ -22,6 +22,7 @@ from demur.scoring.kinds.passes import (
     identical_distributions,
     identical_passes,
     identical_passes_warnings,
+    look_like_channels,
     passes_traits,
 )
 from demur.scoring.runtime import device_of
@@ -39,6 +40,10 @@ _MANY_OUTPUTS = 4096  # with fewer, exact probabilities take no longer than esti
 _DIGITS_OF_A_LOGIT = 9  # that come back right from its probability and the energy
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
+_LIKE_AN_IMAGE = (
+    "These logits were read as passes, [S,B,C], but look like a segmented image, [C,H,W]. "
+    "If they are one, send them as pixel_logits, [1,C,H,W]."
+)
 _LIKE_ONE_ITEM = "These were read as two items. If they are one item's two classes, send the second."
 
 
@@ -158,6 +163,9 @@ class ClassifierOutputs:
         measured.counts = {"n_passes": n_passes, "n_classes": max(width, 2)}
         if self.are_probs and self._may_be_one_items_classes():
             measured.warnings.append(_LIKE_ONE_ITEM)
+        are_passes_of_logits = n_passes > 1 and not self.are_probs and not self.is_sigmoid
+        if are_passes_of_logits and look_like_channels(self.values, scores["max_prob"]):
+            measured.warnings.append(_LIKE_AN_IMAGE)
         return measured
 
     def _identical_passes(self, scores: Mapping[str, Floats]) -> Flags | None:
