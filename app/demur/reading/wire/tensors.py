@@ -107,7 +107,8 @@ def unwrap_json_numpy_scalars(value: Any) -> Any:
 
 def _from_open_inference(record: Mapping[str, object]) -> Array:
     """Decode `{shape, datatype, data}`, whose data is bytes, base64, or a flat or nested list."""
-    datatype, data = record["datatype"], record.get("data")
+    datatype = record["datatype"]
+    data = record.get("data")
     if not isinstance(datatype, str) or datatype not in DATATYPES:
         raise InputError(("datatype",), f"must be one of {', '.join(DATATYPES)}")
     shape = _checked_shape(record.get("shape"))

@@ -42,7 +42,9 @@ def match_labels(
 
     Without `heed_labels` a box of any class may match, which helps to explain why hardly any did.
     """
-    bundles, boxes, predicted = measured.items.bundles, measured.items.boxes, measured.prediction
+    bundles = measured.items.bundles
+    boxes = measured.items.boxes
+    predicted = measured.prediction
     assert bundles is not None
     assert boxes is not None
     assert predicted is not None

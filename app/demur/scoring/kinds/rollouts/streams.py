@@ -133,7 +133,8 @@ class Episode(Schema):
         seconds = 5e-5
         for array in self._arrays():
             seconds += 5e-5 + 1e-6 * len(array) + 6e-8 * array.size
-        features, chunks = self.features, self.chunks
+        features = self.features
+        chunks = self.chunks
         if features is not None:
             seconds += 1e-5 + 2e-9 * features.size
         if chunks is not None and chunks.ndim == 4 and chunks.shape[1] > 1:
