@@ -132,6 +132,9 @@ def flag_images(pixels: Floats, is_sigmoid: bool) -> Flags:
 
     An image's pixels are judged as a batch of a classifier's rows is.
     """
+    has_negatives = pixels.min(axis=(0, 2, 3)) < 0
+    if has_negatives.all():  # as real logits mostly do
+        return np.zeros(pixels.shape[1], np.bool_)
     signs = _RowSigns.of(pixels)
     if is_sigmoid:  # one channel has no sum to check
         return signs.are_many_and_in_range()
