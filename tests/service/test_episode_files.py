@@ -395,7 +395,7 @@ def test_a_reports_figures_are_those_of_thresholds_from_the_other_parts(tmp_path
     assert not curves
     assert [row["task"] for row in table(tmp_path, "by_task")] == [f"'{TASKS[1]}"] * 2 + [TASKS[0]] * 2
     page = (tmp_path / "out/report.html").read_text()
-    assert (page.count("<img"), "<b>lift" in page) == (2, False)
+    assert (page.count("<svg"), "<b>lift" in page) == (2, False)
 
 
 def test_a_task_too_small_for_its_own_threshold_is_named_and_left_out(tmp_path):

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from demur import Engine
 from demur.cli import cli
 from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.report import figures
 from demur.cli.files.results.regression import read_regression
 from demur.errors import FileError
 
@@ -24,8 +25,8 @@ CLASSES, AMOUNTS = "--label label --prob prob", "--label actual --prediction for
 def demur(tmp_path, monkeypatch, database_url):
     shutil.copytree(MISREAD, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    for module in ("plots", "regression", "detections", "language"):  # drawing is most of the time taken
-        monkeypatch.setattr(f"demur.cli.files.report.{module}.as_png", lambda *_: b"")
+    # Drawing is most of the time taken.
+    monkeypatch.setattr(figures, "render", lambda _: figures.Drawing("", b""))
 
     def run(command, status=0):
         result = CliRunner().invoke(cli, shlex.split(command), env={"DEMUR_DATABASE_URL": database_url})
@@ -183,6 +184,9 @@ def test_a_split_that_is_only_called_train_can_be_chosen(demur):
 def test_intervals_in_a_report_count_a_subject_once(demur):
     file = save_sort("regression", who=[n // 10 for n in range(120)], site=["a", "b"] * 60)
     demur(f"report {file} --subject who --segment site --out r")
+    widths = pd.read_csv("r/interval_widths.csv", index_col="alpha")
+    assert widths["mean_width"].notna().tolist() == [False, False, True, True, True]
+    demur(f"report {file} --subject who --out r")
     widths = pd.read_csv("r/interval_widths.csv", index_col="alpha")
     assert widths["threshold"].notna().tolist() == [False, False, True, True, True]  # 1/13 is over 5%
     demur(f"calibrate {file.removesuffix(' --tolerance 1')} --subject who --name gate --alpha 0.2")

@@ -60,6 +60,7 @@ def test_a_coco_report_counts_images_without_detections_and_not_crowds(demur, tm
     ]
     assert pd.read_csv("r/by_class.csv")["class"].tolist() == ["cup"]
     # (losses + 1) / 41 <= 0.2 allows seven: the two that are never found, and the five faintest.
+    demur(f"report {COCO} --out r")  # with one threshold, and not one for each segment
     assert pd.read_csv("r/recall_gates.csv", index_col=0).loc[0.2, "least_score"] == 0.67
     demur(f"report {COCO} --match-iou 0.9 --out r")
     assert pd.read_csv("r/metrics.csv")["recall"][0] == 0

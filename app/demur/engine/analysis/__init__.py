@@ -1,1 +1,1 @@
-"""Routes that analyse their input and keep nothing."""
+"""Does the work of the routes that analyse their input and keep nothing: evaluate, fuse and the like."""

@@ -1,4 +1,7 @@
-"""POST /dependence."""
+"""Declares and answers POST /dependence, which measures how much some discrete variables tell of each other.
+
+The measure is their total correlation, which is 0 where they are independent. The maths is in `demur_core`.
+"""
 
 from typing import Annotated, Any, ClassVar
 
@@ -23,6 +26,7 @@ class DependenceRequest(Schema):
     unit: Unit = "bits"
 
     def cost(self) -> Cost:
+        """Estimate the seconds that the work will take."""
         return Cost(sum(1e-4 + 1e-6 * len(values) for values in self.variables))
 
 
@@ -31,12 +35,15 @@ class Dependence(BaseModel):
 
 
 def analyse(request: DependenceRequest) -> Dependence:
-    columns, length = [], max(1, len(request.variables[0]))
+    """Check the variables, number the values of each, and return their total correlation."""
+    length = max(1, len(request.variables[0]))
+    columns = []
     for number, values in enumerate(request.variables):
         if len(values) != length:
             raise InputError(("variables", number), "must be as long as the first, and not empty")
         for place, value in enumerate(values):
-            if not isinstance(value, str | int | float) or value != value:
+            is_nan = value != value
+            if not isinstance(value, str | int | float) or is_nan:
                 raise InputError(("variables", number, place), "must be text, a number or a boolean")
         codes: dict[object, int] = {}
         columns.append(np.array([codes.setdefault(value, len(codes)) for value in values]))

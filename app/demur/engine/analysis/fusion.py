@@ -1,5 +1,10 @@
-"""POST /fuse."""
+"""Declares and answers POST /fuse, which joins several noisy readings of one state into a Gaussian estimate.
 
+The state z has a Gaussian prior, and each source observes y = Hz + noise of covariance R. With `steps`, z is
+a whole trajectory, its steps end to end. This file checks the shapes; the maths is in `demur_core.fusion`.
+"""
+
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -18,7 +23,9 @@ from demur_core.row_scores import NATS_PER, Unit
 
 
 def _read_array(value: object) -> Floats:
-    tensor = decode_tensor([value])[0] if type(value) in (int, float) else decode_tensor(value)
+    """Read a number, or a tensor in any of its forms, and refuse values that are not finite."""
+    is_scalar = type(value) in (int, float)
+    tensor = decode_tensor([value])[0] if is_scalar else decode_tensor(value)
     try:
         return checks.finite(tensor, "")
     except InputError as error:
@@ -28,6 +35,7 @@ def _read_array(value: object) -> Floats:
 _Forms = float | list[float] | list[list[float]] | OpenInferenceTensor | JsonNumpyTensor
 Array = Annotated[Floats, PlainValidator(_read_array, json_schema_input_type=_Forms)]
 _COVARIANCE = "A scalar, a diagonal or a matrix."
+_CONFLICT_LEVEL = 0.01  # a p-value under this earns a warning
 
 
 class Prior(Schema):
@@ -38,6 +46,7 @@ class Prior(Schema):
     process_cov: Array | None = Field(default=None, description="Of that noise; 0 by default.")
 
     def gaussian(self) -> fusion.Gaussian:
+        """Check the prior, and return it as a Gaussian over the state or over the whole trajectory."""
         if self.mean.ndim > 1 or self.mean.size == 0:
             raise InputError(("mean",), f"must be a non-empty [n], not shape {list(self.mean.shape)}")
         size = self.mean.size
@@ -65,8 +74,10 @@ class Reading(Schema):
         return len(np.atleast_2d(self.H))
 
     def matrix(self, prior: Prior) -> Floats:
-        """H over all the steps."""
-        size, steps, given = prior.mean.size, prior.steps or 1, np.atleast_2d(self.H)
+        """Return H with a column for each coordinate of every step. The steps it does not read get zeros."""
+        size = prior.mean.size
+        steps = prior.steps or 1
+        given = np.atleast_2d(self.H)
         if self.step is not None and self.step >= steps:
             raise InputError(("step",), f"must be under the prior's {steps} steps")
         width = size * steps if self.step is None else size
@@ -74,7 +85,8 @@ class Reading(Schema):
             hint = ", or come with a step" if width > size else ""
             raise InputError(("H",), f"must be [m,{width}]{hint}; it has shape {list(self.H.shape)}")
         before = size * (self.step or 0)
-        return np.pad(given, ((0, 0), (before, size * steps - before - width)))
+        after = size * steps - before - width
+        return np.pad(given, ((0, 0), (before, after)))
 
 
 class Source(Reading):
@@ -82,6 +94,7 @@ class Source(Reading):
     y: Array = Field(description="`[m]`: what was observed.")
 
     def evidence(self, prior: Prior) -> fusion.Source:
+        """Check this source against the prior, and return it as the maths takes it."""
         reads = self.matrix(prior)
         if self.y.ndim > 1 or self.y.size != len(reads):
             raise InputError(("y",), f"must be [{len(reads)}], a value per row of H")
@@ -110,15 +123,18 @@ class FuseRequest(Schema):
     unit: Unit = "bits"
 
     def cost(self) -> Cost:
+        """Estimate the seconds that the work will take."""
         size = min(self.prior.mean.size * (self.prior.steps or 1), fusion.MAX_LATENT)
         rows = min(sum(each.n_rows for each in self.evidence), fusion.MAX_MEASUREMENTS)
         orders = fusion.n_orders(len(self.evidence), rows)
-        return Cost(
-            3e-4 * (1 + len(self.evidence)) + 2e-9 * (size + rows) ** 3 + orders * (2e-6 + 5e-8 * rows**2)
-        )
+        reading = 3e-4 * (1 + len(self.evidence))
+        solving = 2e-9 * (size + rows) ** 3
+        attributing = orders * (2e-6 + 5e-8 * rows**2)
+        return Cost(reading + solving + attributing)
 
 
 def fuse(request: FuseRequest) -> UQResult:
+    """Return the fused state as a result of one item. Numbers that overflow are refused."""
     try:
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             measured = _fused(request)
@@ -127,22 +143,30 @@ def fuse(request: FuseRequest) -> UQResult:
     return UQResult("fusion", measured, "total_std", request.unit)
 
 
-def _fused(request: FuseRequest) -> Measurement:
-    for field, readings in (
-        ("evidence", request.evidence),
-        ("predict", [request.predict] if request.predict else []),
-    ):
-        if sum(max(1, each.n_rows) for each in readings) > fusion.MAX_MEASUREMENTS:
-            raise TooLargeError((field,), f"has too many rows of H; the limit is {fusion.MAX_MEASUREMENTS}")
-    with at_path("prior"):
-        prior = request.prior.gaussian()
-    sources: dict[str, fusion.Source] = {}
+def _check_size(field: str, readings: Sequence[Reading]) -> None:
+    if sum(max(1, reading.n_rows) for reading in readings) > fusion.MAX_MEASUREMENTS:
+        raise TooLargeError((field,), f"has too many rows of H; the limit is {fusion.MAX_MEASUREMENTS}")
+
+
+def _sources_by_name(request: FuseRequest) -> dict[str, fusion.Source]:
+    sources = {}
     for number, source in enumerate(request.evidence):
         with at_path("evidence", number):
             name = str(number) if source.name is None else source.name
             if name in sources:
                 raise InputError(("name",), "is used twice; give each source its own")
             sources[name] = source.evidence(request.prior)
+    return sources
+
+
+def _fused(request: FuseRequest) -> Measurement:
+    """Fuse the evidence with the prior, and gather the posterior with what each source added to it."""
+    _check_size("evidence", request.evidence)
+    if request.predict is not None:
+        _check_size("predict", [request.predict])
+    with at_path("prior"):
+        prior = request.prior.gaussian()
+    sources = _sources_by_name(request)
 
     names = sorted(sources)  # so that sampled attributions do not depend on the list's order
     posterior, gain, attribution, conflict = fusion.fuse(prior, [sources[name] for name in names])
@@ -155,6 +179,9 @@ def _fused(request: FuseRequest) -> Measurement:
         "conflict_p_value": conflict,
         "predicted": request.predict and _predicted(request.predict, request.prior, posterior),
     }
+    warnings = []
+    if conflict < _CONFLICT_LEVEL:
+        warnings.append("The evidence conflicts with itself or the prior: the intervals are too narrow.")
     return Measurement(
         Items({"total_std": np.sqrt([posterior.variances.mean()])}),
         "total_std",
@@ -162,20 +189,18 @@ def _fused(request: FuseRequest) -> Measurement:
         moments={"mean": mean, "epistemic_var": variances, "total_var": variances},
         details=lambda _: details,
         counts={"n_sources": len(names)},
-        warnings=["The evidence conflicts with itself or the prior: the intervals are too narrow."]
-        if conflict < 0.01
-        else [],
+        warnings=warnings,
     )
 
 
 def _predicted(reading: Reading, prior: Prior, posterior: fusion.Gaussian) -> dict[str, Floats | None]:
+    """Return the mean and the variances of a further reading of the fused state."""
     with at_path("predict"):
         reads = reading.matrix(prior)
-        noise = (
-            None
-            if reading.R is None
-            else np.square(fusion.covariance_root(reading.R, len(reads), "R")).sum(1)
-        )
+        noise = None
+        if reading.R is not None:
+            root = fusion.covariance_root(reading.R, len(reads), "R")
+            noise = np.square(root).sum(axis=1)  # the diagonal of R
     signal = fusion.Gaussian(reads @ posterior.mean, reads @ posterior.root)
     return {
         "mean": signal.mean,

@@ -1,6 +1,11 @@
-"""POST /mutation."""
+"""Declares and answers POST /mutation, which tests whether some images can tell a detector from its mutants.
+
+A *mutant* is the detector with a fault put in, such as dropout. It is *killed* if, on some image, it misses
+objects that the original finds or finds ghosts that it does not. The maths is in `demur_core.detections`.
+"""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
@@ -30,14 +35,14 @@ class MutationRequest(Schema):
     min_score: MinScore = 0.01
 
     def cost(self) -> Cost:
-        pairs = (
-            pair for images in self.mutants.values() for pair in zip(self.original, images, strict=False)
-        )
+        """Estimate the seconds that the work will take."""
         seconds = 0.0
-        for original, mutant in pairs:
-            largest = max(len(each.labels) for each in (*original.passes, *mutant.passes))
-            passes = len(original.passes) + len(mutant.passes)
-            seconds += 2e-3 + passes * (2e-4 + 1e-5 * largest + 3e-8 * passes * largest**2)
+        for images in self.mutants.values():
+            for original, mutant in zip(self.original, images, strict=False):
+                passes = [*original.passes, *mutant.passes]
+                most_boxes = max(len(one_pass.labels) for one_pass in passes)
+                per_pass = 2e-4 + 1e-5 * most_boxes + 3e-8 * len(passes) * most_boxes**2
+                seconds += 2e-3 + len(passes) * per_pass
         return Cost(seconds)
 
 
@@ -66,17 +71,19 @@ def compare_images(
     min_score: float,
     paths: Sequence[Sequence[str | int]] = ((), ()),
 ) -> dict[str, Any]:
-    """`paths` say where each of the two lies, for naming a fault."""
+    """Compare the original's passes over one image with a mutant's. Return the fields of ImageComparison.
+
+    `paths` say where each of the two lies in the request, for naming a fault.
+    """
+    original_path, mutant_path = paths
     numbers = number_labels(original.labels | mutant.labels)
-    with at_path(*paths[0]):
+    with at_path(*original_path):
         before = original.detections(numbers, box_format, min_score)
-    with at_path(*paths[1]):
+    with at_path(*mutant_path):
         check_is_of_image(mutant.passes, original.image_id)
-        if (
-            original.labels
-            and mutant.labels
-            and {*map(type, original.labels)}.isdisjoint(map(type, mutant.labels))
-        ):
+        original_types = set(map(type, original.labels))
+        mutant_types = set(map(type, mutant.labels))
+        if original_types and mutant_types and original_types.isdisjoint(mutant_types):
             raise InputError((), "must name classes as the original does: both by number, or both by text")
         if len((original.vector_widths | mutant.vector_widths) - {0}) > 1:
             raise InputError((), "must have class vectors as long as the original's")
@@ -84,24 +91,32 @@ def compare_images(
 
 
 def image_score(kills: Sequence[Mapping[str, bool]]) -> dict[str, float]:
-    return {fault: sum(each[fault] for each in kills) / len(kills) for fault in mutation.FAULTS}
+    """Return the share of the mutants that each sort of fault killed, given each mutant's kills."""
+    return {fault: sum(killed[fault] for killed in kills) / len(kills) for fault in mutation.FAULTS}
 
 
 def analyse(request: MutationRequest) -> dict[str, Any]:
-    # The original is sent once, and gone through for every mutant's every pass.
-    sizes = [sum(len(each.labels) for each in image.passes) / len(image.passes) for image in request.original]
-    pairs = (pair for images in request.mutants.values() for pair in zip(sizes, images, strict=False))
-    if sum(size * len(image.passes) for size, image in pairs) > MAX_COMPARISONS:
-        raise TooLargeError(("mutants",), f"need over {MAX_COMPARISONS} boxes compared; send fewer at a time")
+    """Compare each mutant with the original on every image. Return the fields of MutationResult."""
+    _check_size(request)
     mutants: dict[str, dict[str, Any]] = {}
     for name, images in request.mutants.items():
         if len(images) != len(request.original):
             raise InputError(("mutants", name), f"must have the original's {len(request.original)} images")
-        compared = [
-            compare_images(
-                *pair, request.box_format, request.min_score, (("original", n), ("mutants", name, n))
-            )
-            for n, pair in enumerate(zip(request.original, images, strict=True))
-        ]
+        compared = []
+        for place, (original, mutant) in enumerate(zip(request.original, images, strict=True)):
+            paths = (("original", place), ("mutants", name, place))
+            compared.append(compare_images(original, mutant, request.box_format, request.min_score, paths))
         mutants[name] = {"killed": mutation.killed(compared), "images": compared}
-    return {"image_score": image_score([each["killed"] for each in mutants.values()]), "mutants": mutants}
+    kills = [result["killed"] for result in mutants.values()]
+    return {"image_score": image_score(kills), "mutants": mutants}
+
+
+def _check_size(request: MutationRequest) -> None:
+    """Refuse too much work. The original is sent once, but is gone through for every mutant's every pass."""
+    boxes_per_pass = [fmean(len(one_pass.labels) for one_pass in image.passes) for image in request.original]
+    n_comparisons = 0.0
+    for images in request.mutants.values():
+        for n_boxes, image in zip(boxes_per_pass, images, strict=False):
+            n_comparisons += n_boxes * len(image.passes)
+    if n_comparisons > MAX_COMPARISONS:
+        raise TooLargeError(("mutants",), f"need over {MAX_COMPARISONS} boxes compared; send fewer at a time")

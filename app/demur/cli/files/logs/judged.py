@@ -21,7 +21,7 @@ class JudgedLog:
 
     def __init__(self, source: Source, runtime: Runtime) -> None:
         log: Log = source.details
-        labelled = source.labelled("verdicts", runtime)
+        labelled = self.labelled = source.labelled("verdicts", runtime)
         request, measured = labelled.request, labelled.measured
         self._log, self._labels = log, source.truth.get("labels")
         self.correct, self.bundles = labelled.truth.correct, measured.items.bundles

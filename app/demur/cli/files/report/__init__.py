@@ -1,1 +1,1 @@
-"""demur report: tables, plots and a page."""
+"""Makes `demur report` and `demur episodes report`: advice, tables and plots, as a page and as files."""

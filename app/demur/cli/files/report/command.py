@@ -21,14 +21,16 @@ _LONGEST_NAME = 40
 
 def calibrate_command(source: Source, options: ReportOptions, alpha: float, **changes: Any) -> str:
     """Write the command. `changes` add to the report's options by name, and one that is None removes it."""
-    words = ["demur", "calibrate"]
-    flags = {"name": _gate_name(options.path, changes.get("guarantee")), "alpha": alpha, **options.reading}
+    reading = dict(options.reading)
     if source.kind == "episodes":
-        words.insert(1, "episodes")
-    else:  # a report may have assumed a subject or a split, which calibrating must be told
-        flags |= asdict(source.sampling)
+        words = ["demur", "episodes", "calibrate"]
+    else:
+        words = ["demur", "calibrate"]
+        reading |= asdict(source.sampling)  # a report may assume a subject or a split, unlike calibrating
     words.append(_as_argument(options.path))
-    for name, value in (flags | changes).items():
+    flags = {"name": _gate_name(options.path, changes.get("guarantee")), "alpha": alpha, **changes}
+    flags |= {name: value for name, value in reading.items() if name not in changes}
+    for name, value in flags.items():
         words += _flag_words(name, value)
     return " ".join(map(_quoted, words))
 

@@ -1,6 +1,11 @@
-"""The report on a language model's log."""
+"""Makes the report on a language model's log, which sets side by side every score that the log allows.
+
+It advises the score whose gate answers most, and says what that score needs of each request, since samples
+cost further calls to the model. An item is an answer or, in a log of claims, a claim.
+"""
 
 import math
+from functools import partial
 from itertools import cycle, product
 from typing import Any
 
@@ -9,187 +14,224 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from demur.cli.files.logs.judged import JudgedLog
-from demur.cli.files.report.figures import COLOURS, as_png, label_shares
+from demur.cli.files.report.advice import Adviser
+from demur.cli.files.report.figures import (
+    COLOURS,
+    GREY,
+    bar_panels,
+    legend_below,
+    named_bars,
+    show_as_percent,
+)
+from demur.cli.files.report.gates import (
+    Candidate,
+    answer_rates,
+    best_candidate,
+    nearest_trial,
+    rows_to_calibrate,
+)
 from demur.cli.files.report.pages import (
-    NO_GUARANTEE,
     Begin,
     Formatted,
-    Headline,
+    Metric,
     Report,
     ReportOptions,
     blocks_of,
+    headlines_of,
 )
-from demur.cli.files.report.sections import BY_SEGMENT, LANGUAGE_SECTIONS
+from demur.cli.files.report.sections import LANGUAGE_SECTIONS
+from demur.cli.files.report.wording import level, percent
 from demur.cli.files.source import Source
 from demur.engine.analysis.evaluation import groups
 from demur.engine.analysis.evaluation.outcomes import EvaluationRows, Table
-from demur.engine.analysis.evaluation.performance import answer_rates
+from demur.engine.analysis.evaluation.performance import ALPHAS
 from demur.reading.wire.fields import as_identifier
 from demur.scoring.runtime import Runtime
 from demur.server.settings import load_settings
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
 
-_SHOWN_ALPHAS, _DRAWN_ALPHAS = (0.02, 0.05, 0.1, 0.2), (0.05, 0.1, 0.2)
-_CURVE_POINTS, _MOST_LISTED = 50, 20
+_SHOWN_ALPHAS = (0.02, 0.05, 0.1, 0.2)
+_CURVE_POINTS = 50
+_FEW_POINTS = 20
+_MOST_LISTED = 20
 
 
-def report_on_log(source: Source, _: ReportOptions, begin: Begin) -> Report:
+def report_on_log(source: Source, options: ReportOptions, begin: Begin) -> Report:
     """Set the scores that a log allows side by side."""
     begin("Evaluating")
     settings = load_settings()
     judged = JudgedLog(source, Runtime(settings.device, settings.embedding_model, settings.nli_model))
-    tables = _tables(judged) | {"by_segment": _by_segment(judged, source.inputs.get("segments"))}
-    own = next(row for row in tables["scores_compared"] if row["score"] == judged.score)
-    metrics = {"n": len(judged.correct), "accuracy": float(judged.correct.mean()), "score": judged.score}
-    metrics |= {"auroc": own["auroc"], "aurc": own["aurc"]}
-    begin("Drawing")
+    candidates = [
+        Candidate.tried(name, name, rows_to_calibrate(judged.labelled, name), options.alpha, score=name)
+        for name in sorted(judged.scores, key=lambda name: _cost(judged.needs(name)))
+    ]
+    best = best_candidate(candidates, options.alpha)  # of equals, the cheapest
+    trial = nearest_trial(best.trials, options.alpha)
+    advised_alpha = options.alpha if trial is None else trial.alpha
+
+    compared = {each.name: _comparison(judged, each, advised_alpha) for each in candidates}
+    curves = {name: _curve(name, judged.scores[name], judged.correct) for name in compared}
+    surest_first = np.argsort(judged.scores[best.name], kind="stable")  # NaN is last
+    is_sure_error = ~judged.correct & ~np.isnan(judged.scores[best.name])
+    tables = {
+        "scores_compared": list(compared.values()),
+        "answer_rates": answer_rates(candidates),
+        "error_by_share_answered": [row for curve in curves.values() for row in curve],
+        "by_segment": _by_segment(judged, best.name, source.inputs.get("segments")),
+        "surest_errors": _listed(judged, best.name, surest_first[is_sure_error[surest_first]]),
+        "most_uncertain": _listed(judged, best.name, surest_first[::-1], with_verdict=True),
+    }
     plots = {
-        "answer_rates": as_png(_draw_answer_rates, tables["answer_rates"]),
-        "error_by_share_answered": as_png(_draw_errors, tables["error_by_share_answered"]),
+        "answer_rates": partial(_draw_answer_rates, candidates=candidates, best=best, alpha=advised_alpha),
+        "error_by_share_answered": partial(_draw_errors, curves=curves, best=best.name),
     }
-    shown = tables | {
-        "scores_compared": _side_by_side(tables["scores_compared"]),
-        "error_by_share_answered": [],
-    }
-    blocks = blocks_of(LANGUAGE_SECTIONS.values(), shown, plots)
-    blocks[1:1] = blocks_of([BY_SEGMENT], tables, {})
+    shown = tables | {"scores_compared": _side_by_side(tables["scores_compared"], advised_alpha)}
+
+    n_items = len(judged.correct)
+    n_wrong = np.count_nonzero(~judged.correct)
+    metrics = {"n": n_items, "accuracy": float(judged.correct.mean())}
+    metrics |= {name: compared[best.name][name] for name in ("score", "auroc", "aurc")}
+    cards = [
+        Metric("auroc", "AUROC", "{:.3f}".format, f"of finding errors by {best.name}; 0.5 is chance"),
+        Metric("n", judged.noun.capitalize(), "{:,}".format, "evaluated"),
+        Metric("accuracy", "Right", percent, "with nothing left out"),
+    ]
+    adviser = Adviser(source, options, f"these {n_items:,} {judged.noun}")
+    advice = adviser.on_error(best)
+    if trial is not None:
+        advice = advice._replace(text=advice.text + _about_cost(judged, candidates, best, trial.alpha))
     return Report(
-        _verdict(judged, tables["error_by_share_answered"]),
-        _headlines(judged.noun, metrics),
+        [advice],
+        f"{n_wrong:,} of these {n_items:,} {judged.noun} are wrong ({percent(n_wrong / n_items)}).",
+        [adviser.answered_card(best), *headlines_of(metrics, cards)],
         judged.notes,
-        blocks,
+        blocks_of(LANGUAGE_SECTIONS, shown, plots),
         tables | {"metrics": [metrics]},
     )
 
 
-def _side_by_side(scores: Table) -> Table:
-    def share(value: float) -> Formatted:
-        return Formatted(f"{math.floor(100 * value + 1e-9)}%")
-
-    return [
-        {
-            "score": row["score"],
-            "needs": row["needs"],
-            "has a value": share(row["share_scored"]),
-            "AUROC": None if row["auroc"] is None else Formatted(f"{row['auroc']:.3f}"),
-        }
-        | {f"answers at {alpha:.0%} error": share(row[f"answer_rate_at_{alpha}"]) for alpha in _SHOWN_ALPHAS}
-        for row in scores
-    ]
+def _cost(needs: str) -> tuple[bool, int]:
+    """Rank what a score needs: the reply alone comes first, and then samples with less besides."""
+    return "samples" in needs, len(needs)
 
 
-def _headlines(noun: str, metrics: dict[str, Any]) -> list[Headline]:
-    headlines = [
-        Headline(noun.capitalize(), f"{metrics['n']:,}", "evaluated"),
-        Headline("Right", f"{metrics['accuracy']:.1%}", "with nothing left out"),
-    ]
-    if metrics["auroc"] is not None:
-        meaning = f"of {metrics['score']}, the score that suits such inputs; 0.5 is chance"
-        headlines.append(Headline("AUROC", f"{metrics['auroc']:.3f}", meaning))
-    return headlines
+def _about_cost(judged: JudgedLog, candidates: list[Candidate], best: Candidate, alpha: float) -> str:
+    """Say what the advised score needs and, if that is samples, how the best without them does."""
+    text = f" It needs {judged.needs(best.name).replace(', ', ' and ')}."
+    cheap = [other for other in candidates if "samples" not in judged.needs(other.name)]
+    if "samples" in judged.needs(best.name) and cheap:
+        rival = max(cheap, key=lambda other: other.share_at(alpha))
+        if rival.share_at(alpha) > 0:
+            text += f" With no samples, --score {rival.name} answers {percent(rival.share_at(alpha))}."
+    return text
 
 
-def _verdict(judged: JudgedLog, curves: Table) -> str:
-    """It describes these lines and promises nothing."""
-    n, n_wrong = len(judged.correct), int((~judged.correct).sum())
-    verdict = f"{n_wrong:,} of these {n:,} {judged.noun} are wrong ({n_wrong / n:.1%})."
-    half = next(
-        (row for row in curves if row["score"] == judged.score and row["share_answered"] >= 0.5), None
-    )
-    if half is not None and half["n"] < n:
-        verdict += (
-            f" Of the surest {math.floor(100 * half['share_answered'])}% by {judged.score}, "
-            f"{half['n_wrong']:,} are ({half['error']:.1%})."
-        )
-    return f"{verdict} {NO_GUARANTEE.format('lines')}"
-
-
-def _tables(judged: JudgedLog) -> dict[str, Table]:
-    scores, rates, curves = [], {}, {}
-    for name, values in judged.scores.items():
-        rates[name] = answer_rates(name, values, judged.correct, judged.countings)
-        curves[name] = _curve(name, values, judged.correct)
-        # A cut-off reply is both wrong and unscored, which is no merit of the score.
-        scored = ~np.isnan(values)
-        auroc = evaluation.auroc(values[scored], judged.correct[scored])
-        scores.append(
-            {
-                "score": name,
-                "needs": judged.needs(name),
-                "share_scored": float(scored.mean()),
-                "auroc": None if math.isnan(auroc) else auroc,
-                "aurc": evaluation.aurc(values, judged.correct),
-            }
-            | {f"answer_rate_at_{row['alpha']}": row["answer_rate"] for row in rates[name]}
-        )
-    # By cost, and not by how well they did: that would be a choice made on these lines.
-    scores.sort(key=lambda row: ("samples" in str(row["needs"]), len(str(row["needs"]))))
-    names = [str(row["score"]) for row in scores]
-    values = judged.scores[judged.score]
-    surest_first = np.argsort(values, kind="stable")  # NaN is last
-    wrong = ~judged.correct & ~np.isnan(values)
-    return {
-        "scores_compared": scores,
-        "answer_rates": [row for name in names for row in rates[name]],
-        "error_by_share_answered": [row for name in names for row in curves[name]],
-        "surest_errors": _listed(judged, surest_first[wrong[surest_first]], with_verdict=False),
-        "most_uncertain": _listed(judged, surest_first[::-1], with_verdict=True),
+def _comparison(judged: JudgedLog, candidate: Candidate, advised_alpha: float) -> dict[str, Any]:
+    """Return one score's row of the table that compares them."""
+    values = judged.scores[candidate.name]
+    # A cut-off reply is both wrong and unscored, which is no merit of the score.
+    is_scored = ~np.isnan(values)
+    auroc = evaluation.auroc(values[is_scored], judged.correct[is_scored])
+    row = {
+        "score": candidate.name,
+        "needs": judged.needs(candidate.name),
+        "share_scored": float(is_scored.mean()),
+        "auroc": None if math.isnan(auroc) else auroc,
+        "aurc": evaluation.aurc(values, judged.correct),
     }
+    alphas = sorted({*ALPHAS, advised_alpha})
+    return row | {f"answer_rate_at_{alpha}": candidate.share_at(alpha) for alpha in alphas}
 
 
-def _by_segment(judged: JudgedLog, of_lines: list[Any] | None) -> Table:
-    if of_lines is None:
+def _side_by_side(compared: Table, advised_alpha: float) -> Table:
+    """Word the comparison for the page. The advised alpha comes first, where a phone shows it."""
+
+    def answered(row: dict[str, Any], alpha: float) -> dict[str, Formatted]:
+        return {f"answers at {level(alpha)} error": Formatted(percent(row[f"answer_rate_at_{alpha}"]))}
+
+    table = []
+    for row in compared:
+        shown = {
+            "score": row["score"],
+            **answered(row, advised_alpha),
+            "AUROC": None if row["auroc"] is None else Formatted(f"{row['auroc']:.3f}"),
+            "needs": row["needs"],
+            "has a value": Formatted(percent(row["share_scored"])),
+        }
+        for alpha in _SHOWN_ALPHAS:
+            shown |= answered(row, alpha)
+        table.append(shown)
+    return table
+
+
+def _by_segment(judged: JudgedLog, score: str, segment_of_line: list[Any] | None) -> Table:
+    if segment_of_line is None:
         return []
-    segments = pd.Series([str(as_identifier(each)) for each in of_lines], dtype=object)
-    if judged.bundles is not None:
-        segments = segments.repeat(judged.bundles.sizes)
-    columns = {"segment": segments.reset_index(drop=True)}
-    outcomes = EvaluationRows(judged.correct, {"uncertainty": judged.scores[judged.score]}, columns=columns)
-    return groups.tables(outcomes, bins=1)["by_segment"]
+    segments = pd.Series([str(as_identifier(name)) for name in segment_of_line], dtype=object)
+    if judged.bundles is not None:  # each claim has its line's segment
+        segments = segments.repeat(judged.bundles.sizes).reset_index(drop=True)
+    uncertainties = {"uncertainty": judged.scores[score]}
+    return groups.by_segment(EvaluationRows(judged.correct, uncertainties, columns={"segment": segments}))
 
 
 def _curve(score: str, values: Floats, correct: Flags) -> Table:
-    known, wrong = np.sort(values[~np.isnan(values)]), np.sort(values[~correct])
-    ranks = np.ceil(np.linspace(0, len(values), _CURVE_POINTS + 1)[1:]).astype(np.int64).clip(1, len(known))
-    cutoffs = np.unique(known[ranks - 1])
-    counts = (np.searchsorted(each, cutoffs, side="right").tolist() for each in (known, wrong))
-    return [
-        {"score": score, "cutoff": cutoff, "n": n, "share_answered": n / len(values)}
-        | {"n_wrong": n_wrong, "error": n_wrong / n}
-        for cutoff, n, n_wrong in zip(cutoffs.tolist(), *counts, strict=True)
-    ]
-
-
-def _listed(judged: JudgedLog, items: Integers, with_verdict: bool) -> Table:
-    values = judged.scores[judged.score]
-    return [
-        judged.describe(item)
-        | ({"right": bool(judged.correct[item])} if with_verdict else {})
-        | {judged.score: None if math.isnan(values[item]) else float(values[item])}
-        for item in items[:_MOST_LISTED].tolist()
-    ]
-
-
-def _draw_answer_rates(figure: Figure, table: Table) -> None:
-    every = figure.subplots(1, len(_DRAWN_ALPHAS), sharey=True)
-    for axes, alpha in zip(every, _DRAWN_ALPHAS, strict=True):
-        rates = {row["source"]: row["answer_rate"] for row in table if row["alpha"] == alpha}
-        bars = axes.barh(list(rates), list(rates.values()), 0.6)
-        axes.bar_label(bars, [f" {int(100 * rate + 1e-9)}%" for rate in rates.values()], fontsize=8)
-        axes.set(xlim=(0, 1.18), xticks=[], title=f"At {alpha:.0%} error")
-        axes.grid(False)
-    every[0].set_ylim(max(len(rates), 4) - 0.5, -0.5)
-
-
-def _draw_errors(figure: Figure, table: Table) -> None:
-    axes, styles = figure.subplots(), cycle(product(("-", "--"), COLOURS))
-    for score, (dashes, colour) in zip(dict.fromkeys(row["score"] for row in table), styles, strict=False):
-        shares, errors = zip(
-            *((r["share_answered"], r["error"]) for r in table if r["score"] == score), strict=True
+    """Tabulate the error among the items at or under each of some evenly spread cut-offs."""
+    scored = np.sort(values[~np.isnan(values)])
+    wrong = np.sort(values[~correct])
+    even_ranks = np.linspace(0, len(values), _CURVE_POINTS + 1)[1:]
+    ranks = np.ceil(even_ranks).astype(np.int64).clip(1, len(scored))
+    table = []
+    for cutoff in np.unique(scored[ranks - 1]).tolist():
+        n_answered = int(np.searchsorted(scored, cutoff, side="right"))
+        n_wrong = int(np.searchsorted(wrong, cutoff, side="right"))
+        table.append(
+            {
+                "score": score,
+                "cutoff": cutoff,
+                "n": n_answered,
+                "share_answered": n_answered / len(values),
+                "n_wrong": n_wrong,
+                "error": n_wrong / n_answered,
+            }
         )
-        marker = "." if len(shares) < 20 else None  # a score with few values has few cuts
-        axes.plot(shares, errors, dashes, color=colour, marker=marker, linewidth=1.3, label=score)
-    label_shares(axes, "Answered, surest first", "Wrong among those", x_too=True)
-    axes.set(xlim=(0, 1), ylim=(0, None))
-    figure.legend(loc="outside right center", fontsize=8)
+    return table
+
+
+def _listed(judged: JudgedLog, score: str, items: Integers, with_verdict: bool = False) -> Table:
+    """Tabulate the first few of those items, each with its line, its text and its score."""
+    table = []
+    for item in items[:_MOST_LISTED].tolist():
+        row = judged.describe(item)
+        if with_verdict:
+            row["right"] = bool(judged.correct[item])
+        value = float(judged.scores[score][item])
+        row[score] = None if math.isnan(value) else value
+        table.append(row)
+    return table
+
+
+def _draw_answer_rates(figure: Figure, candidates: list[Candidate], best: Candidate, alpha: float) -> None:
+    ranked = sorted(candidates, key=lambda candidate: (candidate is not best, -candidate.share_at(alpha)))
+    (axes,) = bar_panels(figure, 1, len(ranked))
+    shares = [candidate.share_at(alpha) for candidate in ranked]
+    colours = [COLOURS[0]] + [GREY] * (len(ranked) - 1)
+    named_bars(axes, [candidate.name for candidate in ranked], shares, percent, colours)
+    axes.set_title(f"Answered, for at most {level(alpha)} wrong")
+
+
+def _draw_errors(figure: Figure, curves: dict[str, Table], best: str) -> None:
+    axes = figure.subplots()
+    styles = cycle(product(("-", "--", ":"), COLOURS))
+    for score in sorted(curves, key=lambda name: name != best):
+        dashes, colour = next(styles)
+        curve = pd.DataFrame(curves[score])
+        style: dict[str, Any] = {"color": colour, "label": score, "linewidth": 1}
+        if len(curve) < _FEW_POINTS:  # a score with few values has few cuts
+            style["marker"] = "."
+        if score == best:
+            style |= {"linewidth": 2.5, "zorder": 3}
+        axes.plot(curve["share_answered"], curve["error"], dashes, **style)
+    axes.set(xlim=(0, 1), ylim=(0, None), xlabel="Answered, surest first", ylabel="Wrong among those")
+    show_as_percent(axes, x=True)
+    legend_below(figure, *axes.get_legend_handles_labels())

@@ -1,7 +1,11 @@
-"""The report on a regressor's predictions."""
+"""Makes the report on a regressor's table: its errors, and the intervals that a calibration would give.
 
-from contextlib import suppress
+It advises intervals that hold the label. With --tolerance a prediction is right or wrong, and if the model
+also gives its spread, a gate on error is advised in their place.
+"""
+
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,169 +13,242 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from demur.cli.files.report.figures import as_png, label_shares
-from demur.cli.files.report.pages import NO_GUARANTEE, Begin, Report, ReportOptions, blocks_of, headlines_of
+from demur.cli.files.report.advice import Adviser, Proposal
+from demur.cli.files.report.figures import GREY, legend_below, show_as_percent
+from demur.cli.files.report.gates import (
+    Candidate,
+    Trial,
+    Trials,
+    answer_rates,
+    nearest_trial,
+    rows_to_calibrate,
+    try_alphas,
+    try_gate,
+)
+from demur.cli.files.report.pages import (
+    Advice,
+    Begin,
+    Draw,
+    Headline,
+    Metric,
+    Report,
+    ReportOptions,
+    blocks_of,
+    headlines_of,
+)
 from demur.cli.files.report.plots import plotted_blocks
 from demur.cli.files.report.sections import REGRESSION_SECTIONS
+from demur.cli.files.report.wording import in_quotes, level, number, percent
 from demur.cli.files.source import Source
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.coverage import Coverage
-from demur.engine.analysis.evaluation.analyse import evaluate, outcomes_of
+from demur.engine.analysis.evaluation.analyse import outcomes_of
 from demur.engine.analysis.evaluation.outcomes import Table, rows_of
 from demur.scoring.items.draws import mean_of_each
 from demur_core.arrays import Floats
-from demur_core.errors import NotEnoughEvidenceError
 
-_ALPHAS, _SEGMENT_ALPHA = (0.01, 0.05, 0.1, 0.2, 0.5), 0.1
-_MOST_LISTED, _MOST_DRAWN = 20, 5000
-_HEADLINES = [
-    ("n", "Rows", "{:,}", "evaluated"),
-    ("mae", "MAE", "{:.4g}", "the mean absolute error"),
-    ("rmse", "RMSE", "{:.4g}", "the root of the mean squared error"),
-    ("accuracy", "Right", "{:.1%}", "within the tolerance"),
-    ("within_quantiles", "Inside", "{:.1%}", "of the labels lie between the model's own lower and upper"),
-    (
-        "within_normal_90",
-        "Inside",
-        "{:.1%}",
-        "of the labels lie within 1.645 standard deviations; 90% is normal",
-    ),
-    ("spearman", "Rank correlation", "{:+.2f}", "of uncertainty with the size of the error; 0 is chance"),
+_ALPHAS = (0.01, 0.05, 0.1, 0.2, 0.5)
+_MOST_LISTED = 20
+_MOST_DRAWN = 5000
+_METRICS = [
+    Metric("n", "Rows", "{:,}".format, "evaluated"),
+    Metric("mae", "MAE", number, "the mean absolute error"),
+    Metric("rmse", "RMSE", number, "the root of the mean squared error"),
+    Metric("accuracy", "Right", percent, "within the tolerance"),
+    Metric("within_quantiles", "Inside", percent, "of the labels lie between the model's lower and upper"),
+    Metric("within_normal_90", "Inside", percent, "of the labels lie within 1.645 std; 90% is normal"),
+    Metric("spearman", "Rank correlation", "{:+.2f}".format, "of uncertainty with the error; 0 is chance"),
 ]
 
 
-def report_on_regression(source: Source, _: ReportOptions, begin: Begin) -> Report:
+def report_on_regression(source: Source, options: ReportOptions, begin: Begin) -> Report:
     """Report on a regressor's errors, and on the intervals that a calibration would give."""
     begin("Evaluating")
     has_tolerance = source.truth["tolerance"] is not None
     labelled = source.labelled("verdicts" if has_tolerance else "values")
-    items, truth = labelled.measured.items, labelled.truth
-    assert items.targets is not None
-    assert truth.targets is not None
-    rows = pd.DataFrame(source.columns).assign(label=truth.targets[:, 0], prediction=items.targets.mean)
-    rows = rows.assign(error=(rows["label"] - rows["prediction"]).abs())
-    outcomes = outcomes_of(labelled, {})[0]
-    if is_scored := bool(np.isfinite(outcomes.uncertainties["uncertainty"]).all()):
-        rows["uncertainty"] = outcomes.uncertainties["uncertainty"]
-    everything = CalibrationSet(items, truth, labelled.scores)
+    rows = rows_to_calibrate(labelled)
+    outcomes, _ = outcomes_of(labelled, {})
+    frame = _frame_of(source, rows, outcomes.uncertainties["uncertainty"])
+    is_scored = "uncertainty" in frame
     notes = list(labelled.measured.warnings)
-    if items.subjects is not None:
+    if rows.items.subjects is not None:
         notes.append(
             "The intervals and answer rates count each subject once, and are for the average subject."
         )
 
-    metrics = _metrics(rows, everything) | (
-        {"accuracy": float(truth.correct.mean())} if has_tolerance else {}
-    )
+    metrics = _metrics(frame, rows)
+    if has_tolerance:
+        metrics["accuracy"] = float(rows.truth.correct.mean())
+    intervals = try_alphas(Coverage, rows, options.alpha, _ALPHAS)
     tables = {
-        "interval_widths": _interval_widths(everything),
-        "by_segment": _by_segment(everything, rows["error"].to_numpy()),
-        "error_by_uncertainty": _error_by_uncertainty(rows) if is_scored else [],
-        "largest_errors": rows_of(rows.nlargest(_MOST_LISTED, "error")),
+        "interval_widths": _interval_widths(intervals),
+        "by_segment": _by_segment(rows, frame["error"].to_numpy(), options.alpha),
+        "largest_errors": rows_of(frame.nlargest(_MOST_LISTED, "error")),
     }
-    begin("Drawing")
-    plots = {"label_by_prediction": as_png(_draw_labels, rows)}
+    plots: dict[str, Draw] = {"label_by_prediction": partial(_draw_labels, frame=frame)}
     if is_scored:
-        plots["error_by_uncertainty"] = as_png(_draw_errors, pd.DataFrame(tables["error_by_uncertainty"]))
+        tables["error_by_uncertainty"] = _error_by_uncertainty(frame)
+        plots["error_by_uncertainty"] = partial(_draw_errors, table=tables["error_by_uncertainty"])
     blocks = blocks_of(REGRESSION_SECTIONS, tables, plots)
+
+    adviser = Adviser(source, options, f"these {len(frame):,} rows")
     if has_tolerance and is_scored:
-        tables["answer_rates"] = evaluate(outcomes, bins=1)[1]["answer_rates"]
-        blocks[1:1] = plotted_blocks(tables, outcomes, only=["answer_rates"])
-    verdict = _verdict(metrics, tables["interval_widths"])
-    return Report(verdict, headlines_of(metrics, _HEADLINES), notes, blocks, tables | {"metrics": [metrics]})
+        candidate = Candidate.tried("uncertainty", _spread_of(options), rows, options.alpha)
+        tables["answer_rates"] = answer_rates([candidate])
+        blocks = plotted_blocks(tables, outcomes, only=["answer_rates"]) + blocks
+        advice, cards = [adviser.on_error(candidate)], [adviser.answered_card(candidate)]
+        if nearest_trial(candidate.trials, options.alpha) is None:
+            advice.append(_advice_on_intervals(adviser, intervals))
+    else:
+        advice, cards = [_advice_on_intervals(adviser, intervals)], _width_cards(intervals, options.alpha)
+
+    verdict = f"These {len(frame):,} predictions are off by {number(metrics['mae'])} on average."
+    headlines = cards + headlines_of(metrics, _METRICS)
+    return Report(advice, verdict, headlines, notes, blocks, tables | {"metrics": [metrics]})
 
 
-def _metrics(rows: pd.DataFrame, everything: CalibrationSet) -> dict[str, Any]:
-    view, errors = everything.items.targets, rows["error"].to_numpy()
+def _frame_of(source: Source, rows: CalibrationSet, uncertainty: Floats) -> pd.DataFrame:
+    """Tabulate each row's label, prediction and error, and its uncertainty if every row has one."""
+    assert rows.items.targets is not None
+    assert rows.truth.targets is not None
+    frame = pd.DataFrame(source.columns)
+    frame["label"] = rows.truth.targets[:, 0]
+    frame["prediction"] = rows.items.targets.mean
+    frame["error"] = (frame["label"] - frame["prediction"]).abs()
+    if np.isfinite(uncertainty).all():
+        frame["uncertainty"] = uncertainty
+    return frame
+
+
+def _spread_of(options: ReportOptions) -> str:
+    """Name the columns that give the model's spread, or return nothing if there are none."""
+    roles = [role for role in ("std", "variance", "lower", "upper") if role in options.reading]
+    columns = " and ".join(in_quotes(options.reading[role]) for role in roles)
+    return columns and f"the spread in {columns}"
+
+
+def _advice_on_intervals(adviser: Adviser, intervals: Trials) -> Advice:
+    def effect(trial: Trial) -> str:
+        return (
+            f"Calibrated to hold {level(1 - trial.alpha)} of the labels, they are "
+            f"{number(_widths(trial).mean())} wide on average, on {adviser.things}."
+        )
+
+    spread = _spread_of(adviser.options)
+    proposal = Proposal(
+        title=f"Give intervals that follow {spread}" if spread else "Give each prediction an interval",
+        aim=f"intervals that hold {level(1 - adviser.options.alpha)} of the labels",
+        need=f"It takes at least {adviser.least_draws:,} independent rows.",
+        effect=effect,
+        flags={"guarantee": "coverage", "tolerance": None},
+    )
+    return adviser.on(proposal, intervals)
+
+
+def _width_cards(intervals: Trials, alpha: float) -> list[Headline]:
+    trial = nearest_trial(intervals, alpha)
+    if trial is None:
+        return []
+    meaning = f"the mean width of intervals that hold {level(1 - trial.alpha)} of the labels"
+    return [Headline("Width", number(_widths(trial).mean()), meaning)]
+
+
+def _metrics(frame: pd.DataFrame, rows: CalibrationSet) -> dict[str, Any]:
+    view = rows.items.targets
     assert view is not None
-    metrics = {"n": len(rows), "mae": float(errors.mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}
+    errors = frame["error"].to_numpy()
+    metrics = {"n": len(frame), "mae": float(errors.mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}
     if view.quantiles is not None:
-        metrics["within_quantiles"] = float(rows["label"].between(*view.quantiles[:, 0].T).mean())
+        lower, upper = view.quantiles[:, 0].T
+        metrics["within_quantiles"] = float(frame["label"].between(lower, upper).mean())
     if view.std is not None:
         metrics["within_normal_90"] = float(np.mean(errors <= stats.norm.ppf(0.95) * view.std[:, 0]))
-    if "uncertainty" in rows and np.ptp(errors) > 0 and np.ptp(rows["uncertainty"].to_numpy()) > 0:
-        metrics["spearman"] = float(stats.spearmanr(rows["uncertainty"], errors).statistic)
+    if "uncertainty" in frame and np.ptp(errors) > 0 and frame["uncertainty"].nunique() > 1:
+        metrics["spearman"] = float(stats.spearmanr(frame["uncertainty"], errors).statistic)
     return metrics
 
 
-def _calibrated(rows: CalibrationSet, alpha: float) -> tuple[float | None, Floats, Floats]:
-    """The threshold, and each row's width and whether it is covered; NaN where the rows are too few."""
-    coverage = Coverage(alpha=alpha)
-    with suppress(NotEnoughEvidenceError):
-        gate = coverage.fit(rows)
-        decisions, threshold = gate.decide(rows.items), gate.description.shown_threshold
-        assert decisions.intervals is not None
-        assert isinstance(threshold, float)
-        widths = np.diff(decisions.intervals).ravel().clip(0)
-        missed = coverage.losses(replace(rows.items, subjects=None), decisions, rows.truth).values
-        return threshold, widths, 1 - missed
-    unknown = np.full(len(rows.items), np.nan)
-    return None, unknown, unknown
+def _widths(trial: Trial) -> Floats:
+    """Return the width of each interval that the gate gives. A closed segment gets none."""
+    assert trial.decisions.intervals is not None
+    widths = np.diff(trial.decisions.intervals).ravel().clip(0)
+    return np.asarray(widths[trial.decisions.answered])
 
 
-def _share(rows: CalibrationSet, covered: Floats) -> float:
-    """Give the share of the average subject's rows that are covered, or of all rows if there are none."""
-    return float(mean_of_each(rows.items.draws.of_item, covered).mean())
-
-
-def _interval_widths(rows: CalibrationSet) -> Table:
+def _interval_widths(intervals: Trials) -> Table:
     table = []
-    for alpha in _ALPHAS:
-        threshold, widths, covered = _calibrated(rows, alpha)
+    for alpha, trial in intervals.items():
+        row: dict[str, Any] = dict.fromkeys(("alpha", "threshold", "covered", "mean_width", "median_width"))
+        row["alpha"] = alpha
+        if trial is not None and trial.share > 0:
+            row["threshold"] = trial.threshold
+            row["covered"] = 1 - trial.observed_error
+            row["mean_width"] = float(_widths(trial).mean())
+            row["median_width"] = float(np.median(_widths(trial)))
+        table.append(row)
+    return table
+
+
+def _by_segment(rows: CalibrationSet, errors: Floats, alpha: float) -> Table:
+    """Tabulate how one gate for the mix does in each segment, beside a gate of the segment's own."""
+    if rows.items.segments is None:
+        return []
+    coverage = Coverage(alpha=alpha)
+    widths = covered = np.full(len(errors), np.nan)
+    if (pooled := try_gate(coverage, rows, per_segment=False)) is not None:
+        assert pooled.decisions.intervals is not None
+        widths = np.diff(pooled.decisions.intervals).ravel().clip(0)
+        by_row = replace(rows.items, subjects=None)
+        covered = 1 - coverage.losses(by_row, pooled.decisions, rows.truth).values
+    table = []
+    for name, members in sorted(rows.items.segments.members().items()):
+        segment = rows.take(members)
+        by_itself = try_gate(coverage, segment, per_segment=False)
         table.append(
-            {"alpha": alpha, "threshold": threshold, "covered": _share(rows, covered)}
-            | {"mean_width": widths.mean(), "median_width": np.median(widths)}
+            {
+                "segment": name,
+                "n": len(members),
+                "mae": errors[members].mean(),
+                "covered_when_pooled": mean_of_each(segment.items.draws.of_item, covered[members]).mean(),
+                "mean_width_when_pooled": widths[members].mean(),
+                "mean_width_by_itself": by_itself and _widths(by_itself).mean(),
+            }
         )
     return rows_of(pd.DataFrame(table))
 
 
-def _by_segment(rows: CalibrationSet, errors: Floats) -> Table:
-    if rows.items.segments is None:
-        return []
-    _, widths, covered = _calibrated(rows, _SEGMENT_ALPHA)
-    table = [
-        {"segment": name, "n": len(own), "mae": errors[own].mean()}
-        | {
-            "covered_when_pooled": _share(rows.take(own), covered[own]),
-            "mean_width_when_pooled": widths[own].mean(),
-        }
-        | {"mean_width_by_itself": _calibrated(rows.take(own), _SEGMENT_ALPHA)[1].mean()}
-        for name, own in sorted(rows.items.segments.members().items())
-    ]
-    return rows_of(pd.DataFrame(table))
+def _error_by_uncertainty(frame: pd.DataFrame) -> Table:
+    """Tabulate the error of the rows at or under every second percentile of uncertainty."""
+    ranked = frame.sort_values("uncertainty")
+    uncertainty = ranked["uncertainty"].to_numpy()
+    errors = ranked["error"].to_numpy()
+    cutoffs = np.unique(np.percentile(uncertainty, np.arange(2, 101, 2), method="inverted_cdf"))
+    n_kept = np.searchsorted(uncertainty, cutoffs, side="right")
+    columns = {
+        "cutoff": cutoffs,
+        "n": n_kept,
+        "share_kept": n_kept / len(frame),
+        "mae": errors.cumsum()[n_kept - 1] / n_kept,
+        "rmse": np.sqrt((errors**2).cumsum()[n_kept - 1] / n_kept),
+    }
+    return rows_of(columns)
 
 
-def _error_by_uncertainty(rows: pd.DataFrame) -> Table:
-    ranked = rows.sort_values("uncertainty")
-    values, errors = ranked["uncertainty"].to_numpy(), ranked["error"].to_numpy()
-    cutoffs = np.unique(np.percentile(values, np.arange(2, 101, 2), method="inverted_cdf"))
-    kept = np.searchsorted(values, cutoffs, side="right")
-    return rows_of(
-        {"cutoff": cutoffs, "n": kept, "share_kept": kept / len(rows)}
-        | {"mae": errors.cumsum()[kept - 1] / kept, "rmse": np.sqrt((errors**2).cumsum()[kept - 1] / kept)}
-    )
-
-
-def _draw_labels(figure: Figure, rows: pd.DataFrame) -> None:
-    axes, drawn = figure.subplots(), rows.sample(min(len(rows), _MOST_DRAWN), random_state=0)
-    axes.scatter(drawn["prediction"], drawn["label"], s=6, alpha=0.4, linewidths=0)
-    axes.axline((drawn["prediction"].iloc[0],) * 2, slope=1, linestyle=":", color="#566573")
-    axes.set(xlabel="Prediction", ylabel="Label")
-
-
-def _draw_errors(figure: Figure, table: pd.DataFrame) -> None:
+def _draw_labels(figure: Figure, frame: pd.DataFrame) -> None:
     axes = figure.subplots()
+    drawn = frame.sample(min(len(frame), _MOST_DRAWN), random_state=0)
+    axes.scatter(drawn["prediction"], drawn["label"], s=6, alpha=0.4, linewidths=0, rasterized=True)
+    on_diagonal = drawn["prediction"].iloc[0]
+    axes.axline((on_diagonal, on_diagonal), slope=1, linestyle=":", color=GREY)
+    axes.set(xlabel="Prediction", ylabel="Label")
+    axes.locator_params(nbins=4)  # amounts may be long
+
+
+def _draw_errors(figure: Figure, table: Table) -> None:
+    axes, frame = figure.subplots(), pd.DataFrame(table)
     for name in ("mae", "rmse"):
-        axes.plot(table["share_kept"], table[name], ".-", label=name.upper())
-    label_shares(axes, "Surest rows kept", "Error", x_too=True)
-    axes.yaxis.set_major_formatter("{x:.4g}")
+        axes.plot(frame["share_kept"], frame[name], ".-", label=name.upper())
+    axes.set(xlabel="Surest rows kept", ylabel="Error")
+    show_as_percent(axes, x=True, y=False)
     axes.invert_xaxis()
-    axes.legend()
-
-
-def _verdict(metrics: dict[str, Any], intervals: Table) -> str:
-    verdict = f"These {metrics['n']:,} predictions are off by {metrics['mae']:.4g} on average."
-    for row in intervals:
-        if row["alpha"] == _SEGMENT_ALPHA and row["mean_width"] is not None:
-            verdict += f" Intervals that hold 90% of the labels are {row['mean_width']:.4g} wide on average."
-    return f"{verdict} {NO_GUARANTEE.format('rows')}"
+    legend_below(figure, *axes.get_legend_handles_labels(), columns=2)

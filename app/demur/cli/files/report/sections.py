@@ -1,4 +1,8 @@
-"""The report's plots, in order: each one's table, its title and how to read it."""
+"""Lists the sections of each sort of report, in the order of the page, with their titles and captions.
+
+The reports fill these in with their tables and plots. `write.py` also learns from them which files a report
+may write. The episodes report words its own sections, since they depend on its options.
+"""
 
 from typing import NamedTuple
 
@@ -6,20 +10,21 @@ MOST_SUBJECTS = 60
 
 
 class Section(NamedTuple):
-    plot: str
-    table: str
+    """A part of a report. It shows its plot or, if it names none, its table."""
+
+    plot: str  # the name of its files in plots/
+    table: str  # the name of its CSV file
     title: str
-    reading: str
+    reading: str  # how to read it
 
 
-SECTIONS = [
+CLASSIFIER_SECTIONS = [
     Section(
         "answer_rates",
         "answer_rates",
         "How much a gate would answer",
-        "Each bar is the share of these rows that a gate answers when calibrated on them for that error, at "
-        "delta 0.1. A bar that is picked after seeing them all carries no guarantee: choose the error that "
-        "you can afford, and calibrate on other rows.",
+        "Each bar is the share that a gate answers when it is calibrated on this file for that error, at "
+        "delta 0.1. For advice on another error, run the report with that --alpha.",
     ),
     Section(
         "performance_uncertainty_percentile_cutoff",
@@ -89,43 +94,6 @@ SECTIONS = [
     ),
 ]
 
-# Of the report on a language model's log. One with no plot shows its table.
-LANGUAGE_SECTIONS = {
-    section.table: section
-    for section in (
-        Section(
-            "",
-            "scores_compared",
-            "The scores side by side",
-            "AUROC is the chance that a wrong answer is less sure than a right one; 0.5 is chance. The last "
-            "columns give the share that a gate answers when calibrated on this file for that error, at "
-            "delta 0.1. A score or an error that is picked from this table carries no guarantee on the same "
-            "lines: calibrate on others.",
-        ),
-        Section(
-            "answer_rates",
-            "answer_rates",
-            "How much each score would answer",
-            "The table's shares, for three levels of error. A score that needs only the reply costs no more "
-            "calls to the model. Small differences may be chance.",
-        ),
-        Section(
-            "error_by_share_answered",
-            "error_by_share_answered",
-            "Error as more is answered",
-            "From the surest answers on the left to all on the right. A lower line is a better score.",
-        ),
-        Section(
-            "",
-            "surest_errors",
-            "The surest wrong answers",
-            "These limit what a gate can answer. If some are right after all, mend their labels or the way "
-            "that answers are compared.",
-        ),
-        Section("", "most_uncertain", "The least sure answers", "A gate stops these first."),
-    )
-}
-
 BY_SEGMENT = Section(
     "",
     "by_segment",
@@ -133,6 +101,46 @@ BY_SEGMENT = Section(
     "One threshold for the mix can err far more in some segments than overall. Given --segment, "
     "demur calibrate makes a promise for each.",
 )
+
+BY_CLASS = Section(
+    "",
+    "by_class",
+    "By class",
+    "Recall is the share of a class's rows that are predicted as it. The most missed come first.",
+)
+
+LANGUAGE_SECTIONS = [
+    Section(
+        "",
+        "scores_compared",
+        "The scores side by side",
+        "The cheapest come first. Each answers that share when a gate is calibrated on this file for that "
+        "error, at delta 0.1. AUROC is the chance that a wrong answer is less sure than a right one; 0.5 is "
+        "chance.",
+    ),
+    BY_SEGMENT,
+    Section(
+        "answer_rates",
+        "answer_rates",
+        "How much each score would answer",
+        "At the error that the advice is for. A score that needs only log-probs costs no more calls to the "
+        "model. Small differences may be chance.",
+    ),
+    Section(
+        "error_by_share_answered",
+        "error_by_share_answered",
+        "Error as more is answered",
+        "From the surest answers on the left to all on the right. A lower line is a better score.",
+    ),
+    Section(
+        "",
+        "surest_errors",
+        "The surest wrong answers",
+        "These limit what a gate can answer. If some are right after all, mend their labels or the way "
+        "that answers are compared.",
+    ),
+    Section("", "most_uncertain", "The least sure answers", "A gate stops these first."),
+]
 
 BY_LABEL = Section("", "by_class", "By label", "A label is predicted from a probability of 0.5.")
 
@@ -145,7 +153,7 @@ REGRESSION_SECTIONS = [
         "more rows.",
     ),
     BY_SEGMENT._replace(
-        reading="For intervals that hold 90% of the labels. Pooled, they may hold far fewer in one segment. "
+        reading="For the report's alpha. Pooled, intervals may hold far fewer labels in one segment. "
         "Given --segment, demur calibrate fits each by itself."
     ),
     Section(
@@ -203,10 +211,18 @@ SEGMENTATION_SECTIONS = [
         "Each row is the error guarantee at this tolerance, calibrated on these images for that alpha.",
     ),
     Section(
+        "",
+        "recall_gates",
+        "What a bound on missed pixels costs",
+        "Each row is the recall guarantee for one of the most missed classes, calibrated on these images: "
+        "the average image loses at most alpha of that class. Pixel share is how much of the images it "
+        "flags to do so. An empty row needs more images of that class.",
+    ),
+    Section(
         "dice_by_uncertainty",
         "dice_by_uncertainty",
         "Does the score find the bad images?",
-        "On the left, each point is an image. On the right, the most doubtful are dropped first. A useful "
+        "Above, each point is an image. Below, the most doubtful are dropped first. A useful "
         "score makes the points fall and the line rise.",
     ),
     Section(

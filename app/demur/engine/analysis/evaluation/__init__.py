@@ -1,1 +1,1 @@
-"""Whether an uncertainty is any good. /evaluate and `demur report` make their tables here."""
+"""Measures whether an uncertainty is any good. /evaluate and `demur report` make their tables here."""

@@ -1,4 +1,8 @@
-"""From a body of POST /evaluate to its figures and tables."""
+"""Turns a body of POST /evaluate into its metrics and tables.
+
+It scores and judges the inputs as a calibration would, and gathers them with the body's further columns as
+`EvaluationRows`. `demur report` comes in at `outcomes_of` and `evaluate`, with rows that it read from a file.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -16,6 +20,7 @@ from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Evaluatio
 from demur.engine.analysis.evaluation.request import Columns, EvaluateRequest
 from demur.engine.analysis.evaluation.times import read_dates
 from demur.reading.wire.fields import at_path
+from demur.scoring.items.scored import Items
 from demur.scoring.items.views import Groups
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.labels import check_one_per_item
@@ -27,39 +32,42 @@ from demur_core.errors import InputError
 
 
 def analyse(
-    asked: EvaluateRequest, request: ScoreRequest, runtime: Runtime, version: Version | None = None
+    body: EvaluateRequest, request: ScoreRequest, runtime: Runtime, version: Version | None = None
 ) -> dict[str, Any]:
-    if asked.columns is not None:
-        _check_subjects(asked.columns, request)
+    """Return the reply's fields. `request` is the body's inputs, and `version` any calibration they name."""
+    if body.columns is not None:
+        _check_subjects(body.columns, request)
     if version is not None:
-        asked = as_calibrated(asked, version)
+        body = as_calibrated(body, version)
     with at_path("inputs"):
         gate_input = score_for_gate(request, runtime, version)
-    if len(gate_input.measured.items) == 0:
-        raise InputError(("inputs",), "hold no item to evaluate")
     items = gate_input.measured.items
+    if len(items) == 0:
+        raise InputError(("inputs",), "hold no item to evaluate")
     with at_path("columns"):
-        columns = _read_columns(asked.columns, len(items)) if asked.columns else {}
+        columns = _read_columns(body.columns, len(items)) if body.columns else {}
+
     if version is None:
-        labelled, gate = label(asked, gate_input, "verdicts", runtime), None
+        labelled = label(body, gate_input, "verdicts", runtime)
+        gate = None
     else:
         if "subject" in columns and items.bundles is None:
             subject_of, names = pd.factorize(columns["subject"], use_na_sentinel=False)
             items.subjects = Groups(names.tolist(), subject_of)
-        labelled, gate = back_test(asked, gate_input, version, runtime)
+        labelled, gate = back_test(body, gate_input, version, runtime)
     outcomes, warnings = outcomes_of(labelled, columns)
-    metrics, tables = evaluate(outcomes, asked.bins)
-    warnings = labelled.measured.warnings + warnings + below_chance(labelled) + outcomes.remarks
+    metrics, tables = evaluate(outcomes, body.bins)
     return {
         "metrics": metrics,
         "tables": tables,
         "score": labelled.scores[0],
-        "warnings": warnings,
+        "warnings": labelled.measured.warnings + warnings + below_chance(labelled) + outcomes.remarks,
         "gate": gate,
     }
 
 
 def _check_subjects(columns: Columns, request: ScoreRequest) -> None:
+    """Refuse subjects that are given twice, and times that have no subjects."""
     if columns.subject is not None and request.subjects is not None:
         raise InputError(("columns", "subject"), "repeats subjects in the inputs; give only those")
     if columns.time is not None and columns.subject is None and request.subjects is None:
@@ -67,6 +75,7 @@ def _check_subjects(columns: Columns, request: ScoreRequest) -> None:
 
 
 def evaluate(outcomes: EvaluationRows, bins: int) -> tuple[dict[str, Any], dict[str, Table]]:
+    """Return the metrics, and every table that the rows allow, by name."""
     metrics = performance.metrics(outcomes, bins) | groups.rating_correlations(outcomes)
     return metrics, performance.tables(outcomes, bins) | groups.tables(outcomes, bins)
 
@@ -74,50 +83,67 @@ def evaluate(outcomes: EvaluationRows, bins: int) -> tuple[dict[str, Any], dict[
 def outcomes_of(
     labelled: InputsWithTruth, columns: dict[str, "pd.Series[Any]"]
 ) -> tuple[EvaluationRows, list[str]]:
-    """With the uncertainty as a calibration would read it. Also gives warnings."""
-    items, truth, score, warnings = labelled.measured.items, labelled.truth, labelled.scores[0], []
-    counted, bundles, view = truth.counted, items.bundles, items.classes
+    """Gather judged items and their columns as rows to evaluate. Return those, and any warnings.
+
+    Their uncertainty is the score as a calibration would read it. Detections in crowds are left out.
+    """
+    items, truth = labelled.measured.items, labelled.truth
+    counted = truth.counted
+    if truth.pixels is not None and not counted.all():
+        raise InputError(("labels", int(counted.argmin())), "has no labelled pixel; leave that image out")
+
+    def ranking_at(alpha: float) -> Any:
+        return items.rank(labelled.scores[0], truth, as_written(alpha))
 
     def uncertainty_at(alpha: float) -> Floats:
-        return items.rank(score, truth, as_written(alpha)).scores[counted]
+        return np.asarray(ranking_at(alpha).scores[counted])
 
-    ranking = items.rank(score, truth, as_written(CalibrateRequest.model_fields["alpha"].default))
-    uncertainties, columns = {"uncertainty": ranking.scores}, dict(columns)
-    for name, named in (("segment", items.segments), ("subject", items.subjects)):
-        if named is not None and name not in columns:
-            of_item = named.of[items.bundle_of_item]
-            columns[name] = pd.Series(np.array(named.names, object)[of_item], dtype=object)
+    ranking = ranking_at(CalibrateRequest.model_fields["alpha"].default)
+    uncertainties = {"uncertainty": ranking.scores}
+    columns = _with_groups(columns, items)
     if "uncertainty" in columns:
         uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
+
+    warnings = []
+    view = items.classes
     if view is not None and np.isnan(view.probs).any():
         view = None
         warnings.append("Some items have no probabilities, so the figures that need them are null.")
-    if truth.pixels is not None and not counted.all():
-        raise InputError(("labels", int(counted.argmin())), "has no labelled pixel; leave that image out")
+    bundles = items.bundles
     if bundles is not None and not counted.all():
         if not counted.any():
             raise InputError(("inputs",), "hold no item to evaluate outside the crowds")
         warnings.append(f"{np.count_nonzero(~counted)} {bundles.items} lie in crowds, and are left out.")
-        bundles = replace(
-            bundles, sizes=np.bincount(bundles.of_item[counted], None, len(bundles.sizes)).tolist()
-        )
+        sizes = np.bincount(bundles.of_item[counted], minlength=len(bundles.sizes))
+        bundles = replace(bundles, sizes=sizes.tolist())
         columns = {"id": pd.Series(np.arange(len(counted)))} | columns  # the items keep their numbers
         columns = {name: values[counted].reset_index(drop=True) for name, values in columns.items()}
+
     outcomes = EvaluationRows(
-        truth.correct[counted],
-        {source: values[counted] for source, values in uncertainties.items()},
-        view and TopLabels.of(view),
-        truth.classes if view else None,
-        bundles,
-        columns,
-        view.probs if view else None,
-        None if ranking.warm_up is None else uncertainty_at,
-        None if items.copies is None else items.copies[items.bundle_of_item][counted],
+        correct=truth.correct[counted],
+        uncertainties={source: values[counted] for source, values in uncertainties.items()},
+        bundles=bundles,
+        columns=columns,
+        uncertainty_at=None if ranking.warm_up is None else uncertainty_at,
+        copies=None if items.copies is None else items.copies[items.bundle_of_item][counted],
     )
+    if view is not None:
+        outcomes = replace(outcomes, classes=TopLabels.of(view), truth=truth.classes, probs=view.probs)
     return outcomes, warnings
 
 
+def _with_groups(columns: dict[str, "pd.Series[Any]"], items: Items) -> dict[str, "pd.Series[Any]"]:
+    """Return the columns with each item's segment and subject, where only the request has those."""
+    columns = dict(columns)
+    for name, grouping in (("segment", items.segments), ("subject", items.subjects)):
+        if grouping is not None and name not in columns:
+            group_of_item = grouping.of[items.bundle_of_item]
+            columns[name] = pd.Series(np.array(grouping.names, object)[group_of_item], dtype=object)
+    return columns
+
+
 def _read_columns(given: Columns, n_items: int) -> dict[str, "pd.Series[Any]"]:
+    """Check the body's further columns, and return those that it has. Times as text become dates."""
     columns = {name: _series(values, name, n_items) for name, values in given if values is not None}
     if "time" in columns:
         if columns["time"].isna().any():
@@ -131,11 +157,16 @@ def _read_columns(given: Columns, n_items: int) -> dict[str, "pd.Series[Any]"]:
 
 
 def _series(values: list[Any], name: str, n_items: int) -> "pd.Series[Any]":
+    """Read one column as text, whole numbers or floats. A column that mixes text and numbers is refused."""
     check_one_per_item(len(values), n_items, name)
-    types = set(map(type, values)) - {type(None)}
+    present = [value for value in values if value is not None]
+    types = set(map(type, present))
     if types == {str}:
         return pd.Series(values, dtype=object)
-    largest = 2**63 if types == {int} else MAX_MAGNITUDE
-    if not types <= {int, float} or any(value is not None and abs(value) >= largest for value in values):
+    are_whole = types == {int}
+    too_large = 2**63 if are_whole else MAX_MAGNITUDE
+    if not types <= {int, float} or any(abs(value) >= too_large for value in present):
         raise InputError((name,), "must be all text or all finite numbers, with null where there is none")
-    return pd.Series(values, dtype=np.int64 if types == {int} and None not in values else np.float64)
+    if are_whole and len(present) == len(values):
+        return pd.Series(values, dtype=np.int64)
+    return pd.Series(values, dtype=np.float64)

@@ -1,4 +1,8 @@
-"""How a stored calibration would have done on other labelled items. It counts as no feedback."""
+"""Works out how a stored calibration would have done on other labelled items. It counts as no feedback.
+
+/evaluate comes here when its inputs name a calibration, and so does `demur calibrations back-test`. A
+*version* is one stored calibration, and a *loss* is a draw's part in the rate that its alpha bounds.
+"""
 
 from typing import Any
 
@@ -18,24 +22,29 @@ from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError
 
 
-def as_calibrated(asked: EvaluateRequest, version: Version) -> EvaluateRequest:
-    """With the calibration's tolerance, by which its promise counts errors."""
-    kept = version.usable_definition().tolerance
-    if kept is None:
-        return asked
-    if asked.tolerance not in (None, kept):
-        raise InputError(("tolerance",), f"is {kept} in {version.reference}; leave it out")
-    return asked.model_copy(update={"tolerance": kept})
+def as_calibrated(body: EvaluateRequest, version: Version) -> EvaluateRequest:
+    """Return the body with the version's tolerance, by which its promise counts errors."""
+    tolerance = version.usable_definition().tolerance
+    if tolerance is None:
+        return body
+    if body.tolerance not in (None, tolerance):
+        raise InputError(("tolerance",), f"is {tolerance} in {version.reference}; leave it out")
+    return body.model_copy(update={"tolerance": tolerance})
 
 
 def back_test(
-    asked: EvaluateRequest, gate_input: GateInput, version: Version, runtime: Runtime
+    body: EvaluateRequest, gate_input: GateInput, version: Version, runtime: Runtime
 ) -> tuple[InputsWithTruth, dict[str, Any]]:
-    """The gate decides as it did before any suspension."""
-    guarantee, items = version.usable_definition().guarantee, gate_input.measured.items
+    """Let the version's gate decide the items, as it did before any suspension.
+
+    Return the judged inputs, and the gate's figures on them as the reply's `gate` has them.
+    """
+    definition = version.usable_definition()
+    guarantee = definition.guarantee
+    items = gate_input.measured.items
     needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
-    truth = judge(asked, gate_input, needs, asked.tolerance, runtime, version)
-    if version.usable_definition().by_subject and items.subjects is None:
+    truth = judge(body, gate_input, needs, body.tolerance, runtime, version)
+    if definition.by_subject and items.subjects is None:
         gate_input.measured.warnings.append(
             f"The promise of {version.reference} is for the average subject, and with no subjects given, the "
             "gate's figures here are over rows."
@@ -46,18 +55,20 @@ def back_test(
     gate = {"name": version.name, "version": version.number, "alpha": guarantee.alpha}
     gate |= _rates(guarantee, judged) | performance.further_figures(guarantee, judged)
     gate["segments"] = {name: _rates(guarantee, part) for name, part in judged.by_segment()} or None
-    if asked.tolerance is None and isinstance(guarantee, PerPixel) and truth.pixels is not None:
+
+    # The other tables need each item to be right or wrong, which these guarantees do not say.
+    if body.tolerance is None and isinstance(guarantee, PerPixel) and truth.pixels is not None:
         lost, at_stake, _ = guarantee.tally(truth.pixels, served_thresholds(judged.decisions))
         truth.correct = lost <= guarantee.alpha * at_stake
         gate_input.measured.warnings.append(
             "With no tolerance, an image counts as right if its own rate is within alpha."
         )
-    elif asked.tolerance is None and gate_input.request.takes_tolerance and needs == "values":
+    elif body.tolerance is None and gate_input.request.takes_tolerance and needs == "values":
         truth.correct = _inside_their_intervals(guarantee, judged)
         gate_input.measured.warnings.append(
             "With no tolerance, an item counts as right if its interval holds it."
         )
-    return InputsWithTruth(*gate_input, truth, np.zeros_like(truth.correct)), gate
+    return InputsWithTruth(*gate_input, truth, decisive=np.zeros_like(truth.correct)), gate
 
 
 def _check_outcomes(episodes: Episodes, judged: DecisionsWithTruth) -> list[str]:
@@ -77,13 +88,17 @@ def _check_outcomes(episodes: Episodes, judged: DecisionsWithTruth) -> list[str]
 
 
 def _inside_their_intervals(guarantee: Guarantee, judged: DecisionsWithTruth) -> Any:
-    closed, inside = judged.decisions.closed, np.zeros(len(judged.items), np.bool_)
-    promised = ~judged.decisions.novel & (True if closed is None else closed == 0)
-    inside[promised] = performance.losses_of(guarantee, judged.without_subjects()) == 0
-    return inside
+    """Flag the items whose interval holds their label. One that is novel, or has no gate, has none."""
+    has_interval = ~judged.decisions.novel
+    if judged.decisions.closed is not None:
+        has_interval &= judged.decisions.closed == 0
+    is_inside = np.zeros(len(judged.items), np.bool_)
+    is_inside[has_interval] = performance.losses_of(guarantee, judged.without_subjects()) == 0
+    return is_inside
 
 
 def _rates(guarantee: Guarantee, judged: DecisionsWithTruth) -> dict[str, Any]:
+    """Return the share of the items that were answered, and the rate that the guarantee bounds."""
     losses = performance.losses_of(guarantee, judged)
     return {
         "n": len(judged.items),

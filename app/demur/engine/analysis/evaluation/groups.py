@@ -1,4 +1,8 @@
-"""The tables that split the items by one of the optional columns. An item with no value is a group too."""
+"""Makes the tables of /evaluate that split the items by a column: rating, segment, noise or subject.
+
+The items that have no value in a column are a group too. A *cohort* is the subjects whose labels go the same
+way over time, such as all that stay benign.
+"""
 
 from typing import Any
 
@@ -14,35 +18,45 @@ from demur_core.errors import TooLargeError
 
 
 def tables(outcomes: EvaluationRows, bins: int) -> dict[str, Table]:
-    made = {"dataset_summary": _class_balance(outcomes)}
-    if "rating" in outcomes.columns:
-        made["rating_summary"] = rows_of(
-            _summary(outcomes, outcomes.columns["rating"].rename("rating"), medians=True)
-        )
-    if "segment" in outcomes.columns:
-        made["by_segment"] = _by_segment(outcomes)
-    if "noise" in outcomes.columns:
-        made["noise_sensitivity"] = _by_noise(outcomes, bins)
-    if "subject" in outcomes.columns and "time" in outcomes.columns:
-        made["subject_summary"], made["cohort_summary"] = _by_subject(outcomes)
-    return made
+    """Return the tables that the rows' columns allow, by name. `bins` is for the ECE at each noise level."""
+    columns = outcomes.columns
+    by_name = {"dataset_summary": class_balance(outcomes)}
+    if "rating" in columns:
+        rating = columns["rating"].rename("rating")
+        by_name["rating_summary"] = rows_of(_summary(outcomes, rating, medians=True))
+    if "segment" in columns:
+        by_name["by_segment"] = by_segment(outcomes)
+    if "noise" in columns:
+        by_name["noise_sensitivity"] = _by_noise(outcomes, bins)
+    if "subject" in columns and "time" in columns:
+        by_name["subject_summary"], by_name["cohort_summary"] = _by_subject_and_cohort(outcomes)
+    return by_name
 
 
 def rating_correlations(outcomes: EvaluationRows) -> dict[str, float | None]:
-    """Spearman's, where the ratings are numbers and so have an order. Its test needs independent rows."""
-    independent = outcomes.held_out.are_independent
-    rating, figures = outcomes.columns.get("rating"), {}
-    if rating is not None and pd.api.types.is_numeric_dtype(rating):
-        for name, values in outcomes.measures.items():
-            both = pd.DataFrame({"rating": rating, "value": values}).dropna()
-            varies = len(both) > 2 and (both.nunique() > 1).all()
-            found = stats.spearmanr(both["rating"], both["value"]) if varies else None
-            figures[f"rating_spearman_{name}"] = None if found is None else float(found.statistic)
-            figures[f"rating_p_value_{name}"] = float(found.pvalue) if found and independent else None
+    """Return Spearman's correlation of each measure with the rating, where ratings are numbers.
+
+    Its p-value is None unless the rows are independent.
+    """
+    rating = outcomes.columns.get("rating")
+    if rating is None or not pd.api.types.is_numeric_dtype(rating):
+        return {}
+    figures: dict[str, float | None] = {}
+    for name, values in outcomes.measures.items():
+        pairs = pd.DataFrame({"rating": rating, "value": values}).dropna()
+        correlation = p_value = None
+        if len(pairs) > 2 and (pairs.nunique() > 1).all():
+            result = stats.spearmanr(pairs["rating"], pairs["value"])
+            correlation = float(result.statistic)
+            if outcomes.held_out.are_independent:
+                p_value = float(result.pvalue)
+        figures[f"rating_spearman_{name}"] = correlation
+        figures[f"rating_p_value_{name}"] = p_value
     return figures
 
 
 def _summary(outcomes: EvaluationRows, key: "pd.Series[Any]", medians: bool = False) -> pd.DataFrame:
+    """Tabulate the count, the accuracy and each measure's mean for each value of `key`."""
     measures = outcomes.measures
     groups = measures.assign(correct=outcomes.correct).groupby(key, dropna=False, observed=True)
     columns = {"n": groups.size(), "accuracy": groups["correct"].mean()}
@@ -54,6 +68,7 @@ def _summary(outcomes: EvaluationRows, key: "pd.Series[Any]", medians: bool = Fa
 
 
 def _levels(outcomes: EvaluationRows, column: str) -> tuple[Integers, "pd.Index[Any]"]:
+    """Return each row's place among a column's sorted values, and those values. Too many are refused."""
     codes, levels = pd.factorize(outcomes.columns[column], sort=True, use_na_sentinel=False)
     if len(levels) > MAX_LEVELS:
         raise TooLargeError(
@@ -62,17 +77,18 @@ def _levels(outcomes: EvaluationRows, column: str) -> tuple[Integers, "pd.Index[
     return codes.astype(np.int64), pd.Index(levels)
 
 
-def _by_segment(outcomes: EvaluationRows) -> Table:
+def by_segment(outcomes: EvaluationRows, source: str = "uncertainty") -> Table:
+    """Tabulate each segment, with the AUROC of that source of uncertainty within it."""
     segment_of, names = pd.factorize(outcomes.columns["segment"], sort=True)
     table = _summary(outcomes, pd.Series(segment_of, name="segment")).assign(segment=names)
-    uncertainty, correct = outcomes.uncertainties["uncertainty"], outcomes.correct
+    uncertainty = outcomes.uncertainties[source]
     members = rows_by_value(segment_of.astype(np.int64)).values()
-    return rows_of(
-        table.assign(auroc=[evaluation.auroc(uncertainty[rows], correct[rows]) for rows in members])
-    )
+    table["auroc"] = [evaluation.auroc(uncertainty[rows], outcomes.correct[rows]) for rows in members]
+    return rows_of(table)
 
 
 def _by_noise(outcomes: EvaluationRows, bins: int) -> Table:
+    """Tabulate each noise level, with a classifier's F1, Brier score and ECE."""
     level_of, levels = _levels(outcomes, "noise")
     table = _summary(outcomes, pd.Series(level_of, name="noise")).assign(noise=levels)
     if counts := outcomes.counts(level_of, len(levels)):
@@ -81,24 +97,31 @@ def _by_noise(outcomes: EvaluationRows, bins: int) -> Table:
         terms = evaluation.brier_terms(outcomes.probs, outcomes.truth)
         table["brier"] = np.bincount(level_of, terms) / table["n"]
     if (confidence := outcomes.confidence) is not None:
-        members = np.split(np.argsort(level_of, kind="stable"), table["n"].cumsum().tolist()[:-1])
+        members = rows_by_value(level_of).values()
         table["ece"] = [
             evaluation.Reliability.of(confidence[rows], outcomes.correct[rows], bins).ece for rows in members
         ]
     return rows_of(table)
 
 
-def _by_subject(outcomes: EvaluationRows) -> tuple[Table, Table]:
+def _by_subject_and_cohort(outcomes: EvaluationRows) -> tuple[Table, Table]:
+    """Tabulate each subject from its first row to its last, and then each cohort."""
     subject_of, subjects = pd.factorize(outcomes.columns["subject"], use_na_sentinel=False)
-    time, labels = outcomes.columns["time"], outcomes.labels
-    order = np.lexsort((time.to_numpy(), subject_of))
+    time = outcomes.columns["time"]
+    labels = outcomes.labels
+    by_subject_then_time = np.lexsort((time.to_numpy(), subject_of))
     sizes = np.bincount(subject_of)
-    first, last = order[sizes.cumsum() - sizes], order[sizes.cumsum() - 1]
+    ends = sizes.cumsum()
+    first = by_subject_then_time[ends - sizes]  # each subject's earliest row
+    last = by_subject_then_time[ends - 1]
 
-    codes, names = labels.cat.codes.to_numpy(), labels.astype(str).to_numpy()
-    changes = np.bincount(subject_of, codes != codes[first][subject_of]) > 0
-    onwards = np.where(codes[first] == codes[last], " and back", " to " + names[last])
-    cohort = np.where(changes, "changes: " + names[first] + onwards, "stays: " + names[first])
+    codes = labels.cat.codes.to_numpy()
+    names = labels.astype(str).to_numpy()
+    differs_from_first = codes != codes[first][subject_of]
+    ever_changes = np.bincount(subject_of, differs_from_first) > 0
+    ending = np.where(codes[first] == codes[last], " and back", " to " + names[last])
+    cohort = np.where(ever_changes, "changes: " + names[first] + ending, "stays: " + names[first])
+
     shown_time = time.astype(str) if pd.api.types.is_datetime64_any_dtype(time) else time
     uncertainty = outcomes.uncertainties["uncertainty"]
     by_subject = _summary(outcomes, pd.Series(subject_of, name="subject")).assign(
@@ -117,26 +140,15 @@ def _by_subject(outcomes: EvaluationRows) -> tuple[Table, Table]:
     return rows_of(by_subject), rows_of(by_cohort.assign(mean_uncertainty_change=drift.mean().to_numpy()))
 
 
-def _class_balance(outcomes: EvaluationRows) -> Table:
-    """The whole set's rows come first, with `overall` true."""
-    items = pd.DataFrame({"overall": True, "split": None, "label": outcomes.labels})
-    parts = [
-        items.groupby("label", observed=False)
-        .size()
-        .rename("n")
-        .reset_index()
-        .assign(overall=True, split=None)
-    ]
-    parts[0]["share"] = parts[0]["n"] / len(outcomes)
+def class_balance(outcomes: EvaluationRows) -> Table:
+    """Tabulate each class's count and share: in all rows, with `overall` true, and then in each split."""
+    items = pd.DataFrame({"label": outcomes.labels})
+    overall = items.groupby("label", observed=False).size().reset_index(name="n")
+    parts = [overall.assign(overall=True, split=None, share=overall["n"] / len(outcomes))]
     if "split" in outcomes.columns:
         split_of, splits = _levels(outcomes, "split")
-        counts = (
-            items.assign(split=split_of)
-            .groupby(["split", "label"], observed=True)
-            .size()
-            .rename("n")
-            .reset_index()
-        )
+        items["split"] = split_of
+        counts = items.groupby(["split", "label"], observed=True).size().reset_index(name="n")
         counts["share"] = counts["n"] / np.bincount(split_of)[counts["split"]]
         parts.append(counts.assign(overall=False, split=splits[counts["split"]]))
     return [row for part in parts for row in rows_of(part[["overall", "split", "label", "n", "share"]])]

@@ -1,4 +1,8 @@
-"""Judged predictions, with everything that the tables are made from."""
+"""Holds judged predictions, with everything that the tables of /evaluate and of a report are made from.
+
+It also works out which of them are evidence for a guarantee, and which are independent. A *draw* is one
+independent piece of evidence, such as a subject's rows, and a *counting* is a way to tell draws.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -29,9 +33,11 @@ class TopLabels:
 
     @classmethod
     def of(cls, view: ClassView) -> "TopLabels":
+        """Take the top label of each row of probabilities."""
         return cls(view.predicted, view.probs.max(axis=1), view.all_names, has_positive=True)
 
     def named(self, columns: Integers) -> list[Any]:
+        """Return the names of the classes in those columns."""
         return [self.names[number] for number in columns.tolist()]
 
 
@@ -45,18 +51,21 @@ class HeldOut:
 
     @property
     def are_independent(self) -> bool:
+        """Whether there are any items, and each is a draw by itself."""
         return len(self.items) > 0 and self.countings[-1].name is None
 
 
 @dataclass(frozen=True)
 class EvaluationRows:
+    """Holds whether each item was right, how unsure the model was of it, and whatever else is known."""
+
     correct: Flags
     # Demur's score as "uncertainty", and perhaps the model's own. NaN counts as least sure.
     uncertainties: dict[str, Floats]
     classes: TopLabels | None = None
-    truth: Integers | None = None
-    bundles: Bundles | None = None
-    # Any of id, rating, subject, time, noise and split.
+    truth: Integers | None = None  # the true classes, as places in `classes.names`
+    bundles: Bundles | None = None  # the images or responses that the items came in
+    # Any of id, rating, segment, subject, time, noise and split.
     columns: dict[str, "pd.Series[Any]"] = field(default_factory=dict)
     probs: Floats | None = None
     # Where the uncertainty that a gate reads depends on its alpha, as an episode's warm-up does.
@@ -68,27 +77,29 @@ class EvaluationRows:
 
     @property
     def confidence(self) -> Floats | None:
+        """The probability of each predicted class, for a classifier."""
         return None if self.classes is None else self.classes.confidence.clip(max=1)
 
     def counts(self, group: Integers, n_groups: int) -> evaluation.Counts | None:
+        """Count a classifier's hits and misses by class within each group. `group` numbers each row's."""
         if self.classes is None or self.truth is None:
             return None
         # With a class to spare, F1 is the mean over the classes and not that of an arbitrary second one.
-        width = max(len(self.classes.names), 0 if self.classes.has_positive else 3)
-        return evaluation.Counts.of(group, n_groups, self.truth, self.classes.predicted, width)
+        n_classes = len(self.classes.names)
+        if not self.classes.has_positive:
+            n_classes = max(n_classes, 3)
+        return evaluation.Counts.of(group, n_groups, self.truth, self.classes.predicted, n_classes)
 
     @cached_property
     def held_out(self) -> HeldOut:
-        """Training rows prove nothing, and a subject's rows are one piece of evidence."""
-        is_new, remarks = np.ones(len(self), np.bool_), []
-        if "split" in self.columns:
-            split_of, splits = pd.factorize(self.columns["split"], use_na_sentinel=False)
-            is_new = ~np.array(list(map(is_training, splits)), np.bool_)[split_of]
-            if not is_new.all():
-                remarks.append(
-                    f"The answer rates leave out the {np.count_nonzero(~is_new)} rows of training splits."
-                )
-        items = np.flatnonzero(is_new)
+        """The evidence for a guarantee. Training rows prove nothing, and a subject's rows count once."""
+        items = np.flatnonzero(~self._is_training())
+        remarks = []
+        if len(items) < len(self):
+            remarks.append(
+                f"The answer rates leave out the {len(self) - len(items)} rows of training splits."
+            )
+
         if "subject" in self.columns:
             name, keys = "subject", self.columns["subject"].to_numpy()
         elif self.bundles is not None:
@@ -112,8 +123,15 @@ class EvaluationRows:
             remarks.append("Many inputs are exact copies, so the answer rates also count each of them once.")
         return HeldOut(items, countings, remarks)
 
+    def _is_training(self) -> Flags:
+        if "split" not in self.columns:
+            return np.zeros(len(self), np.bool_)
+        split_of, splits = pd.factorize(self.columns["split"], use_na_sentinel=False)
+        return np.asarray(np.array(list(map(is_training, splits)), np.bool_)[split_of])
+
     @property
     def _repeats_inputs(self) -> bool:
+        """Whether there are several levels of noise, at each of which the same inputs may recur."""
         return "noise" in self.columns and self.columns["noise"].nunique(dropna=False) > 1
 
     @property
@@ -129,11 +147,12 @@ class EvaluationRows:
     @property
     def remarks(self) -> list[str]:
         """What a reader of the figures should know."""
-        remarks = [
-            f"{count} of the items have no {source.replace('_', ' ')}, and count as the least sure."
-            for source, values in self.uncertainties.items()
-            if (count := int(np.isnan(values).sum()))
-        ]
+        remarks = []
+        for source, values in self.uncertainties.items():
+            n_missing = np.count_nonzero(np.isnan(values))
+            if n_missing:
+                name = source.replace("_", " ")
+                remarks.append(f"{n_missing} of the items have no {name}, and count as the least sure.")
         rating = self.columns.get("rating")
         if rating is not None and not pd.api.types.is_numeric_dtype(rating):
             remarks.append("The ratings are text, which has no order, so there is no rank correlation.")
@@ -147,13 +166,13 @@ class EvaluationRows:
 
 
 def _draws(name: str, keys: Any) -> Draws:
-    """Join the items that share a key."""
+    """Make one draw of the items that share a key. The draws have no name if no key repeats."""
     draw_of, distinct = pd.factorize(keys, use_na_sentinel=False)
     return Draws(name if len(distinct) < len(keys) else None, draw_of, draw_of)
 
 
 def rows_of(columns: pd.DataFrame | dict[str, Any]) -> Table:
-    """Plain Python values, with None for what is undefined."""
+    """Turn columns into rows of plain Python values, with None for what is undefined."""
     frame = pd.DataFrame(columns).replace([np.inf, -np.inf], np.nan).astype(object)
     values = frame.where(frame.notna(), None).to_numpy().tolist()
     return [dict(zip(map(str, frame.columns), row, strict=True)) for row in values]

@@ -1,4 +1,8 @@
-"""The figures and tables that need only predictions and outcomes."""
+"""Makes the metrics and tables of /evaluate that need only predictions and whether they were right.
+
+Those that need a further column are in `groups.py`. A table's *source* is the uncertainty that ranks its
+rows: Demur's score, or the model's own.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,11 +19,14 @@ from demur_core.errors import NotEnoughEvidenceError
 from demur_core.evaluation import Reliability
 from demur_core.rounding import rounded
 
-ALPHAS, DELTA = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3), 0.1
-_GRID_POINTS, _MOST_UNCERTAIN = 51, 20
+ALPHAS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # of the answer rates
+DELTA = 0.1
+_GRID_POINTS = 51
+_MOST_UNCERTAIN = 20
 
 
 def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
+    """Return the headline figures by name. Those that only a classifier has are otherwise None."""
     correct, probs, truth = outcomes.correct, outcomes.probs, outcomes.truth
     figures: dict[str, Any] = {"n": len(outcomes), "accuracy": float(correct.mean())}
     for source, values in outcomes.uncertainties.items():
@@ -41,56 +48,77 @@ def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
 
 
 def tables(outcomes: EvaluationRows, bins: int) -> dict[str, Table]:
-    made: dict[str, Table] = {}
-    probs, truth = outcomes.probs, outcomes.truth
-    if (confidence := outcomes.confidence) is not None:
-        made["calibration_bins"] = _bins(
-            Reliability.of(confidence, outcomes.correct, bins), "mean_confidence", "accuracy"
-        )
-    if probs is not None and truth is not None and probs.shape[1] == 2:
-        positive, thresholds = probs[:, 1], np.arange(101) / 100
-        made["calibration_bins_positive"] = _bins(
-            Reliability.of(positive, truth == 1, bins), "mean_probability", "positive_share"
-        )
-        sweep = evaluation.threshold_sweep(positive, truth == 1, thresholds)
-        made["performance_threshold_sweep"] = rows_of({"threshold": thresholds} | sweep)
-
-    by_value, by_percentile, percentiles = [], [], np.arange(0, 101, 2)
-    for source, values in outcomes.uncertainties.items():
-        ranked = np.where(np.isnan(values), np.inf, values)
-        if len(known := values[np.isfinite(values)]):
-            cutoffs = np.linspace(known.min(), known.max(), _GRID_POINTS)
-            cutoffs[1:-1] = rounded(cutoffs[1:-1]).clip(cutoffs[0], cutoffs[-1])
-            by_value += rows_of({"source": source} | _kept(outcomes, ranked, np.unique(cutoffs)))
-        cutoffs = np.percentile(ranked, percentiles, method="inverted_cdf")
-        by_percentile += rows_of(
-            {"source": source, "percentile": percentiles} | _kept(outcomes, ranked, cutoffs)
-        )[::-1]
-    return made | {
-        "performance_uncertainty_cutoff": by_value,
-        "performance_uncertainty_percentile_cutoff": by_percentile,
+    """Return the tables by name. `bins` is how many the reliability tables have."""
+    return _probability_tables(outcomes, bins) | {
+        "performance_uncertainty_cutoff": _by_cutoff(outcomes),
+        "performance_uncertainty_percentile_cutoff": _by_percentile(outcomes),
         "answer_rates": _held_out_answer_rates(outcomes),
-        "most_uncertain": _most_uncertain(outcomes),
+        "most_uncertain": most_uncertain(outcomes),
     }
 
 
+def _probability_tables(outcomes: EvaluationRows, bins: int) -> dict[str, Table]:
+    """Return a classifier's reliability table and, with two classes, the tables of the positive one."""
+    by_name = {}
+    if outcomes.confidence is not None:
+        reliability = Reliability.of(outcomes.confidence, outcomes.correct, bins)
+        by_name["calibration_bins"] = _bins(reliability, "mean_confidence", "accuracy")
+    if outcomes.probs is not None and outcomes.truth is not None and outcomes.probs.shape[1] == 2:
+        probability = outcomes.probs[:, 1]
+        is_positive = outcomes.truth == 1
+        reliability = Reliability.of(probability, is_positive, bins)
+        by_name["calibration_bins_positive"] = _bins(reliability, "mean_probability", "positive_share")
+        thresholds = np.arange(101) / 100
+        sweep = evaluation.threshold_sweep(probability, is_positive, thresholds)
+        by_name["performance_threshold_sweep"] = rows_of({"threshold": thresholds} | sweep)
+    return by_name
+
+
 def _bins(reliability: Reliability, predicted: str, observed: str) -> Table:
+    """Tabulate the bins, with those names for the columns of what was predicted and what was observed."""
     edges, counts, means, shares = reliability
-    return rows_of(
-        {
-            "low": edges[:-1],
-            "high": edges[1:],
-            "n": counts,
-            predicted: means,
-            observed: shares,
-            "gap": shares - means,
-        }
-    )
+    columns = {"low": edges[:-1], "high": edges[1:], "n": counts}
+    return rows_of(columns | {predicted: means, observed: shares, "gap": shares - means})
+
+
+def _by_cutoff(outcomes: EvaluationRows) -> Table:
+    """Tabulate the rows that are kept at each of an even grid of cut-offs, for each source."""
+    table = []
+    for source, values in outcomes.uncertainties.items():
+        finite = values[np.isfinite(values)]
+        if len(finite) == 0:
+            continue
+        lowest, highest = finite.min(), finite.max()
+        cutoffs = np.linspace(lowest, highest, _GRID_POINTS)
+        cutoffs[1:-1] = rounded(cutoffs[1:-1]).clip(lowest, highest)  # the two ends stay exact
+        table += rows_of({"source": source} | _kept(outcomes, _missing_last(values), np.unique(cutoffs)))
+    return table
+
+
+def _by_percentile(outcomes: EvaluationRows) -> Table:
+    """Tabulate the rows that are kept at every second percentile, from all to the surest, for each source."""
+    table: Table = []
+    percentiles = np.arange(0, 101, 2)
+    for source, values in outcomes.uncertainties.items():
+        uncertainty = _missing_last(values)
+        cutoffs = np.percentile(uncertainty, percentiles, method="inverted_cdf")
+        rising = rows_of(
+            {"source": source, "percentile": percentiles} | _kept(outcomes, uncertainty, cutoffs)
+        )
+        table += reversed(rising)
+    return table
+
+
+def _missing_last(uncertainty: Floats) -> Floats:
+    """Make the rows that have no uncertainty the least sure."""
+    return np.where(np.isnan(uncertainty), np.inf, uncertainty)
 
 
 def _kept(outcomes: EvaluationRows, uncertainty: Floats, cutoffs: Floats) -> dict[str, Any]:
-    """The rows whose uncertainty is at most each of the rising cut-offs."""
-    group, n_groups = np.searchsorted(cutoffs, uncertainty), len(cutoffs) + 1
+    """Return columns that describe the rows whose uncertainty is at most each of the rising cut-offs."""
+    # A row's group is the first cut-off that keeps it. The last group, which none keeps, is dropped.
+    group = np.searchsorted(cutoffs, uncertainty)
+    n_groups = len(cutoffs) + 1
     kept = np.bincount(group, minlength=n_groups).cumsum()[:-1]
     right = np.bincount(group[outcomes.correct], minlength=n_groups).cumsum()[:-1]
     counts = outcomes.counts(group, n_groups)
@@ -99,15 +127,16 @@ def _kept(outcomes: EvaluationRows, uncertainty: Floats, cutoffs: Floats) -> dic
         "n": kept,
         "share_kept": kept / len(outcomes),
         "accuracy": evaluation.ratio(right, kept),
-        "f1": counts and counts.accumulated().f1[:-1],
+        "f1": None if counts is None else counts.accumulated().f1[:-1],
     }
 
 
-def answer_rates(
+def _answer_rates(
     source: str, uncertainty: Floats, correct: Flags, countings: list[Draws], alphas: Sequence[float] = ALPHAS
 ) -> Table:
     """Tabulate the share of these items that an error gate on `uncertainty` would answer at each alpha."""
-    cuts, rows = cuts_for(uncertainty, correct, countings), []
+    cuts = cuts_for(uncertainty, correct, countings)
+    rows = []
     for alpha in alphas:
         row: dict[str, Any] = {"source": source, "alpha": alpha, "delta": DELTA}
         row |= {"answer_rate": 0.0, "threshold": None, "observed_error": None}
@@ -121,24 +150,27 @@ def answer_rates(
 
 
 def _held_out_answer_rates(outcomes: EvaluationRows) -> Table:
+    """Tabulate the answer rates of each source, on the rows that are evidence for a guarantee."""
     items, countings = outcomes.held_out.items, outcomes.held_out.countings
     if len(items) == 0:
         return []
-    rows, correct = [], outcomes.correct[items]
+    correct = outcomes.correct[items]
+    rows = []
     for source, values in outcomes.uncertainties.items():
         if source == "uncertainty" and outcomes.uncertainty_at is not None:
             for alpha in ALPHAS:
-                rows += answer_rates(
+                rows += _answer_rates(
                     source, outcomes.uncertainty_at(alpha)[items], correct, countings, [alpha]
                 )
         else:
-            rows += answer_rates(source, values[items], correct, countings)
+            rows += _answer_rates(source, values[items], correct, countings)
     return rows
 
 
-def _most_uncertain(outcomes: EvaluationRows) -> Table:
-    values = outcomes.uncertainties["uncertainty"]
-    items = np.argsort(-np.where(np.isnan(values), np.inf, values), kind="stable")[:_MOST_UNCERTAIN]
+def most_uncertain(outcomes: EvaluationRows, source: str = "uncertainty") -> Table:
+    """Tabulate the items of which that source is least sure."""
+    least_sure_first = np.argsort(-_missing_last(outcomes.uncertainties[source]), kind="stable")
+    items = least_sure_first[:_MOST_UNCERTAIN]
     columns: dict[str, Any] = {"item": items}
     if "id" in outcomes.columns:
         columns["id"] = outcomes.columns["id"].iloc[items].tolist()
@@ -147,6 +179,6 @@ def _most_uncertain(outcomes: EvaluationRows) -> Table:
             columns["label"] = outcomes.classes.named(outcomes.truth[items])
         columns["prediction"] = outcomes.classes.named(outcomes.classes.predicted[items])
     columns["correct"] = outcomes.correct[items]
-    return rows_of(
-        columns | {str(name): each.to_numpy() for name, each in outcomes.measures.iloc[items].items()}
-    )
+    for name, values in outcomes.measures.iloc[items].items():
+        columns[str(name)] = values.to_numpy()
+    return rows_of(columns)

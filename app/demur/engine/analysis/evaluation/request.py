@@ -1,4 +1,7 @@
-"""The body and the reply of POST /evaluate."""
+"""Declares the body and the reply of POST /evaluate.
+
+It is apart from `analyse.py` so that the routes can be described without loading pandas.
+"""
 
 from typing import Annotated, Any, ClassVar
 
@@ -7,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from demur.deciding.calibration.request import CalibrateRequest, KindAndLabels
 from demur.reading.wire.fields import AlsoAsLongTensor, Schema
 
-MAX_BINS = MAX_LEVELS = 1000
+MAX_BINS = 1000
+MAX_LEVELS = 1000  # the distinct values of noise, or of split
 _Column = Annotated[list[Any], AlsoAsLongTensor] | None
 
 

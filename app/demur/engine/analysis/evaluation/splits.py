@@ -1,4 +1,7 @@
-"""Telling from a split's name whether its rows are those that the model was trained on."""
+"""Tells from a split's name whether its rows are those that the model was trained on.
+
+Such rows are no evidence for a guarantee. /evaluate and the commands that read files both go by these names.
+"""
 
 import re
 
@@ -7,6 +10,9 @@ TRAINING_WORDS = frozenset(
     | {"entraînement", "entrainement", "entrenamiento", "treino", "treinamento"}
     | {"обучение", "训练", "训练集", "訓練", "学習", "학습"}
 )
+_TERMINAL_COLOUR = r"\x1b\[[\d;]*m"
+_BEFORE_A_CAPITAL = r"(?<=[a-z])(?=[A-Z])"  # patient|ID
+_AFTER_AN_ACRONYM = r"(?<=[A-Z])(?=[A-Z][a-z]{2})"  # MRI|Scan
 
 
 def is_training(split: object) -> bool:
@@ -18,5 +24,5 @@ def is_training(split: object) -> bool:
 
 def words_of(name: str) -> list[str]:
     """Part a name such as PatientID or patient_id2 into lower-case words, without digits."""
-    spaced = re.sub(r"\x1b\[[\d;]*m|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    spaced = re.sub(f"{_TERMINAL_COLOUR}|{_BEFORE_A_CAPITAL}|{_AFTER_AN_ACRONYM}", " ", name)
     return re.findall(r"[^\W\d_]+", spaced.casefold())
