@@ -1,4 +1,7 @@
-"""Checks on arrays that name the first element at fault."""
+"""Checks the arrays that a caller sends, and refuses a bad one by naming its first element at fault.
+
+Each check takes the argument's `name`, which begins the path of the `InputError` that it raises.
+"""
 
 from collections.abc import Sequence
 
@@ -15,7 +18,7 @@ PLAIN_SUM_SLACK = 0.0199  # a kernel leaves a row whose sum is further from 1 to
 
 
 def first_index(flags: Flags) -> tuple[int, ...]:
-    """The index of the first true element."""
+    """Return the index of the first true element."""
     return tuple(int(i) for i in np.unravel_index(flags.argmax(), flags.shape))
 
 
@@ -25,14 +28,17 @@ def describe_shape(shape: Sequence[int]) -> str:
 
 
 def refuse_where(faulty: Flags, name: str, problem: str) -> None:
+    """Refuse the argument if any of its elements is flagged, and name the first of those."""
     if faulty.any():
         raise InputError((name, *first_index(faulty)), problem)
 
 
 def require_finite(values: Array, name: str) -> None:
     """Refuse NaN, infinity and numbers too large to square. Good input costs no temporary, and no copy."""
+    if 0 in values.shape:
+        return
     with np.errstate(invalid="ignore"):
-        if 0 in values.shape or -MAX_MAGNITUDE <= float(values.min()) <= float(values.max()) <= MAX_MAGNITUDE:
+        if -MAX_MAGNITUDE <= float(values.min()) <= float(values.max()) <= MAX_MAGNITUDE:
             return
     values = _doubles(values)
     refuse_where(np.isnan(values), name, "is NaN or null; send a finite number")
@@ -46,7 +52,7 @@ def _doubles(values: Array) -> Floats:
 
 
 def finite(values: Array, name: str) -> Floats:
-    """A float64 copy on the CPU, if `require_finite` passes it."""
+    """Return a float64 copy on the CPU, or refuse what `require_finite` does."""
     array = host(values).astype(np.float64)
     if not are_within(array.ravel("K"), MAX_MAGNITUDE):
         require_finite(array, name)
@@ -55,7 +61,7 @@ def finite(values: Array, name: str) -> Floats:
 
 @compiled(nogil=False)
 def are_within(values: Floats, limit: float) -> bool:
-    """Whether none of `[N]` is NaN or of a greater size. On a few, NumPy takes far longer."""
+    """Say whether all of `[N]` are numbers of at most that size. On a few, NumPy takes far longer."""
     faults = 0
     for place in range(len(values)):  # by place, which the compiler vectorises
         faults += not abs(values[place]) <= limit
@@ -63,7 +69,7 @@ def are_within(values: Floats, limit: float) -> bool:
 
 
 def indices(values: Array, name: str, count: int) -> Integers:
-    """`values` in int64, refused unless all are whole numbers in [0, count)."""
+    """Return the values in int64, or refuse them unless all are whole numbers in [0, count)."""
     numbers = _doubles(values)
     valid = (numbers >= 0) & (numbers < count) & (numbers == np.floor(numbers))
     refuse_where(~valid, name, f"must be a whole number from 0 to {count - 1}")
@@ -71,22 +77,23 @@ def indices(values: Array, name: str, count: int) -> Integers:
 
 
 def flags(values: Array, name: str) -> Flags:
-    """`values` as booleans, refused unless all are 0 or 1."""
+    """Return the values as booleans, or refuse them unless all are 0 or 1."""
     numbers = _doubles(values)
     refuse_where((numbers != 0) & (numbers != 1), name, "must be true or false (or 1 or 0)")
     return numbers.astype(np.bool_)
 
 
 def probabilities(probs: Array, name: str) -> Floats:
-    """Rows `[..., C]` in float64 over their sums, refused unless they nearly are distributions."""
+    """Return `[..., C]` rows over their sums, in float64, or refuse any that is far from a distribution."""
     numbers = finite(probs, name)
     sums = numbers.sum(-1, keepdims=True)
-    refuse_unusable_probabilities(numbers, np.where(numbers.min(-1, keepdims=True) >= 0, sums, np.nan), name)
+    has_negative = numbers.min(-1, keepdims=True) < 0
+    refuse_unusable_probabilities(numbers, np.where(has_negative, np.nan, sums), name)
     return np.asarray(numbers / sums)
 
 
 def refuse_unusable_probabilities(probs: Array, sums: Array, name: str) -> None:
-    """Say what is wrong with the first row whose sum is not near 1, NaN marking a negative entry."""
+    """Refuse the first row whose sum is not near 1, and say why. A sum of NaN marks a negative entry."""
     # The slack keeps a row such as [0.49, 0.49] inside, whichever float type rounded it.
     usable = np.abs(host(sums) - 1) <= PROBABILITY_SUM_TOLERANCE + 1e-7
     if usable.all():
@@ -104,7 +111,7 @@ def refuse_unusable_probabilities(probs: Array, sums: Array, name: str) -> None:
 
 
 def refuse_unusable_logits(logits: Array, peaks: Array, name: str) -> None:
-    """Say what is wrong with the first row whose largest logit is not finite, if there is one."""
+    """Refuse the first row whose largest logit, given in `peaks`, is not finite, and say why."""
     usable = np.isfinite(host(peaks))
     if np.count_nonzero(usable) == usable.size:  # quicker than all() for a few rows
         return

@@ -1,4 +1,8 @@
-"""Uncertainty of a classifier, from one pass or from several (MC dropout, an ensemble)."""
+"""Scores the uncertainty of a classifier, from one pass or from several (MC dropout, an ensemble).
+
+This is the *exact code*: it defines the scores, and keeps every probability in float64. `quick_scores` gets
+the same scores faster, and comes here for the rows that it cannot settle.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -22,12 +26,15 @@ from demur_core.arrays import (
 )
 from demur_core.distributions import mutual_information, score_and_normalise
 from demur_core.errors import InputError
-from demur_core.row_scores import ENERGY, PEAK, SCORES, Unit
+from demur_core.row_scores import ENERGY, ENTROPY, PEAK, SCORES, Unit
 
+# The scores that only several passes have.
 OF_PASSES = ("expected_entropy", "mutual_information", "variation_ratio")
 
 
 class Classification(NamedTuple):
+    """Holds a classifier's predictions, probabilities and scores."""
+
     prediction: Array  # [B]
     probs: Array  # [B, C], the mean over passes
     probs_var: Array | None  # [B, C], dividing by S; None for one pass
@@ -35,7 +42,7 @@ class Classification(NamedTuple):
 
 
 def passes_rows_classes(outputs: Array, name: str) -> tuple[int, int, int]:
-    """The (S, B, C) that a `[C]`, `[B, C]` or `[S, B, C]` array stands for."""
+    """Return the (S, B, C) that a `[C]`, `[B, C]` or `[S, B, C]` array stands for, or refuse its shape."""
     if not 1 <= outputs.ndim <= 3 or 0 in outputs.shape:
         shape = checks.describe_shape(outputs.shape)
         advice = f"; send a segmentation as pixel_{name}" if outputs.ndim > 3 else ""
@@ -64,62 +71,77 @@ def score_logits(logits: Array, unit: Unit = "bits") -> Classification:
     >>> score_logits(np.array([[0.0, 0.0], [0.0, -np.inf]])).scores["entropy"]
     array([1., 0.])
     """
-    return _like(logits, _score(where_it_lies(logits), "logits", unit))
+    return _on_device_of(logits, _score(where_it_lies(logits), "logits", unit))
 
 
 def score_probs(probs: Array, unit: Unit = "bits") -> Classification:
-    """`score_logits` for probabilities of the same shapes. Rows that sum to 1 within 0.02 are renormalised.
+    """Score probabilities as `score_logits` does logits. Rows that sum to 1 within 0.02 are renormalised.
 
     >>> score_probs(np.array([[[1.0, 0.0]], [[0.0, 1.0]]])).scores["mutual_information"]
     array([1.])
     """
-    return _like(probs, _score(where_it_lies(probs), "probs", unit))
+    return _on_device_of(probs, _score(where_it_lies(probs), "probs", unit))
 
 
-def _like(given: Array, result: Classification) -> Classification:
-    if isinstance(given, np.ndarray) or not is_tensor(given):
+def _on_device_of(outputs: Array, result: Classification) -> Classification:
+    """Turn a result into tensors on the outputs' device, if those were a tensor."""
+    if isinstance(outputs, np.ndarray) or not is_tensor(outputs):
         return result
-    top, probs, variance, table = (
-        None if each is None else to_device(each, given.device) for each in (*result[:3], result.scores.table)
+    device = outputs.device
+    return Classification(
+        prediction=to_device(result.prediction, device),
+        probs=to_device(result.probs, device),
+        probs_var=None if result.probs_var is None else to_device(result.probs_var, device),
+        scores=ScoreTable(result.scores.names, to_device(result.scores.table, device)),
     )
-    return Classification(top, probs, variance, ScoreTable(result.scores.names, table))
 
 
 def _score(outputs: Array, name: str, unit: Unit) -> Classification:
-    shape, are_probs = passes_rows_classes(outputs, name), name == "probs"
-    names, variance = [*SCORES], None
-    if shape[0] == 1:
-        (table, top), probs = score_and_normalise(outputs.reshape(shape[1:]), are_probs, unit)
-        table, peaks = table[: ENERGY if are_probs else PEAK], table[PEAK]
+    """Score outputs whose `name` is "logits" or "probs", and refuse those that have a faulty row."""
+    n_passes, n_items, n_classes = passes_rows_classes(outputs, name)
+    are_probs = name == "probs"
+    names = [*SCORES]
+    if n_passes == 1:
+        (table, top), probs = score_and_normalise(outputs.reshape(n_items, n_classes), are_probs, unit)
+        peaks = table[PEAK]
+        variance = None
     else:
         combine = partial(_combine_passes, are_probs=are_probs, unit=unit)
         with np.errstate(all="ignore"):  # a faulty row is named below
-            columns, top, probs, variance, peaks = in_blocks(combine, outputs, axis=1)
-        table, peaks = columns.T, peaks.T
+            scores_by_item, top, probs, variance, peaks_by_item = in_blocks(combine, outputs, axis=1)
+        table = scores_by_item.T
+        peaks = peaks_by_item.T
         names += OF_PASSES
     if are_probs:
         checks.refuse_unusable_probabilities(outputs, peaks, name)
     else:
         checks.refuse_unusable_logits(outputs, peaks, name)
         names.append("energy")
-    return Classification(top, probs, variance, ScoreTable(names, table))
+    return Classification(top, probs, variance, ScoreTable(names, table[: len(names)]))
 
 
 def _combine_passes(passes: Array, are_probs: bool, unit: Unit) -> tuple[Array, ...]:
-    """Each result has a row per item."""
-    (n_passes, n_rows, n_classes), xp = passes.shape, namespace(passes)
-    each, probs = score_and_normalise(passes.reshape(-1, n_classes), are_probs, unit)
-    per_pass, probs = each.table.reshape(-1, n_passes, n_rows), probs.reshape(passes.shape)
-    overall, mean = score_and_normalise(sum_in_order(probs), True, unit)
-    expected_entropy = mean_in_order(per_pass[0])
-    cells = each.top.reshape(n_passes, n_rows) + beside(n_classes * np.arange(n_rows), passes)
-    votes = xp.bincount(cells.ravel(), minlength=n_rows * n_classes).reshape(n_rows, n_classes)
-    scores = [
-        *overall.table[:ENERGY],
-        expected_entropy,
-        mutual_information(overall.table[0], expected_entropy),
-        doubles(n_passes - xp.amax(votes, -1)) / n_passes,
-    ]
+    """Score the mean probabilities of `[S, B, C]` outputs, and how far the passes disagree.
+
+    Return the `[B, scores]` table, the `[B]` top classes, the `[B, C]` mean and variance of the
+    probabilities, and each pass's peak as `[B, S]`. The items come first, for `in_blocks` to join.
+    """
+    n_passes, n_items, n_classes = passes.shape
+    xp = namespace(passes)
+    of_passes, probs = score_and_normalise(passes.reshape(-1, n_classes), are_probs, unit)
+    per_pass = of_passes.table.reshape(-1, n_passes, n_items)
+    probs = probs.reshape(passes.shape)
+    of_mean, mean = score_and_normalise(sum_in_order(probs), True, unit)
+    expected_entropy = mean_in_order(per_pass[ENTROPY])
+
+    # Each pass votes for its top class. A cell is one class of one item.
+    first_cells = beside(n_classes * np.arange(n_items), passes)
+    voted_cells = of_passes.top.reshape(n_passes, n_items) + first_cells
+    votes = xp.bincount(voted_cells.ravel(), minlength=n_items * n_classes).reshape(n_items, n_classes)
+    variation_ratio = doubles(n_passes - xp.amax(votes, -1)) / n_passes
+
+    information = mutual_information(of_mean.table[ENTROPY], expected_entropy)
+    scores = [*of_mean.table[: len(SCORES)], expected_entropy, information, variation_ratio]
     if not are_probs:
         scores.append(sum_in_order(per_pass[ENERGY] / n_passes))
-    return xp.stack(scores, 1), overall.top, mean, variance_in_order(probs), per_pass[PEAK].T
+    return xp.stack(scores, 1), of_mean.top, mean, variance_in_order(probs), per_pass[PEAK].T

@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector from walking the whole heap while a large reply is built."""
+"""Keeps Python's garbage collector from walking the whole heap while a large reply is built."""
 
 import gc
 from collections.abc import Callable

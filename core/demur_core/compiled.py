@@ -1,7 +1,12 @@
-"""Compiling loops with numba, and keeping the machine code on disk.
+"""Compiles loops with numba, and keeps their machine code on disk.
 
-numba's own cache raises at a damaged file or a full disk, and runs damaged code that it can unpickle. It also
-reads only a folder that it can write, for only the very CPU that filled it, which an image cannot offer.
+A loop that Python calls is marked `@compiled()`. The parts that only loops call are marked `@inlined` or
+`@called`. Pass a loop plain tuples, never named ones: numba 0.60 loses the first 40 bytes of a longer type
+fingerprint, and may then run the code of one signature on another's arguments.
+
+The cache is our own. numba's raises at a damaged file or a full disk, and runs damaged code that it can
+unpickle. It also reads only a folder that it can write, for only the very CPU that filled it, which an image
+cannot offer.
 """
 
 import hashlib
@@ -22,6 +27,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
+from numba.extending import register_jitable
 from numba.misc.appdirs import AppDirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,6 +61,19 @@ def compiled(**options: Any) -> Callable[[Function], Function]:
     return compile_
 
 
+def inlined(function: Function) -> Function:
+    """Mark a part of a loop to be copied into its callers, so that its vectors stay in registers."""
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+
+
+def called(function: Function) -> Function:
+    """Mark a larger part of a loop to be compiled once for all its callers.
+
+    It may not allocate, and counts no references. Like an inlined part, it is cached within each loop.
+    """
+    return cast(Function, register_jitable(error_model="numpy", _nrt=False)(function))
+
+
 def cpu_families(features: str) -> list[tuple[str, str]]:
     """Name the families whose code a CPU can run, the fastest first, given its features as LLVM lists them.
 
@@ -75,7 +94,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         self._sources = _digest_of_sources(sys.modules[function.__module__])
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Give the kept code for this very CPU, or else for its family. None has numba compile it."""
+        """Return the kept code for this very CPU, or else for its family. None has numba compile it."""
         context.refresh()
         system, cpu, features = context.codegen().magic_tuple()
         families = [(system, *family) for family in cpu_families(features)]
@@ -83,7 +102,8 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
             for path in self._paths(signature, target):
                 with suppress(Exception):
                     content = path.read_bytes()
-                    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+                    checksum = content[:_CHECKSUM_BYTES]
+                    code = content[_CHECKSUM_BYTES:]
                     if checksum == self._checksum(path, code):
                         return compiler.CompileResult._rebuild(context, *pickle.loads(code))
         return None
@@ -109,7 +129,7 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
         yield Path(AppDirs("numba", appauthor=False).user_cache_dir, name)
 
     def _checksum(self, path: Path, code: bytes) -> bytes:
-        """Cover the code and what it was made from, so that an outdated file fails as a damaged one does."""
+        """Hash the code and what it was made from, so that an outdated file fails as a damaged one does."""
         versions = (numba.__version__, np.__version__, platform.python_version())
         origin = repr((path.name, versions)).encode()
         return hashlib.sha256(origin + self._sources + code).digest()
@@ -118,16 +138,20 @@ class _DiskCache(caching.NullCache):  # type: ignore[misc]
 @cache
 def _digest_of_sources(module: ModuleType) -> bytes:
     """Hash a module and all that it imports of this project, whose functions and constants are built in."""
-    packages = {module.__name__.partition(".")[0], __package__}
-    found, waiting = {}, [module]
+    our_packages = {module.__name__.partition(".")[0], __package__}
+    sources: dict[str, str] = {}
+    waiting = [module]
     while waiting:
-        each = waiting.pop()
-        is_own = each.__name__.partition(".")[0] in packages and not hasattr(each, "__path__")
-        if is_own and each.__name__ not in found:
-            source = found[each.__name__] = Path(inspect.getfile(each)).read_text("utf-8")
-            waiting += [sys.modules[name] for name in _FROM_IMPORT.findall(source) if name in sys.modules]
-            waiting += filter(inspect.ismodule, vars(each).values())
-    return hashlib.sha256(repr(sorted(found.items())).encode()).digest()
+        imported = waiting.pop()
+        is_ours = imported.__name__.partition(".")[0] in our_packages
+        is_package = hasattr(imported, "__path__")
+        if not is_ours or is_package or imported.__name__ in sources:
+            continue
+        source = Path(inspect.getfile(imported)).read_text("utf-8")
+        sources[imported.__name__] = source
+        waiting += [sys.modules[name] for name in _FROM_IMPORT.findall(source) if name in sys.modules]
+        waiting += filter(inspect.ismodule, vars(imported).values())
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).digest()
 
 
 def _write_whole(path: Path, content: bytes) -> None:

@@ -1,4 +1,9 @@
-"""Deterministic uncertainty quantification (van Amersfoort et al., 2020): RBF kernels to class centroids."""
+"""Scores by deterministic uncertainty quantification, or DUQ (van Amersfoort et al., 2020).
+
+Such a model has a centroid for each class. A *kernel* here is the RBF similarity, from 0 to 1, between an
+item's embedding and a centroid. The nearest centroid gives the class, and 1 less its kernel is the
+uncertainty. A caller sends either the kernels, or the embeddings and the centroids.
+"""
 
 from typing import Any, NamedTuple
 
@@ -30,7 +35,7 @@ MAX_DIFFERENCES = 10_000_000_000
 
 
 class Kernels(NamedTuple):
-    """The `[B, C]` arrays are None where only the scores were asked for."""
+    """Holds DUQ's predictions and scores. The `[B, C]` arrays are None where only scores were asked for."""
 
     prediction: Integers  # [B]
     kernels: Floats | None
@@ -40,7 +45,7 @@ class Kernels(NamedTuple):
 
 
 def kernel_classes(kernels: Array) -> int:
-    """C, once the shape is known to be `[B, C]`."""
+    """Return the number of classes of `[B, C]` kernels, or refuse their shape."""
     if kernels.ndim != 2 or 0 in kernels.shape:
         raise InputError(
             ("kernels",), f"must be a non-empty [B,C], not {checks.describe_shape(kernels.shape)}"
@@ -49,7 +54,7 @@ def kernel_classes(kernels: Array) -> int:
 
 
 def centroid_classes(embeddings: Array, centroids: Array) -> int:
-    """C, once the shapes are known to fit each other."""
+    """Return the number of classes, or refuse shapes that do not fit each other or that ask too much."""
     if centroids.ndim != 2 or 0 in centroids.shape:
         raise InputError(
             ("centroids",), f"must be a non-empty [C,n], not {checks.describe_shape(centroids.shape)}"
@@ -77,11 +82,13 @@ def score_kernels(kernels: Array, only_scores: bool = False) -> Kernels:
     kernel_classes(kernels)
     kernels = host(kernels)
     prediction, largest = apply_loop(_largest_kernels, kernels)
-    if not largest.max() <= 1:
+    if not largest.max() <= 1:  # some kernel is over 1, or NaN, or has a minus sign
         values = checks.finite(kernels, "kernels")
         checks.refuse_where((values < 0) | (values > 1), "kernels", "must be between 0 and 1")
         prediction, largest = apply_loop(_largest_kernels, np.abs(values))  # it was only a -0.0
-    no_class = largest == 0 if largest.min() == 0 else None
+    no_class = None
+    if largest.min() == 0:
+        no_class = largest == 0
     scores = ScoreTable(["duq"], np.subtract(1, largest, dtype=np.float64)[None])
     if only_scores:
         return Kernels(prediction, None, None, scores, no_class)
@@ -91,7 +98,7 @@ def score_kernels(kernels: Array, only_scores: bool = False) -> Kernels:
 
 
 def _largest_kernels(kernels: Reals) -> tuple[Integers, Reals]:
-    """Give each row's top class and kernel. The kernel is NaN for a row with NaN or with a minus sign.
+    """Return each row's top class and kernel. The kernel is NaN for a row with NaN or with a minus sign.
 
     Floats with no sign have the order of their bits, whose maximum the compiler vectorises.
     """
@@ -103,23 +110,26 @@ def _largest_kernels(kernels: Reals) -> tuple[Integers, Reals]:
 
 @compiled()
 def _highest_bits(rows: NDArray[Any]) -> tuple[Integers, NDArray[Any]]:
-    """Give the first place of each row's highest number, and that number."""
+    """Return the first place of each row's highest number, and that number."""
     n_rows, width = rows.shape
-    tops, highest = np.empty(n_rows, np.int64), np.empty(n_rows, rows.dtype)
+    tops = np.empty(n_rows, np.int64)
+    highest = np.empty(n_rows, rows.dtype)
     for row in range(n_rows):
-        peak, top = rows[row, 0], np.int32(width)
+        peak = rows[row, 0]
+        top = np.int32(width)
         for column in range(width):
             peak = max(peak, rows[row, column])
         for column in range(width):
             top = min(top, np.int32(column if rows[row, column] == peak else width))
-        tops[row], highest[row] = top, peak
+        tops[row] = top
+        highest[row] = peak
     return tops, highest
 
 
 def score_embeddings(
     embeddings: Array, centroids: Array, sigma: float = 0.1, only_scores: bool = False
 ) -> Kernels:
-    """kernel = exp(-d / (2 sigma^2)), where d is the mean squared difference from a class's centroid.
+    """Score embeddings by their kernels, exp(-d / (2 sigma^2)), d being the mean squared difference.
 
     Args:
         embeddings: `[B, C, n]`, one per class, or `[B, n]`. A CUDA tensor is reduced where it lies.
@@ -134,9 +144,11 @@ def score_embeddings(
     centroid_classes(embeddings, centroids)
     checks.require_finite(embeddings, "embeddings")
     centres = beside(checks.finite(centroids, "centroids"), embeddings)
-    distances = host(in_blocks(lambda points: [_squared_distances(doubles(points), centres)], embeddings)[0])
+    (distances,) = in_blocks(lambda points: [_squared_distances(doubles(points), centres)], embeddings)
+    distances = host(distances)
     distances /= centres.shape[1]
-    nearest, scale = distances.min(-1), -2 * sigma**2
+    nearest = distances.min(-1)
+    scale = -2 * sigma**2
     scores = ScoreTable.of({"duq": -np.expm1(nearest / scale), "distance": nearest})
     if only_scores:
         return Kernels(distances.argmin(-1), None, None, scores)
@@ -146,7 +158,10 @@ def score_embeddings(
 
 
 def _squared_distances(points: Array, centres: Array) -> Array:
-    """Not by a matrix product, which cancels badly near a centroid, where it matters most."""
+    """Return the `[B, C]` squared distances from `[B, n]` or `[B, C, n]` points to `[C, n]` centres.
+
+    No matrix product is used, since that cancels badly near a centroid, where it matters most.
+    """
     if points.ndim == 3:
         return ((points - centres) ** 2).sum(-1)
     if isinstance(points, np.ndarray):

@@ -1,4 +1,4 @@
-"""The ways in which the core refuses its input."""
+"""Defines the errors by which the core refuses its input. The service turns them into its replies."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,8 @@
-"""An ensemble's scores for a gate, while its moments stay on their GPU."""
+"""Scores an ensemble for a gate, while its moments stay on their GPU.
+
+Only two numbers for each item are copied to the host. Those are averaged in the GPU's own order, so an item
+whose score lies near a threshold has its moments fetched, and is scored again as on the CPU.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,6 +18,8 @@ _ERROR = 1e-10  # a GPU averages over an item's outputs in an order of its own
 
 
 class ScoredMembers(NamedTuple):
+    """Holds an ensemble's moments on the GPU, and its `[B]` scores on the host."""
+
     moments: Moments  # of tensors
     identical: Flags  # [B]: the items on which all members agree
     std: Array  # [B, D], a tensor
@@ -23,11 +29,12 @@ class ScoredMembers(NamedTuple):
 def score_on_gpu(
     members: Array, variances: Array | None, thresholds: Mapping[str, Floats]
 ) -> ScoredMembers | None:
-    """Score `[S, B]` or `[S, B, D]` members, or give None where `moments_of_members` must.
+    """Score `[S, B]` or `[S, B, D]` members, or return None where `moments_of_members` must.
 
     Items near one of a score's sorted `thresholds` get the very scores that `Moments.stds` gives.
     """
-    if (reduced := reduce_on_gpu(members, variances)) is None:
+    reduced = reduce_on_gpu(members, variances)
+    if reduced is None:
         return None
     total_std, epistemic_std = round_in_place(np.sqrt(reduced.mean_variances))
     scores = {"total_std": total_std, "epistemic_std": epistemic_std}

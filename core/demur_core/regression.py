@@ -1,4 +1,9 @@
-"""Predictive moments of a regressor: one model, or the members of an ensemble or a posterior."""
+"""Works out a regressor's predictive moments, from one model or from the members of an ensemble.
+
+The *epistemic* variance is that between the members' means, and the *aleatoric* one is the noise that the
+model itself predicts. The total is their sum. S counts the members, B the items and D the outputs. Credible
+intervals, and the outputs of a quantile regressor, are read here too.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,7 +44,7 @@ if TYPE_CHECKING:
 
 
 class Moments(NamedTuple):
-    """Each moment is `[B]` or `[B, D]`; a variance that nothing tells us is None."""
+    """Holds the mean and the variances, each `[B]` or `[B, D]`. A variance that nothing tells us is None."""
 
     mean: Floats
     epistemic_var: Floats | None
@@ -47,28 +52,32 @@ class Moments(NamedTuple):
     total_var: Floats | None
 
     def stds(self) -> tuple[Floats | None, dict[str, Floats]]:
-        """Give the `[B, D]` total standard deviations, and the scores by name.
+        """Return the `[B, D]` total standard deviations, and the scores by name.
 
         A score is the rounded root of each row's mean variance, `[B]`, and NaN where that is unknown.
         """
-        total, epistemic = self.total_var, self.epistemic_var
+        total = self.total_var
+        epistemic = self.epistemic_var
         if total is None:
             return None, {"total_std": self._score(None), "epistemic_std": self._score(None)}
         std = _roots(total.ravel()).reshape(len(total), -1)
+        # Neither root is taken twice: not a lone output's, nor that of a variance that is all epistemic.
         total_std = rounded(std[:, 0]) if std.shape[1] == 1 else self._score(total)
         epistemic_std = total_std.copy() if epistemic is total else self._score(epistemic)
         return std, {"total_std": total_std, "epistemic_std": epistemic_std}
 
     def _score(self, variance: Floats | None) -> Floats:
+        """Return the rounded root of each row's mean variance, or NaN for each if there is none."""
         if variance is None:
             return np.full(len(self.mean), np.nan)
-        of_rows = variance.ravel() if variance.size == len(variance) else variance.mean(-1)
+        has_one_output = variance.size == len(variance)
+        of_rows = variance.ravel() if has_one_output else variance.mean(-1)
         return round_in_place(_roots(of_rows))
 
 
 @compiled()
 def _roots(variances: Floats) -> Floats:
-    """Give the square roots of `[N]`, which NumPy takes four times as long over."""
+    """Return the square roots of `[N]`, which NumPy takes four times as long over."""
     roots = np.empty(len(variances))
     for place in range(len(variances)):
         roots[place] = np.sqrt(variances[place])
@@ -76,7 +85,7 @@ def _roots(variances: Floats) -> Floats:
 
 
 def members_rows_outputs(values: Array, name: str) -> tuple[int, int, int]:
-    """The (S, B, D) that `members`, or one model's `predictions`, stand for."""
+    """Return the (S, B, D) that `members`, or one model's `predictions`, stand for, or refuse the shape."""
     shape = tuple(values.shape) if name == "members" else (1, *values.shape)
     if len(shape) not in (2, 3) or 0 in shape:
         forms = "[S,B] or [S,B,D]" if name == "members" else "[B] or [B,D]"
@@ -86,7 +95,7 @@ def members_rows_outputs(values: Array, name: str) -> tuple[int, int, int]:
 
 
 def moments_of_predictions(predictions: Array, variances: Array | None = None) -> Moments:
-    """One model's `[B]` or `[B, D]` predictions, with its own variances in that shape if it gives any.
+    """Return the moments of one model's `[B]` or `[B, D]` predictions, and any variances in that shape.
 
     >>> moments_of_predictions(np.array([20.0]), np.array([4.0])).total_var
     array([4.])
@@ -101,7 +110,7 @@ def moments_of_predictions(predictions: Array, variances: Array | None = None) -
 
 
 def moments_of_members(members: Array, variances: Array | None = None) -> Moments:
-    """The law of total variance: the variance of the means, plus the mean of the variances.
+    """Combine members by the law of total variance: the variance of the means, plus the mean variance.
 
     This is how Lakshminarayanan et al. (2017) combine a deep ensemble.
 
@@ -112,21 +121,26 @@ def moments_of_members(members: Array, variances: Array | None = None) -> Moment
     >>> moments_of_members(np.array([[1.0], [3.0]]), np.array([[1.0], [3.0]])).total_var
     array([3.])
     """
-    members, variances = where_it_lies(members), None if variances is None else where_it_lies(variances)
+    members = where_it_lies(members)
+    if variances is not None:
+        variances = where_it_lies(variances)
     n_members, _, _ = members_rows_outputs(members, "members")
     _require_same_shape(variances, members)
-    if (reduced := reduce_on_gpu(members, variances)) is not None:
+    reduced = reduce_on_gpu(members, variances)
+    if reduced is not None:
         return Moments(*copy_back(*reduced.moments))
-    mean, spread = _mean_and_variance_of(members)
+    mean, epistemic = _mean_and_variance_of(members)
     aleatoric = None if variances is None else _mean_of_variances(variances)
-    mean, spread, aleatoric = copy_back(mean, spread, aleatoric)
+    mean, epistemic, aleatoric = copy_back(mean, epistemic, aleatoric)
     if n_members == 1:
         return Moments(mean, None, aleatoric, aleatoric)
-    return Moments(mean, spread, aleatoric, spread if aleatoric is None else spread + aleatoric)
+    if aleatoric is None:
+        return Moments(mean, epistemic, None, epistemic)
+    return Moments(mean, epistemic, aleatoric, epistemic + aleatoric)
 
 
 def reduce_on_gpu(members: Array, variances: Array | None) -> "DeviceMoments | None":
-    """Reduce a tensor by the Triton kernel, if that can. The moments are the CPU's to the bit."""
+    """Return a tensor's moments, the CPU's to the bit, by the Triton kernel; or None if that cannot run."""
     if isinstance(members, np.ndarray):
         return None
     from demur_core.gpu.members import reduce_members
@@ -135,7 +149,7 @@ def reduce_on_gpu(members: Array, variances: Array | None) -> "DeviceMoments | N
 
 
 def _mean_and_variance_of(members: Array) -> Sequence[Array]:
-    """Reduce the first axis, and refuse what is not finite."""
+    """Return the mean and the variance over the members, and refuse what is not finite."""
     if not isinstance(members, np.ndarray):
         checks.require_finite(members, "members")
         return in_blocks(_mean_and_variance_in_torch, members, axis=1)
@@ -156,15 +170,22 @@ def _mean_and_variance_in_torch(members: Array) -> tuple[Array, Array]:
 
 @compiled()
 def _mean_and_variance(members: Reals) -> tuple[Floats, Floats, bool]:
-    """Reduce `[S, N]` by the steps of `variance_in_order`, and say that no number is NaN or too large."""
+    """Return the `[N]` means and variances of `[S, N]`, and whether no number is NaN or too large.
+
+    It takes the steps of `variance_in_order`, so the bits are the same.
+    """
     n_members, n_columns = members.shape
-    means, variances = np.empty(in_whole_vectors(n_columns)), np.empty(in_whole_vectors(n_columns))
+    means = np.empty(in_whole_vectors(n_columns))
+    variances = np.empty(in_whole_vectors(n_columns))
     scratch = scratch_for(members)
-    stride, zeros = scratch.shape[1], filled(scratch, 0)
+    stride = scratch.shape[1]
+    zeros = filled(scratch, 0)
     sizes = faults = zeros
     for first in range(0, n_columns, stride):
         for start in range(0, widen_columns(members, first, scratch), LANES):
-            origin, offsets, squares = load(scratch, start), zeros, zeros
+            origin = load(scratch, start)
+            offsets = zeros
+            squares = zeros
             for member in range(n_members):
                 values = load(scratch, member * stride + start)
                 offsets += values - origin
@@ -197,10 +218,12 @@ def _mean_of_variances(variances: Array) -> Array:
 
 @compiled()
 def _mean(variances: Reals) -> tuple[Floats, bool]:
-    """Reduce `[S, N]`, and say that no number is NaN, negative or too large."""
+    """Return the `[N]` means of `[S, N]` variances, and whether none is NaN, negative or too large."""
     n_members, n_columns = variances.shape
-    means, scratch = np.empty(in_whole_vectors(n_columns)), scratch_for(variances)
-    stride, faults = scratch.shape[1], filled(scratch, 0)
+    means = np.empty(in_whole_vectors(n_columns))
+    scratch = scratch_for(variances)
+    stride = scratch.shape[1]
+    faults = filled(scratch, 0)
     for first in range(0, n_columns, stride):
         for start in range(0, widen_columns(variances, first, scratch), LANES):
             sums = filled(scratch, 0)
@@ -213,7 +236,7 @@ def _mean(variances: Reals) -> tuple[Floats, bool]:
 
 
 def credible_interval(members: Array, level: float) -> Floats:
-    """The members' central quantiles, linearly interpolated: `[S, B, ...]` to `[B, ..., 2]`.
+    """Return the members' central quantiles, linearly interpolated: `[S, B, ...]` gives `[B, ..., 2]`.
 
     >>> credible_interval(np.array([[0.0], [4.0]]), 0.5)
     array([[1., 3.]])
@@ -227,6 +250,8 @@ def credible_interval(members: Array, level: float) -> Floats:
 
 
 class Quantiles(NamedTuple):
+    """Holds a quantile regressor's lower and upper outputs, and what follows from them."""
+
     pairs: Floats  # [B, D, 2]; those that cross stay as they are
     middle: Floats  # [B] or [B, D]
     widest: Floats  # [B]: the greatest distance between the two, whichever is higher
@@ -244,7 +269,8 @@ def read_quantiles(lower: Array, upper: Array) -> Quantiles:
     checks.require_finite(lower, "lower")
     checks.require_finite(upper, "upper")
     if lower.dtype != upper.dtype:
-        lower, upper = doubles(lower), doubles(upper)
+        lower = doubles(lower)
+        upper = doubles(upper)
     pairs, middle, widths = _pair(for_loops(lower).reshape(-1), for_loops(upper).reshape(-1))
     crossed = row_maxima((widths < 0).reshape(rows, outputs))
     # With its sign, the row whose quantiles cross the most would be the surest.
@@ -254,16 +280,22 @@ def read_quantiles(lower: Array, upper: Array) -> Quantiles:
 
 @compiled()
 def _pair(lower: Reals, upper: Reals) -> tuple[Floats, Floats, Floats]:
-    """Give the two side by side, their middles, and upper less lower."""
-    pairs, middles, widths = np.empty(2 * len(lower)), np.empty(len(lower)), np.empty(len(lower))
+    """Return `[N]` lower and upper ends interleaved, their middles, and upper less lower."""
+    pairs = np.empty(2 * len(lower))
+    middles = np.empty(len(lower))
+    widths = np.empty(len(lower))
     for place in range(len(lower)):
-        low, high = np.float64(lower[place]), np.float64(upper[place])
-        pairs[2 * place], pairs[2 * place + 1] = low, high
-        middles[place], widths[place] = (low + high) / 2, high - low
+        low = np.float64(lower[place])
+        high = np.float64(upper[place])
+        pairs[2 * place] = low
+        pairs[2 * place + 1] = high
+        middles[place] = (low + high) / 2
+        widths[place] = high - low
     return pairs, middles, widths
 
 
 def require_shape_of_lower(values: Array, name: str, lower: Array) -> None:
+    """Refuse an argument whose shape is not that of the lower quantiles."""
     if values.shape != lower.shape:
         raise InputError(
             (name,), f"must have the shape of lower, {list(lower.shape)}, not shape {list(values.shape)}"

@@ -1,4 +1,8 @@
-"""Rounding that makes equal scores compare equal."""
+"""Rounds scores to 12 significant digits, so that equal scores compare equal.
+
+Every score passes through here before it meets a threshold. A number is multiplied by its *scale*, the power
+of ten that puts 12 digits before the point, rounded to a whole number, and divided again.
+"""
 
 import bisect
 import math
@@ -6,8 +10,7 @@ import math
 import numpy as np
 
 from demur_core.arrays import Floats
-from demur_core.compiled import compiled
-from demur_core.simd.inlining import called, inlined
+from demur_core.compiled import called, compiled, inlined
 from demur_core.simd.vectors import (
     Vector,
     binary_exponent,
@@ -53,7 +56,7 @@ def rounded(scores: Floats) -> Floats:
 
 
 def round_in_place(scores: Floats) -> Floats:
-    """`rounded` for a contiguous array that no one else needs, sparing a large one its copy."""
+    """Round a contiguous array as `rounded` does, but in place, which spares a large one its copy."""
     _round_flat(scores.reshape(-1))
     return scores
 
@@ -69,15 +72,15 @@ def _round_vector(scores: Vector) -> Vector:
     places = SIGNIFICANT_DIGITS - 1 - decimal_exponent
     has_a_digit_more = sizes >= look_up(_NEXT_DECADES, places)
     scale = look_up(POWERS_OF_TEN, where(has_a_digit_more, places - 1, places))
-    return nearest_whole(scores * scale) / scale + (
-        scores - scores
-    )  # that turns -0.0 into 0.0, and inf into NaN
+    zero_or_nan = scores - scores  # adding it turns -0.0 into 0.0, and inf into NaN
+    return nearest_whole(scores * scale) / scale + zero_or_nan
 
 
 @inlined
 def _plain_scale(size: float) -> float:
-    """Find the scale that `_round_vector` looks up. Give 0 for a tiny size, or one next to a power of ten."""
-    least, most = 10.0 ** (SIGNIFICANT_DIGITS - 1), 10.0**SIGNIFICANT_DIGITS
+    """Find a number's scale with no table. Return 0 for a tiny size, or one next to a power of ten."""
+    least = 10.0 ** (SIGNIFICANT_DIGITS - 1)
+    most = 10.0**SIGNIFICANT_DIGITS
     scale = 1.0
     for factor in (1e16, 1e8, 1e4, 1e2, 1e1):
         scale = scale * factor if size * scale < most / factor else scale
@@ -96,7 +99,8 @@ def round_block(scores: Floats, scales: Floats) -> None:
         scales[place] = _plain_scale(abs(scores[place]))
         n_hard += scales[place] == 0
     for start in range(0, len(scores), lanes_of(scores)):
-        vector, scale = load(scores, start), load(scales, start)
+        vector = load(scores, start)
+        scale = load(scales, start)
         if n_hard and smallest(scale) == 0:
             store(scores, start, _round_vector(vector))
         else:
@@ -105,6 +109,7 @@ def round_block(scores: Floats, scales: Floats) -> None:
 
 @compiled()
 def _round_flat(scores: Floats) -> None:
+    """Round `[N]` scores in place: the whole vectors in blocks, and then the rest in a padded vector."""
     lanes = lanes_of(scores)
     in_whole_vectors = len(scores) - len(scores) % lanes
     scales = np.empty(min(in_whole_vectors, _BLOCK))

@@ -1,24 +1,29 @@
-"""Uncertainty of sigmoid outputs. Each is a classifier with two classes: absent and present."""
+"""Scores the uncertainty of sigmoid outputs. Each is a classifier with two classes: absent and present.
+
+This is the exact code, which defines the scores. `quick_sigmoids` gets the same ones faster.
+"""
 
 from functools import partial
 
 from demur_core import checks
 from demur_core.arrays import Array, ScoreTable, doubles, host, in_blocks, namespace, where_it_lies
-from demur_core.classification import Classification, score_logits, score_probs
+from demur_core.classification import OF_PASSES, Classification, score_logits, score_probs
 from demur_core.errors import InputError
-from demur_core.row_scores import Unit
+from demur_core.row_scores import SCORES, Unit
 
-_CONFIDENCES = ("max_prob", "margin")
+_CONFIDENCES = ("max_prob", "margin")  # the scores in which lower is less sure
 _ROUNDING = 1e-3  # by which a stored probability may pass 1
 
 
 def passes_rows_outputs(outputs: Array, name: str) -> tuple[int, int, int]:
-    """The (S, B, C) that a `[B]`, `[B, C]` or `[S, B, C]` array stands for."""
+    """Return the (S, B, C) that a `[B]`, `[B, C]` or `[S, B, C]` array stands for, or refuse its shape."""
     if not 1 <= outputs.ndim <= 3 or 0 in outputs.shape:
         raise InputError(
             (name,), f"must be a non-empty [B], [B,C] or [S,B,C], not {checks.describe_shape(outputs.shape)}"
         )
-    passes, rows, width = (1, len(outputs), 1) if outputs.ndim == 1 else (1, *outputs.shape)[-3:]
+    if outputs.ndim == 1:
+        return 1, len(outputs), 1
+    passes, rows, width = (1, *outputs.shape)[-3:]
     return passes, rows, width
 
 
@@ -39,18 +44,20 @@ def score_sigmoids(outputs: Array, are_probs: bool = False, unit: Unit = "bits")
     >>> found.prediction, found.scores["margin"]
     (array([[ True, False]]), array([0.5]))
     """
-    outputs, name = where_it_lies(outputs), "probs" if are_probs else "logits"
+    outputs = where_it_lies(outputs)
+    name = "probs" if are_probs else "logits"
     shape = passes_rows_outputs(outputs, name)
     check_outputs(outputs, name)
     passes = outputs.reshape(shape)
     if shape[2] == 1:
         return _as_two_classes(passes, are_probs, unit)
-    names: list[str] = []
-    worst = partial(_worst_labels, are_probs=are_probs, unit=unit, names=names)
-    columns, probs, *variance = in_blocks(worst, passes, axis=1)
-    return Classification(
-        probs >= 0.5, probs, variance[0] if variance else None, ScoreTable(names, columns.T)
-    )
+    names = [*SCORES]
+    if len(passes) > 1:
+        names += OF_PASSES
+    score_block = partial(_worst_labels, are_probs=are_probs, unit=unit)
+    scores_by_item, probs, *variances = in_blocks(score_block, passes, axis=1)
+    variance = variances[0] if variances else None
+    return Classification(probs >= 0.5, probs, variance, ScoreTable(names, scores_by_item.T))
 
 
 def check_outputs(outputs: Array, name: str) -> None:
@@ -65,22 +72,30 @@ def check_outputs(outputs: Array, name: str) -> None:
 
 
 def _as_two_classes(passes: Array, are_probs: bool, unit: Unit) -> Classification:
-    """A row for each output of each item."""
-    values, xp = doubles(passes.reshape(len(passes), -1)), namespace(passes)
+    """Score each output of `[S, B, C]` as a classifier with two classes. The result has B x C rows."""
+    values = doubles(passes.reshape(len(passes), -1))
+    xp = namespace(passes)
     if are_probs:
         return score_probs(xp.stack([(1 - values).clip(min=0), values], -1), unit)
     # The pair (0, z) less its larger member, which also serves an infinite z.
-    found = score_logits(xp.stack([(-values).clip(max=0), values.clip(max=0)], -1), unit)
-    return found._replace(scores=ScoreTable(found.scores.names[:-1], found.scores.table[:-1]))
+    scored = score_logits(xp.stack([(-values).clip(max=0), values.clip(max=0)], -1), unit)
+    without_energy = ScoreTable(scored.scores.names[:-1], scored.scores.table[:-1])
+    return scored._replace(scores=without_energy)
 
 
-def _worst_labels(passes: Array, are_probs: bool, unit: Unit, names: list[str]) -> list[Array]:
-    """Each result has a row per item. It fills in the scores' `names`."""
-    shape, xp = tuple(passes.shape[1:]), namespace(passes)
+def _worst_labels(passes: Array, are_probs: bool, unit: Unit) -> list[Array]:
+    """Score each item of `[S, B, C]` by its least sure label.
+
+    Return the `[B, scores]` table, the labels' `[B, C]` probabilities and, with passes, their variances.
+    """
+    shape = tuple(passes.shape[1:])
+    xp = namespace(passes)
     _, probs, variance, scores = _as_two_classes(passes, are_probs, unit)
-    names[:] = scores.names
-    worst = [(xp.amin if name in _CONFIDENCES else xp.amax)(scores[name].reshape(shape), 1) for name in names]
-    return [
-        xp.stack(worst, 1),
-        *(each[:, 1].reshape(shape) for each in (probs, variance) if each is not None),
-    ]
+    worst_scores = []
+    for name, of_labels in scores.items():
+        least_sure = xp.amin if name in _CONFIDENCES else xp.amax
+        worst_scores.append(least_sure(of_labels.reshape(shape), 1))
+    results = [xp.stack(worst_scores, 1), probs[:, 1].reshape(shape)]
+    if variance is not None:
+        results.append(variance[:, 1].reshape(shape))
+    return results

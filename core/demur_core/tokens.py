@@ -1,4 +1,8 @@
-"""Uncertainty of generated sequences, from each position's logits over the vocabulary."""
+"""Scores the uncertainty of generated sequences, from each position's logits over the vocabulary.
+
+B counts the sequences, T their positions and V the vocabulary. Each position is scored as a classifier's row
+is, by `distributions`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -27,7 +31,9 @@ _SUMMARIES = [f"{summary}_{name}" for summary in ("mean", "max") for name in _SU
 
 
 class Sequences(NamedTuple):
-    kept: Flags | None  # [B, T]: the positions that count, or None for all; the others hold anything below
+    """Holds the scores of each position, and of each sequence as a whole."""
+
+    kept: Flags | None  # [B, T]: the positions that count, or None for all; ignore the others below
     tokens: Integers  # [B, T]: the given ids, else the most probable ones
     token_scores: ScoreTable  # each [B, T]
     scores: ScoreTable  # each [B]; NaN where no position is kept
@@ -35,7 +41,7 @@ class Sequences(NamedTuple):
 
 
 def sequences_positions_vocabulary(token_logits: Array) -> tuple[int, int, int]:
-    """The (B, T, V) that a `[T, V]` or `[B, T, V]` array stands for."""
+    """Return the (B, T, V) that a `[T, V]` or `[B, T, V]` array stands for, or refuse its shape."""
     shape = token_logits.shape
     if len(shape) not in (2, 3) or 0 in shape or shape[-1] < 2:
         raise InputError(
@@ -64,9 +70,11 @@ def score_tokens(
     >>> score_tokens(np.zeros((3, 4)), token_ids=np.array([0, 1, 2])).scores["perplexity"].round(9)
     array([4.])
     """
-    token_logits, mask, token_ids = (
-        None if each is None else where_it_lies(each) for each in (token_logits, mask, token_ids)
-    )
+    token_logits = where_it_lies(token_logits)
+    if mask is not None:
+        mask = where_it_lies(mask)
+    if token_ids is not None:
+        token_ids = where_it_lies(token_ids)
     sequences, positions, vocabulary = sequences_positions_vocabulary(token_logits)
     shape = (sequences, positions)
     for name, given in (("mask", mask), ("token_ids", token_ids)):
@@ -77,37 +85,53 @@ def score_tokens(
     chosen = None if token_ids is None else _chosen_logits(token_logits, token_ids, shape)
     table, tokens, chosen, mask, token_ids = score_rows_on_host(token_logits, unit, chosen, mask, token_ids)
 
-    table, tokens = table.reshape(-1, *shape), tokens.reshape(shape).astype(np.int64, copy=False)
-    kept = None if mask is None else np.broadcast_to(checks.flags(mask, "mask"), shape)
-
-    def kept_only(values: NDArray[Any]) -> NDArray[Any]:
-        return values if kept is None else np.where(kept, values, 0.0)
-
-    table = kept_only(table)
+    table = table.reshape(-1, *shape)
+    tokens = tokens.reshape(shape).astype(np.int64, copy=False)
+    kept = None
+    lengths: int | Floats = positions
+    if mask is not None:
+        kept = np.broadcast_to(checks.flags(mask, "mask"), shape)
+        lengths = np.where(kept.any(-1), kept.sum(-1), np.nan)
+    table = _zero_dropped(table, kept)
     checks.refuse_unusable_logits(token_logits, table[PEAK], "token_logits")
-    length = positions if kept is None else np.where(kept.any(-1), kept.sum(-1), np.nan)
+
     summarised = table[_SUMMARISED_ROWS]
-    names, scores = _SUMMARIES, [summarised.sum(-1) / length, summarised.max(-1)]
+    names = _SUMMARIES
+    scores = [summarised.sum(-1) / lengths, summarised.max(-1)]
     if token_ids is not None:
-        given = kept_only(np.broadcast_to(token_ids, shape)).reshape(token_logits.shape[:-1])
-        tokens = checks.indices(given, "token_ids", vocabulary).reshape(shape)
+        kept_ids = _zero_dropped(np.broadcast_to(token_ids, shape), kept).reshape(token_logits.shape[:-1])
+        tokens = checks.indices(kept_ids, "token_ids", vocabulary).reshape(shape)
         with np.errstate(over="ignore", invalid="ignore"):
-            nll = kept_only((table[PEAK] - chosen.reshape(shape)) + table[SURPRISE]).sum(-1)
-            scores.append(np.stack([nll, np.exp(nll / length)]))
+            # A token's -log p is how far its logit lies under the peak, plus the top token's own -log p.
+            token_nll = (table[PEAK] - chosen.reshape(shape)) + table[SURPRISE]
+            nll = _zero_dropped(token_nll, kept).sum(-1)
+            perplexity = np.exp(nll / lengths)
+        scores.append(np.stack([nll, perplexity]))
         names = [*names, "nll", "perplexity"]
-    summaries = (
-        np.concatenate(scores) if kept is None else np.where(kept.any(-1), np.concatenate(scores), np.nan)
-    )
+    summaries = np.concatenate(scores)
+    if kept is not None:
+        summaries = np.where(kept.any(-1), summaries, np.nan)
     token_scores = ScoreTable(SCORES, table[: len(SCORES)])
     return Sequences(kept, tokens, token_scores, ScoreTable(names, summaries), table[PEAK])
 
 
+def _zero_dropped(values: NDArray[Any], kept: Flags | None) -> NDArray[Any]:
+    """Put 0 at the positions of `[..., B, T]` that the mask drops."""
+    if kept is None:
+        return values
+    return np.where(kept, values, 0.0)
+
+
 def _chosen_logits(logits: Array, token_ids: Array, shape: tuple[int, int]) -> Array:
-    """Any id is made safe to index with: they are checked afterwards, so that a GPU is waited for once."""
-    xp, vocabulary = namespace(logits), logits.shape[-1]
+    """Pick out the logit of each position's token, where the logits lie.
+
+    Any id is made safe to index with. They are checked afterwards, so that a GPU is waited for only once.
+    """
+    *positions_shape, vocabulary = logits.shape
     if token_ids.dtype != namespace(token_ids).int64:
         token_ids = namespace(token_ids).nan_to_num(doubles(token_ids))
-    ids = beside(token_ids.clip(0, vocabulary - 1), logits)
-    columns = xp.broadcast_to(ids.astype(np.int64) if xp is np else ids.long(), shape)
-    columns = columns.reshape(*logits.shape[:-1], 1)
-    return doubles(np.take_along_axis(logits, columns, -1)) if xp is np else logits.gather(-1, columns)
+    safe_ids = beside(token_ids.clip(0, vocabulary - 1), logits)
+    if isinstance(logits, np.ndarray):
+        columns = np.broadcast_to(safe_ids.astype(np.int64), shape).reshape(*positions_shape, 1)
+        return doubles(np.take_along_axis(logits, columns, -1))
+    return logits.gather(-1, safe_ids.long().broadcast_to(shape).reshape(*positions_shape, 1))

@@ -1,12 +1,13 @@
 """Sets from estimated probabilities are those of the exact code, on ties and near-ties too."""
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import special
 
 from demur_core.arrays import BFLOAT16
-from demur_core.calibration import sets
+from demur_core.calibration import quick_sets, sets
 from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.classification import score_logits, score_probs
 from demur_core.quick_scores import score_quickly
@@ -105,6 +106,17 @@ def test_few_usual_rows_need_their_exact_probabilities(monkeypatch, method, thre
     monkeypatch.setattr(type(estimate), "exact", lambda _, rows: redone.extend(rows) or exact(rows))
     estimate.members(method, np.array(threshold))
     assert len(redone) < 8
+
+
+@pytest.mark.parametrize(
+    ("method", "loop"), [("lac", quick_sets._flag_by_probability), ("aps", quick_sets._flag_by_rank)]
+)
+def test_the_loops_are_given_no_named_tuples(method, loop):
+    """numba 0.60 garbles the long fingerprint of one, by which it chooses the code to run."""
+    estimate_of(np.zeros((1, 3), np.float32)).members(method, np.array(0.9))
+    assert loop.signatures
+    for signature in loop.signatures:
+        assert not any(isinstance(argument, numba.types.BaseNamedTuple) for argument in signature)
 
 
 def test_likely_labels_go_by_the_rounded_improbability():

@@ -1,7 +1,9 @@
-"""Sets of classes straight from a classifier's outputs, without working out every probability in float64.
+"""Makes sets of classes straight from a classifier's outputs, without working out every probability.
 
-`sets.members` and `sets.likely_labels` define the sets, and these are the very same. A row is first decided
-from estimates whose error is bounded. One that those leave in doubt is decided from its exact probabilities.
+`sets.members` and `sets.likely_labels`, on float64 probabilities, are the *exact code* that defines the sets,
+and these are the very same. A row is first decided from estimates whose error is bounded. One that those
+leave in doubt is decided from its exact probabilities. A class's *weight* is the number that it is estimated
+from: a logit or a probability.
 """
 
 import math
@@ -13,32 +15,30 @@ import numpy as np
 
 from demur_core.arrays import Array, Flags, Floats, Integers
 from demur_core.calibration import sets
-from demur_core.compiled import compiled
+from demur_core.compiled import compiled, inlined
 from demur_core.loop_inputs import Reals, for_loops
-from demur_core.quick_scores import QuickScores, contiguous, exact_probs
+from demur_core.quick_scores import UNDERFLOW, QuickScores, contiguous, exact_probs
 from demur_core.quick_sigmoids import QuickSigmoids, exact_sigmoid_probs
-from demur_core.simd.inlining import inlined
 
-_ROUNDINGS = 64  # a few, of a log probability that is at most about 23 in size
-_UNDERFLOW = 1e-280
+_ROUNDINGS = 64  # machine epsilons: a few roundings of a log probability, which is at most about 23 in size
 _LEAST_MEAN = 1e-25  # beside which the terms that a float32 mean over passes has lost are negligible
 _MOST_CLASSES_WITHIN_ROUNDING = 10_000  # the sum of so many probabilities rounds to at most 1
 
 
 class _Tops(NamedTuple):
-    """Each row's most probable class."""
+    """Holds each row's most probable class, with its probability."""
 
     columns: Integers
     probs: Floats
     misses: Floats  # 1 - probs, without its loss of digits
 
 
-class _Blur(NamedTuple):
-    """How near two probabilities must be for the exact code to rank them otherwise."""
+class _RankTolerance(NamedTuple):
+    """Says how near two probabilities must be for the exact code to rank them otherwise."""
 
-    share: float
-    least: float
-    of_ties: bool  # whether even equal weights may differ there
+    relative: float
+    absolute: float
+    splits_ties: bool  # whether even equal weights may differ there
 
 
 @dataclass(slots=True)
@@ -59,18 +59,19 @@ class EstimatedProbs(ABC):
         """
         outputs = contiguous(quick.passes, copy)
         _, n_rows, width = outputs.shape
-        weights, places = for_loops(outputs[0] if quick.means is None else quick.means), np.arange(n_rows)
+        weights = for_loops(outputs[0] if quick.means is None else quick.means)
+        places = np.arange(n_rows)
         if isinstance(quick, QuickSigmoids):
-            return _OfSigmoids(weights, quick.error, outputs, quick.are_probs, places)
+            return _SigmoidEstimates(weights, quick.error, outputs, quick.are_probs, places)
         # A weight and its row's total each have an error, and are then compared in the weights' own type.
         error = 2 * quick.error + _ROUNDINGS * float(np.finfo(weights.dtype).eps)
-        misses = quick.scores["max_prob_inv"] * (1 - 1 / width)
+        misses = quick.scores["max_prob_inv"] * (1 - 1 / width)  # that score is the miss, scaled to [0, 1]
         tops = _Tops(quick.prediction, np.array(quick.scores["max_prob"]), misses)
-        return _OfSoftmax(weights, error, outputs, quick.are_probs, places, tops)
+        return _SoftmaxEstimates(weights, error, outputs, quick.are_probs, places, tops)
 
     @abstractmethod
     def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
-        """Flag the classes whose exact nonconformity is at most the threshold, or their own of `[C]`."""
+        """Flag the `[B, C]` classes whose exact nonconformity is at most the threshold: one, or `[C]`."""
 
     @abstractmethod
     def exact(self, rows: Integers) -> Floats:
@@ -81,18 +82,20 @@ class EstimatedProbs(ABC):
         """Turn weights from those rows into numbers in proportion to each row's probabilities."""
 
     def take(self, rows: Integers) -> Self:
-        """Give the estimates of those rows."""
+        """Return the estimates of those rows."""
         return replace(self, weights=for_loops(self.weights.take(rows, axis=0)), places=self.places[rows])
 
     def most_probable_first(self, flags: Flags) -> Integers:
-        """Give what `sets.most_probable_first` does for the exact probabilities."""
+        """List the flagged classes as `sets.most_probable_first` does for the exact probabilities."""
         rows = np.repeat(np.arange(len(flags)), sets.sizes_of(flags))
         columns = sets.most_probable_first(self.weights, flags)
         weights = self.weights[rows, columns]
-        probs, blur = self._as_probs(weights.astype(np.float64), rows), self._blur
+        probs = self._as_probs(weights.astype(np.float64), rows)
+        tolerance = self._rank_tolerance
         # Each class is set beside the one before it in its row.
-        are_near = (rows[1:] == rows[:-1]) & (probs[1:] >= probs[:-1] * (1 - blur.share) - blur.least)
-        if not blur.of_ties:
+        are_in_one_row = rows[1:] == rows[:-1]
+        are_near = are_in_one_row & (probs[1:] >= probs[:-1] * (1 - tolerance.relative) - tolerance.absolute)
+        if not tolerance.splits_ties:
             are_near &= weights[1:] != weights[:-1]
         in_doubt = np.unique(rows[1:][are_near])
         if len(in_doubt):
@@ -101,17 +104,20 @@ class EstimatedProbs(ABC):
 
     @property
     def _are_logits(self) -> bool:
+        """Whether the weights are logits, as they are for one pass of those."""
         return len(self.outputs) == 1 and not self.are_probs
 
     @property
-    def _blur(self) -> _Blur:
+    def _rank_tolerance(self) -> _RankTolerance:
         if len(self.outputs) == 1:  # only float64's own rounding can change the outputs' order
-            return _Blur(sets.NEAR, _UNDERFLOW, of_ties=False)
-        return _Blur(2 * self.error, _LEAST_MEAN, of_ties=True)
+            return _RankTolerance(sets.NEAR, UNDERFLOW, splits_ties=False)
+        return _RankTolerance(2 * self.error, _LEAST_MEAN, splits_ties=True)
 
 
 @dataclass(slots=True)
-class _OfSoftmax(EstimatedProbs):
+class _SoftmaxEstimates(EstimatedProbs):
+    """Estimates the probabilities of a softmax, whose rows are distributions."""
+
     tops: _Tops
 
     def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
@@ -128,7 +134,7 @@ class _OfSoftmax(EstimatedProbs):
         return exact_probs(self.outputs[:, self.places[rows]], self.are_probs)
 
     def take(self, rows: Integers) -> Self:
-        tops = _Tops._make(each[rows] for each in self.tops)
+        tops = _Tops._make(values[rows] for values in self.tops)
         return replace(EstimatedProbs.take(self, rows), tops=tops)
 
     def _as_probs(self, weights: Floats, rows: Integers) -> Floats:
@@ -137,26 +143,31 @@ class _OfSoftmax(EstimatedProbs):
         return np.asarray(np.exp(weights - self.weights[rows, self.tops.columns[rows]]))
 
     def _by_probability(self, thresholds: Floats) -> tuple[Flags, Flags]:
+        """Return the `[B, C]` members under `lac`, and the `[B]` flags of the rows in doubt."""
         bounds = _probability_bounds(thresholds, self.error)
         if self._are_logits:
             with np.errstate(divide="ignore"):
                 bounds = np.log(bounds)
         lows, highs = bounds.astype(self.weights.dtype)
-        return _flag_by_probability(
-            self.weights, self._are_logits, self.tops, self.error, thresholds, lows, highs
-        )
+        tops = self.tops[:]  # a loop takes only plain tuples
+        return _flag_by_probability(self.weights, self._are_logits, tops, self.error, thresholds, lows, highs)
 
     def _by_mass_above(self, thresholds: Floats, penalty: float) -> tuple[Flags, Flags]:
+        """Return the `[B, C]` members under `aps` or `raps`, and the `[B]` flags of the rows in doubt."""
         if penalty == 0 and len(thresholds) <= _MOST_CLASSES_WITHIN_ROUNDING:
             thresholds = np.where(thresholds >= 1, np.inf, thresholds)
         ranked = np.sort(self.weights, axis=1)
+        tops = self.tops[:]  # a loop takes only plain tuples
+        tolerance = self._rank_tolerance[:]
         return _flag_by_rank(
-            self.weights, self._are_logits, self.tops, self.error, thresholds, ranked, penalty, self._blur
+            self.weights, self._are_logits, tops, self.error, thresholds, ranked, penalty, tolerance
         )
 
 
 @dataclass(slots=True)
-class _OfSigmoids(EstimatedProbs):
+class _SigmoidEstimates(EstimatedProbs):
+    """Estimates the probabilities of multi-label outputs, each of which stands alone."""
+
     def members(self, method: sets.SetMethod, thresholds: Floats) -> Flags:
         assert method == "lac"  # the others rank the classes of one distribution
         of_each_class = np.full(self.weights.shape[1], thresholds, np.float64)
@@ -180,7 +191,7 @@ class _OfSigmoids(EstimatedProbs):
 
 @compiled(nogil=False)
 def _probability_bounds(thresholds: Floats, error: float) -> Floats:
-    """Give `[2, C]`: the probability below which a class is surely out, and from which it is surely in.
+    """Return `[2, C]`: the probability below which a class is surely out, and from which it is surely in.
 
     Both are NaN, which nothing reaches, for a class that is never in.
     """
@@ -195,7 +206,8 @@ def _probability_bounds(thresholds: Floats, error: float) -> Floats:
 @compiled()
 def _flag_within(weights: Reals, lows: Floats, highs: Floats) -> tuple[Flags, Flags]:
     """Flag the weights that reach their high bound, and the rows with one that reaches only its low bound."""
-    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
+    flags = np.empty(weights.shape, np.bool_)
+    in_doubt = np.empty(len(weights), np.bool_)
     for row in range(len(weights)):
         is_near = False
         for column in range(len(lows)):
@@ -208,18 +220,30 @@ def _flag_within(weights: Reals, lows: Floats, highs: Floats) -> tuple[Flags, Fl
 
 @compiled()
 def _flag_by_probability(
-    weights: Reals, are_logits: bool, tops: _Tops, error: float, thresholds: Floats, lows: Reals, highs: Reals
+    weights: Reals,
+    are_logits: bool,
+    tops: tuple[Integers, Floats, Floats],
+    error: float,
+    thresholds: Floats,
+    lows: Reals,
+    highs: Reals,
 ) -> tuple[Flags, Flags]:
     """Flag a softmax's members under `lac`, and the rows that have a class between its bounds."""
-    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
-    lane, (top_columns, top_probs, misses) = weights.dtype.type, tops
+    flags = np.empty(weights.shape, np.bool_)
+    in_doubt = np.empty(len(weights), np.bool_)
+    lane = weights.dtype.type
+    top_columns, top_probs, misses = tops
     for row in range(len(weights)):
         top = top_columns[row]
         # These turn a logit into a log probability, and any other weight into a probability.
         if are_logits:
-            origin, scale, shift = weights[row, top], lane(1), lane(math.log(top_probs[row]))
+            origin = weights[row, top]
+            scale = lane(1)
+            shift = lane(math.log(top_probs[row]))
         else:
-            origin, scale, shift = lane(0), lane(top_probs[row] / weights[row, top]), lane(0)
+            origin = lane(0)
+            scale = lane(top_probs[row] / weights[row, top])
+            shift = lane(0)
         n_near = np.int32(0)
         for column in range(len(lows)):
             estimate = (weights[row, column] - origin) * scale + shift
@@ -231,7 +255,7 @@ def _flag_by_probability(
         n_near -= (estimate >= lows[top]) & (estimate < highs[top])
         excess = misses[row] - thresholds[top]
         flags[row, top] = excess <= 0
-        in_doubt[row] = (n_near > 0) | (abs(excess) <= error * misses[row] + _UNDERFLOW)
+        in_doubt[row] = (n_near > 0) | (abs(excess) <= error * misses[row] + UNDERFLOW)
     return flags, in_doubt
 
 
@@ -239,33 +263,42 @@ def _flag_by_probability(
 def _flag_by_rank(
     weights: Reals,
     are_logits: bool,
-    tops: _Tops,
+    tops: tuple[Integers, Floats, Floats],
     error: float,
     thresholds: Floats,
     ranked: Reals,
     penalty: float,
-    blur: _Blur,
+    tolerance: tuple[float, float, bool],
 ) -> tuple[Flags, Flags]:
-    """Flag the members under `aps` or `raps`, and the rows in doubt. `ranked` is the sorted weights."""
-    flags, in_doubt = np.empty(weights.shape, np.bool_), np.empty(len(weights), np.bool_)
-    width, highest = len(thresholds), 0.0
+    """Flag the members under `aps` or `raps`, and the rows in doubt. `ranked` is the sorted weights.
+
+    `tops` and `tolerance` are the fields of `_Tops` and `_RankTolerance`.
+    """
+    flags = np.empty(weights.shape, np.bool_)
+    in_doubt = np.empty(len(weights), np.bool_)
+    width = len(thresholds)
+    highest = 0.0
     for threshold in thresholds:
         highest = max(highest, threshold if threshold < math.inf else 0.0)
+    _, top_probs, misses = tops
     scores = np.empty(width)
     for row in range(len(weights)):
-        ascending, reach = ranked[row], error * tops.misses[row] + sets.NEAR
-        first, is_blurred = _score_highest(
-            ascending, are_logits, tops.probs[row], penalty, highest + reach, blur, scores
+        ascending = ranked[row]
+        reach = error * misses[row] + sets.NEAR
+        first, may_rank_otherwise = _score_highest(
+            ascending, are_logits, top_probs[row], penalty, highest + reach, tolerance, scores
         )
         for column in range(width):
             flags[row, column] = thresholds[column] == math.inf
-        scored, lowest, n_near = ascending[first:], ascending[first], 0
+        scored = ascending[first:]
+        lowest = ascending[first]
+        n_near = 0
         for column in range(width):
             if weights[row, column] >= lowest:
                 score = scores[first + np.searchsorted(scored, weights[row, column])]
                 flags[row, column] = score <= thresholds[column]
                 n_near += score > 0 and abs(score - thresholds[column]) <= reach  # a 0 has no error
-        in_doubt[row] = is_blurred or n_near > 0
+        in_doubt[row] = may_rank_otherwise or n_near > 0
     return flags, in_doubt
 
 
@@ -276,25 +309,28 @@ def _score_highest(
     top_prob: float,
     penalty: float,
     most: float,
-    blur: _Blur,
+    tolerance: tuple[float, float, bool],
     scores: Floats,
 ) -> tuple[int, bool]:
     """Score sorted weights from the highest down, until a score passes `most`.
 
-    Give the last place that was scored, and whether the exact code may rank those classes otherwise.
+    Return the last place that was scored, and whether the exact code may rank those classes otherwise.
     """
+    relative, absolute, splits_ties = tolerance
     last = len(ascending) - 1
     peak = np.float64(ascending[last])
-    mass, previous, is_blurred = top_prob, 1.0, False
+    mass = top_prob
+    previous = 1.0
+    may_rank_otherwise = False
     scores[last] = 0.0
     for place in range(last - 1, -1, -1):
         ratio = math.exp(ascending[place] - peak) if are_logits else ascending[place] / peak
         is_tied = ascending[place] == ascending[place + 1]
-        if blur.of_ties or not is_tied:
-            is_blurred |= ratio >= previous * (1 - blur.share) - blur.least
+        if splits_ties or not is_tied:
+            may_rank_otherwise |= ratio >= previous * (1 - relative) - absolute
         scores[place] = scores[place + 1] if is_tied else mass + penalty * (last - place)
         if scores[place] > most:
-            return place + 1, is_blurred
+            return place + 1, may_rank_otherwise
         mass += top_prob * ratio
         previous = ratio
-    return 0, is_blurred
+    return 0, may_rank_otherwise

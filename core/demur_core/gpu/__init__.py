@@ -1,1 +1,5 @@
-"""Scoring on a CUDA device. Importing a module of this package imports torch."""
+"""Scores tensors on their CUDA device. Importing a module of this package imports torch.
+
+The `triton_` modules hold the kernels. The others launch those once a trial has shown them right on that
+device, and do the same work in plain torch where it has not.
+"""

@@ -1,12 +1,15 @@
-"""Triton kernels for a classifier's `[S, B, C]` logits or probabilities, of any width and any strides.
+"""Holds the Triton kernels for a classifier's `[S, B, C]` outputs, of any width and any strides.
 
-A program takes a block of rows by columns, and moves it along the rows: many narrow rows fit in one block,
-and a wide row takes several. The first kernel scores each pass's rows. Where there are several passes, a
-second scores their mean, which it never stores. All sums are in float64.
+A *program*, which is one instance of a kernel, takes a block of rows by columns and moves it along the rows:
+many narrow rows fit in one block, and a wide row takes several. The first kernel scores each pass's rows.
+Where there are several passes, a second scores their mean, which it never stores. All sums are in float64.
+`fused` launches them.
 
 The compiler is told nothing of strides and addresses. So it lays every input out alike in the registers, and
 a row's scores depend on neither its batch, its layout nor its float type.
 """
+
+import math
 
 import triton
 import triton.language as tl
@@ -28,7 +31,8 @@ from demur_core.gpu.triton_scores import (
     store_top,
 )
 
-BLOCK, WARPS = 256, 4  # a program takes as many rows as fill a block, and at least one
+BLOCK = 256  # numbers: a program takes as many rows as fill a block, and at least one
+WARPS = 4
 
 # After `row_scores.SCORES`, several passes have `classification.OF_PASSES`, the energy and the top class.
 _EXPECTED, _INFORMATION, _VARIATION, _MEAN_ENERGY, _TOP_OF_MEAN = (
@@ -52,6 +56,7 @@ def _read_logits(places: tl.tensor, exists: tl.tensor, are_probs: tl.tensor) -> 
 
 @triton.jit
 def _empty_summary(ROWS: tl.constexpr) -> tl.tuple:
+    """Return the summaries of rows of which no class has been read yet."""
     zeros = tl.zeros((ROWS,), tl.float64)
     return (
         tl.full((ROWS,), MINUS_INFINITY, tl.float64),
@@ -64,8 +69,11 @@ def _empty_summary(ROWS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def _take_in(summary: tl.tuple, logits: tl.tensor, classes: tl.tensor) -> tl.tuple:
-    """Add a block of later classes to its rows' summaries, which `store_scores` describes."""
+def _add_block(summary: tl.tuple, logits: tl.tensor, classes: tl.tensor) -> tl.tuple:
+    """Add a block of later classes to its rows' summaries, as an online log-sum-exp does.
+
+    `triton_scores.store_scores` describes a summary.
+    """
     old_peak, old_top, second, rest, squares, entropies = summary
     block_peak = tl.max(logits, 1)
     block_top = tl.min(tl.where(logits == block_peak[:, None], classes, 2**62), 1)
@@ -117,7 +125,7 @@ def score_each_pass(
         classes = first + tl.arange(0, COLUMNS).to(tl.int64)[None, :]
         places = starts[:, None] + classes * class_stride
         logits = _read_logits(places, exists[:, None] & (classes < width), are_probs)
-        summary = _take_in(summary, logits, classes)
+        summary = _add_block(summary, logits, classes)
 
     peak, top, second, rest, squares, entropies = summary
     if are_probs != 0:
@@ -146,37 +154,43 @@ def score_mean_of_passes(
 ) -> None:
     """Fill a column of `results` for each item, given what `score_each_pass` found."""
     n_columns = n_items.to(tl.int64)
-    n_rows, count = n_columns * n_passes, n_passes.to(tl.float64)
+    n_rows = n_columns * n_passes
+    count = n_passes.to(tl.float64)
     items = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     exists = items < n_items
 
-    summary, most_votes = _empty_summary(ROWS), tl.zeros((ROWS,), tl.int32)
+    summary = _empty_summary(ROWS)
+    most_votes = tl.zeros((ROWS,), tl.int32)
     for first in range(0, width, COLUMNS):
         classes = first + tl.arange(0, COLUMNS).to(tl.int64)[None, :]
         places = outputs + items[:, None] * item_stride + classes * class_stride
-        found = of_each_pass + items[:, None]
-        sums, votes = tl.zeros((ROWS, COLUMNS), tl.float64), tl.zeros((ROWS, COLUMNS), tl.int32)
+        pass_results = of_each_pass + items[:, None]
+        sums = tl.zeros((ROWS, COLUMNS), tl.float64)
+        votes = tl.zeros((ROWS, COLUMNS), tl.int32)
         for _number in range(n_passes):
             logits = _read_logits(places, exists[:, None] & (classes < width), are_probs)
-            _depths, ratios = below(logits, tl.load(found + PEAK * n_rows, exists[:, None], 0.0))
-            sums += ratios * tl.exp(-tl.load(found + SURPRISE * n_rows, exists[:, None], 0.0))
-            voted = tl.load(found + TOP * n_rows, exists[:, None], 0.0).to(tl.int64, bitcast=True)
+            _depths, ratios = below(logits, tl.load(pass_results + PEAK * n_rows, exists[:, None], 0.0))
+            sums += ratios * tl.exp(-tl.load(pass_results + SURPRISE * n_rows, exists[:, None], 0.0))
+            voted = tl.load(pass_results + TOP * n_rows, exists[:, None], 0.0).to(tl.int64, bitcast=True)
             votes += (classes == voted).to(tl.int32)
             places += pass_stride
-            found += n_items
-        summary = _take_in(summary, tl.log(sums), classes)
+            pass_results += n_items
+        summary = _add_block(summary, tl.log(sums), classes)
         most_votes = tl.maximum(most_votes, tl.max(votes, 1))
 
-    entropy_sum, energy = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
+    entropy_sum = tl.zeros((ROWS,), tl.float64)
+    energy = tl.zeros((ROWS,), tl.float64)
     for number in range(n_passes):
-        own = of_each_pass + number * n_columns + items
-        entropy_sum += tl.load(own, exists, 0.0)
-        energy += tl.load(own + ENERGY * n_rows, exists, 0.0) / count
+        pass_column = of_each_pass + number * n_columns + items
+        entropy_sum += tl.load(pass_column, exists, 0.0)
+        energy += tl.load(pass_column + ENERGY * n_rows, exists, 0.0) / count
     expected = entropy_sum / count
 
     peak, top, second, rest, squares, entropies = summary
     peak = tl.where(expected == expected, peak, _INFINITY)  # one invalid pass makes its item so
-    summary, column, rounds = (peak, top, second, rest, squares, entropies), results + items, n_passes > 0
+    summary = (peak, top, second, rest, squares, entropies)
+    column = results + items
+    rounds = n_passes > 0
     entropy = store_scores(column, n_columns, exists, summary, width, in_bits, powers, rounds)
     information = tl.where(entropy - expected > entropy * 1e-12, entropy - expected, 0.0)
     variation = (n_passes - most_votes).to(tl.float64) / count
@@ -188,15 +202,19 @@ def score_mean_of_passes(
 
 
 def classifier_rows(outputs: Tensor, are_probs: bool, in_bits: bool, columns: int) -> Tensor:
-    """Give the rounded results of `[C]`, `[B, C]` or `[S, B, C]` outputs, in blocks of so many columns."""
+    """Return the rounded results of `[C]`, `[B, C]` or `[S, B, C]` outputs, in blocks of so many columns."""
     n_passes, n_items, width = (1, 1, *outputs.shape)[-3:]
-    strides, rows = (0, 0, *outputs.stride())[-3:], max(BLOCK // columns, 1)
+    strides = (0, 0, *outputs.stride())[-3:]
+    rows = max(BLOCK // columns, 1)
     powers = powers_of_ten(outputs.device)
     settings = (powers, n_passes, n_items, width, *strides, int(are_probs), int(in_bits), rows, columns)
-    of_each_pass = outputs.new_empty((N_RESULTS, n_passes * n_items), dtype=float64)
-    score_each_pass[(-(-n_passes * n_items // rows),)](outputs, of_each_pass, *settings, num_warps=WARPS)
+    n_rows = n_passes * n_items
+    of_each_pass = outputs.new_empty((N_RESULTS, n_rows), dtype=float64)
+    n_programs = math.ceil(n_rows / rows)
+    score_each_pass[(n_programs,)](outputs, of_each_pass, *settings, num_warps=WARPS)
     if n_passes == 1:
         return of_each_pass
     results = outputs.new_empty((_TOP_OF_MEAN.value + 1, n_items), dtype=float64)
-    score_mean_of_passes[(-(-n_items // rows),)](outputs, of_each_pass, results, *settings, num_warps=WARPS)
+    n_programs = math.ceil(n_items / rows)
+    score_mean_of_passes[(n_programs,)](outputs, of_each_pass, results, *settings, num_warps=WARPS)
     return results

@@ -1,9 +1,12 @@
-"""Triton kernels for wide rows of logits. `demur_core.gpu.reference` defines what they compute.
+"""Holds the Triton kernels for wide rows of logits. `fused` launches them, and `reference` defines them.
 
-A row is cut into tiles, and each tile is read once, by a program of its own, so a lone row fills the GPU as
-a batch does. A second kernel joins each row's tile summaries in float64. The tiles, and the order of every
-sum, depend on the row's width alone: neither its batch, its address nor its float type moves a bit.
+A row is cut into tiles, and each tile is read once, by a *program* (one instance of a kernel) of its own, so
+a lone row fills the GPU as a batch does. A second kernel joins each row's tile summaries in float64. The
+tiles, and the order of every sum, depend on the row's width alone: neither its batch, its address nor its
+float type moves a bit.
 """
+
+import math
 
 import torch
 import triton
@@ -13,8 +16,11 @@ from torch import Tensor
 from demur_core.gpu.triton_scores import MINUS_INFINITY, N_RESULTS, below, powers_of_ten, store_row
 
 # A tile is STEPS loads of LANES logits, all held in registers. These sizes were the fastest on an H100.
-STEPS, LANES, WARPS = 16, 128, 1
-TILE, TILES_AT_ONCE = STEPS * LANES, 128
+STEPS = 16
+LANES = 128
+WARPS = 1
+TILE = STEPS * LANES
+TILES_AT_ONCE = 128
 
 _VECTOR = 8  # logits to one load, where rows start on such a boundary
 _N_SUMS = tl.constexpr(6)
@@ -24,7 +30,10 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 
 @triton.jit
 def _pairwise_sum(terms: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
-    """Neighbours first. `tl.sum` alone would follow the registers' layout, which varies with alignment."""
+    """Sum COUNT terms, neighbours first.
+
+    `tl.sum` alone would follow the registers' layout, which varies with alignment.
+    """
     for level in tl.static_range(1, 12):
         if COUNT >> level > 1:
             terms = tl.sum(tl.reshape(terms, (COUNT >> level, 2)), 1)
@@ -48,17 +57,20 @@ def summarise_tiles(
     STEPS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """For one tile: its largest logit, the first place of that, the largest of the others, and over those
-    others the sums of w, w^2 and w log w, where w is relative to the largest of them.
+    """Store the six numbers that summarise one tile of a row.
 
-    So however sure the row, its terms neither underflow nor drown in the top one. A NaN reaches the sums.
+    They are its largest logit, the first place of that, the largest of the others, and over those others the
+    sums of w, w^2 and w log w. Each w is a probability relative to the largest of the others, so however sure
+    the row, its terms neither underflow nor drown in the top one. A NaN reaches the sums.
+
     The rows' strides and `width` count vectors, which tells the compiler that wide loads are safe.
     """
     program = tl.program_id(0)
     first = program % n_tiles * (STEPS * LANES)
     lanes = tl.arange(0, LANES)
     row = program // n_tiles
-    sequence, position = (row // n_positions).to(tl.int64), (row % n_positions).to(tl.int64)
+    sequence = (row // n_positions).to(tl.int64)
+    position = (row % n_positions).to(tl.int64)
     start = logits + (sequence * sequence_stride + position * stride) * VECTOR
     if IS_SPACED:
         start += (first + lanes) * class_stride.to(tl.int64)
@@ -87,15 +99,15 @@ def summarise_tiles(
     second = tl.max(tl.maximum(runners_up, winners), 0)
 
     shift = tl.where(second > MINUS_INFINITY, second, 0.0)
-    total, squares, moment = (
-        tl.zeros((LANES,), tl.float32),
-        tl.zeros((LANES,), tl.float32),
-        tl.zeros((LANES,), tl.float32),
-    )
+    total = tl.zeros((LANES,), tl.float32)
+    squares = tl.zeros((LANES,), tl.float32)
+    moment = tl.zeros((LANES,), tl.float32)
     for step in tl.static_range(STEPS):
         gaps = tl.maximum(others[step] - shift, _NEGLIGIBLE, propagate_nan=tl.PropagateNan.ALL)
         ratios = tl.exp2(gaps * _LOG2_E)
-        total, squares, moment = total + ratios, tl.fma(ratios, ratios, squares), tl.fma(ratios, gaps, moment)
+        total = total + ratios
+        squares = tl.fma(ratios, ratios, squares)
+        moment = tl.fma(ratios, gaps, moment)
 
     summary = summaries + program.to(tl.int64) * _N_SUMS
     tl.store(summary, peak)
@@ -119,46 +131,56 @@ def join_tiles(
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One row's column of `results`."""
+    """Join one row's tile summaries, each rescaled to the row's peak, and fill its column of `results`."""
     row = tl.program_id(0).to(tl.int64)
-    own, block = summaries + row * n_tiles * _N_SUMS, tl.arange(0, BLOCK)
+    row_summaries = summaries + row * n_tiles * _N_SUMS
+    block = tl.arange(0, BLOCK)
 
-    highest, best = tl.full((), MINUS_INFINITY, tl.float32), tl.full((), 0, tl.int32)
+    highest = tl.full((), MINUS_INFINITY, tl.float32)
+    top_tile = tl.full((), 0, tl.int32)
     for first in range(0, n_tiles, BLOCK):
-        peaks = tl.load(own + (first + block) * _N_SUMS, first + block < n_tiles, MINUS_INFINITY)
-        local = tl.max(peaks, 0)
-        best = tl.where(local > highest, first + tl.min(tl.where(peaks == local, block, BLOCK), 0), best)
-        highest = tl.maximum(highest, local)
+        peaks = tl.load(row_summaries + (first + block) * _N_SUMS, first + block < n_tiles, MINUS_INFINITY)
+        block_peak = tl.max(peaks, 0)
+        top_tile = tl.where(
+            block_peak > highest, first + tl.min(tl.where(peaks == block_peak, block, BLOCK), 0), top_tile
+        )
+        highest = tl.maximum(highest, block_peak)
     peak = highest.to(tl.float64)
 
-    rests, all_squares = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
-    entropies, seconds = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
+    rests = tl.zeros((BLOCK,), tl.float64)
+    all_squares = tl.zeros((BLOCK,), tl.float64)
+    entropies = tl.zeros((BLOCK,), tl.float64)
+    seconds = tl.zeros((BLOCK,), tl.float64)
     for first in range(0, n_tiles, BLOCK):
         tiles = first + block
-        summary, exists = own + tiles * _N_SUMS, tiles < n_tiles
-        top_depth, top_ratio = below(tl.load(summary, exists & (tiles != best), MINUS_INFINITY), peak)
+        summary = row_summaries + tiles * _N_SUMS
+        exists = tiles < n_tiles
+        top_depth, top_ratio = below(tl.load(summary, exists & (tiles != top_tile), MINUS_INFINITY), peak)
         depth, scale = below(tl.load(summary + 2, exists, MINUS_INFINITY), peak)
         sums = tl.load(summary + 3, exists, 0.0).to(tl.float64)
         moments = tl.load(summary + 5, exists, 0.0).to(tl.float64)
         rests += top_ratio + scale * sums
-        all_squares += top_ratio * top_ratio + scale * scale * tl.load(summary + 4, exists, 0.0).to(
-            tl.float64
-        )
+        tile_squares = tl.load(summary + 4, exists, 0.0).to(tl.float64)
+        all_squares += top_ratio * top_ratio + scale * scale * tile_squares
         entropies += top_ratio * top_depth + scale * (depth * sums - moments)
         seconds = tl.maximum(seconds, tl.maximum(top_ratio, scale))
-    rest, squares, second = tl.sum(rests, 0), tl.sum(all_squares, 0), tl.max(seconds, 0)
+    rest = tl.sum(rests, 0)
+    squares = tl.sum(all_squares, 0)
+    second = tl.max(seconds, 0)
 
-    peak = tl.where(rest == rest, peak, rest)
-    top = best.to(tl.int64) * TILE + tl.load(own + best * _N_SUMS + 1).to(tl.int64)
+    peak = tl.where(rest == rest, peak, rest)  # a NaN in the sums marks the row as invalid
+    top = top_tile.to(tl.int64) * TILE + tl.load(row_summaries + top_tile * _N_SUMS + 1).to(tl.int64)
     whole = peak, top, second, rest, squares, tl.sum(entropies, 0)
     store_row(results + row, n_rows.to(tl.int64), row < n_rows, whole, width, in_bits, powers, rounds)
 
 
 def wide_rows(logits: Tensor, in_bits: bool, rounds: bool) -> Tensor:
-    """Give `[N_RESULTS, N]` for the N rows of `[V]`, `[N, V]` or `[B, T, V]` logits of 16 or 32 bits."""
+    """Return `[N_RESULTS, N]` for the N rows of `[V]`, `[N, V]` or `[B, T, V]` logits of 16 or 32 bits."""
     n_sequences, n_positions, width = (1, 1, *logits.shape)[-3:]
     sequence_stride, stride, class_stride = (0, 0, *logits.stride())[-3:]
-    count, n_tiles, is_spaced = n_sequences * n_positions, -(-width // TILE), class_stride != 1
+    count = n_sequences * n_positions
+    n_tiles = math.ceil(width / TILE)
+    is_spaced = class_stride != 1
     vector = _VECTOR
     if is_spaced or width % _VECTOR or stride % _VECTOR or sequence_stride % _VECTOR:
         vector = 1

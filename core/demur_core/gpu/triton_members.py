@@ -1,8 +1,10 @@
-"""A Triton kernel for the `[S, B, D]` outputs of an ensemble's members, of any strides.
+"""Holds the Triton kernel for the `[S, B, D]` outputs of an ensemble's members, of any strides.
 
 It takes the steps of `regression.moments_of_members` in their order and in float64, with no fused
-multiply-add, so the moments are the CPU's to the bit.
+multiply-add, so the moments are the CPU's to the bit. `gpu.members` launches it.
 """
+
+import math
 
 import torch
 import triton
@@ -11,13 +13,13 @@ from torch import Tensor
 
 from demur_core import checks
 
-BLOCK, WARPS = 256, 4  # the outputs that a program takes
+BLOCK = 256  # the outputs that one instance of the kernel takes
+WARPS = 4
 OPTIONS = {"enable_fp_fusion": False}
 
 _LIMIT = tl.constexpr(checks.MAX_MAGNITUDE)
-_STRIDES = [
-    f"{axis}_{kind}" for kind in ("stride", "variance_stride") for axis in ("member", "item", "output")
-]
+_AXES = ("member", "item", "output")
+_STRIDES = [f"{axis}_stride" for axis in _AXES] + [f"{axis}_variance_stride" for axis in _AXES]
 
 
 @triton.jit(do_not_specialize=["members", "variances", "n_members", "n_items", "n_outputs", *_STRIDES])
@@ -45,11 +47,15 @@ def combine_members(
     items = (tl.program_id(0) // n_parts).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     outputs = part * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     exists = (items[:, None] < n_items) & (outputs < n_outputs)
-    count, zeros = n_members.to(tl.float64), tl.zeros((ROWS, COLUMNS), tl.float64)
+    count = n_members.to(tl.float64)
+    zeros = tl.zeros((ROWS, COLUMNS), tl.float64)
 
     firsts = members + items[:, None] * item_stride + outputs * output_stride
     first = tl.load(firsts, exists, 0.0).to(tl.float64)
-    places, offset_sum, are_valid, differ = firsts, zeros, zeros == 0, zeros != 0
+    places = firsts
+    offset_sum = zeros
+    are_valid = zeros == 0
+    differ = zeros != 0
     for _member in range(n_members):
         values = tl.load(places, exists, 0.0).to(tl.float64)
         offset_sum += values - first
@@ -58,39 +64,42 @@ def combine_members(
         places += member_stride
     mean_offset = offset_sum / count
 
-    places, square_sum = firsts, zeros
+    places = firsts
+    square_sum = zeros
     for _member in range(n_members):
         deviations = (tl.load(places, exists, 0.0).to(tl.float64) - first) - mean_offset
         square_sum += deviations * deviations
         places += member_stride
     epistemic = square_sum / count
 
-    cells, size = moments + items[:, None] * n_outputs + outputs, n_items.to(tl.int64) * n_outputs
+    cells = moments + items[:, None] * n_outputs + outputs
+    size = n_items.to(tl.int64) * n_outputs
     tl.store(cells + size, first + mean_offset, exists)
     tl.store(cells + 2 * size, epistemic, exists)
     total = epistemic
     if HAS_VARIANCES:
-        own_places = variances + items[:, None] * item_variance_stride + outputs * output_variance_stride
+        variance_places = variances + items[:, None] * item_variance_stride + outputs * output_variance_stride
         variance_sum = zeros
         for _member in range(n_members):
-            own = tl.load(own_places, exists, 0.0).to(tl.float64)
-            variance_sum += own
-            are_valid &= (own >= 0) & (own <= _LIMIT)
-            own_places += member_variance_stride
+            variance = tl.load(variance_places, exists, 0.0).to(tl.float64)
+            variance_sum += variance
+            are_valid &= (variance >= 0) & (variance <= _LIMIT)
+            variance_places += member_variance_stride
         aleatoric = variance_sum / count
         total = epistemic + aleatoric
         tl.store(cells + 3 * size, aleatoric, exists)
         tl.store(cells + 4 * size, total, exists)
     tl.store(cells, tl.sqrt(total), exists)
 
-    column, n_sums = sums + part * n_items + items, n_parts.to(tl.int64) * n_items
+    column = sums + part * n_items + items
+    n_sums = n_parts.to(tl.int64) * n_items
     tl.store(column, tl.sum(tl.where(are_valid, total, float("nan")), 1), items < n_items)
     tl.store(column + n_sums, tl.sum(epistemic, 1), items < n_items)
     tl.store(column + 2 * n_sums, tl.sum(differ.to(tl.float64), 1), items < n_items)
 
 
 def member_moments(members: Tensor, variances: Tensor | None, columns: int) -> tuple[Tensor, Tensor]:
-    """Give the moments of `[S, B]` or `[S, B, D]` members, and `[3, B]` sums over each item's outputs.
+    """Return the moments of `[S, B]` or `[S, B, D]` members, and `[3, B]` sums over each item's outputs.
 
     The moments are the total standard deviation, the mean and the epistemic variance, then with `variances`
     the aleatoric and the total one. The sums are of the total variance, NaN where an input is invalid, of the
@@ -98,14 +107,18 @@ def member_moments(members: Tensor, variances: Tensor | None, columns: int) -> t
     """
     shape = (*members.shape, 1)[:3]
     _, n_items, n_outputs = shape
-    has_variances, rows, n_parts = variances is not None, BLOCK // columns, -(-n_outputs // columns)
-    own = members if variances is None else variances
-    strides = (*members.stride(), 0)[:3] + (*own.stride(), 0)[:3]
+    has_variances = variances is not None
+    rows = BLOCK // columns
+    n_parts = math.ceil(n_outputs / columns)
+    if variances is None:
+        variances = members  # the kernel needs some pointer, and will not read it
+    strides = (*members.stride(), 0)[:3] + (*variances.stride(), 0)[:3]
     moments = members.new_empty((5 if has_variances else 3, *members.shape[1:]), dtype=torch.float64)
     sums = members.new_empty((3, n_parts, n_items), dtype=torch.float64)
-    combine_members[(-(-n_items // rows) * n_parts,)](
+    n_programs = math.ceil(n_items / rows) * n_parts
+    combine_members[(n_programs,)](
         members,
-        own,
+        variances,
         moments,
         sums,
         *shape,
@@ -116,4 +129,6 @@ def member_moments(members: Tensor, variances: Tensor | None, columns: int) -> t
         num_warps=WARPS,
         **OPTIONS,
     )
-    return moments, sums.sum(1) if n_parts > 1 else sums[:, 0]
+    if n_parts == 1:
+        return moments, sums[:, 0]
+    return moments, sums.sum(1)

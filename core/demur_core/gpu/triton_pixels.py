@@ -1,8 +1,9 @@
-"""Triton kernels for a segmentation's `[S,B,C,H,W]` outputs, of any strides. Each logit is read once.
+"""Holds the Triton kernels for a segmentation's `[S,B,C,H,W]` outputs, of any strides.
 
-A program takes one *part* of an image, a tile of every class by some pixels at a time, and leaves its sums.
-A second kernel joins each image's parts in float64, in an order that its batch does not change.
-The arithmetic is that of `demur_core.pixels.kernels`.
+A *program*, which is one instance of a kernel, takes one *part* of an image, a tile of every class by some
+pixels at a time, and leaves its sums. Each logit is read once. A second kernel joins each image's parts in
+float64, in an order that its batch does not change. `gpu.pixels` launches them, and the arithmetic and the
+words are those of `pixels.kernels`.
 """
 
 import torch
@@ -12,7 +13,9 @@ from torch import Tensor
 
 from demur_core import checks
 
-TILE, STEPS, WARPS = 2048, 16, 4  # the numbers in a tile, and the tiles in a part
+TILE = 2048  # the numbers in a tile
+STEPS = 16  # the tiles in a part
+WARPS = 4
 OPTIONS = {"enable_fp_fusion": False}  # so that the order of two passes cannot break a tie
 
 _SLACK = tl.constexpr(checks.PLAIN_SUM_SLACK)
@@ -22,16 +25,18 @@ _STRIDES = [f"{axis}_stride" for axis in ("pass", "image", "class", "row", "colu
 
 @triton.jit
 def _weigh(values: tl.tensor, classes: tl.tensor, is_class: tl.tensor, ARE_PROBS: tl.constexpr) -> tl.tensor:
-    """Give a tile's probabilities, and each pixel's top class, doubt, entropy and plain validity."""
+    """Return a tile's probabilities, and each pixel's top class, doubt, entropy and plain validity."""
     values = tl.where(is_class, values, 0.0 if ARE_PROBS else float("-inf"))
     peak = tl.max(values, 0)
     top = tl.min(tl.where(values == peak[None, :], classes, classes.shape[0]), 0)
     if ARE_PROBS:
-        weights, top_weight = values, peak
+        weights = values
+        top_weight = peak
         gaps = tl.log(values / peak[None, :])
     else:
         gaps = values - peak[None, :]
-        weights, top_weight = tl.exp(gaps), 1.0
+        weights = tl.exp(gaps)
+        top_weight = 1.0
     others = tl.where(classes == top[None, :], 0.0, weights)
     rest = tl.sum(others, 0)
     moment = tl.sum(tl.where(gaps > float("-inf"), others * gaps, 0.0), 0)
@@ -78,20 +83,23 @@ def score_parts(
     """Fill one part of the maps, and its `[4, CLASSES]` sums.
 
     Three rows have each class's predicted pixels, their doubt, and its probability in the other pixels.
-    The last begins with the entropy, the passes' own entropy, and the count of faults.
+    The last begins with the entropy, the passes' expected entropy, and the count of faults.
     """
     real: tl.constexpr = tl.float64 if outputs.dtype.element_ty == tl.float64 else tl.float32
     program = tl.program_id(0).to(tl.int64)
-    image, part = program // n_parts, program % n_parts
+    image = program // n_parts
+    part = program % n_parts
     labels = tl.arange(0, CLASSES)
     classes = labels[:, None]
     is_class = classes < n_classes
     # A stride that is known to be 1 tells the compiler along which axis to lay its threads.
     channels = classes if ADJOINING == "classes" else classes * class_stride.to(tl.int64)
     sizes = tl.zeros((CLASSES, PIXELS), real)
-    missing, strays = sizes, sizes
+    missing = sizes
+    strays = sizes
     entropies = tl.zeros((PIXELS,), real)
-    own_entropies, faults = entropies, entropies
+    expected_entropies = entropies
+    faults = entropies
     for step in range(STEPS):
         pixels = (part * STEPS + step) * PIXELS + tl.arange(0, PIXELS)
         exists = pixels < n_pixels
@@ -103,8 +111,10 @@ def score_parts(
             offsets = pixels // width * row_stride + pixels % width * column_stride
         places = outputs + image * image_stride + channels + offsets[None, :]
 
-        probs, top = tl.zeros((CLASSES, PIXELS), real), tl.zeros((PIXELS,), tl.int32)
-        doubt, entropy = tl.zeros((PIXELS,), real), tl.zeros((PIXELS,), real)
+        probs = tl.zeros((CLASSES, PIXELS), real)
+        top = tl.zeros((PIXELS,), tl.int32)
+        doubt = tl.zeros((PIXELS,), real)
+        entropy = tl.zeros((PIXELS,), real)
         for _number in range(n_passes if HAS_PASSES else 1):
             values = tl.load(places, is_class & exists[None, :], 1.0).to(real)
             if IS_SIGMOID and ARE_PROBS:
@@ -112,9 +122,9 @@ def score_parts(
             elif IS_SIGMOID:
                 values = tl.where(classes == 0, -values, values)
                 values = tl.where(values > 0, 0.0, values)  # neither is +inf, though the logit may be
-            own_probs, top, doubt, entropy, is_plain = _weigh(values, classes, is_class, ARE_PROBS)
-            probs += own_probs
-            own_entropies += tl.where(exists, entropy, 0.0)
+            pass_probs, top, doubt, entropy, is_plain = _weigh(values, classes, is_class, ARE_PROBS)
+            probs += pass_probs
+            expected_entropies += tl.where(exists, entropy, 0.0)
             faults += tl.where(exists & ~is_plain, 1.0, 0.0)
             places += pass_stride
         if HAS_PASSES:
@@ -132,13 +142,13 @@ def score_parts(
             chance = tl.sum(tl.where(tl.load(is_positive + classes, is_class, 0) != 0, probs, 0.0), 0)
             tl.store(positive_probs + cells, tl.minimum(chance, 1.0).to(tl.float32), exists)
 
-    own_sums = sums + program * (4 * CLASSES) + labels
-    tl.store(own_sums, tl.sum(sizes.to(tl.float64), 1))
-    tl.store(own_sums + CLASSES, tl.sum(missing.to(tl.float64), 1))
-    tl.store(own_sums + 2 * CLASSES, tl.sum(strays.to(tl.float64), 1))
+    part_sums = sums + program * (4 * CLASSES) + labels
+    tl.store(part_sums, tl.sum(sizes.to(tl.float64), 1))
+    tl.store(part_sums + CLASSES, tl.sum(missing.to(tl.float64), 1))
+    tl.store(part_sums + 2 * CLASSES, tl.sum(strays.to(tl.float64), 1))
     totals = tl.where(labels == 0, tl.sum(entropies.to(tl.float64), 0), tl.sum(faults.to(tl.float64), 0))
-    totals = tl.where(labels == 1, tl.sum(own_entropies.to(tl.float64), 0) / n_passes, totals)
-    tl.store(own_sums + 3 * CLASSES, totals)
+    totals = tl.where(labels == 1, tl.sum(expected_entropies.to(tl.float64), 0) / n_passes, totals)
+    tl.store(part_sums + 3 * CLASSES, totals)
 
 
 @triton.jit(do_not_specialize=["n_pixels", "n_parts"])
@@ -151,12 +161,16 @@ def join_parts(
     PARTS: tl.constexpr,
 ) -> None:
     """Fill one image's row of the table that `demur_core.pixels.kernels.score_images` describes."""
-    image, labels = tl.program_id(0).to(tl.int64), tl.arange(0, CLASSES)
+    image = tl.program_id(0).to(tl.int64)
+    labels = tl.arange(0, CLASSES)
     size = tl.zeros((CLASSES,), tl.float64)
-    missing, stray, totals = size, size, size
+    missing = size
+    stray = size
+    totals = size
     for first in range(0, n_parts, PARTS):
         parts = first + tl.arange(0, PARTS)[:, None]
-        places, exists = sums + (image * n_parts + parts) * (4 * CLASSES) + labels[None, :], parts < n_parts
+        places = sums + (image * n_parts + parts) * (4 * CLASSES) + labels[None, :]
+        exists = parts < n_parts
         size += tl.sum(tl.load(places, exists, 0.0), 0)
         missing += tl.sum(tl.load(places + CLASSES, exists, 0.0), 0)
         stray += tl.sum(tl.load(places + 2 * CLASSES, exists, 0.0), 0)
@@ -178,11 +192,12 @@ def score_images(
     classes: int,
     adjoining: str,
 ) -> Tensor:
-    """Fill the three maps, and give the `[B, 5]` table. A tile has room for `classes`, which is 4 or more."""
+    """Fill the three maps, and return the `[B, 5]` table. A tile has room for `classes`: 4 or more."""
     n_passes, n_images, n_channels, height, width = outputs.shape
     if n_channels == 1:  # a sigmoid's one channel is read as both classes
         outputs = outputs.expand(-1, -1, 2, -1, -1)
-    n_pixels, pixels = height * width, TILE // classes
+    n_pixels = height * width
+    pixels = TILE // classes
     n_parts = triton.cdiv(n_pixels, pixels * STEPS)
     sums = outputs.new_empty((n_images, n_parts, 4, classes), dtype=torch.float64)
     table = outputs.new_empty((n_images, 5), dtype=torch.float64)

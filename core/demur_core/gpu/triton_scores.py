@@ -1,8 +1,10 @@
-"""The last steps of every Triton kernel for distributions: from a row's summary to its stored scores.
+"""Holds the last steps of the Triton kernels for distributions: from a row's summary to its scores.
 
 A kernel fills `results`, in float64, with a column for each row of its input. The last entry of a column
-holds the bits of an int64, the top class, so that everything leaves the GPU in one copy.
+holds the bits of an int64, the top class, so that everything leaves the GPU in one copy. `exists` masks the
+rows past the input's end.
 
+In these kernels `x == x` stands for "is not NaN", and adding `x - x` carries a fault into a result.
 A Python float that is no operand of a float64 tensor would be read as float32, hence the uses of `tl.full`.
 """
 
@@ -29,7 +31,7 @@ _LOSES_FRACTIONS = tl.constexpr(1.5 * 2**52)  # a float64 of this size is a whol
 
 @cache
 def powers_of_ten(device: torch.device) -> Tensor:
-    """Give the table that `rounded` reads."""
+    """Return the table that `rounded` reads."""
     return torch.tensor(rounding.POWERS_OF_TEN, device=device)
 
 
@@ -47,15 +49,15 @@ def rounded(scores: tl.tensor, powers: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def below(values: tl.tensor, peak: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """Give how far each is under the peak, and e to minus that. Both are 0 where the latter underflows."""
+    """Return how far each value is under the peak, and e to minus that. Both are 0 where that underflows."""
     depths = peak - values.to(tl.float64)
-    counts = depths < 1000
-    return tl.where(counts, depths, 0.0), tl.where(counts, tl.exp(-depths), 0.0)
+    are_kept = depths < 1000
+    return tl.where(are_kept, depths, 0.0), tl.where(are_kept, tl.exp(-depths), 0.0)
 
 
 @triton.jit
 def log1p(values: tl.tensor) -> tl.tensor:
-    """Give log(1 + x), undoing what the sum loses of a small x."""
+    """Return log(1 + x), undoing what the sum loses of a small x."""
     total = 1 + values
     return tl.where(total == 1, values, tl.log(total) * (values / (total - 1)))
 
@@ -64,6 +66,7 @@ def log1p(values: tl.tensor) -> tl.tensor:
 def store_score(
     place: tl.tensor, score: tl.tensor, exists: tl.tensor, powers: tl.tensor, rounds: tl.tensor
 ) -> None:
+    """Store one score of each row that exists, rounded if `rounds` is set."""
     if rounds != 0:
         score = rounded(score, powers)
     tl.store(place, score, exists)
@@ -71,6 +74,7 @@ def store_score(
 
 @triton.jit
 def store_top(place: tl.tensor, top: tl.tensor, exists: tl.tensor) -> None:
+    """Store each row's top class as the bits of an int64."""
     tl.store(place, top.to(tl.int64).to(tl.float64, bitcast=True), exists)
 
 
@@ -85,13 +89,14 @@ def store_scores(
     powers: tl.tensor,
     rounds: tl.tensor,
 ) -> tl.tensor:
-    """Store `row_scores.SCORES` as `kernels.scores_of` defines them, and give the entropy, not rounded.
+    """Store `row_scores.SCORES` as `kernels.scores_of` defines them, and return the entropy, not rounded.
 
     A summary is the peak, the top class, and over the other classes the largest w and the sums of w, w^2 and
     -w log w, where w is a probability over the top one. A row whose peak is not finite gets a NaN entropy.
     """
     peak, _, second, rest, squares, entropies = summary
-    total, classes = 1 + rest, width.to(tl.float64)
+    total = 1 + rest
+    classes = width.to(tl.float64)
     nats = log1p(rest) + entropies / total + (peak - peak)
     entropy = tl.where(in_bits != 0, nats / tl.log(tl.full((), 2, tl.float64)), nats)
     gini = (rest * (2 + rest) - squares) / (total * total)

@@ -1,1 +1,1 @@
-"""Segmentation: a class for each pixel of an image."""
+"""Scores and calibrates segmentations, which give a class to each pixel of an image."""

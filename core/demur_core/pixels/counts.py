@@ -1,4 +1,9 @@
-"""Labelled images as counts on a fixed grid of thresholds, which is all that calibrating needs of them."""
+"""Turns labelled images into counts on a fixed grid of thresholds, which is all that calibrating needs.
+
+A threshold picks a *mask* of pixels: those whose doubt is at most that or, for recall, whose probability of
+being positive is at least that. A pixel's *chance* is whichever of the two numbers applies. The counts are a
+histogram of the chances, so their size does not grow with the image.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,10 +13,9 @@ from scipy import special
 
 from demur_core.arrays import Array, Flags, Floats, Integers, host
 from demur_core.checks import describe_shape
-from demur_core.compiled import compiled
+from demur_core.compiled import compiled, inlined
 from demur_core.errors import InputError
 from demur_core.pixels.outputs import PixelScores
-from demur_core.simd.inlining import inlined
 
 # Even in logit, and exact in float32, in which the maps are compared with it. Stored thresholds lie on it.
 GRID: Floats = np.unique(
@@ -31,15 +35,14 @@ def _bucket_of(chance: np.float32) -> int:
 
 
 # For each bucket, the thresholds in lower ones. A lookup and one comparison then stand for a search.
-_N_BELOW = np.searchsorted(
-    [_bucket_of(threshold) for threshold in GRID.astype(np.float32)], np.arange(2 * _HALF_BUCKET + 2)
-).astype(np.uint16)
+_GRID_BUCKETS = [_bucket_of(threshold) for threshold in GRID.astype(np.float32)]
+_N_BELOW = np.searchsorted(_GRID_BUCKETS, np.arange(2 * _HALF_BUCKET + 2)).astype(np.uint16)
 
 
 class PixelCounts(NamedTuple):
-    """For each image and threshold, `[B,K]`: the labelled pixels that it is the first to put in the mask.
+    """Counts, for each image and threshold, the labelled pixels that it is the first to put in the mask.
 
-    The thresholds run from the smallest mask to the largest.
+    The counts are `[B,K]`. The thresholds run from the smallest mask to the largest.
     """
 
     thresholds: Floats  # [K]: the most doubt or, for positive classes, their least probability
@@ -47,11 +50,12 @@ class PixelCounts(NamedTuple):
     marked: Integers  # those of them that are wrong or, for positive classes, truly positive
 
     def take(self, images: Integers) -> "PixelCounts":
+        """Return the counts of those images."""
         return PixelCounts(self.thresholds, self.pixels[images], self.marked[images])
 
 
 class Comparison(NamedTuple):
-    """What labels say of each image."""
+    """Holds what the labels say of each image: its counts, and its Dice coefficient."""
 
     counts: PixelCounts
     dice: Floats  # averaged over the classes in its prediction or its label; NaN if no pixel is labelled
@@ -60,7 +64,11 @@ class Comparison(NamedTuple):
 def compare(
     scored: PixelScores, labels: NDArray[Any], n_classes: int, ignore_label: int, positive: list[int]
 ) -> Comparison:
-    """Compare predictions with `[B,H,W]` labels, one image at a time."""
+    """Compare predictions with `[B,H,W]` labels, one image at a time, and refuse a label that is no class.
+
+    Pixels labelled `ignore_label` are not counted. The counts are for recall if `positive` classes were
+    scored.
+    """
     if labels.shape != tuple(scored.prediction.shape):
         wanted = list(scored.prediction.shape)
         raise InputError(("labels",), f"must have shape {wanted}, not {describe_shape(labels.shape)}")
@@ -70,22 +78,26 @@ def compare(
     label_type = np.uint8 if np.can_cast(labels.dtype, np.uint8) else np.int64
     tallies = np.zeros((len(labels), len(GRID), 2), np.int64)
     dice = np.empty(len(labels))
-    for image, given in enumerate(labels):
-        true = _flat(_whole_numbers(given), label_type)
-        maps = _flat(scored.prediction[image], np.int64), _flat(chances[image], np.float32)
-        dice[image], fault = _count(true, *maps, ignore_label, is_recall, is_positive, tallies[image])
-        if fault >= 0:
+    for image, image_labels in enumerate(labels):
+        true = _flat(_whole_numbers(image_labels), label_type)
+        predicted = _flat(scored.prediction[image], np.int64)
+        image_chances = _flat(chances[image], np.float32)
+        dice[image], faulty_pixel = _count(
+            true, predicted, image_chances, ignore_label, is_recall, is_positive, tallies[image]
+        )
+        if faulty_pixel >= 0:
             raise InputError(
                 ("labels", image),
-                f"has {float(given.flat[fault]):g}, which is no class from 0 to {n_classes - 1}, nor the "
-                f"ignore_label, {ignore_label}",
+                f"has {float(image_labels.flat[faulty_pixel]):g}, which is no class from 0 to "
+                f"{n_classes - 1}, nor the ignore_label, {ignore_label}",
             )
-    counts = PixelCounts(GRID[::-1] if is_recall else GRID, tallies.sum(2), tallies[..., 1].copy())
+    thresholds = GRID[::-1] if is_recall else GRID
+    counts = PixelCounts(thresholds, pixels=tallies.sum(2), marked=tallies[..., 1].copy())
     return Comparison(counts, dice)
 
 
 def _whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
-    """Give labels as integers. One that is no whole number becomes the least, which is no class."""
+    """Return labels as integers. One that is no whole number becomes the least, which is no class."""
     if np.can_cast(labels.dtype, np.int64):
         return labels
     with np.errstate(invalid="ignore"):
@@ -95,7 +107,7 @@ def _whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
 
 
 def _flat(image: Array, dtype: type) -> NDArray[Any]:
-    """Give an image as the loop takes it, copying only if that is needed."""
+    """Return an image as the loop takes it, copying only if that is needed."""
     flat: NDArray[Any] = np.ascontiguousarray(host(image), dtype).reshape(-1)
     flat.flags.writeable = False  # else numba would compile once more for an array that can be written
     return flat
@@ -123,25 +135,29 @@ def _count(
 ) -> tuple[float, int]:
     """Add an image's unmarked and marked pixels to `[K, 2]` tallies.
 
-    Give its Dice, and the place of its first label that is no class, or else -1.
+    Return its Dice, and the place of its first label that is no class, or else -1.
     """
     n_classes = len(is_positive)
-    n_predicted, n_right_and_wrong = np.zeros(n_classes, np.int64), np.zeros((n_classes, 2), np.int64)
+    n_predicted = np.zeros(n_classes, np.int64)
+    n_right_and_wrong = np.zeros((n_classes, 2), np.int64)
     for pixel in range(len(labels)):
         if labels[pixel] == ignore_label:
             continue
         if not 0 <= labels[pixel] < n_classes:
             return np.nan, pixel
-        true, predicted = np.uintp(labels[pixel]), np.uintp(prediction[pixel])  # so no sign is checked
+        true = np.uintp(labels[pixel])  # an unsigned index needs no check of its sign
+        predicted = np.uintp(prediction[pixel])
         is_wrong = predicted != true
         is_marked = is_positive[true] if is_recall else is_wrong
         tallies[np.uintp(_place_of(chances[pixel], is_recall)), np.uintp(is_marked)] += 1
         n_predicted[predicted] += 1
         n_right_and_wrong[true, np.uintp(is_wrong)] += 1
 
-    dice_sum, n_present = 0.0, 0
+    dice_sum = 0.0
+    n_present = 0
     for label in range(n_classes):
-        n_right, n_wrong = n_right_and_wrong[label, 0], n_right_and_wrong[label, 1]
+        n_right = n_right_and_wrong[label, 0]
+        n_wrong = n_right_and_wrong[label, 1]
         size = n_predicted[label] + n_right + n_wrong
         if size > 0:
             dice_sum += 2 * n_right / size

@@ -1,7 +1,11 @@
-"""Vectorised CPU loops that score a segmentation's tiles, a pixel to a lane, and keep no probabilities.
+"""Holds the vectorised CPU loops that score a segmentation for `pixels.scores`, keeping no probabilities.
 
-They work in float32, unless the outputs are float64. A tile's sums are added to its image's in float64.
-Sums are of what is *not* the top class, so that a small doubt keeps its precision.
+They take a *tile* of pixels at a time (see `tiles`), with a pixel in each lane of a vector. They work in
+float32, unless the outputs are float64. A tile's sums are added to its image's in float64.
+
+A class's *weight* is its probability before normalising, and a pixel's *doubt* is 1 less its top probability.
+Sums are of what is not the top class, so that a small doubt keeps its precision. Outputs are *plainly valid*
+if they surely give probabilities. The caller checks any others exactly.
 """
 
 import math
@@ -12,11 +16,10 @@ from numpy.typing import NDArray
 
 from demur_core.arrays import Floats, Integers
 from demur_core.checks import PLAIN_SUM_SLACK
-from demur_core.compiled import compiled
+from demur_core.compiled import called, compiled, inlined
 from demur_core.loop_inputs import Reals
-from demur_core.pixels.tiles import Source, read_tile
+from demur_core.pixels.tiles import StridedOutputs, read_tile
 from demur_core.simd.elementary import exp, log, log1p
-from demur_core.simd.inlining import called, inlined
 from demur_core.simd.vectors import (
     Vector,
     filled,
@@ -30,7 +33,8 @@ from demur_core.simd.vectors import (
     where,
 )
 
-# The rows of a tile's notes. A class's probability is its weight times the pixel's scale.
+# A tile's notes have four rows, with a column for each pixel: its top class, its doubt, the scale that turns
+# its weights into probabilities, and its probability of being positive.
 N_NOTES = 4
 _TOP, _DOUBT, _SCALE, _POSITIVE = range(N_NOTES)
 # For each class: the pixels predicted to be of it, their doubt, and its probability in the other pixels.
@@ -45,7 +49,8 @@ def _split_sigmoid(tile: Reals, count: int, are_probs: bool) -> None:
     for start in range(0, count, lanes_of(tile)):
         values = load(tile, start)
         if are_probs:
-            first, second = 1 - values, values
+            first = 1 - values
+            second = values
         else:
             first, second = min(0 - values, 0), min(values, 0)  # neither is +inf, though the logit may be
         store(tile, start, first)
@@ -54,7 +59,7 @@ def _split_sigmoid(tile: Reals, count: int, are_probs: bool) -> None:
 
 @inlined
 def _top_of(tile: Reals, start: int) -> tuple[Vector, Vector, Vector]:
-    """Give the first largest class of some pixels, its value, and their least value."""
+    """Return the first largest class of a vector of pixels, its value, and their least value."""
     peak = least = load(tile, start)
     top = filled(tile, 0)
     for label in range(1, len(tile)):
@@ -67,9 +72,10 @@ def _top_of(tile: Reals, start: int) -> tuple[Vector, Vector, Vector]:
 
 @inlined
 def _sum_others(tile: Reals, start: int, top: Vector, peak: Vector, are_probs: bool) -> tuple[Vector, Vector]:
-    """Leave weights in the place of logits. Sum the other classes' weights, and each times its log-odds.
+    """Return the sums, over the other classes than the top one, of the weights and of weight x log-odds.
 
-    The odds are against the top class. The second sum is NaN for logits that give no probabilities.
+    The odds are against the top class. The second sum is NaN for logits that give no probabilities. Logits
+    are replaced in the tile by their weights.
     """
     least_gap = -700 if is_double(peak) else -80  # whose exponential is a normal number
     rest = moment = zeros = filled(tile, 0)
@@ -95,14 +101,14 @@ def _sum_others(tile: Reals, start: int, top: Vector, peak: Vector, are_probs: b
 
 @called
 def _weigh(tile: Reals, count: int, are_probs: bool, notes: Reals) -> tuple[float, bool]:
-    """Turn a tile into weights, and fill its notes. Sum its entropies, and say if it is plainly valid."""
+    """Turn a tile into weights and fill its notes. Return its summed entropy, and if it is plainly valid."""
     entropies = faults = zeros = filled(tile, 0)
     for start in range(0, count, lanes_of(tile)):
         top, peak, least = _top_of(tile, start)
         rest, moment = _sum_others(tile, start, top, peak, are_probs)
         top_weight = peak if are_probs else filled(tile, 1)
         whole = top_weight + rest
-        is_plain = moment == moment
+        is_plain = moment == moment  # it is not NaN
         if are_probs:
             is_plain = (whole <= 1 + PLAIN_SUM_SLACK) & (whole >= 1 - PLAIN_SUM_SLACK) & (least >= 0)
         exists = lane_numbers(tile) < count - start
@@ -139,12 +145,20 @@ def _tally(tile: Reals, count: int, notes: Reals, class_sums: Floats) -> None:
 
 
 @called
-def _close_image(class_sums: Floats) -> tuple[float, float]:
-    """Give an image's `dice_doubt` and the sum of its pixels' doubts, and clear the sums for the next."""
-    shortfall, doubt, n_predicted = 0.0, 0.0, 0
+def _finish_image(class_sums: Floats) -> tuple[float, float]:
+    """Return an image's `dice_doubt` and the sum of its pixels' doubts, and clear the sums for the next.
+
+    `dice_doubt` is 1 less the soft Dice between the prediction and the probabilities, averaged over the
+    classes that are predicted.
+    """
+    shortfall = 0.0
+    doubt = 0.0
+    n_predicted = 0
     for label in range(len(class_sums)):
         sums = class_sums[label]
-        size, missing, stray = sums[_SIZE], sums[_MISSING], sums[_STRAY]
+        size = sums[_SIZE]
+        missing = sums[_MISSING]
+        stray = sums[_STRAY]
         if size > 0:
             shortfall += (missing + stray) / (2 * size - missing + stray)
             doubt += missing
@@ -162,28 +176,34 @@ def score_images(
     maps: tuple[NDArray[Any], ...],
     table: Floats,
 ) -> None:
-    """Fill the `[B, H * W]` maps of `PixelScores`, and each image's row of `table`.
+    """Fill the `[B, H * W]` maps of `PixelScores`, and each image's row of the `[B, 5]` table.
 
-    A row has the `dice_doubt`, the means of the entropy, the doubt and the passes' own entropy, and 1 if the
-    outputs are plainly valid. `scratch` has a tile, another if there are passes, notes, and `[C, 3]` zeros.
+    A row has the `dice_doubt`; the means over the pixels of the entropy, of the doubt and of the passes'
+    expected entropy; and 1 if the outputs are plainly valid. `scratch` has the tiles (a second one if there
+    are passes), the notes, and `[C, 3]` zeros for each class's sums.
     """
     # It comes as a plain tuple, since numba 0.60 may mistake one named tuple's types for another's.
-    source = Source(*source_fields)
+    source = StridedOutputs(*source_fields)
     n_passes, n_images, n_channels, height, width = source.shape
     tiles, notes, class_sums = scratch
     prediction, doubt, positive_prob = maps
-    tile, mean = tiles[0], tiles[-1]
-    n_pixels, is_averaged = height * width, n_passes > 1
+    tile = tiles[0]
+    mean = tiles[-1]
+    n_pixels = height * width
+    is_averaged = n_passes > 1
     for image in range(n_images):
-        entropy, own_entropy, is_plain = 0.0, 0.0, True
+        entropy = 0.0
+        expected_entropy = 0.0
+        is_plain = True
         for first in range(0, n_pixels, tile.shape[1]):
-            count, tile_entropy = min(tile.shape[1], n_pixels - first), math.nan
+            count = min(tile.shape[1], n_pixels - first)
+            tile_entropy = math.nan
             for number in range(n_passes):
                 read_tile(source, number, image, first, count, tile)
                 if n_channels == 1:
                     _split_sigmoid(tile, count, are_probs)
                 tile_entropy, is_tile_plain = _weigh(tile, count, are_probs, notes)
-                own_entropy += tile_entropy / n_passes
+                expected_entropy += tile_entropy / n_passes
                 is_plain &= is_tile_plain
                 for label in range(len(tile) if is_averaged else 0):
                     _add_probs(tile[label], count, notes, mean[label], number == 0)
@@ -192,7 +212,8 @@ def score_images(
             entropy += tile_entropy
             _tally(mean, count, notes, class_sums)
 
-            tops, doubts = prediction[image, first:], doubt[image, first:]
+            tops = prediction[image, first:]
+            doubts = doubt[image, first:]
             for pixel in range(count):
                 tops[pixel] = np.int32(notes[_TOP, pixel])
                 doubts[pixel] = notes[_DOUBT, pixel]
@@ -202,7 +223,13 @@ def score_images(
                 chances = positive_prob[image, first:]
                 for pixel in range(count):
                     chances[pixel] = min(notes[_POSITIVE, pixel], np.float32(1))
-        dice_doubt, doubt_sum = _close_image(class_sums)
-        row = (dice_doubt, entropy / n_pixels, doubt_sum / n_pixels, own_entropy / n_pixels, 1.0 * is_plain)
+        dice_doubt, doubt_sum = _finish_image(class_sums)
+        row = (
+            dice_doubt,
+            entropy / n_pixels,
+            doubt_sum / n_pixels,
+            expected_entropy / n_pixels,
+            1.0 * is_plain,
+        )
         for place in range(len(row)):
             table[image, place] = row[place]

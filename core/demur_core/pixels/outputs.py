@@ -1,4 +1,8 @@
-"""A segmentation network's outputs, and what scoring them gives."""
+"""Describes a segmentation network's outputs, and what `pixels.scores` makes of them.
+
+A pixel's *doubt* is 1 less its top probability. The *positive* classes are those that a caller wants found,
+such as a tumour's.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +13,7 @@ from demur_core.errors import InputError
 
 
 class PixelOutputs(NamedTuple):
-    """Logits or probabilities of any number type, in any layout, on the host or on a GPU."""
+    """Holds logits or probabilities of any number type, in any layout, on the host or on a GPU."""
 
     values: Array  # [S, B, C, H, W]
     are_probs: bool
@@ -17,7 +21,7 @@ class PixelOutputs(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, are_probs: bool, is_sigmoid: bool) -> "PixelOutputs":
-        """Check the shape, and give one pass an axis of its own."""
+        """Check the shape, and give a lone pass an axis of its own."""
         outputs = cls(values[None] if values.ndim == 4 else values, are_probs, is_sigmoid)
         if outputs.values.ndim != 5 or 0 in values.shape:
             raise InputError(
@@ -36,16 +40,17 @@ class PixelOutputs(NamedTuple):
 
     @property
     def field(self) -> str:
-        """Give the name by which a refusal calls them."""
+        """The name by which a refusal calls the outputs."""
         return "pixel_probs" if self.are_probs else "pixel_logits"
 
     @property
     def n_classes(self) -> int:
+        """The number of classes, which is 2 for a sigmoid's one channel."""
         return max(int(self.values.shape[2]), 2)
 
 
 class PixelScores(NamedTuple):
-    """The maps are `[B,H,W]`, of the mean over the passes, and lie where the outputs do."""
+    """Holds each image's scores, and `[B,H,W]` maps of the passes' mean that lie where the outputs do."""
 
     prediction: Array  # int64: the first of the most probable classes
     doubt: Array  # float32: 1 less the top probability
@@ -55,5 +60,7 @@ class PixelScores(NamedTuple):
 
 def score_names(n_passes: int) -> Sequence[str]:
     """List an image's scores. One pass has no mutual information."""
-    names = ("dice_doubt", "mean_entropy", "mean_max_prob_inv", "mean_mutual_information")
-    return names if n_passes > 1 else names[:3]
+    names = ["dice_doubt", "mean_entropy", "mean_max_prob_inv"]
+    if n_passes > 1:
+        names.append("mean_mutual_information")
+    return names

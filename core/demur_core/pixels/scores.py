@@ -1,4 +1,8 @@
-"""Scoring a segmentation: each pixel's class and doubt, and each image's scores."""
+"""Scores a segmentation: each pixel's class and doubt, and each image's scores.
+
+The work is done by `pixels.kernels` on the CPU, or by `gpu.pixels` for a CUDA tensor. This module chooses
+between them, names the fault in an image that they flag, and turns their sums into rounded scores.
+"""
 
 import math
 from collections.abc import Sequence
@@ -33,12 +37,12 @@ def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> 
         from demur_core.gpu.pixels import score_on_device
 
         maps, table = score_on_device(outputs.values, outputs.are_probs, classes)
-    dice_doubt, entropy, mean_doubt, own_entropy, is_plain = table.T
-    for image in np.flatnonzero(is_plain == 0):
+    dice_doubt, entropy, mean_doubt, expected_entropy, is_plainly_valid = table.T
+    for image in np.flatnonzero(is_plainly_valid == 0):
         _check_image(outputs, int(image))
 
     precision = np.finfo(np.float64 if outputs.values.itemsize == 8 else np.float32).eps
-    information = entropy - own_entropy
+    information = entropy - expected_entropy
     information[information <= _ROUNDING_STEPS * precision * entropy] = 0
     per_nat = 1 / math.log(2) if unit == "bits" else 1.0
     scores = rounded(np.array([dice_doubt, entropy * per_nat, mean_doubt, information * per_nat]))
@@ -48,31 +52,38 @@ def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> 
 
 
 def mean_probs(outputs: PixelOutputs) -> Floats:
-    """Give every class's probability, `[B,C,H,W]`, averaged over the passes."""
+    """Return every class's probability, `[B,C,H,W]`, averaged over the passes."""
     return np.stack([_probs_of(outputs, image).mean(0) for image in range(outputs.values.shape[1])])
 
 
 def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[Array], Floats]:
-    """Give the three maps, and the table that `kernels.score_images` describes."""
+    """Return the three maps, and the table that `kernels.score_images` describes."""
     values = outputs.values
     _, n_images, _, height, width = values.shape
     prediction = np.empty((n_images, height, width), np.int64)
     doubt = np.empty(prediction.shape, np.float32)
     positive_prob = np.empty((n_images, height if len(positive) else 0, width), np.float32)
-    maps, table = (prediction, doubt, positive_prob), np.empty((n_images, 5))
+    maps = (prediction, doubt, positive_prob)
+    table = np.empty((n_images, 5))
 
     def score(part: NDArray[Any], images: slice) -> None:
-        source = tiles.Source.of(part)
-        room = source.make_tiles(min(len(part), 2), outputs.n_classes)
-        scratch = (room, source.make_tiles(1, kernels.N_NOTES)[0], np.zeros((outputs.n_classes, 3)))
-        flat_maps = tuple(each[images].reshape(part.shape[1], -1) for each in maps)
-        kernels.score_images(source[:], outputs.are_probs, positive, scratch, flat_maps, table[images])
+        """Fill in the maps and the table for those images, whose outputs are `part`."""
+        source = tiles.StridedOutputs.of(part)
+        n_tiles = min(len(part), 2)  # a second one holds the mean of the passes
+        work_tiles = source.make_tiles(n_tiles, outputs.n_classes)
+        (notes,) = source.make_tiles(1, kernels.N_NOTES)
+        class_sums = np.zeros((outputs.n_classes, 3))
+        scratch = (work_tiles, notes, class_sums)
+        flat_maps = tuple(pixel_map[images].reshape(part.shape[1], -1) for pixel_map in maps)
+        source_fields = source[:]  # a loop takes only plain tuples
+        kernels.score_images(source_fields, outputs.are_probs, positive, scratch, flat_maps, table[images])
 
     if tiles.is_readable(values):
         score(values, slice(None))
     else:
         for image in range(n_images):
-            score(for_loops(values[:, image : image + 1]), slice(image, image + 1))
+            alone = slice(image, image + 1)
+            score(for_loops(values[:, alone]), alone)
     return maps, table
 
 
@@ -85,16 +96,17 @@ def _check_image(outputs: PixelOutputs, image: int) -> None:
 
 
 def _probs_of(outputs: PixelOutputs, image: int, rows: slice = slice(0, None)) -> Floats:
-    """Give one image's probabilities, `[S,C,H,W]`, or refuse outputs that have none."""
+    """Return one image's probabilities, `[S,C,H,W]`, or refuse outputs that have none."""
     with np.errstate(invalid="ignore", over="ignore"):
         values = host(outputs.values[:, image, :, rows]).astype(np.float64)
         if outputs.is_sigmoid:
-            second = values if outputs.are_probs else special.expit(values)
+            second = values if outputs.are_probs else special.expit(values)  # the second class's probability
             probs = np.concatenate([1 - second, second], axis=1)
         else:
             probs = values if outputs.are_probs else special.softmax(values, axis=1)
         sums = probs.sum(1, keepdims=True)
-        usable = (np.abs(sums[:, 0] - 1) <= checks.PROBABILITY_SUM_TOLERANCE + 1e-7) & (probs.min(1) >= 0)
+        sums_to_one = np.abs(sums[:, 0] - 1) <= checks.PROBABILITY_SUM_TOLERANCE + 1e-7
+        usable = sums_to_one & (probs.min(1) >= 0)
     if not usable.all():
         _, row, column = checks.first_index(~usable)
         place = f"image {image}, row {rows.start + row}, column {column}"
@@ -103,6 +115,7 @@ def _probs_of(outputs: PixelOutputs, image: int, rows: slice = slice(0, None)) -
 
 
 def _fault(outputs: PixelOutputs) -> str:
+    """Say what is wrong with outputs of this sort, if they give no probabilities."""
     if not outputs.are_probs:
         return "has NaN, null or infinity"
     if outputs.is_sigmoid:

@@ -1,1 +1,1 @@
-"""Short vectors for compiled loops, where numba's own vectorising leaves most of a core idle."""
+"""Provides short vectors for compiled loops, where numba's own vectorising leaves most of a core idle."""

@@ -1,8 +1,11 @@
-"""The exponential and the logarithm of vectors, to about the precision of their lanes."""
+"""Computes exponentials and logarithms of vectors, inside compiled loops, to the precision of their lanes.
+
+Each function takes a power of two out of its argument, and sums a short series for what is left.
+"""
 
 import math
 
-from demur_core.simd.inlining import inlined
+from demur_core.compiled import inlined
 from demur_core.simd.vectors import (
     Vector,
     binary_exponent,
@@ -18,13 +21,16 @@ _LOG2_E = 1 / math.log(2)
 _LN_2_HIGH = 355 / 512
 _LN_2_LOW = -2.12194440054690582767e-4
 # Taylor's series, from the highest power down: of e^r, and of atanh(s) / s in the square of s.
-_EXP_SINGLE, _EXP_DOUBLE = (tuple(1 / math.factorial(n) for n in range(most, -1, -1)) for most in (6, 13))
-_ATANH_SINGLE, _ATANH_DOUBLE = (tuple(1 / (2 * n + 1) for n in range(most, -1, -1)) for most in (4, 10))
+_EXP_SINGLE = tuple(1 / math.factorial(n) for n in range(6, -1, -1))
+_EXP_DOUBLE = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_ATANH_SINGLE = tuple(1 / (2 * n + 1) for n in range(4, -1, -1))
+_ATANH_DOUBLE = tuple(1 / (2 * n + 1) for n in range(10, -1, -1))
 _LIFT_BITS = 60  # makes a subnormal number normal
 
 
 @inlined
 def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
+    """Evaluate a polynomial by Horner's rule, given its coefficients from the highest power down."""
     value = multiply_add(x, coefficients[0], coefficients[1])
     for place in range(2, len(coefficients)):
         value = multiply_add(value, x, coefficients[place])
@@ -33,7 +39,7 @@ def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """Give e^x. A lane whose result is no normal number gets nonsense."""
+    """Return e^x, as 2^n e^r with r near 0. A lane whose result is no normal number gets nonsense."""
     exponent = nearest_whole(x * _LOG2_E)
     rest = multiply_add(exponent, -_LN_2_LOW, multiply_add(exponent, -_LN_2_HIGH, x))
     series = _polynomial(rest, _EXP_DOUBLE) if is_double(x) else _polynomial(rest, _EXP_SINGLE)
@@ -42,7 +48,10 @@ def exp(x: Vector) -> Vector:
 
 @inlined
 def log(x: Vector) -> Vector:
-    """Give the natural logarithm of numbers from 0 to 2^60. That of 0 is minus infinity."""
+    """Return the natural logarithm of numbers from 0 to 2^60. That of 0 is minus infinity.
+
+    With x = 2^n m and m near 1, it is n ln 2 + 2 atanh(s), where s = (m - 1) / (m + 1).
+    """
     lifted = x * 2.0**_LIFT_BITS
     exponent = binary_exponent(lifted * math.sqrt(2))
     near_one = lifted * power_of_two(0 - exponent)
@@ -55,6 +64,6 @@ def log(x: Vector) -> Vector:
 
 @inlined
 def log1p(x: Vector) -> Vector:
-    """Give log(1 + x) for x from 0 up, without losing a small x in the sum."""
+    """Return log(1 + x) for x from 0 up, without losing a small x in the sum."""
     rounded = (1 + x) - 1
     return where(rounded == 0, x, log(1 + x) * (x / rounded))

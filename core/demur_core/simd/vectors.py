@@ -1,8 +1,15 @@
-"""A numba type for 64 bytes of floats, with arithmetic, comparisons, loads and stores.
+"""Defines a numba type for 64 bytes of floats, with arithmetic, comparisons, loads and stores.
 
 A vector holds 16 float32 or 8 float64 *lanes* on every CPU. LLVM splits it where registers are narrower, so
 the order of a sum never changes. A scalar beside a vector stands for itself in each lane. Nothing here checks
 bounds, and all of it works only inside compiled functions.
+
+A vector has no `isnan` and no minus sign. So loops write `x == x` for "is not NaN" and `0 - x` for -x, and
+they add `x - x`, which is 0 or NaN, to carry a fault into a result.
+
+A function marked `@intrinsic` runs while a loop is compiled. It gets numba's typing context, which the loop
+does not pass, and the *types* of the loop's arguments. It returns a signature, and a function that emits the
+LLVM instructions.
 """
 
 import operator
@@ -20,31 +27,36 @@ Vector = Any  # as type checkers see one
 
 
 class VectorType(types.Type):  # type: ignore[misc]
-    """Of floats, or of the flags that comparing them gives."""
+    """Stands, among numba's types, for a vector of floats, or of the flags that comparing them gives."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Tells numba to hold such a vector as one of LLVM's own."""
+
     def __init__(self, manager: Any, vector: VectorType) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
 def _vector_of(dtype: Any) -> VectorType:
+    """Return the type of a full vector of such floats."""
     return VectorType(dtype, 8 * BYTES // dtype.bitwidth)
 
 
 def _vector_among(operands: Any) -> VectorType | None:
-    vectors = [each for each in operands if isinstance(each, VectorType)]
+    """Return the type of the last operand that is a vector, or None if all are scalars."""
+    vectors = [operand for operand in operands if isinstance(operand, VectorType)]
     return vectors[-1] if vectors else None
 
 
-def _lanes(context: Any, builder: Any, value: Any, given: Any, wanted: VectorType) -> Any:
-    """Give a vector as it is, and a scalar in every lane."""
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: VectorType) -> Any:
+    """Return a vector as it is, and a scalar in every lane."""
     if isinstance(given, VectorType):
         return value
     scalar = context.cast(builder, value, given, wanted.dtype)
@@ -54,6 +66,7 @@ def _lanes(context: Any, builder: Any, value: Any, given: Any, wanted: VectorTyp
 
 
 def _shuffled(builder: Any, vector: Any, places: list[int]) -> Any:
+    """Emit a vector made of another's lanes at those places."""
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(places))(places))
 
 
@@ -64,12 +77,12 @@ def _lane_by_lane(emit: Callable[..., Any]) -> Callable[..., Any]:
         wanted = _vector_among(signature.args)
         assert wanted is not None
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_lanes(context, builder, value, given, wanted) for value, given in pairs))
+        return emit(builder, *(_as_vector(context, builder, value, given, wanted) for value, given in pairs))
 
     return generate
 
 
-def _define(function: Any, emit: Callable[..., Any], gives_flags: bool = False) -> None:
+def _define_operator(function: Any, emit: Callable[..., Any], gives_flags: bool = False) -> None:
     """Let an operator or a builtin of two arguments take vectors."""
 
     @type_callable(function)
@@ -89,7 +102,7 @@ def _comparing(symbol: str) -> Callable[..., Any]:
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
-    """As for `max` of two numbers, a NaN on the left stays and one on the right is passed over."""
+    """Emit the lanes' maximum. As with `max`, a NaN on the left stays and one on the right is passed over."""
     return builder.select(builder.fcmp_ordered(">", right, left), right, left)
 
 
@@ -98,13 +111,13 @@ def _smaller(builder: Any, left: Any, right: Any) -> Any:
 
 
 for _function in (operator.add, operator.iadd):
-    _define(_function, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-_define(operator.and_, ir.IRBuilder.and_)
-_define(max, _larger)
-_define(min, _smaller)
+    _define_operator(_function, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.and_, ir.IRBuilder.and_)
+_define_operator(max, _larger)
+_define_operator(min, _smaller)
 for _function, _symbol in (
     (operator.lt, "<"),
     (operator.le, "<="),
@@ -112,10 +125,11 @@ for _function, _symbol in (
     (operator.ge, ">="),
     (operator.gt, ">"),
 ):
-    _define(_function, _comparing(_symbol), gives_flags=True)
+    _define_operator(_function, _comparing(_symbol), gives_flags=True)
 
 
-def _call(name: str, builder: Any, *vectors: Any) -> Any:
+def _call_llvm(name: str, builder: Any, *vectors: Any) -> Any:
+    """Emit a call of one of LLVM's own functions, such as `rint`, on vectors of one type."""
     vector = vectors[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     signature = ir.FunctionType(vector, [vector] * len(vectors))
@@ -125,16 +139,16 @@ def _call(name: str, builder: Any, *vectors: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """Give left * right + addend, in one step where the CPU can."""
+    """Return left * right + addend, in one step where the CPU can."""
     vector = _vector_among((left, right, addend))
     assert vector is not None
-    return vector(left, right, addend), _lane_by_lane(lambda *given: _call("fmuladd", *given))
+    return vector(left, right, addend), _lane_by_lane(lambda *given: _call_llvm("fmuladd", *given))
 
 
 @intrinsic
 def nearest_whole(_: Any, vector: Any) -> Any:
     """Round each lane, with ties to even."""
-    return vector(vector), _lane_by_lane(lambda *given: _call("rint", *given))
+    return vector(vector), _lane_by_lane(lambda *given: _call_llvm("rint", *given))
 
 
 @intrinsic
@@ -147,11 +161,11 @@ def where(_: Any, flags: Any, chosen: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def filled(_: Any, array: Any, value: Any) -> Any:
-    """Give a vector of the array's type, with that value in each lane."""
+    """Return a vector of the array's type, with that value in each lane."""
     vector = _vector_of(array.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _lanes(context, builder, values[1], value, vector)
+        return _as_vector(context, builder, values[1], value, vector)
 
     return vector(array, value), generate
 
@@ -168,7 +182,7 @@ def lanes_of(_: Any, array: Any) -> Any:
 
 @intrinsic
 def lane_numbers(_: Any, array: Any) -> Any:
-    """Give a vector of the array's type that holds 0, 1, 2 and so on."""
+    """Return a vector of the array's type that holds 0, 1, 2 and so on."""
     vector = _vector_of(array.dtype)
 
     def generate(context: Any, *_: Any) -> Any:
@@ -178,6 +192,7 @@ def lane_numbers(_: Any, array: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    """Emit a pointer to the vector that begins at element `start` of an array."""
     data = context.make_array(array_type)(context, builder, array).data
     vector = context.get_value_type(_vector_of(array_type.dtype))
     return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
@@ -212,7 +227,9 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
         address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
         word = ir.IntType(32)
         takes = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        for_reading, into_every_level, as_data = word(0), word(3), word(1)
+        for_reading = word(0)
+        into_every_level = word(3)
+        as_data = word(1)
         function = cgutils.get_or_insert_function(builder.module, takes, "llvm.prefetch.p0")
         builder.call(function, [address, for_reading, into_every_level, as_data])
         return context.get_dummy_value()
@@ -222,16 +239,16 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def look_up(_: Any, table: Any, places: Any) -> Any:
-    """Give the entries of a table at the whole numbers in `places`."""
+    """Return the entries of a table at the whole numbers in `places`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(table)(context, builder, values[0]).data
         whole = builder.fptosi(values[1], ir.VectorType(ir.IntType(32), places.lanes))
-        found = values[1]
+        entries = values[1]
         for lane in map(ir.IntType(32), range(places.lanes)):
             entry = builder.load(builder.gep(data, [builder.extract_element(whole, lane)]))
-            found = builder.insert_element(found, entry, lane)
-        return found
+            entries = builder.insert_element(entries, entry, lane)
+        return entries
 
     return places(table, places), generate
 
@@ -241,8 +258,10 @@ def _folding(combine: Callable[..., Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0]
-        while (half := vector.type.count // 2) > 0:
-            lower, upper = (_shuffled(builder, vector, [*range(start, start + half)]) for start in (0, half))
+        while vector.type.count > 1:
+            half = vector.type.count // 2
+            lower = _shuffled(builder, vector, [*range(half)])
+            upper = _shuffled(builder, vector, [*range(half, 2 * half)])
             vector = combine(builder, lower, upper)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
@@ -252,18 +271,23 @@ def _folding(combine: Callable[..., Any]) -> Any:
     return intrinsic(fold)
 
 
-total, largest, smallest = map(_folding, (ir.IRBuilder.fadd, _larger, _smaller))
+# Each reduces a vector's lanes to one number.
+total = _folding(ir.IRBuilder.fadd)
+largest = _folding(_larger)
+smallest = _folding(_smaller)
 
 
 def _layout(vector: VectorType) -> tuple[Any, int, int]:
-    """Give the integers that hold such floats' bits, their fraction's bits, and their exponent's bias."""
+    """Return the integer type that holds such floats, their fraction's bits, and their exponent's bias."""
     integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
-    return (integers, 23, 127) if vector.dtype == types.float32 else (integers, 52, 1023)
+    if vector.dtype == types.float32:
+        return integers, 23, 127
+    return integers, 52, 1023
 
 
 @intrinsic
 def power_of_two(_: Any, exponents: Any) -> Any:
-    """Give 2 to each whole power, which must leave it a normal number."""
+    """Return 2 to each whole power, which must leave it a normal number."""
     integers, fraction_bits, bias = _layout(exponents)
 
     def emit(builder: Any, vector: Any) -> Any:
@@ -277,7 +301,7 @@ def power_of_two(_: Any, exponents: Any) -> Any:
 
 @intrinsic
 def binary_exponent(_: Any, positive: Any) -> Any:
-    """Give the floor of the base-2 logarithm of positive normal numbers."""
+    """Return the floor of the base-2 logarithm of positive normal numbers."""
     integers, fraction_bits, bias = _layout(positive)
 
     def emit(builder: Any, vector: Any) -> Any:
