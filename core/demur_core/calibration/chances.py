@@ -1,6 +1,7 @@
-"""The chance of being wrong, as a rising function of a score.
+"""Fits the chance of being wrong as a rising function of a score, from a calibration's labelled items.
 
-The fit is centred isotonic regression (Oron and Flournoy, 2017) on the scores' ranks.
+The fit is centred isotonic regression (Oron and Flournoy, 2017) on the scores' ranks. It is an estimate to
+show beside a decision, and no guarantee rests on it.
 """
 
 from typing import NamedTuple
@@ -13,13 +14,13 @@ _EVEN_KNOTS = 256
 
 
 class ChanceCurve(NamedTuple):
-    """Straight lines between knots. It is level beyond the first and the last."""
+    """Holds a curve of straight lines between knots. It is level beyond the first and the last."""
 
-    scores: Floats
-    chances: Floats
+    scores: Floats  # of the knots, in rising order
+    chances: Floats  # at each knot
 
     def at(self, scores: Floats) -> Floats:
-        """Give the chance at each score, or NaN where that is not finite."""
+        """Return the chance at each score, or NaN where that is not finite."""
         chances = np.interp(scores, self.scores, self.chances)
         # The slope between two knots that nearly coincide can overflow.
         chances = np.clip(chances, self.chances[0], self.chances[-1])
@@ -27,7 +28,7 @@ class ChanceCurve(NamedTuple):
 
 
 def fit_chance_curve(scores: Floats, wrong: Flags) -> ChanceCurve | None:
-    """Fit the share of wrong items to their scores. Give None if no score is finite.
+    """Fit the share of wrong items to their `[N]` scores. Return None if no score is finite.
 
     >>> curve = fit_chance_curve(np.repeat([0.0, 1.0], 12), np.arange(24) >= 18)
     >>> curve.at(np.array([0, 0.5, 7])).round(2).tolist()
@@ -39,7 +40,8 @@ def fit_chance_curve(scores: Floats, wrong: Flags) -> ChanceCurve | None:
     if not has_score.any():
         return None
     distinct, place_of, counts = np.unique(scores[has_score], return_inverse=True, return_counts=True)
-    n_wrong, weights = np.bincount(place_of, wrong[has_score]), counts.astype(np.float64)
+    n_wrong = np.bincount(place_of, wrong[has_score])
+    weights = counts.astype(np.float64)
 
     # Half a wrong item at the bottom and half a right one at the top keep every chance off 0 and 1.
     n_wrong[0] += 0.5
@@ -54,6 +56,7 @@ def fit_chance_curve(scores: Floats, wrong: Flags) -> ChanceCurve | None:
     centres = np.add.reduceat(ranks * counts, starts) / np.add.reduceat(counts, starts)
     chances = np.interp(ranks, centres, steps.x[starts])
 
+    # The curve is kept at each step's centre and at evenly spaced ranks, and not at every score.
     even_ranks = np.linspace(0, n_up_to[-1], _EVEN_KNOTS)
     knots = np.unique(n_up_to.searchsorted(np.concatenate([even_ranks, centres])))
     return ChanceCurve(distinct[knots], chances[knots])

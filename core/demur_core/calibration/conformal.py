@@ -1,22 +1,30 @@
-"""The split-conformal threshold: a new score exceeds it with probability alpha at most."""
+"""Finds the split-conformal threshold, which a new score exceeds with probability alpha at most.
+
+It is the k-th smallest of n calibration scores, where k = ceil((n + 1)(1 - alpha)). The checks that every
+conformal calibration must pass are here too: enough draws, and a margin over any loss that no threshold
+avoids.
+"""
 
 import math
 from fractions import Fraction
 
 import numpy as np
+from scipy import special
 
 from demur_core.arrays import Floats
-from demur_core.calibration.margin import has_margin
 from demur_core.errors import NotEnoughEvidenceError
+
+# Where unavoidable losses are exactly alpha, about this share of the sets that show some are certified.
+_LUCKY = 0.15
 
 
 def as_written(alpha: float | Fraction) -> Fraction:
-    """0.18 as 18/100, where the float's own value would move a rank by one."""
+    """Return the decimal that was typed: 0.18 as 18/100. The float's own value could move a rank by one."""
     return Fraction(str(alpha))
 
 
 def conformal_rank(n: int, alpha: float | Fraction) -> int:
-    """k = ceil((n + 1)(1 - alpha)), exactly.
+    """Return the threshold's rank among n scores, k = ceil((n + 1)(1 - alpha)), with no rounding error.
 
     >>> conformal_rank(149, 0.18)
     123
@@ -25,16 +33,16 @@ def conformal_rank(n: int, alpha: float | Fraction) -> int:
 
 
 def items_needed(alpha: float | Fraction) -> int:
-    """The least n whose rank is at most n."""
+    """Return the fewest scores that have a threshold: the least n whose conformal rank is at most n."""
     return math.ceil(1 / as_written(alpha)) - 1
 
 
 def conformal_threshold(scores: Floats, alpha: float | Fraction, items: str = "items") -> float:
-    """Give the k-th smallest score; scores equal to it are inside.
+    """Return the score of conformal rank among `[N]`. A new score that equals it is inside.
 
     NaN marks an item that cannot be scored. It will abstain when served, whatever the threshold, so it ranks
-    highest, and such items must be clearly rarer than alpha. Infinity only ranks highest.
-    `items` is what to call them in a refusal.
+    highest, and such items must be clearly rarer than alpha. Infinity only ranks highest. `items` is what to
+    call them in a refusal.
     """
     require_enough(len(scores), alpha, items)
     rank = conformal_rank(len(scores), alpha)
@@ -55,8 +63,12 @@ def require_enough(n: int, alpha: float | Fraction, draws: str) -> None:
 def require_usable(
     threshold: float, scores: Floats, unscorable_shares: Floats, alpha: float | Fraction, items: str
 ) -> None:
-    """Refuse a threshold that is no number, or that only luck with the unscorable items would keep."""
-    if not threshold < math.inf or not has_margin(unscorable_shares, len(scores), float(alpha)):
+    """Refuse a threshold that is no number, or that only luck with the unscorable items would keep.
+
+    `unscorable_shares` has, for each draw, the share of its items whose score is NaN.
+    """
+    is_number = threshold < math.inf  # and so not NaN
+    if not is_number or not has_margin(unscorable_shares, len(scores), float(alpha)):
         raise too_many_unscorable(scores, alpha, items)
     if threshold == -math.inf:
         raise NotEnoughEvidenceError(
@@ -64,7 +76,35 @@ def require_usable(
         )
 
 
+def has_margin(losses: Floats, n_items: int, alpha: float) -> bool:
+    """Say whether the draws' unavoidable losses are none at all, or are clearly under alpha on average.
+
+    A detector never finds some objects, and a dead signal always alarms. If that alone is over alpha, no
+    threshold keeps the promise, and only a lucky calibration set would seem to.
+
+    Losses of 0 and 1 get the exact binomial test. Shares vary less, so they count as the number of 0-or-1
+    losses whose mean would vary as much, and never as more than the `n_items` behind them.
+
+    >>> one_in_ten, one_in_a_hundred = np.arange(10) == 0, np.arange(100) == 0
+    >>> has_margin(one_in_ten * 1.0, 10, 0.2), has_margin(one_in_a_hundred * 1.0, 100, 0.2)
+    (False, True)
+    """
+    mean = float(losses.mean())
+    if mean == 0:
+        return True
+    if mean >= alpha:
+        return False
+    variance_of_mean = float(losses.var()) / len(losses)
+    least_variance = mean * (1 - mean) / n_items
+    effective_size = mean * (1 - mean) / max(variance_of_mean, least_variance)
+    n_lost = mean * effective_size
+    # This is the binomial's lower tail, for counts that need not be whole.
+    chance_of_so_few = special.betainc(effective_size - n_lost, n_lost + 1, 1 - alpha)
+    return bool(chance_of_so_few <= _LUCKY)
+
+
 def too_many_unscorable(scores: Floats, alpha: float | Fraction, items: str) -> NotEnoughEvidenceError:
+    """Make the refusal for a set in which too many scores are NaN or infinite."""
     return NotEnoughEvidenceError(
         f"{np.count_nonzero(~(scores < math.inf))} of the {len(scores)} {items} cannot be scored and would "
         f"abstain, which is too many to be sure of a level of {float(alpha):.4g}. Send what their score "

@@ -1,4 +1,9 @@
-"""Cuts: every distinct threshold from strict to loose, what each would answer, and the test of its error."""
+"""Lists the *cuts* of a score: every distinct threshold from strict to loose, with a test of its error.
+
+`selective.certify` walks through them, testing from a few *starts* that are placed without a look at the
+labels. Where items come in dependent groups, the test counts those groups, or *draws*, and a random *pilot*
+of draws is set aside to place the starts.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +16,8 @@ from demur_core.calibration.seeding import seed_from
 from demur_core.calibration.shares import Shares, shares_of
 
 # One draw in twenty places the starts, where that makes a pilot of at least ten.
-_DRAWS_PER_PILOT, _LEAST_PILOT = 20, 10
+_DRAWS_PER_PILOT = 20
+_LEAST_PILOT = 10
 # With more items than this in the median draw, the shares vary little, and betting beats rounding.
 _MOST_ITEMS_TO_ROUND = 100
 # The share of a draw's first few answers swings widely, and bets on it lose. So their starts wait for more.
@@ -20,10 +26,10 @@ _ANSWERS_TO_BET_ON = 10
 
 @dataclass(frozen=True)
 class Cuts:
-    """The arrays have a value for each cut, but for the pilot's."""
+    """Holds what each cut would answer, and its tests. The arrays have a value per cut, but for `pilot`."""
 
     thresholds: Floats
-    answers: Integers
+    answers: Integers  # how many items score at most the threshold
     observed: Floats  # the error among those answers
     sizes: Integers  # the first test's draws that have enough answers to start on
     tests: tuple[BinomialTest | BettingTest, ...]  # a cut must pass them all
@@ -33,16 +39,16 @@ class Cuts:
 
     @property
     def n_tested(self) -> int:
-        """Count the draws that the loosest cut tests."""
+        """The number of draws that the loosest cut tests."""
         return int(self.sizes[-1]) if len(self.sizes) else 0
 
     @property
     def p_value(self) -> PValue:
-        """Give the first test's p-value as a function of counts, for planning before any label is read."""
+        """The first test's p-value as a function of counts, for planning before any label is read."""
         return self.tests[0].p_value
 
     def p_values(self, alpha: float) -> Floats:
-        """For each cut, give a p-value for the hypothesis that its true error is alpha or more."""
+        """Return, for each cut, a p-value for the hypothesis that its true error is alpha or more."""
         largest = np.maximum.reduce([test.p_values(alpha) for test in self.tests])
         # Lucky rounding must not pass a cut that is seen to be over alpha.
         return np.where(self.observed <= alpha, largest, 1.0)
@@ -51,6 +57,7 @@ class Cuts:
         """Find the cut that tests about `size` draws, and `least` or more. It must not look at the errors."""
         if self.pilot is None:
             return self._first_with(max(size, least))
+        # The pilot's draws are a sample of all, so its quantile says where so many have enough answers.
         rank = math.ceil(size / self.n_tested * (len(self.pilot) + 1))
         by_pilot = int(self.pilot[min(rank, len(self.pilot)) - 1])
         if self.sizes[by_pilot] >= least:
@@ -63,7 +70,7 @@ class Cuts:
         return self.n_untested > 0 and _n_untested(n_draws) > 1
 
     def draws_to_test(self, n_tested: int) -> int:
-        """Count the draws like these from which on the test always has `n_tested` or more."""
+        """Count the draws like these that leave at least `n_tested` for the test, as any more would too."""
         if self.n_untested == 0:
             return n_tested
         with_pilot = n_tested + (n_tested - 1) // (_DRAWS_PER_PILOT - 1)
@@ -72,11 +79,12 @@ class Cuts:
         return n_tested + 1
 
     def _first_with(self, size: float) -> int:
+        """Find the strictest cut that tests `size` draws, or all of them if there are fewer."""
         return int(self.sizes.searchsorted(min(math.ceil(size), self.n_tested)))
 
 
 def cuts_of(scores: Floats, correct: Flags) -> Cuts:
-    """Cut only between distinct scores. NaN marks an item that is never answered, -inf one that always is."""
+    """List the cuts of `[N]` independent items. A NaN score is never answered, and -inf always is."""
     scorable = scores < np.inf
     thresholds, counts = np.unique(scores[scorable], return_counts=True)
     usable = thresholds > -np.inf
@@ -98,16 +106,19 @@ def cuts_by_draw(
     thresholds, cut_of_item = np.unique(scores[scorable], return_inverse=True)
     if not np.isfinite(thresholds).any():
         return replace(cuts_of(scores, correct), draws=name)
-    if thresholds[0] == -np.inf:
-        thresholds, cut_of_item = thresholds[1:], np.maximum(cut_of_item - 1, 0)
-    sizes = None if sizes is None else sizes[scorable]
+    if thresholds[0] == -np.inf:  # that is no threshold, so its items join the strictest cut
+        thresholds = thresholds[1:]
+        cut_of_item = np.maximum(cut_of_item - 1, 0)
+    if sizes is not None:
+        sizes = sizes[scorable]
     shares = shares_of(cut_of_item, ~correct[scorable], draw_of_item[scorable], len(thresholds), sizes)
 
     answers = np.bincount(cut_of_item, sizes).cumsum().astype(np.int64)
     n_answered = _running_count(shares.cut_of_answer(1), shares.n_cuts)
     summed_shares = shares.sum_over_draws(shares.share).round(9)  # 2.0000000001 must not count as over 2
     observed = summed_shares.clip(0, n_answered) / n_answered
-    return _with_test(Cuts(thresholds, answers, observed, n_answered, (), name), shares)
+    untested = Cuts(thresholds, answers, observed, sizes=n_answered, tests=(), draws=name)
+    return _with_test(untested, shares)
 
 
 def passing_both(as_sent: Cuts, merged: Cuts) -> Cuts:
@@ -129,11 +140,12 @@ def _with_test(cuts: Cuts, shares: Shares) -> Cuts:
     starts come from a pilot of draws that no test counts or, in a small set, each test gives up a right draw.
     Where each draw has one score, nothing comes just above, and no draw is left out.
     """
-    n_items, first_cuts = shares.n_items(), shares.cut_of_answer(1)
+    n_items = shares.n_items()
+    first_cuts = shares.cut_of_answer(1)
     have_one_score = np.array_equal(shares.cut, first_cuts[shares.draw])
     n_untested = 0 if have_one_score else _n_untested(len(n_items))
     n_pilot = n_untested if n_untested >= _LEAST_PILOT else 0
-    n_given_up = n_untested - n_pilot
+    n_given_up = n_untested - n_pilot  # 1 in a set that is too small for a pilot
 
     place_in_line, uniform = _draw_lots(cuts.thresholds, shares)
     in_pilot = place_in_line < n_pilot
@@ -153,7 +165,7 @@ def _with_test(cuts: Cuts, shares: Shares) -> Cuts:
 
 
 def _running_count(cut_of_draw: Integers, n_cuts: int) -> Integers:
-    """At each cut, count the draws whose own cut is that one or a stricter one."""
+    """Count, at each cut, the draws whose own cut is that one or a stricter one."""
     return np.bincount(cut_of_draw, minlength=n_cuts).cumsum()
 
 
@@ -164,7 +176,7 @@ def _n_untested(n_draws: int) -> int:
 
 
 def _draw_lots(thresholds: Floats, shares: Shares) -> tuple[Integers, Floats]:
-    """Give each draw a random place in line, and a uniform number from 0 to 1.
+    """Return each draw's random place in line, and a uniform number from 0 to 1 for each.
 
     The lots go to the draws in the order of their fingerprints, so shuffling a file is no second try.
     """

@@ -1,4 +1,8 @@
-"""How many labelled draws a gate should be made on. It can be told before any of them is labelled."""
+"""Says how many labelled draws a gate should be made on, which can be told before any is labelled.
+
+A *draw* is an independent item, or group of items. The counts follow from the tests that `selective` and
+`conformal` will apply.
+"""
 
 import math
 from typing import NamedTuple
@@ -12,12 +16,14 @@ _MOST_OVER_ALPHA = 1.5
 
 
 class LabelCounts(NamedTuple):
+    """Holds the fewest labelled draws that can make a gate, and the number that is advised."""
+
     least: int  # with fewer, no gate can be made
     advised: int
 
 
 def to_certify(alpha: float, delta: float) -> LabelCounts:
-    """Count the draws for `certify`. The advised number passes with nine errors among its answers.
+    """Count the draws that `selective.certify` needs. The advised number passes with nine errors.
 
     From there on its first test allows three errors, so a few confident mistakes no longer end the search.
 
@@ -25,9 +31,9 @@ def to_certify(alpha: float, delta: float) -> LabelCounts:
     LabelCounts(least=45, advised=282)
     """
     p_value = BinomialTest.p_value
-    return LabelCounts(
-        least_size(p_value, 0, alpha, delta), least_size(p_value, ERRORS_OF_A_FULL_SET, alpha, delta)
-    )
+    least = least_size(p_value, 0, alpha, delta)
+    advised = least_size(p_value, ERRORS_OF_A_FULL_SET, alpha, delta)
+    return LabelCounts(least, advised)
 
 
 def for_a_conformal_gate(alpha: float, chance: float) -> LabelCounts:
@@ -39,12 +45,12 @@ def for_a_conformal_gate(alpha: float, chance: float) -> LabelCounts:
     >>> for_a_conformal_gate(0.1, 0.1)
     LabelCounts(least=9, advised=99)
     """
-    allowed = ERRORS_OF_A_FULL_SET
-    while conformal_miss_bound(_to_allow(allowed, alpha), alpha, chance) > _MOST_OVER_ALPHA * alpha:
-        allowed += 1
-    return LabelCounts(_to_allow(0, alpha), _to_allow(allowed, alpha))
+    misses = ERRORS_OF_A_FULL_SET
+    while conformal_miss_bound(_draws_to_allow(misses, alpha), alpha, chance) > _MOST_OVER_ALPHA * alpha:
+        misses += 1
+    return LabelCounts(_draws_to_allow(0, alpha), _draws_to_allow(misses, alpha))
 
 
-def _to_allow(misses: int, alpha: float) -> int:
+def _draws_to_allow(misses: int, alpha: float) -> int:
     """Find the fewest draws whose threshold leaves so many of them above it."""
     return math.ceil((misses + 1) / as_written(alpha)) - 1

@@ -1,4 +1,9 @@
-"""Watching a promise after deployment."""
+"""Watches a promise after deployment: by betting against it as labels arrive, and by comparing samples.
+
+A `Wager` starts with a capital of 1, and bets that losses come more often than was promised. While the
+promise holds, its capital is not expected to grow, so a large one is *evidence* against the promise. Each
+batch of labels gives an `Outcome`, which is added to the wager.
+"""
 
 import math
 from fractions import Fraction
@@ -19,48 +24,54 @@ UNLUCKY = 0.005
 # Each bet is on a loss rate some times the promised one, or some share of the way from it to 1.
 _TIMES = np.array([1.25, 1.5, 2, 3, 5, 10])
 _SHARES = np.array([0.1, 0.5])
+_MOST_STAKE = 0.9  # of a bet's capital, on one draw
+_LEAST_RATE = 1e-12  # keeps a bound of 0 or 1 from a division by zero
+_MOST_LOG_EVIDENCE = 690  # whose exponential is still finite
 _ROWS_AT_ONCE = 100_000
 
 
 class Wager(NamedTuple):
-    """A test martingale against a bound on the mean loss, valid however often it is looked at.
+    """Holds a test martingale against a bound on the mean loss, valid however often it is looked at.
 
     It mixes over the size of the bet, and over when betting starts: some capital is always kept back, so a
     long good past does not hide a new fault.
     """
 
-    n: int = 0
-    log_stakes: tuple[float, ...] = ()
+    n: int = 0  # the draws so far
+    log_stakes: tuple[float, ...] = ()  # the logarithm of each bet's capital; empty before the first batch
 
     @property
     def evidence(self) -> float:
-        staked = (
-            special.logsumexp(self.log_stakes, b=1 / len(self.log_stakes)) if self.log_stakes else -math.inf
-        )
-        return math.exp(min(float(staked), 690)) + _kept_back(self.n)
+        """The whole capital: the mean over the bets, plus what is kept back. `REFUTES` or more refutes."""
+        if not self.log_stakes:
+            return _kept_back(self.n)
+        log_mean = float(special.logsumexp(self.log_stakes, b=1 / len(self.log_stakes)))
+        return math.exp(min(log_mean, _MOST_LOG_EVIDENCE)) + _kept_back(self.n)
 
     def after(self, outcome: "Outcome") -> "Wager":
+        """Return the wager after one more batch. Some of the capital that was kept back is staked first."""
         if outcome.n == 0:
             return self
         n = self.n + outcome.n
-        fresh = math.log(_kept_back(self.n) - _kept_back(n))
-        stakes = np.logaddexp(self.log_stakes, fresh) if self.log_stakes else fresh
-        return Wager(n, tuple((stakes + np.array(outcome.log_gains)).tolist()))
+        log_released = math.log(_kept_back(self.n) - _kept_back(n))
+        log_before = np.logaddexp(self.log_stakes, log_released) if self.log_stakes else log_released
+        log_after = log_before + np.array(outcome.log_gains)
+        return Wager(n, tuple(log_after.tolist()))
 
 
 class Outcome(NamedTuple):
-    """What each bet made on one batch.
+    """Holds what each bet made on one batch of labelled draws.
 
     A batch is one round, so that its order cannot matter: one sorted by outcome would look like a fault.
     """
 
-    n: int
+    n: int  # the draws in the batch
     total_loss: float
-    log_gains: tuple[float, ...]
+    log_gains: tuple[float, ...]  # for each bet, the logarithm of the factor by which its capital grew
 
     @classmethod
     def of(cls, losses: Floats, bounds: Floats) -> "Outcome":
-        """From `[N]` losses in [0, 1], each promised a mean of at most its bound.
+        """Settle the bets on `[N]` losses in [0, 1], each promised a mean of at most its own bound.
 
         >>> Wager().after(Outcome.of(np.ones(9), np.full(9, 0.1))).evidence > REFUTES
         True
@@ -68,22 +79,27 @@ class Outcome(NamedTuple):
         gains = np.zeros(len(_TIMES) + len(_SHARES))
         for start in range(0, len(losses), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            loss, bound = losses[rows, None], bounds[rows, None].clip(1e-12, 1)
-            # The share of capital put on a loss; the rest is held.
-            by_times = np.minimum((_TIMES - 1) * bound / np.maximum(1 - bound, 1e-12), 0.9)
-            share = np.concatenate([by_times, np.broadcast_to(_SHARES, (len(loss), len(_SHARES)))], axis=1)
-            gains += np.log1p(share * (loss / bound - 1)).sum(0)
+            loss = losses[rows, None]
+            bound = bounds[rows, None].clip(_LEAST_RATE, 1)
+            # Each bet puts Kelly's share of its capital on a loss, at the bound's odds, and holds the rest.
+            by_times = np.minimum((_TIMES - 1) * bound / np.maximum(1 - bound, _LEAST_RATE), _MOST_STAKE)
+            by_shares = np.broadcast_to(_SHARES, (len(loss), len(_SHARES)))
+            stakes = np.concatenate([by_times, by_shares], axis=1)
+            gains += np.log1p(stakes * (loss / bound - 1)).sum(0)
         return cls(len(losses), float(losses.sum()), tuple(gains.tolist()))
 
 
 def _kept_back(n: int) -> float:
-    """It falls so slowly that a fault after a million good answers still shows within hundreds."""
+    """Return the capital that is not yet staked after n draws.
+
+    It falls so slowly that a fault after a million good answers still shows within hundreds.
+    """
     return 1 / math.log(math.e + n)
 
 
 @lru_cache(maxsize=4096)  # many segments have the same size
 def conformal_miss_bound(n: int, alpha: float | Fraction, chance: float, in_shares: bool = False) -> float:
-    """Give the miss rate that a calibration of n draws exceeds only with this chance.
+    """Return the miss rate that a calibration of n draws exceeds only with this chance.
 
     A conformal promise holds on average over calibration sets, so betting against alpha itself would refute
     many healthy ones. Where a draw's loss is a share and not 0 or 1, their mean strays at most e times as
@@ -94,15 +110,19 @@ def conformal_miss_bound(n: int, alpha: float | Fraction, chance: float, in_shar
     """
     allowed_losses = as_written(alpha) * (n + 1) - 1
     if in_shares:
-        most_lost, chance = math.ceil(allowed_losses), chance / math.e
+        most_lost = math.ceil(allowed_losses)
+        chance = chance / math.e
     else:
         most_lost = math.floor(allowed_losses)
     if most_lost >= n:
         return 1.0
+    # A split-conformal threshold's own miss rate has this beta distribution.
     return float(special.betainccinv(most_lost + 1, n - most_lost, chance))
 
 
 class SampleDifference(NamedTuple):
+    """Says how far two samples differ, and how likely that is if they come from one population."""
+
     size: float  # the most by which the share of some range or set of values differs between two samples
     p_value: float
 
@@ -111,7 +131,7 @@ def score_difference(one: Floats, other: Floats) -> SampleDifference:
     """Apply the two-sample Kolmogorov-Smirnov test, which ties only make more cautious. NaN ranks highest."""
     from scipy import stats
 
-    ranks = np.unique(np.concatenate([one, other]), return_inverse=True)[1]
+    _, ranks = np.unique(np.concatenate([one, other]), return_inverse=True)
     test = stats.ks_2samp(ranks[: len(one)], ranks[len(one) :])
     return SampleDifference(float(test.statistic), float(test.pvalue))
 
@@ -125,8 +145,10 @@ def mix_difference(one: Floats, other: Floats) -> SampleDifference:
     from scipy import stats
 
     categories, places = np.unique(np.concatenate([one, other]), return_inverse=True)
-    in_both, in_one = np.bincount(places), np.bincount(places[: len(one)], minlength=len(categories))
-    chance = stats.hypergeom(len(places), in_both, len(one))
-    least_tail = np.minimum(chance.cdf(in_one), chance.sf(in_one - 1)).min()
+    in_both = np.bincount(places)
+    in_one = np.bincount(places[: len(one)], minlength=len(categories))
+    by_chance = stats.hypergeom(len(places), in_both, len(one))
+    least_tail = np.minimum(by_chance.cdf(in_one), by_chance.sf(in_one - 1)).min()
     gaps = np.abs(in_one / len(one) - (in_both - in_one) / len(other))
-    return SampleDifference(float(gaps.max()), min(1.0, 2 * len(categories) * float(least_tail)))
+    n_tails = 2 * len(categories)
+    return SampleDifference(float(gaps.max()), min(1.0, n_tails * float(least_tail)))

@@ -1,6 +1,8 @@
-"""Conformal risk control (Angelopoulos et al., 2024) of the share of a draw's items that a threshold loses.
+"""Bounds the share of a draw's items that a threshold loses, by conformal risk control.
 
-The threshold is the strictest at which (sum of losses + 1) / (n + 1) <= alpha, over the n draws.
+A *draw* is an independent group of items, and its loss is the share of them that score over the threshold.
+The threshold is the strictest at which (sum of losses + 1) / (n + 1) <= alpha, over the n draws (Angelopoulos
+et al., 2024). A new draw's expected loss is then at most alpha.
 """
 
 import math
@@ -8,15 +10,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from demur_core.arrays import Floats, Integers
+from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.conformal import (
     as_written,
     conformal_threshold,
+    has_margin,
     items_needed,
     require_enough,
     require_usable,
 )
-from demur_core.calibration.margin import has_margin
 from demur_core.errors import NotEnoughEvidenceError
 
 _ROUNDING = 1e-9  # so that three thirds are one
@@ -25,7 +27,8 @@ _ROUNDING = 1e-9  # so that three thirds are one
 def threshold_by_draw(scores: Floats, draw_of: Integers, alpha: float | Fraction, draws: str) -> float:
     """Find the threshold that a new draw's items exceed in a share of at most alpha, on average.
 
-    With one item to a draw this is `conformal_threshold`, and NaN and infinity mean what they do there.
+    `scores` and `draw_of` are `[N]`, and `draws` is what to call the draws in a refusal. With one item to a
+    draw this is `conformal_threshold`, and NaN and infinity mean what they do there.
 
     >>> threshold_by_draw(np.arange(38.0) // 2, np.arange(38) // 2, 0.1, "patients")
     17.0
@@ -69,7 +72,7 @@ def recall_threshold(
             f"No threshold is sure to miss at most {alpha} of the positives. The best recall on these {n} "
             f"{draws}, with nothing dropped, is {1 - never_found.mean():.3f}.{_advice(never_found, n_items)}"
         )
-    return max(threshold, float(np.finfo(np.float64).min))
+    return max(threshold, float(np.finfo(np.float64).min))  # a stored threshold must be finite
 
 
 def first_passing_cut(positives: Integers, alpha: float, draws: str) -> int:
@@ -82,9 +85,15 @@ def first_passing_cut(positives: Integers, alpha: float, draws: str) -> int:
     """
     positives = positives[positives.any(axis=1)]
     _require_positives(len(positives), alpha, draws)
-    kept = (positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True)).sum(axis=0)
-    needed = float((len(positives) + 1) * (1 - as_written(alpha)))
-    return int(np.argmax(kept >= needed - _ROUNDING))
+    recalls = positives.cumsum(axis=1) / positives.sum(axis=1, keepdims=True)
+    passes = _keeps_enough(recalls.sum(axis=0), len(positives), alpha)
+    return int(np.argmax(passes))
+
+
+def _keeps_enough(kept: Floats, n_draws: int, alpha: float | Fraction) -> Flags:
+    """Flag the thresholds that pass, given at each the sum over the draws of the share that it keeps."""
+    needed = float((n_draws + 1) * (1 - as_written(alpha)))
+    return kept >= needed - _ROUNDING
 
 
 def _require_positives(n: int, alpha: float, draws: str) -> None:
@@ -96,17 +105,19 @@ def _require_positives(n: int, alpha: float, draws: str) -> None:
 
 
 def _strictest_passing(scores: Floats, draw_of: Integers, sizes: Integers, alpha: float | Fraction) -> float:
-    """Give the threshold, or infinity where none loses little enough."""
+    """Return the lowest score that loses little enough, or infinity. `sizes` counts each draw's items."""
     n = int(np.count_nonzero(sizes))
-    order = np.argsort(scores)[: np.count_nonzero(scores < np.inf)]
+    n_scorable = np.count_nonzero(scores < np.inf)
+    order = np.argsort(scores)[:n_scorable]
     kept = (1 / sizes[draw_of[order]]).cumsum()  # the sum of the draws' shares at or under each score
-    needed = float((n + 1) * (1 - as_written(alpha)))
-    passing = np.flatnonzero(kept >= needed - _ROUNDING)
-    return float(scores[order[passing[0]]]) if len(passing) else math.inf
+    passing = np.flatnonzero(_keeps_enough(kept, n, alpha))
+    if len(passing) == 0:
+        return math.inf
+    return float(scores[order[passing[0]]])
 
 
 def _advice(never_found: Floats, n_items: int) -> str:
-    """Name the least alpha, in thousandths, that these draws would certify."""
+    """Return a sentence with the least alpha, in thousandths, that these draws would certify, if any."""
     least = (never_found.sum() + 1) / (len(never_found) + 1)
     for thousandths in range(math.ceil(1000 * least - _ROUNDING), 1000):
         if has_margin(never_found, n_items, thousandths / 1000):

@@ -1,4 +1,4 @@
-"""Random choices that are the same for the same data, and unrelated from one data set to the next.
+"""Seeds random choices so that they are the same for the same data, and unrelated between data sets.
 
 A fixed seed would always pick the same places, which in a sorted input are no random sample.
 """

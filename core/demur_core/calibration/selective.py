@@ -1,6 +1,10 @@
-"""Thresholds that bound the share of wrong answers among those given.
+"""Finds a threshold that bounds the share of wrong answers among those given.
 
-`certify` is Learn-then-Test (Angelopoulos et al., 2021) with the fallback procedure (Wiens, 2003).
+`certify` is Learn-then-Test (Angelopoulos et al., 2021) with the fallback procedure (Wiens, 2003). It tests
+the *cuts* (see `cuts`) from strict to loose, each at a *level*: the part of delta that it may spend. The
+strictest cuts have too few answers to pass, so the sequence begins with a few *rungs*, which are the cuts
+just large enough to pass with so many errors. Every later cut follows, and *checkpoints* among those get some
+fresh delta.
 """
 
 import bisect
@@ -33,6 +37,8 @@ _USE_FRESH_DATA = "Use fresh data for the next try: each retry on the same rows 
 
 @dataclass(frozen=True)
 class Selection:
+    """Holds the threshold that was chosen, and what it did on the calibration items."""
+
     score: int  # which of the candidate scores was kept
     threshold: float
     size: int  # answers given
@@ -54,7 +60,8 @@ def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> Selection
 def select_empirically(candidates: Sequence[Cuts], alpha: float) -> Selection:
     """Find the loosest cut whose observed error is at most alpha. It promises nothing."""
     within = [np.flatnonzero(cuts.observed <= alpha) for cuts in candidates]
-    best = _most_answers(candidates, [int(found[-1]) if len(found) else None for found in within])
+    loosest = [int(cut_numbers[-1]) if len(cut_numbers) else None for cut_numbers in within]
+    best = _most_answers(candidates, loosest)
     if best is None:
         lowest = min(cuts.observed.min(initial=1.0) for cuts in candidates)
         raise NotEnoughEvidenceError(
@@ -65,30 +72,36 @@ def select_empirically(candidates: Sequence[Cuts], alpha: float) -> Selection:
 
 
 def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> Selection | None:
+    """Return the chosen cut that answers most. `chosen` has a cut, or None, for each candidate score."""
     selections = [
-        Selection(score, float(cuts.thresholds[i]), int(cuts.answers[i]), float(cuts.observed[i]))
-        for score, (cuts, i) in enumerate(zip(candidates, chosen, strict=True))
-        if i is not None
+        Selection(score, float(cuts.thresholds[cut]), int(cuts.answers[cut]), float(cuts.observed[cut]))
+        for score, (cuts, cut) in enumerate(zip(candidates, chosen, strict=True))
+        if cut is not None
     ]
     return max(selections, key=lambda selection: selection.size, default=None)
 
 
 def _loosest_passing(cuts: Cuts, alpha: float, delta: float) -> int | None:
-    """Test the cuts in the planned order. A passed test hands its level on, and a failed one loses it."""
+    """Test the cuts in the planned order, and return the loosest that passes, or None.
+
+    A passed test hands its level on to the next. A failed one loses it, until a checkpoint adds more.
+    """
     if cuts.n_tested < least_size(cuts.p_value, 0, alpha, delta):
         return None
     sequence, budget = _plan(cuts, alpha, delta)
     p_values = cuts.p_values(alpha)[sequence]
     starts = sorted(budget)
-    loosest, level = None, 0.0
+    loosest = None
+    level = 0.0
     for start, end in zip(starts, [*starts[1:], len(sequence)], strict=True):
         level += budget[start]
         failed = np.flatnonzero(~(p_values[start:end] <= level))
-        n_passed = int(failed[0]) if len(failed) else end - start
+        n_passed = end - start
+        if len(failed):
+            n_passed = int(failed[0])
+            level = 0.0
         if n_passed:
             loosest = int(sequence[start + n_passed - 1])
-        if len(failed):
-            level = 0.0
     return loosest
 
 
@@ -107,14 +120,15 @@ def _plan(cuts: Cuts, alpha: float, delta: float) -> tuple[Integers, dict[int, f
     sequence = np.concatenate([rungs, np.arange(rungs[-1] + 1, len(cuts.sizes))])
 
     budget: dict[int, float] = defaultdict(float, {0: start_level})
-    for size in np.linspace(rung_sizes[-1], cuts.n_tested, _CHECKPOINTS + 1)[1:]:
+    checkpoint_sizes = np.linspace(rung_sizes[-1], cuts.n_tested, _CHECKPOINTS + 1)[1:]
+    for size in checkpoint_sizes:
         place = int(np.searchsorted(sequence, cuts.start_at(size, least)))
         budget[place] += (delta - start_level) / _CHECKPOINTS
     return sequence, budget
 
 
 def _errors_of_rungs(cuts: Cuts, alpha: float, delta: float) -> range:
-    """Say how many errors each of the first tests allows. With few draws they start at none."""
+    """List how many errors each rung allows. With few draws they start at none."""
 
     def fails(errors: int) -> bool:
         return cuts.p_value(errors, cuts.n_tested, alpha) > delta
@@ -139,6 +153,8 @@ def least_size(p_value: PValue, errors: int, alpha: float, level: float) -> int:
 
 
 def _what_would_certify(candidates: Sequence[Cuts], alpha: float, level: float) -> str:
+    """Explain a refusal: how many draws would do, and a looser alpha that these would support."""
+
     def certifies(looser: float) -> bool:
         return any(_loosest_passing(cuts, looser, level) is not None for cuts in candidates)
 

@@ -1,4 +1,9 @@
-"""Prediction sets: every class whose nonconformity is at most a conformal threshold."""
+"""Makes conformal prediction sets: every class whose nonconformity is at most a threshold.
+
+A class's *nonconformity* says how strange it would be as the truth. The threshold is the conformal quantile
+of the true classes' own, so a set holds the truth as often as was promised. This code works on float64
+probabilities and defines the sets. `quick_sets` gets the same ones faster.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -19,7 +24,7 @@ NEAR = 1e-10  # far more than rounding moves a score of at most 1
 
 
 def nonconformity(probs: Floats, method: SetMethod) -> Floats:
-    """How strange each class of `[B, C]` would be as the truth. A row of NaN stays NaN.
+    """Return the rounded nonconformity of each class of `[B, C]`. A row of NaN stays NaN.
 
     `lac` is 1 - p (Sadinle et al., 2019). `aps` is the mass of the more probable classes (Romano et al.,
     2020), and `raps` adds 0.01 for each of them (Angelopoulos et al., 2021). None is randomised.
@@ -29,7 +34,7 @@ def nonconformity(probs: Floats, method: SetMethod) -> Floats:
 
 
 def members(probs: Floats, method: SetMethod, thresholds: Floats) -> Flags:
-    """Flag the classes of `[B, C]` whose nonconformity is at most the threshold, or their own of `[C]`.
+    """Flag the `[B, C]` classes whose nonconformity is at most the threshold: one for all, or `[C]`.
 
     >>> members(np.array([[0.7, 0.2, 0.1]]), "lac", np.array(0.8)).tolist()
     [[True, True, False]]
@@ -37,26 +42,28 @@ def members(probs: Floats, method: SetMethod, thresholds: Floats) -> Flags:
     if method != "lac":
         return nonconformity(probs, method) <= thresholds
     of_each_class = np.full(probs.shape[1], thresholds, np.float64)
-    flags, in_doubt = _compare_unrounded(np.ascontiguousarray(probs, np.float64), of_each_class, True)
+    contiguous = np.ascontiguousarray(probs, np.float64)
+    flags, in_doubt = _compare_unrounded(contiguous, of_each_class, are_distributions=True)
     if in_doubt.any():
         flags[in_doubt] = nonconformity(probs[in_doubt], method) <= thresholds
     return flags
 
 
 def likely_labels(probs: Floats, thresholds: Floats) -> Flags:
-    """Flag the labels of multi-label `[B, C]` whose 1 - p, once rounded, is at most their own of `[C]`.
+    """Flag the `[B, C]` labels of a multi-label model whose rounded 1 - p is at most their threshold.
 
     >>> likely_labels(np.array([[0.7, 0.7]]), np.array([0.3, 0.2])).tolist()
     [[True, False]]
     """
-    flags, in_doubt = _compare_unrounded(np.ascontiguousarray(probs, np.float64), thresholds, False)
+    contiguous = np.ascontiguousarray(probs, np.float64)
+    flags, in_doubt = _compare_unrounded(contiguous, thresholds, are_distributions=False)
     if in_doubt.any():
         flags[in_doubt] = rounded(1 - probs[in_doubt]) <= thresholds
     return flags
 
 
 def penalty_of(method: SetMethod) -> float:
-    """Give what a method adds to a class's nonconformity for each more probable class."""
+    """Return what a method adds to a class's nonconformity for each more probable class."""
     return _RAPS_PENALTY if method == "raps" else 0.0
 
 
@@ -69,7 +76,8 @@ def most_probable_first(probs: Array, flags: Flags) -> Integers:
 @compiled()
 def sizes_of(flags: Flags) -> Integers:
     """Count each row's flags. NumPy's sum takes ten times as long."""
-    sizes, ones = np.empty(len(flags), np.int64), flags.view(np.uint8)
+    sizes = np.empty(len(flags), np.int64)
+    ones = flags.view(np.uint8)
     for row in range(len(ones)):
         size = np.uint32(0)
         for column in range(ones.shape[1]):
@@ -81,9 +89,11 @@ def sizes_of(flags: Flags) -> Integers:
 @compiled(fastmath={"reassoc"})
 def _compare_unrounded(probs: Floats, thresholds: Floats, are_distributions: bool) -> tuple[Flags, Flags]:
     """Flag where 1 - p is at most the threshold, and the rows for which `nonconformity` may say otherwise."""
-    flags, in_doubt = np.empty(probs.shape, np.bool_), np.empty(len(probs), np.bool_)
+    flags = np.empty(probs.shape, np.bool_)
+    in_doubt = np.empty(len(probs), np.bool_)
     for row in range(len(probs)):
-        total, n_near = 0.0, 0
+        total = 0.0
+        n_near = 0
         for column in range(len(thresholds)):
             excess = 1 - probs[row, column] - thresholds[column]
             flags[row, column] = excess <= 0
@@ -95,6 +105,7 @@ def _compare_unrounded(probs: Floats, thresholds: Floats, are_distributions: boo
 
 
 def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
+    """Return the nonconformity of one block of rows."""
     if method == "lac" and probs.shape[1] == 2:  # NumPy is slow to reduce so many short rows
         return round_in_place(_lac_of_two(np.ascontiguousarray(probs, np.float64)))
     if method == "lac":
@@ -108,26 +119,33 @@ def _nonconformity(probs: Floats, method: SetMethod) -> Floats:
 
 @compiled()
 def _mass_above(probs: Floats, order: Integers, penalty: float) -> Floats:
-    """Sum, for each class, the probabilities of the more probable ones, plus a penalty for each of those."""
+    """Sum, for each class, the probabilities of the more probable ones, plus a penalty for each of those.
+
+    `order` lists each row's classes from the most probable down.
+    """
     scores = np.empty(probs.shape)
     for row in range(len(probs)):
-        mass, score, previous = 0.0, 0.0, np.inf
+        mass = 0.0
+        score = 0.0
+        previous = np.inf
         for rank in range(probs.shape[1]):
             column = order[row, rank]
             probability = probs[row, column]
             mass += probability
             if probability != previous:  # tied classes share a score
                 score = mass - probability + penalty * rank
-            scores[row, column], previous = score, probability
+            scores[row, column] = score
+            previous = probability
     return scores
 
 
 @compiled()
 def _lac_of_two(probs: Floats) -> Floats:
-    """For the top class, 1 - p is the other's probability."""
+    """Return 1 - p for `[B, 2]` probabilities. For the top class it is the other's, which is more exact."""
     scores = np.empty((len(probs), 2))
     for row in range(len(probs)):
-        first, second = probs[row, 0], probs[row, 1]
+        first = probs[row, 0]
+        second = probs[row, 1]
         scores[row, 0] = 1 - first if second > first else second
         scores[row, 1] = first if second > first else 1 - second
     return scores
@@ -141,12 +159,14 @@ def per_class_thresholds(
     draw_of: Integers | None = None,
     draws: str = "rows",
 ) -> Floats:
-    """Find a threshold from each true class's own scores; it is infinite for a class with too few draws.
+    """Return a threshold for each class, from the `[N]` nonconformities of the rows that are truly of it.
 
-    A row that cannot be scored gets no set, so no threshold covers a class that has too many of those.
-    By default each row is a draw.
+    It is infinite for a class with too few draws, which is then in every set. A row that cannot be scored
+    gets no set, so no threshold covers a class that has too many of those. `draw_of` numbers each row's draw,
+    and by default each row is one. `names` and `draws` are what a refusal calls the classes and the draws.
     """
-    draw_of = np.arange(len(scores)) if draw_of is None else draw_of
+    if draw_of is None:
+        draw_of = np.arange(len(scores))
     thresholds = np.full(len(names), np.inf)
     for number, rows in rows_by_value(labels).items():
         of_class = f"{draws} of the class {names[number]!s:.60}"
@@ -163,5 +183,5 @@ def per_class_thresholds(
 
 
 def of_true_classes(probs: Floats, true: Integers, method: SetMethod) -> Floats:
-    """Give the nonconformity of each row's true class."""
+    """Return the nonconformity of each row's true class."""
     return nonconformity(probs, method)[np.arange(len(true)), true]
