@@ -1,4 +1,8 @@
-"""The prediction surface (Catak et al., 2021): the convex hulls of the points that each corner lands on."""
+"""Measures the prediction surface (Catak et al., 2021), one of the scores in `objects`.
+
+Each corner of an object's box lands on a point in each pass. The surface is the summed area of the four
+convex hulls of those points.
+"""
 
 import math
 
@@ -10,23 +14,30 @@ from demur_core.compiled import compiled
 
 @compiled()
 def _area_and_perimeter(x: Floats, y: Floats) -> tuple[float, float]:
-    """By Andrew's monotone chain. Both are 0 for points on a line."""
+    """Return the area and the perimeter of some points' convex hull. Both are 0 for points on a line.
+
+    Andrew's monotone chain finds the hull, and the shoelace formula its area.
+    """
     order = np.argsort(y)
     order = order[np.argsort(x[order], kind="mergesort")]
-    hull, area, perimeter = np.empty(len(x), np.int64), 0.0, 0.0
+    hull = np.empty(len(x), np.int64)
+    area = 0.0
+    perimeter = 0.0
     origin = order[0]
     for direction in (1, -1):  # the lower chain, then the upper
         size = 0
         for point in order[::direction]:
             while size >= 2:
-                a, b = hull[size - 2], hull[size - 1]
+                a = hull[size - 2]
+                b = hull[size - 1]
                 if (x[b] - x[a]) * (y[point] - y[a]) > (y[b] - y[a]) * (x[point] - x[a]):
-                    break
+                    break  # the chain turns left at b, so b stays
                 size -= 1
             hull[size] = point
             size += 1
         for edge in range(size - 1):
-            a, b = hull[edge], hull[edge + 1]
+            a = hull[edge]
+            b = hull[edge + 1]
             area += ((x[a] - x[origin]) * (y[b] - y[origin]) - (x[b] - x[origin]) * (y[a] - y[origin])) / 2
             perimeter += math.hypot(x[b] - x[a], y[b] - y[a])
     is_flat = area <= perimeter * 1e-14 * (abs(x[origin]) + abs(y[origin]) + perimeter)  # but for rounding
@@ -35,8 +46,13 @@ def _area_and_perimeter(x: Floats, y: Floats) -> tuple[float, float]:
 
 @compiled()
 def corner_hulls(boxes: Floats, ends: Integers) -> tuple[Floats, Floats]:
-    """For each run of boxes, its four hulls' summed areas and perimeters; NaN under three boxes."""
-    areas, perimeters, start = np.zeros(len(ends)), np.zeros(len(ends)), 0
+    """Return each object's summed areas, and perimeters, of its four hulls; NaN under three boxes.
+
+    The `[N, 4]` boxes go object by object, and `ends` has the row after each object's last.
+    """
+    areas = np.zeros(len(ends))
+    perimeters = np.zeros(len(ends))
+    start = 0
     for number, end in enumerate(ends):
         if end - start < 3:
             areas[number] = perimeters[number] = np.nan

@@ -1,6 +1,7 @@
-"""One image's detections over all its passes, as columns."""
+"""Holds one image's detections, over all its passes, as the columns that grouping and scoring read."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +10,19 @@ from demur_core.arrays import Floats, Integers
 
 
 class Detections(NamedTuple):
+    """Holds N detections, each a box from one pass, with its label and its confidence."""
+
     n_passes: int
     passes: Integers  # [N]: which pass found it
     places: Integers  # [N]: its index in that pass
     boxes: Floats  # [N, 4], as x1, y1, x2, y2
     labels: Integers  # [N]
-    scores: Floats  # [N]
+    scores: Floats  # [N]: the detector's confidence, from 0 to 1
     probs: Floats | None  # [N, C]; a row of NaN where a detection has no vector
 
     @property
     def weights(self) -> Floats:
-        """The scores, such that members that all score 0 still have a mean."""
+        """The scores as weights: a little over 0, so that members that all score 0 still have a mean."""
         return np.maximum(self.scores, 1e-12)
 
     @classmethod
@@ -37,6 +40,7 @@ class Detections(NamedTuple):
         )
 
     def take(self, rows: Integers) -> "Detections":
+        """Return the detections in those rows."""
         probs = None if self.probs is None else self.probs.take(rows, 0)
         return Detections(
             self.n_passes,
@@ -49,11 +53,14 @@ class Detections(NamedTuple):
         )
 
     def ordered(self, min_score: float = 0.0) -> "Detections":
-        """Those at or above `min_score`, by pass and then by content, so that their given order is moot."""
+        """Keep the detections that score `min_score` or more, sorted by pass and then by their content.
+
+        The order in which they were sent then makes no difference.
+        """
         order = np.lexsort((self.labels, *self.boxes.T, -self.scores, self.passes))
         return self.take(order[self.scores[order] >= min_score])
 
     def pass_rows(self) -> list[slice]:
-        """Of ordered detections."""
-        ends = self.passes.searchsorted(np.arange(self.n_passes + 1)).tolist()
-        return list(map(slice, ends, ends[1:]))
+        """List the rows of each pass. The detections must be `ordered`."""
+        bounds = self.passes.searchsorted(np.arange(self.n_passes + 1)).tolist()
+        return [slice(start, end) for start, end in pairwise(bounds)]

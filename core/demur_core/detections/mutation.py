@@ -1,4 +1,9 @@
-"""Whether an image notices a mutated detector (Lu et al., arXiv 2602.20334). NaN is undefined."""
+"""Tests whether an image notices a mutated detector (Lu et al., arXiv 2602.20334). NaN is undefined.
+
+Each pass of the *mutant* is a repetition, and is compared with the original detector's. An original detection
+that it lacks is a *miss*, and one that only it has is a *ghost*. An image *kills* the mutant if such faults
+come significantly more often than by chance.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +20,7 @@ from demur_core.detections.overlap import assign, overlapping
 from demur_core.errors import InputError
 
 FAULTS = ("miss", "ghost", "either")
+# The paper's name for each measure of an object's uncertainty, and ours.
 MEASURES = {
     "vr": "variation_ratio",
     "ie": "entropy",
@@ -22,14 +28,19 @@ MEASURES = {
     "var": "box_variance",
     "ps": "surface",
 }
-_CHANCE, _SIGNIFICANCE = 0.01, 0.05
+_CHANCE = 0.01  # that a repetition has a fault though the mutation did nothing
+_SIGNIFICANCE = 0.05
+_MATCHING_IOU = 0.5  # a match must overlap by more
 
 
 def kill_test(count: int, repetitions: int) -> dict[str, float]:
-    """`count` repetitions had the fault, where chance would give it to one in a hundred."""
+    """Test whether a fault in `count` of the repetitions is more than chance, by the exact binomial test.
+
+    Return the count, its p-value, the effect's size as Cohen's h, and the test's power at the observed share.
+    """
     share = count / repetitions
-    tails = special.bdtrc(np.arange(repetitions + 1) - 1, repetitions, _CHANCE)
-    critical = int(np.argmax(tails <= _SIGNIFICANCE))
+    tails = special.bdtrc(np.arange(repetitions + 1) - 1, repetitions, _CHANCE)  # of so many faults or more
+    critical = int(np.argmax(tails <= _SIGNIFICANCE))  # the fewest faults that are significant
     return {
         "count": count,
         "p_value": float(tails[count]),
@@ -39,13 +50,20 @@ def kill_test(count: int, repetitions: int) -> dict[str, float]:
 
 
 def killed(images: Sequence[dict[str, Any]]) -> dict[str, bool]:
-    """By any one of the compared images. Uncorrected, enough images would kill any mutant."""
+    """Say, for each sort of fault, whether any one of the compared images kills the mutant.
+
+    Bonferroni's correction is applied. Without it, enough images would kill any mutant.
+    """
     level = _SIGNIFICANCE / len(images)
     return {fault: any(image["kill"][fault]["p_value"] <= level for image in images) for fault in FAULTS}
 
 
 def compare(original: Detections, mutant: Detections) -> dict[str, Any]:
-    """Ordered detections of one image, with labels numbered alike. One original pass serves for all."""
+    """Compare the two detectors on one image, and return its kill tests and its scores.
+
+    Both must be `ordered`, with their labels numbered alike. An original with one pass serves for every
+    repetition.
+    """
     repetitions = mutant.n_passes
     if original.n_passes not in (1, repetitions):
         raise InputError(
@@ -54,65 +72,92 @@ def compare(original: Detections, mutant: Detections) -> dict[str, Any]:
     object_of = by_matching(original)
     original_passes = original.pass_rows() * (repetitions // original.n_passes)
 
-    follows, ious = np.full(len(mutant.boxes), -1), np.zeros(len(mutant.boxes))  # per mutant detection
-    chances = np.zeros(object_of.max(initial=-1) + 1)  # per original object
-    counts = np.zeros((3, repetitions))
+    # For each of the mutant's detections: the original object that it matches, or -1, and their IoU.
+    matched_object = np.full(len(mutant.boxes), -1)
+    ious = np.zeros(len(mutant.boxes))
+    n_sightings = np.zeros(object_of.max(initial=-1) + 1)  # the repetitions in which each original object is
+    matches, misses, ghosts = np.zeros((3, repetitions))
     for repetition, (before, after) in enumerate(zip(original_passes, mutant.pass_rows(), strict=True)):
-        rows, columns, overlaps = overlapping(original.boxes[before], mutant.boxes[after], 0.5)
-        allowed = (overlaps > 0.5) & (original.labels[before][rows] == mutant.labels[after][columns])
+        rows, columns, overlaps = overlapping(original.boxes[before], mutant.boxes[after], _MATCHING_IOU)
+        have_one_label = original.labels[before][rows] == mutant.labels[after][columns]
+        allowed = (overlaps > _MATCHING_IOU) & have_one_label
         rows, columns, overlaps = assign(rows[allowed], columns[allowed], overlaps[allowed])
-        follows[after][columns], ious[after][columns] = object_of[before][rows], overlaps
-        chances[object_of[before]] += 1
-        counts[:, repetition] = len(rows), len(object_of[before]) - len(rows), len(follows[after]) - len(rows)
+        matched_object[after][columns] = object_of[before][rows]
+        ious[after][columns] = overlaps
+        n_sightings[object_of[before]] += 1
+        matches[repetition] = len(rows)
+        misses[repetition] = (before.stop - before.start) - len(rows)
+        ghosts[repetition] = (after.stop - after.start) - len(rows)
 
-    matches, misses, ghosts = counts
+    everything = matches + misses + ghosts
     faults = {"miss": misses, "ghost": ghosts, "either": misses + ghosts}
-    totals = {"miss": matches + misses, "ghost": counts.sum(0), "either": counts.sum(0)}
+    totals = {"miss": matches + misses, "ghost": everything, "either": everything}
+    original_measures = _squashed(original, object_of)
     return {
         "kill": {fault: kill_test(int(np.count_nonzero(faults[fault])), repetitions) for fault in FAULTS},
         "object_score": {fault: _mean_and_std(faults[fault], totals[fault]) for fault in FAULTS},
-        **_uncertainty_scores(_squashed(original, object_of), chances, mutant, follows, ious),
+        "match": _means(_match_scores(original_measures, mutant, matched_object, ious)),
+        "miss": _means(_miss_scores(original_measures, n_sightings, matched_object, repetitions)),
+        "ghost": _means(_ghost_scores(mutant, matched_object)),
     }
 
 
 def _mean_and_std(faults: Floats, totals: Floats) -> dict[str, float]:
+    """Summarise the share of detections that are faults, over the repetitions that have any detection."""
     shares = faults[totals > 0] / totals[totals > 0]
-    return {"mean": _mean(shares), "std": float(shares.std()) if len(shares) else math.nan}
+    if len(shares) == 0:
+        return {"mean": math.nan, "std": math.nan}
+    return {"mean": float(shares.mean()), "std": float(shares.std())}
 
 
-def _uncertainty_scores(
-    before: dict[str, Floats], chances: Floats, mutant: Detections, follows: Integers, ious: Floats
-) -> dict[str, dict[str, float]]:
-    matched = np.flatnonzero(follows >= 0)
-    followed, object_of, n_matches = np.unique(follows[matched], return_inverse=True, return_counts=True)
-    after, rate = _squashed(mutant.take(matched), object_of), n_matches / mutant.n_passes
-    match = {name: np.abs(before[name][followed] - (rate * after[name] + 1 - rate)) for name in MEASURES}
-    match["iou"] = 1 - np.bincount(object_of, ious[matched]) / n_matches
+def _match_scores(
+    before: dict[str, Floats], mutant: Detections, matched_object: Integers, ious: Floats
+) -> dict[str, Floats]:
+    """Score each original object that the mutant finds by how far its measures moved from `before`.
 
-    missing = (chances - np.bincount(follows[matched], minlength=len(chances))) / mutant.n_passes
-    miss = {name: (missing * (1 - before[name]))[missing > 0] for name in MEASURES}
-
-    ghosts = mutant.take(np.flatnonzero(follows < 0))
-    ghost_of = by_matching(ghosts)
-    haunting = np.bincount(ghost_of) / mutant.n_passes
-    ghost = {name: haunting * (1 - values) for name, values in _squashed(ghosts, ghost_of).items()}
-
-    sets = {
-        "match": match | {"rate": rate},
-        "miss": miss | {"rate": missing[missing > 0]},
-        "ghost": ghost | {"rate": haunting},
-    }
-    return {name: {measure: _mean(values) for measure, values in each.items()} for name, each in sets.items()}
+    In the repetitions in which the mutant lacks the object, a measure counts as 1, the least sure.
+    """
+    rows = np.flatnonzero(matched_object >= 0)
+    objects, object_of, n_matches = np.unique(matched_object[rows], return_inverse=True, return_counts=True)
+    after = _squashed(mutant.take(rows), object_of)
+    rate = n_matches / mutant.n_passes
+    scores = {name: np.abs(before[name][objects] - (rate * after[name] + 1 - rate)) for name in MEASURES}
+    mean_iou = np.bincount(object_of, ious[rows]) / n_matches
+    return scores | {"iou": 1 - mean_iou, "rate": rate}
 
 
-def _squashed(found: Detections, object_of: Integers) -> dict[str, Floats]:
-    """u / (1 + u) of each object's measures: 0 with too few members, NaN with no class vectors."""
-    scores = summarize(found, object_of).scores
+def _miss_scores(
+    before: dict[str, Floats], n_sightings: Floats, matched_object: Integers, repetitions: int
+) -> dict[str, Floats]:
+    """Score each original object that the mutant misses by how often it does, and how sure that was."""
+    n_matches = np.bincount(matched_object[matched_object >= 0], minlength=len(n_sightings))
+    rate = (n_sightings - n_matches) / repetitions
+    is_missed = rate > 0
+    scores = {name: (rate * (1 - before[name]))[is_missed] for name in MEASURES}
+    return scores | {"rate": rate[is_missed]}
+
+
+def _ghost_scores(mutant: Detections, matched_object: Integers) -> dict[str, Floats]:
+    """Score each object that only the mutant finds by how often it does, and how sure it is."""
+    ghosts = mutant.take(np.flatnonzero(matched_object < 0))
+    object_of = by_matching(ghosts)
+    rate = np.bincount(object_of) / mutant.n_passes
+    scores = {name: rate * (1 - values) for name, values in _squashed(ghosts, object_of).items()}
+    return scores | {"rate": rate}
+
+
+def _squashed(detections: Detections, object_of: Integers) -> dict[str, Floats]:
+    """Return each object's measures u as u / (1 + u), which lies from 0 to 1. Entropies are in bits.
+
+    A measure is 0 for an object with too few members, and an entropy is NaN without class probabilities.
+    """
+    scores = summarize(detections, object_of).scores
     values = {name: np.nan_to_num(scores[score]) for name, score in MEASURES.items()}
     for name in ("ie", "mi"):
         values[name] = np.where(np.isnan(scores["entropy"]), np.nan, values[name] / math.log(2))
     return {name: u / (1 + u) for name, u in values.items()}
 
 
-def _mean(values: Floats) -> float:
-    return float(values.mean()) if len(values) else math.nan
+def _means(scores: dict[str, Floats]) -> dict[str, float]:
+    """Average each score over the objects, giving NaN where there are none."""
+    return {name: float(values.mean()) if len(values) else math.nan for name, values in scores.items()}

@@ -1,10 +1,14 @@
-"""Boxes grown on every side by a share of their own width or height. All are `[N, 4]`, as x1, y1, x2, y2."""
+"""Grows boxes on every side by a share of their own width or height, so that they hold the true ones.
+
+The least share that would do is a box's nonconformity, from which a conformal calibration picks one share for
+all. Boxes are `[N, 4]`, as x1, y1, x2, y2.
+"""
 
 import numpy as np
 
 from demur_core.arrays import Flags, Floats
 
-_OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])
+_OUTWARD = np.array([-1.0, -1.0, 1.0, 1.0])  # the way that each edge moves
 
 
 def grown(boxes: Floats, shares: float | Floats) -> Floats:
@@ -23,7 +27,7 @@ def hold(outer: Floats, inner: Floats) -> Flags:
 
 
 def least_growth(boxes: Floats, true_boxes: Floats) -> Floats:
-    """Give the least share by which each box must grow to hold its true one; infinity where none will do.
+    """Return the least share by which each box must grow to hold its true one; infinity where none will do.
 
     >>> boxes = np.array([[0.0, 0, 8, 4], [0, 0, 8, 4]])
     >>> least_growth(boxes, np.array([[1.0, 0, 9, 5], [1, 1, 2, 2]])).tolist()
@@ -37,7 +41,7 @@ def least_growth(boxes: Floats, true_boxes: Floats) -> Floats:
 
 
 def _needed_shares(boxes: Floats, true_boxes: Floats, margins: float | Floats) -> Floats:
-    """Give the share that takes each edge that falls short to that margin past the true one."""
+    """Return the least share that takes every edge that falls short to that margin past the true one."""
     gaps = _OUTWARD * (true_boxes - boxes)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         by_edge = np.where(gaps > 0, (gaps + margins) / _lengths(boxes), 0.0)
@@ -45,5 +49,5 @@ def _needed_shares(boxes: Floats, true_boxes: Floats, margins: float | Floats) -
 
 
 def _lengths(boxes: Floats) -> Floats:
-    """Give for each edge the length that it moves by a share of: width, height, width, height."""
+    """Return, for each edge, the length that it moves by a share of: width, height, width, height."""
     return np.tile(boxes[:, 2:] - boxes[:, :2], 2)

@@ -1,4 +1,9 @@
-"""The chance that an item is wrong, by ridge logistic regression on its scores, features and segment."""
+"""Learns the chance that an item is wrong, by ridge logistic regression.
+
+The inputs are the item's S scores, its F *features* (a row of the model's own numbers), and its *segment* (a
+named group, such as a customer). `fit` is called once by a calibration, and `Logistic.chances` on every
+request.
+"""
 
 from typing import Any, NamedTuple
 
@@ -16,31 +21,43 @@ _SCORE_PENALTY = 3.0
 _OVERFITTED = 1.05  # once the loss out of fold is this many times its least, lighter penalties are not tried
 _TOLERANCE = 1e-4
 _MOST_ITERATIONS = 10_000  # never reached, since the solver would then warn
-_STANDARD_ERRORS = 1.5
+_STANDARD_ERRORS = 1.5  # by which a learned score's AUROC must beat the usual one's
 
 
 class Logistic(NamedTuple):
+    """Holds a fitted model, as the plain arrays that are stored."""
+
     knots: Floats  # [S, N_KNOTS]
     score_centre: Floats  # [S]
     score_scale: Floats  # [S]
-    score_weights: Floats  # [2 S, 1]
+    score_weights: Floats  # [2 S, 1]: for each score's rank, and for its size
     feature_centre: Floats  # [F]
     feature_weights: Floats  # [F, 1]
     intercepts: Floats  # for each segment, and last for any other
 
     def chances(self, scores: Floats, features: NDArray[Any], segments: Integers) -> Floats:
-        """From `[B, S]`, `[B, F]` and `[B]`. An item with a null score gets NaN."""
+        """Return each item's chance of being wrong, from `[B, S]` scores, `[B, F]` features and segments.
+
+        An item with a null score gets NaN.
+        """
         terms = _score_terms(own_doubles(scores), self.knots, self.score_centre, self.score_scale)
         logits = project(terms, np.zeros(terms.shape[1]), self.score_weights)[:, 0]
         if features.size:
-            centre, weights = self.feature_centre, self.feature_weights
-            logits += in_blocks(lambda rows: [project(own_doubles(rows), centre, weights)[:, 0]], features)[0]
+            (of_features,) = in_blocks(self._feature_logits, features)
+            logits += of_features
         return np.asarray(special.expit(logits + self.intercepts[segments]))
+
+    def _feature_logits(self, features: NDArray[Any]) -> list[Floats]:
+        """Return what one block of features adds to its items' logits."""
+        return [project(own_doubles(features), self.feature_centre, self.feature_weights)[:, 0]]
 
 
 @compiled()
 def _score_terms(scores: Floats, knots: Floats, centre: Floats, scale: Floats) -> Floats:
-    """A score's rank tells apart the values that crowd near 0, and its size those beyond the knots."""
+    """Turn `[B, S]` scores into `[B, 2 S]` terms: each one's normal rank, and the asinh of its z-score.
+
+    The rank tells apart the values that crowd near 0, and the size those beyond the knots.
+    """
     terms = np.empty((len(scores), 2 * len(centre)))
     for number, row in enumerate(scores):
         for column, value in enumerate(row):
@@ -52,12 +69,18 @@ def _score_terms(scores: Floats, knots: Floats, centre: Floats, scale: Floats) -
 def fit(
     scores: Floats, features: Floats, segments: Integers, n_segments: int, wrong: Flags, folds: Integers
 ) -> tuple[Logistic, Floats]:
-    """Cross-validation over `folds` sets the features' penalty. Also gives each item's logit out of fold."""
-    centre, feature_centre = scores.mean(0), features.mean(0)
-    knots, scale = knots_of(scores), inverse_spread(scores.var(0), centre)
+    """Fit the model, and return it with each item's logit out of fold.
+
+    `folds` numbers each item's fold. Cross-validation over them sets the features' penalty.
+    """
+    centre = scores.mean(0)
+    feature_centre = features.mean(0)
+    knots = knots_of(scores)
+    scale = inverse_spread(scores.var(0), centre)
     feature_scale = inverse_spread(features.var(0), feature_centre)
     score_terms = _score_terms(own_doubles(scores), knots, centre, scale)
-    terms = np.column_stack([score_terms, segments[:, None] == np.arange(n_segments)])
+    in_segment = segments[:, None] == np.arange(n_segments)
+    terms = np.column_stack([score_terms, in_segment])
     term_centre = terms.mean(0)
     columns = np.column_stack([terms - term_centre, (features - feature_centre) * feature_scale])
 
@@ -66,19 +89,19 @@ def fit(
     of_terms, of_features = np.split(weights, [terms.shape[1]])
     of_scores, of_segments = np.split(of_terms, [score_terms.shape[1]])
     model = Logistic(
-        knots,
-        centre,
-        scale,
-        own_doubles(of_scores[:, None]),
-        feature_centre,
-        own_doubles((of_features * feature_scale)[:, None]),
-        intercept - term_centre @ of_terms + np.append(of_segments, 0),
+        knots=knots,
+        score_centre=centre,
+        score_scale=scale,
+        score_weights=own_doubles(of_scores[:, None]),
+        feature_centre=feature_centre,
+        feature_weights=own_doubles((of_features * feature_scale)[:, None]),
+        intercepts=intercept - term_centre @ of_terms + np.append(of_segments, 0),
     )
     return model, out_of_fold
 
 
 def _choose_penalties(columns: Floats, n_terms: int, wrong: Flags, folds: Integers) -> tuple[Floats, Floats]:
-    """Give each column the penalty that predicts best out of fold, and give those predictions' logits.
+    """Return the columns' penalties that predict best out of fold, and those predictions' logits.
 
     The columns after the first `n_terms` are features, which are at first left out.
     """
@@ -92,16 +115,17 @@ def _choose_penalties(columns: Floats, n_terms: int, wrong: Flags, folds: Intege
             held_out = folds == fold
             weights, intercept = _solve(columns[~held_out], penalties, wrong[~held_out])
             logits[held_out] = columns[held_out] @ weights + intercept
-        loss = np.logaddexp(0, np.where(wrong, -logits, logits)).sum()
-        if loss < least_loss:
-            least_loss, best = loss, (penalties, logits)
-        elif loss > _OVERFITTED * least_loss:
+        log_loss = np.logaddexp(0, np.where(wrong, -logits, logits)).sum()
+        if log_loss < least_loss:
+            least_loss = log_loss
+            best = (penalties, logits)
+        elif log_loss > _OVERFITTED * least_loss:
             break
     return best
 
 
 def _solve(columns: Floats, penalties: Floats, wrong: Flags) -> tuple[Floats, float]:
-    """Give the weights and the intercept, under a ridge penalty for each column. Infinity leaves one out."""
+    """Return the weights and the intercept, under each column's ridge penalty. Infinity leaves one out."""
     from sklearn.linear_model import LogisticRegression  # not at the top, since serving does without it
 
     weights = np.zeros(len(penalties))
@@ -117,13 +141,19 @@ def _solve(columns: Floats, penalties: Floats, wrong: Flags) -> tuple[Floats, fl
 
 
 def ranks_better(scores: Floats, usual: Floats, wrong: Flags) -> bool:
-    """Whether `scores` have a clearly higher AUROC for being wrong than `usual` (DeLong and others, 1988)."""
+    """Say whether `scores` have a clearly higher AUROC for being wrong than `usual` do, on the same items.
 
-    def share_under(values: Floats, side: Flags) -> Floats:
+    The difference's standard error is that of DeLong and others (1988).
+    """
+
+    def placements(values: Floats, side: Flags) -> Floats:
+        """Return, for each item on one side, the share of the other side under it. A tie counts half."""
         others = np.sort(values[~side])
-        under = others.searchsorted(values[side], "left") + others.searchsorted(values[side], "right")
-        return np.asarray(under / (2 * len(others)))
+        twice_under = others.searchsorted(values[side], "left") + others.searchsorted(values[side], "right")
+        return np.asarray(twice_under / (2 * len(others)))
 
-    gains = [share_under(scores, side) - share_under(usual, side) for side in (wrong, ~wrong)]
-    error = np.sqrt(sum(each.var() / len(each) for each in gains))
-    return bool(gains[0].mean() > _STANDARD_ERRORS * error)
+    of_wrong = placements(scores, wrong) - placements(usual, wrong)
+    of_right = placements(scores, ~wrong) - placements(usual, ~wrong)
+    auroc_gain = of_wrong.mean()
+    standard_error = np.sqrt(of_wrong.var() / len(of_wrong) + of_right.var() / len(of_right))
+    return bool(auroc_gain > _STANDARD_ERRORS * standard_error)

@@ -1,4 +1,7 @@
-"""Compiling or loading the learned models' loops, which a robot's first step must not wait for."""
+"""Compiles or loads the learned models' loops ahead of time, so that a robot's first step need not wait.
+
+Each function runs a made-up model of the smallest size, once in a process.
+"""
 
 from functools import cache
 
@@ -9,26 +12,29 @@ from demur_core.learned.columns import N_KNOTS, project
 from demur_core.learned.logistic import Logistic
 from demur_core.learned.network import Network
 
-_ROW, _TABLE = np.ones(1), np.ones((1, 1))
+_ROW = np.ones(1)
+_TABLE = np.ones((1, 1))
 
 
 @cache
 def load_for_items() -> None:
+    """Load the loops that apply a logistic model."""
     model = Logistic(np.ones((1, N_KNOTS)), _ROW, _ROW, np.ones((2, 1)), _ROW, _TABLE, _ROW)
     model.chances(_TABLE, _TABLE, np.zeros(1, np.int64))
 
 
 @cache
 def load_for_episodes() -> None:
+    """Load the loops that apply a failure detector."""
     terms = np.ones((1, detector.n_terms(0, 1)))
-    footing, net = (
-        detector.Footing(np.ones((0, N_KNOTS)), terms, terms),
-        Network(terms.T.copy(), _TABLE, np.ones(2)),
-    )
-    detector.follow(footing, net, rhythm.pooled(_TABLE, 0, 1, 1.0), 0, 0, 0.0, np.zeros(1))
+    footing = detector.Footing(np.ones((0, N_KNOTS)), terms, terms)
+    net = Network(terms.T.copy(), _TABLE, np.ones(2))
+    ticks = rhythm.pooled(_TABLE, 0, 1, 1.0)
+    detector.follow(footing, net, ticks, segment=0, first=0, peak=0.0, memory=np.zeros(1))
     project(_TABLE, _ROW, _TABLE)
 
 
 @cache
 def load_for_novelty() -> None:
+    """Load the loops that find the nearest reference row."""
     novelty.distances(_TABLE, novelty.directions(_TABLE))

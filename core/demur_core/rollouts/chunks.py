@@ -1,4 +1,13 @@
-"""The signals of a policy's action chunks, `[T, samples, H, D]`."""
+"""Works out the signals of a policy's action chunks, for `episode.advance`.
+
+A *chunk* is the next H actions that the policy plans, of which the robot executes `stride` before it asks
+again. Chunks are `[T, samples, H, D]`. A *plan* is a chunk from its last executed row on. The signals are:
+
+- `chunk_disagreement`: how far a chunk differs from the one before, on the steps that both plan.
+- `chunk_magnitude`: the root mean square of its numbers.
+- `chunk_jump`: the distance from the last executed action to its first.
+- `chunk_spread`: the standard deviation between its samples.
+"""
 
 import math
 
@@ -16,55 +25,67 @@ _NO_PLAN = np.empty(0)
 def advance(
     last_plan: Floats | None, chunks: Floats, stride: int, rotations: Rotations
 ) -> tuple[Floats, dict[str, Floats]]:
-    """Gives the plan to pass with the next chunks, and each signal's value per chunk.
+    """Return the plan to pass with the next chunks, and each signal's `[T]` values by name.
 
-    A plan is a chunk from its last executed row on. A signal that compares two is NaN at an episode's first.
+    A signal that compares two chunks is NaN at an episode's first.
     """
     if chunks.shape[1] > 1 or rotations.angles or rotations.quaternions:
         return _advance_any(last_plan, chunks, stride, rotations)
     n, _, horizon, width = chunks.shape
-    plan, found = _NO_PLAN if last_plan is None else last_plan.ravel(), np.empty((3, n))
-    _compare_in_turn(plan, chunks.ravel(), width, stride, found)
-    values = {"chunk_disagreement": found[0], "chunk_magnitude": found[1], "chunk_jump": found[2]}
-    if stride == horizon:
+    plan = _NO_PLAN if last_plan is None else last_plan.ravel()
+    signals = np.empty((3, n))
+    _compare_in_turn(plan, chunks.ravel(), width, stride, signals)
+    values = {"chunk_disagreement": signals[0], "chunk_magnitude": signals[1], "chunk_jump": signals[2]}
+    if stride == horizon:  # no step is planned twice
         del values["chunk_disagreement"]
     return chunks[-1, :, stride - 1 :], values
 
 
 @compiled(nogil=False, boundscheck=True)
-def _compare_in_turn(plan: Floats, chunks: Floats, width: int, stride: int, found: Floats) -> None:
-    """The usual case, one sample with no rotations, on flat arrays. It gives `_advance_any`'s very bits."""
-    size = len(chunks) // found.shape[1]
+def _compare_in_turn(plan: Floats, chunks: Floats, width: int, stride: int, signals: Floats) -> None:
+    """Fill `[3, T]` signals with each chunk's disagreement, magnitude and jump, from flat arrays.
+
+    This is the usual case, of one sample and no rotations. It gives the very bits that `_advance_any` does.
+    """
+    size = len(chunks) // signals.shape[1]
     overlap = size - stride * width  # how many of a chunk's numbers the one before has planned too
-    changes, jump = np.empty(overlap), np.empty(width)
-    for at in range(found.shape[1]):
-        chunk = chunks[at * size : (at + 1) * size]
-        found[0, at] = found[2, at] = math.nan
-        found[1, at] = math.sqrt(sum_of_squares(chunk) / size)
+    changes = np.empty(overlap)
+    jump = np.empty(width)
+    for number in range(signals.shape[1]):
+        chunk = chunks[number * size : (number + 1) * size]
+        signals[0, number] = signals[2, number] = math.nan
+        signals[1, number] = math.sqrt(sum_of_squares(chunk) / size)
         if len(plan):
             for place in range(width):
                 jump[place] = chunk[place] - plan[place]
             ahead = plan[width:]
             for place in range(overlap):
                 changes[place] = chunk[place] - ahead[place]
-            found[0, at] = sum_of_squares(changes) / overlap
-            found[2, at] = math.sqrt(sum_of_squares(jump))
+            signals[0, number] = sum_of_squares(changes) / overlap
+            signals[2, number] = math.sqrt(sum_of_squares(jump))
         plan = chunk[(stride - 1) * width :]
 
 
 def _advance_any(
     last_plan: Floats | None, chunks: Floats, stride: int, rotations: Rotations
 ) -> tuple[Floats, dict[str, Floats]]:
+    """Do what `advance` does, for any number of samples and any rotations."""
     n, n_samples, horizon, _ = chunks.shape
     plans = chunks[:, :, stride - 1 :]
+    # Each chunk in `after` is compared with the plan in `before`. An episode's first has none.
     if last_plan is None:
         before = plans[:-1]
+    elif n == 1:
+        before = last_plan[None]
     else:
-        before = last_plan[None] if n == 1 else np.concatenate([last_plan[None], plans[:-1]])
+        before = np.concatenate([last_plan[None], plans[:-1]])
     after = chunks[n - len(before) :]
 
     def padded(compared: Floats) -> Floats:
-        return compared if last_plan is not None else np.concatenate([[np.nan], compared])
+        """Put NaN in front for an episode's first chunk."""
+        if last_plan is None:
+            return np.concatenate([[np.nan], compared])
+        return compared
 
     values = {}
     if stride < horizon:
@@ -79,13 +100,14 @@ def _advance_any(
 
 
 def _magnitude(chunks: Floats, rotations: Rotations) -> Floats:
+    """Return the root mean square of each chunk, with its angles taken as near to 0 as they go."""
     if rotations.angles:
         chunks = rotations.nearest_to(chunks, np.zeros(chunks.shape[-1]))
     return mean_squares(chunks.reshape(len(chunks), -1), chunks.size // len(chunks), rooted=True)
 
 
 def _jump(executed: Floats, following: Floats, rotations: Rotations) -> Floats:
-    """Between the means of `[T, samples, D]` rows."""
+    """Return the `[T]` distances between two actions' means over their samples, each `[T, samples, D]`."""
     reference = executed[:, :1]
     moves = rotations.nearest_to(following, reference) - rotations.nearest_to(executed, reference)
     mean = moves[:, 0] if moves.shape[1] == 1 else mean_in_order(moves.swapaxes(0, 1))

@@ -1,4 +1,7 @@
-"""Action columns in which different numbers can mean the same pose."""
+"""Handles the action columns in which different numbers can mean the same pose: angles and quaternions.
+
+An angle that wraps from 179 to -179 degrees has hardly moved, and must not look like a jump.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,15 +15,22 @@ TURNS = {"radians": 2 * np.pi, "degrees": 360.0}
 
 
 class Rotations(NamedTuple):
+    """Names the columns of an action that are rotations."""
+
     angles: Sequence[int] = ()  # columns that wrap at a full turn
     quaternions: Sequence[int] = ()  # the first of each one's four columns; q and -q are one rotation
     turn: float = TURNS["radians"]
 
     @property
     def columns(self) -> list[int]:
-        return [*self.angles, *(first + offset for first in self.quaternions for offset in range(4))]
+        """Every column that belongs to an angle or to a quaternion."""
+        columns = list(self.angles)
+        for first in self.quaternions:
+            columns += range(first, first + 4)
+        return columns
 
     def check(self, width: int) -> None:
+        """Refuse rotations that overlap each other, or that lie outside an action of so many columns."""
         used: set[int] = set()
         for name, firsts, span in (("angles", self.angles, 1), ("quaternions", self.quaternions, 4)):
             for first in firsts:
@@ -30,12 +40,13 @@ class Rotations(NamedTuple):
                 used |= columns
 
     def differences(self, rows: Floats) -> Floats:
-        """Each of `[T, D]` less the one before, the short way round."""
+        """Return each of `[T, D]` rows less the one before, the short way round, as `[T - 1, D]`."""
         if self.quaternions:
             rows = rows.copy()
         for first in self.quaternions:
             quaternion = rows[:, first : first + 4]
-            flips = np.where((quaternion[1:] * quaternion[:-1]).sum(-1) < 0, -1.0, 1.0)
+            dot_products = (quaternion[1:] * quaternion[:-1]).sum(-1)
+            flips = np.where(dot_products < 0, -1.0, 1.0)
             quaternion[1:] *= flips.cumprod()[:, None]
         steps = rows[1:] - rows[:-1]
         if self.angles:
@@ -43,7 +54,7 @@ class Rotations(NamedTuple):
         return steps
 
     def nearest_to(self, rows: Floats, reference: Floats) -> Floats:
-        """`[..., D]`, with each rotation written the way that is closest to the reference's."""
+        """Return `[..., D]` rows with each rotation written in the way that is closest to the reference's."""
         if not self.angles and not self.quaternions:
             return rows
         rows = rows.copy()
@@ -51,7 +62,6 @@ class Rotations(NamedTuple):
         rows[..., angles] -= self.turn * np.rint((rows[..., angles] - reference[..., angles]) / self.turn)
         for first in self.quaternions:
             part = slice(first, first + 4)
-            rows[..., part] *= np.where(
-                (rows[..., part] * reference[..., part]).sum(-1, keepdims=True) < 0, -1, 1
-            )
+            dot_products = (rows[..., part] * reference[..., part]).sum(-1, keepdims=True)
+            rows[..., part] *= np.where(dot_products < 0, -1, 1)
         return rows

@@ -1,4 +1,9 @@
-"""From a per-step signal to episode scores that never fall, so that an alarm stays raised."""
+"""Turns a per-step signal into episode scores that never fall, so that an alarm stays raised.
+
+The scores are the signal's peak, and the peak of its running sum. A signal may be null for some first steps,
+its *warm-up*. If it is null after it has had a value, it has *died*, and the episode can no longer be
+watched.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,15 +20,18 @@ _NOWHERE = -1
 
 
 class Signal(NamedTuple):
+    """Holds the summary of one signal over an episode's steps so far."""
+
     steps: int = 0
-    first_value: int | None = None  # the step of it; before that the signal is warming up
+    first_value: int | None = None  # the step of its first value; before that it is warming up
     died: int | None = None  # the step of the first null after that
     peak: float = -math.inf
     total: float = 0.0
-    peak_total: float = -math.inf
+    peak_total: float = -math.inf  # the highest that `total` has been
 
     @property
     def warm_up(self) -> int:
+        """The number of steps before the first value, or of all so far if there is none yet."""
         return self.steps if self.first_value is None else self.first_value
 
     @property
@@ -32,16 +40,18 @@ class Signal(NamedTuple):
         return self.first_value is not None and self.died is None
 
     def highest(self, score: str) -> float:
-        """Give the peak for a score such as `max_stall`, and the highest sum for `sum_stall`."""
+        """Return the peak for a score such as `max_stall`, and the highest sum for `sum_stall`."""
         return self.peak if score.startswith("max_") else self.peak_total
 
     def silent_from(self, allowed_warm_up: int) -> int | None:
-        """The first step at which the signal should have had a value and did not."""
-        return allowed_warm_up if self.warm_up > allowed_warm_up else self.died
+        """Return the first step at which the signal should have had a value and did not, if there is one."""
+        if self.warm_up > allowed_warm_up:
+            return allowed_warm_up
+        return self.died
 
 
 def advance(signal: Signal, values: Floats) -> Signal:
-    """Add values, with NaN for null."""
+    """Return the summary after `[T]` more values, in which NaN stands for null."""
     steps, first_value, died, peak, total, peak_total = signal
     start, death, peak, total, peak_total = _add_up(values, first_value is not None, peak, total, peak_total)
     if start != _NOWHERE:
@@ -55,7 +65,7 @@ def advance(signal: Signal, values: Floats) -> Signal:
 def _add_up(
     values: Floats, has_started: bool, peak: float, total: float, peak_total: float
 ) -> tuple[int, int, float, float, float]:
-    """Give the places at which the signal starts and dies, and then its new peak, sum and highest sum."""
+    """Return the places at which the signal starts and dies, and then its new peak, sum and highest sum."""
     start = death = _NOWHERE
     for place, value in enumerate(values):
         if math.isnan(value):
@@ -63,7 +73,8 @@ def _add_up(
                 death = place
             continue
         if not has_started:
-            start, has_started = place, True
+            start = place
+            has_started = True
         total += value
         if value > peak:
             peak = value
@@ -73,15 +84,20 @@ def _add_up(
 
 
 def allowed_warm_up(signals: Sequence[Signal | None], level: float | Fraction) -> tuple[int, Flags]:
-    """The warm-ups' conformal quantile at `level`, or the longest where they are too few for that.
+    """Return the longest warm-up to allow, given a signal in each calibration episode that has it.
 
-    Also flags the signals that the others' allowance would stop. A new episode is as likely as each of these
-    to be stopped so, and unless they rank highest, false alarms go over alpha.
+    That is the warm-ups' conformal quantile at `level`, or the longest where they are too few for that. Also
+    flag the signals that the others' allowance would stop. A new episode is as likely as each of these to be
+    stopped so, and unless they rank highest, false alarms go over alpha.
     """
+    summaries = [signal or Signal() for signal in signals]
     # Only a signal that did start shows how long starting takes: one that never did may be dead.
-    starts = np.array([0 if signal is None else signal.first_value or 0 for signal in signals], np.int64)
-    ranked, rank = np.sort(np.append(starts, 0)), min(conformal_rank(len(starts), level), len(starts))
-    waits = np.array([0 if signal is None else signal.warm_up for signal in signals], np.int64)
+    starts = np.array([signal.first_value or 0 for signal in summaries], np.int64)
+    ranked = np.sort(np.append(starts, 0))  # with a 0 in front, a rank is its own index
+    rank = min(conformal_rank(len(starts), level), len(starts))
+    allowance = ranked[rank]
+
     # Without one of the slowest, the quantile is the start before.
-    others = np.where(starts >= ranked[rank], ranked[max(rank - 1, 0)], ranked[rank])
-    return int(ranked[rank]), waits > others
+    allowance_without = np.where(starts >= allowance, ranked[max(rank - 1, 0)], allowance)
+    warm_ups = np.array([signal.warm_up for signal in summaries], np.int64)
+    return int(allowance), warm_ups > allowance_without

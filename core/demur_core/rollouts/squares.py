@@ -1,4 +1,8 @@
-"""Sums of squares, added in NumPy's order. Stored thresholds depend on that to the last bit."""
+"""Sums squares in compiled loops, in the order of NumPy's pairwise summation.
+
+NumPy is slow on the one short row of a robot's step. Stored thresholds depend on its order of adding to the
+last bit, so `chunks` and `motion` use these in its place.
+"""
 
 import math
 
@@ -7,21 +11,23 @@ import numpy as np
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 
-_LANES, _BLOCK = 8, 128
+_LANES = 8
+_BLOCK = 128
 
 
 def mean_squares(rows: Floats, count: int, rooted: bool = False) -> Floats:
-    """For each of `[T, N]`, the sum of its squares over `count`, or its root. NumPy is slow on one row.
+    """Return, for each row of `[T, N]`, the sum of its squares over `count`, or the root of that.
 
     >>> mean_squares(np.array([[3.0, 4.0]]), 2).tolist()
     [12.5]
     """
-    _fill(means := np.empty(len(rows)), np.ascontiguousarray(rows), count, rooted)
+    means = np.empty(len(rows))
+    _fill_means(means, np.ascontiguousarray(rows), count, rooted)
     return means
 
 
 @compiled(nogil=False)
-def _fill(means: Floats, rows: Floats, count: int, rooted: bool) -> None:
+def _fill_means(means: Floats, rows: Floats, count: int, rooted: bool) -> None:
     for number in range(len(rows)):
         mean = sum_of_squares(rows[number]) / count
         means[number] = math.sqrt(mean) if rooted else mean
@@ -29,13 +35,18 @@ def _fill(means: Floats, rows: Floats, count: int, rooted: bool) -> None:
 
 @compiled(nogil=False)
 def sum_of_squares(row: Floats) -> float:
+    """Return what `np.square(row).sum()` does, to the last bit."""
     return _of_a_block(row) if len(row) <= _BLOCK else _of_many_blocks(row)
 
 
 @compiled(nogil=False)
 def _of_many_blocks(row: Floats) -> float:
-    """A long row is halved until its parts are blocks, whose sums are added in pairs."""
-    pending, sums = [(0, len(row))], [0.0]
+    """Sum a long row's squares: halve it until its parts are blocks, and add their sums in pairs.
+
+    A stack of (start, size) parts takes the place of recursion.
+    """
+    pending = [(0, len(row))]
+    sums = [0.0]
     while pending:
         start, size = pending.pop()
         if size == 0:  # both halves are done
@@ -51,13 +62,19 @@ def _of_many_blocks(row: Floats) -> float:
 
 @compiled(nogil=False)
 def _of_a_block(row: Floats) -> float:
-    """Eight lanes each take every eighth value, and are added in pairs. The values left over come last."""
+    """Sum a block's squares: eight lanes take every eighth value, and the values left over come last."""
     a = b = c = d = e = f = g = h = 0.0
     n_rounds = len(row) // _LANES
     for number in range(n_rounds):
         at = number * _LANES
-        a, b, c, d = a + row[at] ** 2, b + row[at + 1] ** 2, c + row[at + 2] ** 2, d + row[at + 3] ** 2
-        e, f, g, h = e + row[at + 4] ** 2, f + row[at + 5] ** 2, g + row[at + 6] ** 2, h + row[at + 7] ** 2
+        a = a + row[at] ** 2
+        b = b + row[at + 1] ** 2
+        c = c + row[at + 2] ** 2
+        d = d + row[at + 3] ** 2
+        e = e + row[at + 4] ** 2
+        f = f + row[at + 5] ** 2
+        g = g + row[at + 6] ** 2
+        h = h + row[at + 7] ** 2
     total = ((a + b) + (c + d)) + ((e + f) + (g + h))
     for at in range(n_rounds * _LANES, len(row)):
         total += row[at] ** 2
