@@ -34,7 +34,7 @@ MAX_KERNELS = 20_000_000
 MAX_DIFFERENCES = 10_000_000_000
 
 
-class Kernels(NamedTuple):
+class DuqScores(NamedTuple):
     """Holds DUQ's predictions and scores. The `[B, C]` arrays are None where only scores were asked for."""
 
     prediction: Integers  # [B]
@@ -73,7 +73,7 @@ def centroid_classes(embeddings: Array, centroids: Array) -> int:
     return int(classes)
 
 
-def score_kernels(kernels: Array, only_scores: bool = False) -> Kernels:
+def score_kernels(kernels: Array, only_scores: bool = False) -> DuqScores:
     """Score `[B, C]` kernel values in [0, 1]. `duq` is 1 less the largest.
 
     >>> score_kernels(np.array([[0.25, 0.75]])).scores["duq"]
@@ -91,10 +91,10 @@ def score_kernels(kernels: Array, only_scores: bool = False) -> Kernels:
         no_class = largest == 0
     scores = ScoreTable(["duq"], np.subtract(1, largest, dtype=np.float64)[None])
     if only_scores:
-        return Kernels(prediction, None, None, scores, no_class)
+        return DuqScores(prediction, None, None, scores, no_class)
     values = kernels.astype(np.float64)
     sums = values.sum(-1, keepdims=True)
-    return Kernels(prediction, values, values / np.where(sums > 0, sums, np.nan), scores, no_class)
+    return DuqScores(prediction, values, values / np.where(sums > 0, sums, np.nan), scores, no_class)
 
 
 def _largest_kernels(kernels: Reals) -> tuple[Integers, Reals]:
@@ -128,7 +128,7 @@ def _highest_bits(rows: NDArray[Any]) -> tuple[Integers, NDArray[Any]]:
 
 def score_embeddings(
     embeddings: Array, centroids: Array, sigma: float = 0.1, only_scores: bool = False
-) -> Kernels:
+) -> DuqScores:
     """Score embeddings by their kernels, exp(-d / (2 sigma^2)), d being the mean squared difference.
 
     Args:
@@ -151,10 +151,10 @@ def score_embeddings(
     scale = -2 * sigma**2
     scores = ScoreTable.of({"duq": -np.expm1(nearest / scale), "distance": nearest})
     if only_scores:
-        return Kernels(distances.argmin(-1), None, None, scores)
+        return DuqScores(distances.argmin(-1), None, None, scores)
     # Far from every centroid all kernels underflow, but their ratios do not.
     probs = special.softmax((distances - nearest[:, None]) / scale, axis=-1)
-    return Kernels(distances.argmin(-1), np.exp(distances / scale), probs, scores)
+    return DuqScores(distances.argmin(-1), np.exp(distances / scale), probs, scores)
 
 
 def _squared_distances(points: Array, centres: Array) -> Array:

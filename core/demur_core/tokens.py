@@ -30,7 +30,7 @@ _SUMMARISED_ROWS = [SCORES.index(name) for name in _SUMMARISED]
 _SUMMARIES = [f"{summary}_{name}" for summary in ("mean", "max") for name in _SUMMARISED]
 
 
-class Sequences(NamedTuple):
+class SequenceScores(NamedTuple):
     """Holds the scores of each position, and of each sequence as a whole."""
 
     kept: Flags | None  # [B, T]: the positions that count, or None for all; ignore the others below
@@ -54,7 +54,7 @@ def sequences_positions_vocabulary(token_logits: Array) -> tuple[int, int, int]:
 
 def score_tokens(
     token_logits: Array, mask: Array | None = None, token_ids: Array | None = None, unit: Unit = "bits"
-) -> Sequences:
+) -> SequenceScores:
     """Score each position's distribution, and summarise each sequence by their mean and maximum.
 
     Args:
@@ -112,7 +112,7 @@ def score_tokens(
     if kept is not None:
         summaries = np.where(kept.any(-1), summaries, np.nan)
     token_scores = ScoreTable(SCORES, table[: len(SCORES)])
-    return Sequences(kept, tokens, token_scores, ScoreTable(names, summaries), table[PEAK])
+    return SequenceScores(kept, tokens, token_scores, ScoreTable(names, summaries), table[PEAK])
 
 
 def _zero_dropped(values: NDArray[Any], kept: Flags | None) -> NDArray[Any]:

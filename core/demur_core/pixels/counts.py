@@ -54,7 +54,7 @@ class PixelCounts(NamedTuple):
         return PixelCounts(self.thresholds, self.pixels[images], self.marked[images])
 
 
-class Comparison(NamedTuple):
+class LabelComparison(NamedTuple):
     """Holds what the labels say of each image: its counts, and its Dice coefficient."""
 
     counts: PixelCounts
@@ -63,7 +63,7 @@ class Comparison(NamedTuple):
 
 def compare(
     scored: PixelScores, labels: NDArray[Any], n_classes: int, ignore_label: int, positive: list[int]
-) -> Comparison:
+) -> LabelComparison:
     """Compare predictions with `[B,H,W]` labels, one image at a time, and refuse a label that is no class.
 
     Pixels labelled `ignore_label` are not counted. The counts are for recall if `positive` classes were
@@ -93,7 +93,7 @@ def compare(
             )
     thresholds = GRID[::-1] if is_recall else GRID
     counts = PixelCounts(thresholds, pixels=tallies.sum(2), marked=tallies[..., 1].copy())
-    return Comparison(counts, dice)
+    return LabelComparison(counts, dice)
 
 
 def _whole_numbers(labels: NDArray[Any]) -> NDArray[Any]:
