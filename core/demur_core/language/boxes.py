@@ -59,6 +59,8 @@ _JOINED_AFTER = re.compile(
 
 
 class _Box(NamedTuple):
+    """One box of a reply, read together with what stands beside it."""
+
     quantity: Quantity | None  # None if what stands beside the box changes its value
     content: Span  # between its braces
 

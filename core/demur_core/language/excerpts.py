@@ -31,6 +31,7 @@ class Excerpt(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
+        """Lay excerpts of one reply end to end."""
         if len(parts) == 1:
             return parts[0]
         starts = [start for part in parts for start in part.starts]

@@ -49,6 +49,7 @@ def span_in_fence(text: str) -> tuple[int, int]:
 
 
 def is_json(text: str) -> bool:
+    """Say whether `parse` takes the text."""
     try:
         parse(text)
     except ValueError:

@@ -55,7 +55,7 @@ class _Sentence:
 
     @computed_once
     def meanings(self) -> list[tuple[Slot, str]]:
-        """Each thing that its marks may mean, with the slot in which they do."""
+        """The possible meanings of its marks, each with its slot."""
         meanings: list[tuple[Slot, str]] = []
         for slot, slots_marks in self.marks.items():
             for mark in slots_marks:

@@ -109,6 +109,7 @@ def place_of_members(value: dict[str, Any], text: str, position: int) -> Place:
 
 
 def _place_of_list(value: list[Any], text: str, start: int) -> Place:
+    """Find a list's members, in order, between square brackets. Raise ValueError if they are not there."""
     children = {}
     position = _skip_mark("[", text, start)
     for index, member in enumerate(value):

@@ -8,6 +8,7 @@ SCORING_PATIENCE_SECONDS = 30  # for which a finished reply waits for its verdic
 
 
 def gateway_limits(settings: Settings) -> dict[str, int | float]:
+    """Return the limits, by the names under which `/info` shows them."""
     return {
         "upstream_timeout_s": settings.upstream_timeout_s,
         "upstream_max_mb": settings.upstream_max_mb,

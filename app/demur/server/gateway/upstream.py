@@ -137,6 +137,7 @@ class Upstream:
         return httpx.Request("POST", self._urls[path], headers=headers, content=content, extensions=_TIMEOUTS)
 
     async def _refuse_unless_successful(self, response: httpx.Response) -> None:
+        """Raise an error unless the response is a plain 200. The operator's key is hidden in errors."""
         if response.headers.get("content-encoding", "identity") != "identity":  # it could unpack to any size
             raise UpstreamError(f"The {self.role} sent a compressed reply, though it was asked not to.")
         if response.is_error:

@@ -103,6 +103,7 @@ def _scoring_body(chat: Chat, needs: ScoringNeeds, replies: Sequence[Sequence[Js
 
 
 async def _run_scoring_job(dispatcher: Dispatcher, body: Json) -> Reply:
+    """Run a scoring request. If the model's reply is what it refuses, raise UpstreamError instead."""
     try:
         reply = dispatcher.start(_SCORING, orjson.dumps(body))
         if isinstance(reply, Reply):  # a small job is done on the spot

@@ -1,12 +1,15 @@
-"""Anthropic's Messages API."""
+"""Reads Anthropic's Messages API: a whole message, or one event of its stream.
+
+`replies` calls `recognises` and then `read`, and joins the parts into a generation.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from demur.reading.formats.completions.endings import NO_END
-from demur.reading.formats.completions.generation import Part, text_of, unread
-from demur.reading.formats.completions.tool_calls import CallPart
+from demur.reading.formats.completions.generation import GenerationPart, text_of, unread_failure
+from demur.reading.formats.completions.tool_calls import ToolCallPart
 
 _EVENTS = ("message_start", "content_block_start", "content_block_delta", "message_delta")
 _EMPTY_EVENTS = ("ping", "content_block_stop", "message_stop", "signature", "compaction")
@@ -17,12 +20,15 @@ _NOT_THE_ANSWER = ("thinking", "redacted_thinking", "compaction", "container_upl
 
 
 def recognises(reply: Any) -> bool:
+    """Say whether the reply is a message of Anthropic's, or an event of its stream."""
     kind = reply.get("type")
     is_whole = kind == "message" or (isinstance(reply.get("content"), list) and "stop_reason" in reply)
-    return is_whole or kind in _EVENTS + _EMPTY_EVENTS or (kind in _REPEATING_EVENTS and "snapshot" in reply)
+    is_repeat = kind in _REPEATING_EVENTS and "snapshot" in reply
+    return is_whole or kind in _EVENTS + _EMPTY_EVENTS or is_repeat
 
 
-def read(reply: Any, listed: bool) -> Iterator[Part]:
+def read(reply: Any, listed: bool) -> Iterator[GenerationPart]:
+    """Yield a message as one part, or what an event adds to its stream, which may be nothing."""
     event = reply.get("type", "message")
     if event == "message":
         # The reason is null only in a stream's snapshot, before its end.
@@ -36,14 +42,15 @@ def read(reply: Any, listed: bool) -> Iterator[Part]:
     elif event == "content_block_delta":
         delta = reply["delta"]
         if delta["type"] == "text_delta":
-            yield Part("chunk", delta["text"])
+            yield GenerationPart("chunk", delta["text"])
         elif delta["type"] == "input_json_delta":
-            yield Part("chunk", calls=[CallPart("", delta["partial_json"], reply["index"])])
+            yield GenerationPart("chunk", calls=[ToolCallPart("", delta["partial_json"], reply["index"])])
     elif event == "message_delta":
         yield _ending(reply["delta"])
 
 
-def _read_message(message: Any) -> Part:
+def _read_message(message: Any) -> GenerationPart:
+    """Join a message's blocks into the part that begins a stream."""
     blocks = [_read_block(block, index) for index, block in enumerate(message["content"])]
     return replace(
         _ending(message),
@@ -54,22 +61,25 @@ def _read_message(message: Any) -> Part:
     )
 
 
-def _ending(message: Any) -> Part:
+def _ending(message: Any) -> GenerationPart:
+    """Return a part that has only the reason for stopping, with a tool call's named as OpenAI does."""
     reason = message.get("stop_reason")
-    return Part("chunk", reason="tool_calls" if reason == "tool_use" else reason)
+    return GenerationPart("chunk", reason="tool_calls" if reason == "tool_use" else reason)
 
 
-def _read_block(block: Any, index: int) -> Part:
+def _read_block(block: Any, index: int) -> GenerationPart:
+    """Read one block of a message's content: text, a tool call, a tool's result or reasoning."""
     kind = block["type"]
     if kind == "text":
-        return Part("chunk", block["text"])
+        return GenerationPart("chunk", block["text"])
     if kind == "tool_use" or kind in _SERVERS_CALLS:
         name = ".".join(filter(None, (block.get("toolset_name"), block["name"])))
         # In a stream the input begins empty, and its JSON follows in pieces.
-        call = CallPart(
-            name, block["input"] or None, index, may_be_cut=True, is_the_servers=kind != "tool_use"
-        )
-        return Part("chunk", calls=[call])
+        arguments = block["input"] or None
+        call = ToolCallPart(name, arguments, index, may_be_cut=True, is_run_by_server=kind in _SERVERS_CALLS)
+        return GenerationPart("chunk", calls=[call])
     if kind.endswith("_tool_result"):
-        return Part("chunk", ends_preamble=True)
-    return Part("chunk", failure=None if kind in _NOT_THE_ANSWER else unread(kind))
+        return GenerationPart("chunk", ends_preamble=True)
+    if kind in _NOT_THE_ANSWER:
+        return GenerationPart("chunk")
+    return GenerationPart("chunk", failure=unread_failure(kind))

@@ -1,4 +1,7 @@
-"""What wraps a reply: a line of a batch's results, or an event of OpenAI's `stream()` helper."""
+"""Takes a reply out of what wraps it, so that `replies` can read it as any other.
+
+An *envelope* is a line of a batch's results, or an event of OpenAI's `stream()` helper.
+"""
 
 from typing import Any
 
@@ -6,6 +9,7 @@ _FAILED = {"error": True}
 
 
 def is_envelope(entry: Any) -> bool:
+    """Say whether an object wraps a reply, by its keys alone."""
     is_line = "custom_id" in entry and ("response" in entry or "result" in entry)
     response = entry.get("response")
     is_geminis_line = isinstance(response, dict) and "candidates" in response
@@ -13,7 +17,7 @@ def is_envelope(entry: Any) -> bool:
 
 
 def contents(envelope: Any) -> Any:
-    """The reply, or an error where the request failed or expired."""
+    """Return the reply in an envelope, or an error if its request failed or expired."""
     if "chunk" in envelope:
         return envelope["chunk"]
     if "result" in envelope:  # Anthropic's
@@ -22,6 +26,8 @@ def contents(envelope: Any) -> Any:
     response = envelope["response"]
     if envelope.get("error") or response is None:
         return _FAILED
-    if "candidates" in response:
+    if "candidates" in response:  # Gemini's
         return response
-    return (response["body"] or _FAILED) if response.get("status_code", 200) == 200 else _FAILED
+    if response.get("status_code", 200) != 200:
+        return _FAILED
+    return response["body"] or _FAILED

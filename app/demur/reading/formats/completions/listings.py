@@ -1,4 +1,8 @@
-"""All the tokens that a server listed for a generation, and where its text or its calls lie among them."""
+"""Keeps all the tokens that a server listed for a generation, and finds its text or its calls among them.
+
+`value_nll` scores only the tokens of the prediction, so it needs to know which those are even where the
+server also listed reasoning or markup. `spelt` is always the text of the tokens, laid end to end.
+"""
 
 import codecs
 import math
@@ -10,6 +14,7 @@ from demur.reading.formats.completions.logprobs import (
     ROUNDING,
     SPACE_MARKS,
     Token,
+    after_unlisted_tokens,
     are_placeholders,
     is_end_token,
     is_measured,
@@ -18,13 +23,15 @@ from demur_core.language.call_places import CallPlace, places_of_calls
 from demur_core.language.reasoning import has_reasoning, without_reasoning
 from demur_core.language.transcripts import UNKNOWN, Alignment, Transcript, squeezed
 
+# A token that is only bytes: OpenAI writes bytes:\xe5\x8c, and SentencePiece <0xE5>.
 _ESCAPED_BYTES = re.compile(r"bytes:(?=.*\\x)[ -~]++|<0x[0-9A-F]{2}>")
 _HEX_BYTE = re.compile(rb"\\x([0-9a-f]{2})|<0x([0-9A-F]{2})>")
 _OPENING_FENCE = re.compile(r"```(?:json)?\Z")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
-class Listing(NamedTuple):
-    """Beside the answer's own tokens, it may have those of reasoning, markup and a stop string."""
+class TokenListing(NamedTuple):
+    """Holds every token that a server listed: the answer's, and any of reasoning, markup or a stop string."""
 
     tokens: Sequence[Token]
     stop: str | int | None = None  # the stop string or token that ended the generation
@@ -38,12 +45,11 @@ class Listing(NamedTuple):
             tokens.pop()
         pieces, leads_on = _pieces(tokens, text)
         logprobs = [_known_logprob(token) for token in tokens]
-        if are_placeholders([each for each in logprobs if not math.isnan(each)], [t.top for t in tokens]):
+        known = [logprob for logprob in logprobs if not math.isnan(logprob)]
+        if are_placeholders(known, [token.top for token in tokens]):
             logprobs = [math.nan] * len(tokens)
-        for number, token in enumerate(tokens):
-            # The tokens whose text was held back should be listed before it, with none.
-            if token.has_earlier_text and (number == 0 or tokens[number - 1].text):
-                logprobs[number] = math.nan
+        for number in after_unlisted_tokens(tokens):
+            logprobs[number] = math.nan
         return Transcript(pieces, logprobs, leads_on)
 
     def align(self, text: str, spelt: str) -> Alignment:
@@ -69,15 +75,18 @@ class Listing(NamedTuple):
         """Give what the tokens spell, and then that without each thing that a server may cut off."""
         yield spelt
         if isinstance(self.stop, str) and self.stop in spelt:
-            yield (spelt := spelt[: spelt.rindex(self.stop)])
+            spelt = spelt[: spelt.rindex(self.stop)]
+            yield spelt
         elif isinstance(self.stop, int):
-            yield (spelt := spelt.removesuffix(self.tokens[-1].text))
+            spelt = spelt.removesuffix(self.tokens[-1].text)
+            yield spelt
         if spelt.rstrip().endswith("```"):
             yield spelt.rstrip().removesuffix("```")
 
     def _leads_to_answer(self, before: str) -> bool:
+        """Say whether what the tokens spell before the text is only reasoning, markup or a fence."""
         before = _OPENING_FENCE.sub("", before.rstrip())
-        if without_reasoning(f"{before}.") == ".":
+        if without_reasoning(f"{before}.") == ".":  # the stop stands in for an answer
             return True
         # A stream may leave out the token that ends the reasoning.
         return Alignment.at_end(self.reasoning, before) is not None
@@ -85,24 +94,27 @@ class Listing(NamedTuple):
 
 def _end_of(said: str, spelt: str, position: int) -> int:
     """Give the place after `said`, if the tokens spell it from this position on, and else the position."""
-    wanted, rest = squeezed(said), spelt[position:]
-    # Characters that the tokens show as unknown would hide all of it, so its last words are looked for too.
-    for part in (wanted, re.split(r"[^\x00-\x7f]", wanted[::-1], maxsplit=1)[0][::-1]):
+    rest = spelt[position:]
+    sought = [squeezed(said)]
+    if UNKNOWN in rest:
+        # Characters that the tokens show as unknown would hide all of it, so its ASCII end is sought too.
+        sought.append(_NOT_ASCII.split(squeezed(said))[-1])
+    for part in filter(None, sought):
         start = squeezed(rest).find(part)
-        if part and start >= 0:
-            whole = Alignment.at_end(squeezed(rest), rest)
-            assert whole is not None
-            return position + whole.spans([(start, start + len(part))])[0][1]
-        if UNKNOWN not in rest:
-            break
+        if start >= 0:
+            with_spaces = Alignment.at_end(squeezed(rest), rest)
+            assert with_spaces is not None
+            [(_, end)] = with_spaces.spans([(start, start + len(part))])
+            return position + end
     return position
 
 
 def _known_logprob(token: Token) -> float:
+    """Return a token's log-prob, or NaN if the server gave none that can be one."""
     is_number = type(token.logprob) in (int, float)
-    return (
-        token.logprob if is_number and is_measured(token.logprob) and token.logprob <= ROUNDING else math.nan
-    )
+    if is_number and is_measured(token.logprob) and token.logprob <= ROUNDING:
+        return float(token.logprob)
+    return math.nan
 
 
 def _pieces(tokens: Sequence[Token], text: str) -> tuple[list[str], list[bool]]:
@@ -115,19 +127,25 @@ def _pieces(tokens: Sequence[Token], text: str) -> tuple[list[str], list[bool]]:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         for number, token in enumerate(tokens):
             pieces[number] = decoder.decode(_bytes_of(token))
-            leads_on[number] = bool(decoder.getstate()[0])
+            pending_bytes, _ = decoder.getstate()
+            leads_on[number] = bool(pending_bytes)
+    # A token with no text may also lead on without showing its bytes.
     for number in reversed(range(len(tokens) - 1)):
         if not pieces[number]:
             following = pieces[number + 1]
             was_held_back = tokens[number + 1].has_earlier_text or not following.isascii()
             leads_on[number] |= was_held_back or (not following and leads_on[number + 1])
+    # A tokenizer's mark for a space is a real letter if the text has it too.
     marks = {
         mark: space for mark, space in SPACE_MARKS.items() if chr(mark) in joined and chr(mark) not in text
     }
-    return [piece.translate(marks) for piece in pieces] if marks else pieces, leads_on
+    if marks:
+        pieces = [piece.translate(marks) for piece in pieces]
+    return pieces, leads_on
 
 
 def _bytes_of(token: Token) -> bytes:
+    """Return a token's bytes: those that its text escapes, or that the server gave, or else its text's."""
     if _ESCAPED_BYTES.fullmatch(token.text) and token.utf8 in (None, token.text.encode()):
         escaped = token.text.removeprefix("bytes:").encode()
         return _HEX_BYTE.sub(lambda byte: bytes([int(byte[1] or byte[2], 16)]), escaped)

@@ -1,4 +1,9 @@
-"""Finding the tokens that are an answer's own, and adding up their log-probabilities."""
+"""Reads a server's tokens, finds those that spell the answer, and adds up their log-probabilities.
+
+Servers also list end tokens, stop strings and code fences, and give numbers that are no real log-probs. None
+of those may count. A position's *top tokens* are the likeliest ones there, and its *rivals* are those of them
+that were not sampled.
+"""
 
 import math
 import re
@@ -11,15 +16,17 @@ from demur_core.errors import InputError
 _LOGPROB_TYPES = frozenset({int, float, type(None)})
 # OpenAI and vLLM write this where they have no log-prob to give.
 _MARKER = -9999
-_CERTAIN = -1e-6
+_CERTAIN = -1e-6  # a log-prob above this is a probability of 1
 # A probability under this is 0 in float32. Every floor but a rare, shallow one lies lower still.
 _UNDERFLOW = -87
 # Real rivals seldom lie as low as this, and then they do not tie.
 _SHALLOW_FLOOR = -45
 # Two copies of one log-prob may differ by this much.
 ROUNDING = 1e-3
-_SPECIAL = re.compile(r"<[^<>]{1,40}>")
+_SPECIAL = re.compile(r"<[^<>]{1,40}>")  # such as </s> and <|im_end|>
+# A token that is only part of a character, as servers write one.
 _BYTE = re.compile(r"bytes:|<0x[0-9A-F]{2}>|.*\ufffd", re.DOTALL)
+_CONTINUATION_BYTES = range(0x80, 0xC0)  # in UTF-8, those after a character's first
 SPACE_MARKS = str.maketrans("\u2581\u0120\u010a", "  \n")  # as tokenizers write them
 _OPENING_FENCE = re.compile(r"\s*```(?:json)?\s*")
 
@@ -32,13 +39,16 @@ class Top(NamedTuple):
 
     @property
     def trimmed(self) -> list[str]:
+        """The tokens' texts without the space around them. One that is no text is empty."""
         return [trimmed(text) if isinstance(text, str) else "" for text in self.texts]
 
 
 class Token(NamedTuple):
+    """One token of a generation, as a server listed it."""
+
     text: str
-    logprob: Any  # as it was sent; `total` checks it
-    utf8: bytes | None = None
+    logprob: Any  # as it was sent; `total_logprob` checks it
+    utf8: bytes | None = None  # its bytes, where the server gives them
     has_earlier_text: bool = False  # which the server held back in case it began a stop string
     top: Top | None = None
     is_several: bool = False  # a whole text, whose tokens the server did not name
@@ -50,30 +60,34 @@ class Token(NamedTuple):
         if self.top is None or not is_measured(self.logprob):
             return self.top
         listed = list(zip(self.top.texts, self.top.logprobs, strict=True))
-        alike = [(text, logprob) for text, logprob in listed if abs(logprob - self.logprob) < ROUNDING]
-        for copy in [(text, logprob) for text, logprob in alike if text == self.text][1:]:
+        as_probable = [(text, logprob) for text, logprob in listed if abs(logprob - self.logprob) < ROUNDING]
+        copies = [(text, logprob) for text, logprob in as_probable if text == self.text]
+        for copy in copies[1:]:
             listed.remove(copy)
         # Some servers spell a space one way in the text, and another way in the list.
-        is_respelt = any(trimmed(str(text)) == trimmed(self.text) for text, _ in alike)
+        is_respelt = any(trimmed(str(text)) == trimmed(self.text) for text, _ in as_probable)
         if self.text not in self.top.texts and not is_respelt:
             listed.append((self.text, self.logprob))
         return Top([text for text, _ in listed], [logprob for _, logprob in listed])
 
 
 def is_measured(logprob: Any) -> bool:
-    """Whether a server gave a number here, and not a null or its marker for none."""
+    """Say whether a server gave a number here, and not a null or its marker for none."""
     return logprob is not None and logprob > _MARKER
 
 
 def are_placeholders(logprobs: Sequence[Any], tops: Sequence[Top | None]) -> bool:
-    """Whether every token is certain and every rival at the floor, as some servers say when greedy."""
+    """Say whether every token is certain and every rival at the floor, as some greedy servers report."""
     if not all(logprob is not None and logprob > _CERTAIN for logprob in logprobs):
         return False
-    rivals = [logprob for top in tops if top for logprob in top.logprobs if not logprob > _CERTAIN]
+    rivals: list[float] = []
+    for top in filter(None, tops):
+        rivals += [logprob for logprob in top.logprobs if not logprob > _CERTAIN]
     if not rivals:
         return False
     all_tie = len(rivals) > 1 and min(rivals) == max(rivals)
-    return max(rivals) < (_SHALLOW_FLOOR if all_tie else _UNDERFLOW)
+    floor = _SHALLOW_FLOOR if all_tie else _UNDERFLOW
+    return max(rivals) < floor
 
 
 def without_drafts(tokens: list[Token], has_drafts: bool) -> list[Token]:
@@ -99,35 +113,42 @@ def without_merged(tokens: list[Token], n_unlisted: int | None) -> list[Token]:
 
 
 def trimmed(token: str) -> str:
+    """Return a token's text without the space around it, however its tokenizer writes a space."""
     return token.translate(SPACE_MARKS).strip()
 
 
 def read_top(entries: Any, text: str = "token", logprob: str = "logprob") -> Top | None:
-    """From a list of records with these keys, or from `{token: logprob}`. None unless each has a number."""
+    """Read one position's top tokens. Return None unless each has a number.
+
+    They come as `{token: logprob}`, or as a list of records with the keys that `text` and `logprob` name.
+    """
     if not entries:
         return None
     try:
         if isinstance(entries, dict):
             return Top(list(entries), array("d", entries.values()))
-        return Top([each.get(text) for each in entries], array("d", [each[logprob] for each in entries]))
+        texts = [entry.get(text) for entry in entries]
+        return Top(texts, array("d", [entry[logprob] for entry in entries]))
     except (AttributeError, KeyError, OverflowError, TypeError):
         return None
 
 
 def with_tops(tokens: list[Token], listed: Any, *keys: str) -> list[Token]:
-    """Where a server lists the top tokens apart, position by position."""
+    """Give each token its top tokens, from a server that lists those apart. `keys` are for `read_top`."""
     if not isinstance(listed, list) or len(listed) != len(tokens):
         return tokens
     return [token._replace(top=read_top(top, *keys)) for token, top in zip(tokens, listed, strict=True)]
 
 
 def read_tokens(entries: Any) -> list[Token]:
-    """From `{token, logprob, bytes}`, which OpenAI, Ollama and llama.cpp share."""
+    """Read tokens in the form `{token, logprob, bytes}`, which OpenAI, Ollama and llama.cpp share."""
     return [_read_token(entry) for entry in entries or ()]
 
 
 def _read_token(entry: Any) -> Token:
-    sent, tops = _utf8(entry), entry.get("top_logprobs") or ()
+    """Read one token, and note where llama.cpp's log-prob is not that of the text that it sent."""
+    sent = _utf8(entry)
+    tops = entry.get("top_logprobs") or ()
     token = Token(entry["token"], entry["logprob"], sent, top=read_top(tops))
     if token.logprob == 0 and token.top is None:
         token = token._replace(top=_top_with_nulls(tops))
@@ -136,7 +157,7 @@ def _read_token(entry: Any) -> Token:
     # llama.cpp labels a log-prob with the text that it sent, and names the real token among the top ones.
     named = next((_utf8(top) for top in tops if top.get("id") == entry["id"]), None)
     real = named or sent
-    lacks_first_bytes = real[0] & 0xC0 == 0x80  # it lists only a character's last token
+    lacks_first_bytes = real[0] in _CONTINUATION_BYTES  # it lists only a character's last token
     is_cut_at_stop = len(sent) < len(real) and not sent.isspace()
     if real != sent and (lacks_first_bytes or is_cut_at_stop):
         return token._replace(logprob=None, may_be_merged=lacks_first_bytes)
@@ -145,40 +166,66 @@ def _read_token(entry: Any) -> Token:
 
 
 def _top_with_nulls(entries: Any) -> Top | None:
-    """JSON has no minus infinity, so the rivals of a certain token may have a null in its place."""
+    """Read top tokens in which a null stands for minus infinity, which JSON lacks."""
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         return None
-    return read_top(
-        [each | {"logprob": -math.inf} if each.get("logprob", 0) is None else each for each in entries]
-    )
+    mended = []
+    for entry in entries:
+        is_null = "logprob" in entry and entry["logprob"] is None
+        mended.append(entry | {"logprob": -math.inf} if is_null else entry)
+    return read_top(mended)
 
 
 def _utf8(entry: Any) -> bytes | None:
     return bytes(entry["bytes"]) if isinstance(entry.get("bytes"), list) else None
 
 
-def own_tokens(tokens: Sequence[Token], text: str, stop: str | int | None) -> list[Token] | None:
-    """The tokens that spell `text`; None where they cannot be told from a stop string or hidden reasoning."""
-    text = text.removesuffix(stop) if isinstance(stop, str) else text  # a server may be told to keep it
-    own = list(tokens[:-1] if isinstance(stop, int) and not _spell(tokens, text) else tokens)
-    wanted = text.translate(SPACE_MARKS)
-    while own and is_end_token(own[-1], wanted):
-        own.pop()
+def answer_tokens(tokens: Sequence[Token], text: str, stop: str | int | None) -> list[Token] | None:
+    """Return the tokens that spell `text`, or None if they cannot be told from others, such as reasoning's.
+
+    `stop` is the stop string, or the id of the stop token, that ended the generation.
+
+    >>> tokens = [Token("Os", -0.5), Token("lo", -0.1), Token("</s>", -0.2)]
+    >>> [token.text for token in answer_tokens(tokens, "Oslo", None)], answer_tokens(tokens, "Rome", None)
+    (['Os', 'lo'], None)
+    """
+    kept = list(tokens)
     if isinstance(stop, str):
-        _drop_stop_string(own, stop)
-    own = _without_fence(own, wanted)
-    spelt = _joined(own)
-    surplus = len(spelt) - len(spelt.rstrip()) - (len(wanted) - len(wanted.rstrip()))
-    while own and surplus > 0 and not own[-1].text.translate(SPACE_MARKS).strip():
-        surplus -= len(own.pop().text)
-    # Tokens whose text was held back should be listed with none. llama.cpp's chat stream leaves them out.
-    lacks_some = any(
-        token.has_earlier_text and (number == 0 or own[number - 1].text) for number, token in enumerate(own)
-    )
-    return own if _spell(own, text) and not lacks_some else None
+        text = text.removesuffix(stop)  # a server may be told to keep it
+    elif isinstance(stop, int) and not _tokens_spell(tokens, text):
+        kept = kept[:-1]
+    wanted = text.translate(SPACE_MARKS)
+    while kept and is_end_token(kept[-1], wanted):
+        kept.pop()
+    if isinstance(stop, str):
+        _drop_stop_string(kept, stop)
+    kept = _without_fence(kept, wanted)
+    n_surplus_spaces = _n_trailing_spaces(_joined(kept)) - _n_trailing_spaces(wanted)
+    while kept and n_surplus_spaces > 0 and not trimmed(kept[-1].text):
+        n_surplus_spaces -= len(kept.pop().text)
+    if not _tokens_spell(kept, text) or after_unlisted_tokens(kept):
+        return None
+    return kept
+
+
+def after_unlisted_tokens(tokens: Sequence[Token]) -> list[int]:
+    """List the tokens that bring the held-back text of tokens which are not listed.
+
+    Those should be listed just before, with no text. llama.cpp's chat stream leaves them out.
+    """
+    return [
+        number
+        for number, token in enumerate(tokens)
+        if token.has_earlier_text and (number == 0 or tokens[number - 1].text)
+    ]
+
+
+def _n_trailing_spaces(text: str) -> int:
+    return len(text) - len(text.rstrip())
 
 
 def is_end_token(token: Token, text: str) -> bool:
+    """Say whether a last token only ends the text: it is empty, or a special one that the text lacks."""
     if not token.text:
         return not token.utf8
     is_special = _SPECIAL.fullmatch(token.text) and not _BYTE.match(token.text)
@@ -186,9 +233,13 @@ def is_end_token(token: Token, text: str) -> bool:
 
 
 def _drop_stop_string(tokens: list[Token], stop: str) -> None:
-    """A token that holds both answer and stop string stays, and then the tokens do not spell the answer."""
+    """Take the tokens of the stop string off the end of the list.
+
+    A token that holds both answer and stop string stays, without its log-prob.
+    """
     spelt = _joined(tokens)
-    cut, length = spelt.rfind(stop), len(spelt)
+    cut = spelt.rfind(stop)
+    length = len(spelt)  # of what the remaining tokens spell
     while 0 <= cut < length:
         length -= len(tokens[-1].text)
         if spelt[length:cut].strip():
@@ -198,17 +249,24 @@ def _drop_stop_string(tokens: list[Token], stop: str) -> None:
 
 
 def _without_fence(tokens: list[Token], text: str) -> list[Token]:
-    """llama.cpp strips the code fence from structured output, and lists its tokens, or in a stream some."""
+    """Drop the tokens of a code fence that the text lacks.
+
+    llama.cpp strips the fence from structured output, and yet lists its tokens, or in a stream some.
+    """
     spelt = _joined(tokens)
-    if text.lstrip().startswith("`") or not (opening := _OPENING_FENCE.match(spelt)):
+    opening = _OPENING_FENCE.match(spelt)
+    if opening is None or text.lstrip().startswith("`"):
         return tokens
-    inside = spelt.rstrip().removesuffix("```")
-    end = len(inside) if inside != spelt.rstrip() else len(spelt)
-    kept, position = [], 0
+    closing = len(spelt)
+    if spelt.rstrip().endswith("```"):
+        closing = len(spelt.rstrip().removesuffix("```"))
+    kept = []
+    end = 0
     for token in tokens:
-        start, position = position, position + len(token.text)
-        is_closing = position > end and not spelt[start:end].strip()
-        if position > opening.end() and not is_closing:
+        start = end
+        end += len(token.text)
+        is_in_closing = end > closing and not spelt[start:closing].strip()
+        if end > opening.end() and not is_in_closing:
             kept.append(token)
     return kept
 
@@ -221,31 +279,32 @@ def _squeezed(text: str) -> str:
     return "".join(text.translate(SPACE_MARKS).split())
 
 
-def _spell(tokens: Sequence[Token], text: str) -> bool:
+def _tokens_spell(tokens: Sequence[Token], text: str) -> bool:
+    """Say whether the tokens spell the text, white space aside, by their texts or else by their bytes."""
     wanted = _squeezed(text)
     if _squeezed(_joined(tokens)) == wanted:
         return True
-    if (
-        _squeezed(b"".join(token.utf8 or token.text.encode() for token in tokens).decode(errors="replace"))
-        == wanted
-    ):
+    utf8 = b"".join(token.utf8 or token.text.encode() for token in tokens)
+    if _squeezed(utf8.decode(errors="replace")) == wanted:
         return True
     # A character split over tokens may show in none of them, and then only ASCII can be compared.
     whole = [token for token in tokens if token.text and not _BYTE.match(token.text)]
     if text.isascii() or len(whole) == len(tokens):
         return False
     ends_alike = not whole or tokens[-1] is not whole[-1] or wanted.endswith(_squeezed(whole[-1].text))
-    spelt = _squeezed(
-        "".join(token.text for token in tokens if "\ufffd" in token.text or not _BYTE.match(token.text))
-    )
+    unescaped = [token.text for token in tokens if "\ufffd" in token.text or not _BYTE.match(token.text)]
+    spelt = _squeezed("".join(unescaped))
     return ends_alike and spelt.encode("ascii", "ignore") == wanted.encode("ascii", "ignore")
 
 
-def total(logprobs: Sequence[Any]) -> float:
-    """NaN if one is missing. An echoed prompt's first token has none."""
+def total_logprob(logprobs: Sequence[Any]) -> float:
+    """Add up log-probs, and refuse any that are not numbers or are positive.
+
+    The total is NaN if one is missing, as that of an echoed prompt's first token is.
+    """
     if not _LOGPROB_TYPES.issuperset(map(type, logprobs)):
         raise InputError((), "must hold log-probabilities as numbers")
-    if any(value is not None and value > 1e-3 for value in logprobs):
+    if any(value is not None and value > ROUNDING for value in logprobs):
         raise InputError((), "holds a positive log-probability; send logarithms, which are 0 or less")
     if not logprobs or not all(map(is_measured, logprobs)):
         return math.nan

@@ -1,18 +1,22 @@
-"""A sample in Demur's own form: text, null, or an object with `text`."""
+"""Reads a request's `answer`, and each of its `samples`, as a generation.
+
+A sample in Demur's own form is text, null, or an object with `text` and perhaps its log-probs and ending. An
+answer may also be a server's reply or stream, which `replies` reads.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 from demur.reading.formats.completions import langchain
-from demur.reading.formats.completions.endings import NO_END, gravest, stated_failure
-from demur.reading.formats.completions.generation import Generation, Part, generation_of
-from demur.reading.formats.completions.listings import Listing
+from demur.reading.formats.completions.endings import NO_END, gravest_failure, stated_failure
+from demur.reading.formats.completions.generation import Generation, GenerationPart, generation_of
+from demur.reading.formats.completions.listings import TokenListing
 from demur.reading.formats.completions.logprobs import (
     Token,
     Top,
     are_placeholders,
     read_top,
-    total,
+    total_logprob,
     with_tops,
 )
 from demur.reading.formats.completions.replies import is_reply, read_completions, refusing_other_shapes
@@ -24,12 +28,12 @@ from demur_core.errors import InputError
 from demur_core.language.reasoning import has_reasoning, without_end_tokens
 
 _EXPECTED = "must be text, null or {text, logprob}; send a server's replies as completions"
-_OWN_KEYS = {"text", "finish_reason", "tool_calls"}
+_SAMPLES_KEYS = {"text", "finish_reason", "tool_calls"}
 _TEXT_AND_LOGPROBS = frozenset({"text", "logprob", "token_logprobs", "top_logprobs", "tokens"})
 
 
 def read_answer(value: object) -> Generation:
-    """The one generation that will be served: a sample, a reply or a stream."""
+    """Read the one generation that will be served: a sample, a reply or a stream."""
     value = parsed_if_reply(value)
     if is_sample(value):
         return _read_own_form(value)
@@ -37,6 +41,7 @@ def read_answer(value: object) -> Generation:
 
 
 def _read_lone_reply(reply: object, advice: str) -> Generation:
+    """Read a reply that must hold one generation. `advice` says what to do if it holds more."""
     generations = read_completions(reply)
     if len(generations) != 1:
         raise InputError((), f"holds {len(generations)} generations; {advice}")
@@ -44,12 +49,15 @@ def _read_lone_reply(reply: object, advice: str) -> Generation:
 
 
 def is_sample(value: object) -> bool:
-    """As against a reply or a stream. A legacy choice and a Responses reply have a `text` too."""
+    """Say whether a value is a sample in Demur's own form, and not a reply or a stream.
+
+    A legacy choice and a Responses reply have a `text` too.
+    """
     value = parsed_if_reply(value)
     if not isinstance(value, dict):
         return not isinstance(value, list)
     has_own_logprobs = "logprob" in value or "token_logprobs" in value
-    return "text" in value and (has_own_logprobs or value.keys() <= _OWN_KEYS or not is_reply(value))
+    return "text" in value and (has_own_logprobs or value.keys() <= _SAMPLES_KEYS or not is_reply(value))
 
 
 def read_sample(value: object) -> Generation:
@@ -61,40 +69,50 @@ def read_sample(value: object) -> Generation:
 
 
 def _read_own_form(value: object) -> Generation:
+    """Read text, null, or an object with `text` and perhaps its log-probs."""
     if value is None or isinstance(value, str):
         return Generation(value)
     if not isinstance(value, dict):
         raise InputError((), _EXPECTED)
     generation = _read_text_and_ending(value)
-    if (stored := parsed_if_reply(generation.text)) is not generation.text:
+    stored = parsed_if_reply(generation.text)
+    if stored is not generation.text:
         reply = _read_lone_reply(stored, "send it as completions")
-        generation = reply._replace(failure=gravest(generation.failure, reply.failure))
-    whole, each = _read_logprobs(value, "logprob"), _read_logprobs(value, "token_logprobs")
-    if (given := whole or each) is None:
+        generation = reply._replace(failure=gravest_failure(generation.failure, reply.failure))
+    return _with_logprobs(generation, value)
+
+
+def _with_logprobs(generation: Generation, sample: dict[str, Any]) -> Generation:
+    """Add a sample's log-probs. The total is NaN if they are placeholders, or cover more than an answer."""
+    whole = _read_logprobs(sample, "logprob")
+    by_token = _read_logprobs(sample, "token_logprobs")
+    given = whole or by_token
+    if given is None:
         return generation
-    if each is not None and (listing := _read_listing(value, each.terms, generation)):
+    if by_token is not None and (listing := _read_listing(sample, by_token.terms, generation)):
         generation = generation._replace(listing=listing)
     if generation.tool_calls or has_reasoning(generation.text or ""):
         return generation._replace(logprob=math.nan)
-    if each is None or math.isnan(each.total):
+    if by_token is None or math.isnan(by_token.total):
         return generation._replace(logprob=given.total)
-    tops = _read_tops(value, len(each.terms))
-    if are_placeholders(each.terms, tops):
+    tops = _read_tops(sample, len(by_token.terms))
+    if are_placeholders(by_token.terms, tops):
         return generation._replace(logprob=math.nan)
     return generation._replace(
         logprob=given.total,
-        token_logprobs=each.terms,
+        token_logprobs=by_token.terms,
         tops=tops,
-        first_token=_first_token(generation.text or "", each.terms, tops),
+        first_token=_first_token(generation.text or "", by_token.terms, tops),
     )
 
 
 def _read_text_and_ending(sample: dict[str, Any]) -> Generation:
+    """Read a sample's text or tool calls, and whatever it says of how it ended."""
     if isinstance(sample.get("text"), str) and _TEXT_AND_LOGPROBS.issuperset(sample):
         return Generation(without_end_tokens(sample["text"]))
     with refusing_other_shapes(_EXPECTED):
         failure = NO_END if sample.get("done") is False else stated_failure(sample)
-        part = Part(
+        part = GenerationPart(
             "whole",
             sample["text"],
             calls=read_calls(sample),
@@ -104,7 +122,9 @@ def _read_text_and_ending(sample: dict[str, Any]) -> Generation:
         return generation_of([part])
 
 
-def _read_listing(sample: dict[str, Any], logprobs: list[float], generation: Generation) -> Listing | None:
+def _read_listing(
+    sample: dict[str, Any], logprobs: list[float], generation: Generation
+) -> TokenListing | None:
     """Pair each log-prob with its token's text. A log's `tokens` may also be a count, or ids."""
     texts = sample.get("tokens")
     if not isinstance(texts, list) or not texts or not all(isinstance(text, str) for text in texts):
@@ -112,18 +132,24 @@ def _read_listing(sample: dict[str, Any], logprobs: list[float], generation: Gen
     if len(texts) != len(logprobs):
         return None
     tokens = with_tops(list(map(Token, texts, logprobs)), sample.get("top_logprobs"))
-    return Listing(tokens, preamble=(sample["text"] or "") if generation.tool_calls else "")
+    if generation.tool_calls:
+        return TokenListing(tokens, preamble=sample["text"] or "")
+    return TokenListing(tokens)
 
 
 def _first_token(text: str, logprobs: list[float], tops: list[Top | None]) -> Token | None:
-    """A sample does not name its tokens, so only a lone one's text is known."""
+    """Return a sample's first token, with its top tokens, or None if it lists none.
+
+    A sample does not name its tokens, so the token's text is known only if it is the only one.
+    """
     if not tops:
         return None
+    top = tops[0]
     if len(tops) > 1:
-        return Token("", None, top=tops[0])
-    listed = zip(tops[0].texts, tops[0].trimmed, strict=True) if tops[0] else ()
-    spelt = next((token for token, bare in listed if bare == text.strip()), text)
-    return Token(spelt, logprobs[0], top=tops[0])
+        return Token("", None, top=top)
+    if top and text.strip() in top.trimmed:  # spell it as the list does, which may be with a space
+        text = top.texts[top.trimmed.index(text.strip())]
+    return Token(text, logprobs[0], top=top)
 
 
 class _Logprobs(NamedTuple):
@@ -132,17 +158,21 @@ class _Logprobs(NamedTuple):
 
 
 def _read_logprobs(sample: dict[str, Any], field: str) -> _Logprobs | None:
-    if (given := sample.get(field)) is None:
+    """Read a field that holds one log-prob, a list or a tensor of them. Return None if it is absent."""
+    given = sample.get(field)
+    if given is None:
         return None
     with at_path(field):
         if is_encoded(given):
             given = decode_tensor(given).flatten().tolist()
         terms = given if isinstance(given, list) else [given]
-        return _Logprobs(terms, total(terms))
+        return _Logprobs(terms, total_logprob(terms))
 
 
 def _read_tops(sample: dict[str, Any], n_tokens: int) -> list[Top | None]:
-    if not (listed := sample.get("top_logprobs")):
+    """Read a sample's `top_logprobs`, which must have an entry for each token if it has any."""
+    listed = sample.get("top_logprobs")
+    if not listed:
         return []
     tops = list(map(read_top, listed)) if isinstance(listed, list) else []
     if len(tops) != n_tokens or None in tops:

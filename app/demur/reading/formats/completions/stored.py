@@ -1,7 +1,7 @@
-"""Telling a server's reply that was stored as a JSON string from a model's own answer in JSON.
+"""Tells a server's reply that was stored as a JSON string from a model's own answer in JSON.
 
 A model may well answer `{"response": "Oslo"}` or `{"choices": ["A", "B"]}`. So a text is a reply only if it
-has the bookkeeping that a server adds.
+has the bookkeeping that a server adds. Every text that is read as a sample goes through `parsed_if_reply`.
 """
 
 import json
@@ -17,15 +17,20 @@ _SIGN = re.compile(
     r'|output|generations|generation_info|lc)\\*+"'
 )
 # How JSON, a stream's events and a printed Python object begin, in any number of quotes.
-_OPENING = re.compile(r"""[\s\ufeff]*+(?:b(?=['"]))?[\\"'(]*+(?:[{\[]|[\w.]++[(\[=]|(?:data|event):)""")
+_OPENING = re.compile(
+    r"""[\s\ufeff]*+ (?:b(?=['"]))? [\\"'(]*+  # space, the b of bytes, and quotes
+    (?: [{\[] | [\w.]++[(\[=] | (?:data|event): )""",
+    re.VERBOSE,
+)
 _JSON_OPENING = re.compile(r"""[\s\ufeff\\"\[]*+(?:\{\s*+[\\n ]*+"|data:|event:)""")
+# How an SDK's object begins when it is printed, as in ChatCompletion(id=.
 _SDK_OBJECT = re.compile(
     r"""[\s\ufeff\\"'\[]*+(?:(?:Parsed)?ChatCompletion\w*+(?:\[\w++\])?|AIMessage(?:Chunk)?|ChatGeneration\w*+
     |ModelResponse\w*+|GenerateContentResponse|LLMResult|RequestOutput|CompletionOutput|TextBlock)\(\s*+\w++=""",
     re.VERBOSE,
 )
+_GAP = r"""(?:[\s\\"']|(?<=\\)n)*+"""  # space, quotes and escapes, however often the text was encoded
 # What follows each of these keys tells a server's reply even from its first few letters.
-_GAP = r"""(?:[\s\\"']|(?<=\\)n)*+"""
 _TELLING_VALUES = {
     "id": re.compile(r"(?:chatcmpl|cmpl|lc_run|gen(?=-\d{9}))-|(?:msg|resp|batch_req)_\w{20}"),
     "object": re.compile(r"chat\.completion|text_completion|response[\\'\"]"),
@@ -66,9 +71,14 @@ _TGIS_KEYS = {"generated_text", "details", "token", "top_tokens", "index"}
 
 
 def parsed_if_reply(value: object) -> object:
-    """The reply or stream that a text spells in JSON. Any other value is returned as it is.
+    """Return the reply or stream that a text spells in JSON. Any other value is returned as it is.
 
     A reply that was printed or clipped is refused, since it would be scored as what the model said.
+
+    >>> parsed_if_reply('{"response": "Oslo"}')
+    '{"response": "Oslo"}'
+    >>> parsed_if_reply('{"response": "Oslo", "done": true, "model": "m"}')
+    {'response': 'Oslo', 'done': True, 'model': 'm'}
     """
     if not isinstance(value, str) or not _OPENING.match(value):
         return value
@@ -82,9 +92,9 @@ def parsed_if_reply(value: object) -> object:
             raise InputError((), _NOT_WHOLE if _JSON_OPENING.match(value) else _PRINTED) from None
         return value
     try:
-        if not _is_a_servers(parsed):
+        if not _is_from_a_server(parsed):
             return value
-        json.dumps(parsed, ensure_ascii=False).encode()
+        json.dumps(parsed, ensure_ascii=False).encode()  # only to see that it can be written again
     except UnicodeEncodeError:
         raise InputError((), "is a stored reply that holds half of a surrogate pair") from None
     except RecursionError:
@@ -101,31 +111,32 @@ def _decoded(text: str) -> Any:
 
 
 def _has_bookkeeping(text: str) -> bool:
-    """Whether a text that may be no JSON shows what a server adds. One key alone may be a model's own."""
+    """Say whether a text that may be no JSON shows what a server adds. One key may be a model's own."""
     if _SDK_OBJECT.match(text):
         return True
     keys = set()
-    for found in _SERVERS_KEY.finditer(text):
-        key = found["key"]
-        if key in _TELLING_VALUES and _TELLING_VALUES[key].match(text, found.end()):
+    for match in _SERVERS_KEY.finditer(text):
+        key = match["key"]
+        if key in _TELLING_VALUES and _TELLING_VALUES[key].match(text, match.end()):
             return True
         keys.add(key)
     return len(keys & _BOOKKEEPING) > 1
 
 
-def _is_a_servers(value: Any) -> bool:
-    """Whether it is a reply, or a list that holds a reply or a chunk."""
+def _is_from_a_server(value: Any) -> bool:
+    """Say whether a parsed value is a reply, or a list that holds a reply or a chunk."""
     if isinstance(value, list):
-        return any(map(_is_a_servers, value))
+        return any(map(_is_from_a_server, value))
     if isinstance(value, str):  # an entry of a list may be stored as text too
         return parsed_if_reply(value) is not value
     if not isinstance(value, dict):
         return False
-    checks = (_is_openais, _is_anthropics, _is_geminis, _is_a_local_servers, _is_envelope, _is_error)
+    checks = (_is_openais, _is_anthropics, _is_geminis, _is_from_a_local_server, _is_envelope, _is_error)
     return langchain.recognises(value) or any(check(value) for check in checks)
 
 
 def _is_openais(reply: dict[str, Any]) -> bool:
+    """Say whether an object names itself as OpenAI's, or has a choice or an output of that shape."""
     if reply.get("object") in _OPENAIS_OBJECTS:
         return "choices" in reply or "output" in reply
     has_output = any(item.get("type") in ("message", "function_call") for item in _records(reply, "output"))
@@ -148,6 +159,7 @@ def _is_anthropics(reply: dict[str, Any]) -> bool:
 
 
 def _is_geminis(reply: dict[str, Any]) -> bool:
+    """Say whether an object has Gemini's candidates, or its feedback on a blocked prompt."""
     if "candidates" not in reply:
         return not {"promptFeedback", "prompt_feedback"}.isdisjoint(reply)
     return not _GEMINIS_KEYS.isdisjoint(reply) or any(
@@ -156,18 +168,17 @@ def _is_geminis(reply: dict[str, Any]) -> bool:
     )
 
 
-def _is_a_local_servers(reply: dict[str, Any]) -> bool:
-    """Whether it is from Ollama, llama.cpp or TGI."""
-    is_ollamas = "done" in reply and not {"model", "done_reason", "eval_count"}.isdisjoint(reply)
-    return (
-        (is_ollamas and ("message" in reply or "response" in reply))
-        or ("content" in reply and not _LLAMA_CPPS_KEYS.isdisjoint(reply))
-        or ("generated_text" in reply and reply.keys() <= _TGIS_KEYS)
-    )
+def _is_from_a_local_server(reply: dict[str, Any]) -> bool:
+    """Say whether a reply is from Ollama, llama.cpp or TGI."""
+    has_ollamas_ending = "done" in reply and not {"model", "done_reason", "eval_count"}.isdisjoint(reply)
+    is_ollamas = has_ollamas_ending and ("message" in reply or "response" in reply)
+    is_llama_cpps = "content" in reply and not _LLAMA_CPPS_KEYS.isdisjoint(reply)
+    is_tgis = "generated_text" in reply and reply.keys() <= _TGIS_KEYS
+    return is_ollamas or is_llama_cpps or is_tgis
 
 
 def _is_envelope(entry: dict[str, Any]) -> bool:
-    """Whether it is a line of a batch's results, or an event of a stream, around a reply."""
+    """Say whether it is a line of a batch's results, or an event of a stream, around a reply."""
     response = _record(entry, "response")
     if "custom_id" in entry:
         has_failed = "response" in entry and bool(entry.get("error"))
@@ -178,16 +189,21 @@ def _is_envelope(entry: dict[str, Any]) -> bool:
 
 
 def _is_error(reply: dict[str, Any]) -> bool:
+    """Say whether it is a server's error, which has more details than a model's own would."""
     error = _record(reply, "error")
     n_details = len(error.keys() & {"type", "param", "code", "status"})
     return "message" in error and (n_details > 1 or reply.get("type") == "error")
 
 
 def _record(holder: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the object under a key, or an empty one if anything else is there."""
     value = holder.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def _records(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    """Return the objects in the list under a key, or none if no list is there."""
     values = holder.get(key)
-    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
+    if not isinstance(values, list):
+        return []
+    return [value for value in values if isinstance(value, dict)]

@@ -1,4 +1,8 @@
-"""The scores of one prompt: how far its samples agree, and how probable its prediction was."""
+"""Scores one prompt: how far its samples agree, and how probable its prediction was.
+
+`SamplesRequest` makes a `SampleSet` for each prompt. The *prediction* is the served answer if the prompt has
+one, and else the first sample of the largest cluster. A *fault* is a warning's text about one prompt.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -9,8 +13,8 @@ import numpy as np
 
 from demur.reading.formats.completions.generation import Generation
 from demur.scoring.kinds.language import value_scores
-from demur.scoring.kinds.language.answers import Answer, Reading
-from demur.scoring.kinds.language.faults import failures
+from demur.scoring.kinds.language.answers import Answer, AnswerReader
+from demur.scoring.kinds.language.faults import failure_warnings
 from demur.scoring.kinds.language.prompts import Prompt
 from demur_core.language import json_values, samples, tokens
 
@@ -24,15 +28,19 @@ _OVERFULL = (
 )
 _ALONE = "the answer has neither samples nor log-probs, so nothing can be scored"
 # A leaf's pointer repeats its parents' keys, so a short answer can have very long ones.
-_POINTER_ROOM, _POINTER_ROOM_PER_LETTER = 10_000, 50
+_POINTER_ROOM = 10_000
+_POINTER_ROOM_PER_LETTER = 50
 
 
-class Scored(NamedTuple):
+class PromptScores(NamedTuple):
+    """Holds a prompt's scores by name, and the faults that explain any that are missing."""
+
     scores: dict[str, float]  # entropies in nats
     faults: list[str]
 
 
 def _room_for_pointers(answer: str) -> int:
+    """Return the most characters that the pointers to an answer's leaves may take in a reply."""
     return _POINTER_ROOM + _POINTER_ROOM_PER_LETTER * len(answer)
 
 
@@ -42,8 +50,16 @@ def _is_document(text: str) -> bool:
     return text.startswith(("{", "[")) and json_values.is_json(text)
 
 
+def _clusters_with_served(meanings: Sequence[Hashable], served: Answer) -> samples.Clusters:
+    """Cluster a served answer, which is first, with its samples. The answer's cluster is its own."""
+    members = samples.Clusters.of(meanings).members
+    if not served.text:
+        return samples.Clusters(members, None)
+    return samples.Clusters(members, next(cluster for cluster in members if cluster[0] == 0))
+
+
 class SampleSet:
-    """A prompt's finished generations, each with its answer and its meaning. A served one is first."""
+    """Holds a prompt's generations, each with its answer and its meaning. A served one is first."""
 
     def __init__(
         self,
@@ -51,134 +67,159 @@ class SampleSet:
         generations: Sequence[Generation],
         answers: Sequence[Answer],
         meanings: Sequence[Hashable],
-        reading: Reading,
+        reader: AnswerReader,
     ) -> None:
-        self._reading = reading
-        self._groups, self._generations, self._answers = prompt.groups, generations, answers
+        self._reader = reader
+        self._groups = prompt.groups
+        self._generations = generations
+        self._answers = answers
         self._is_served = prompt.answer is not None
+        self._first_sample = int(self._is_served)
+        self._sampled = answers[self._first_sample :]
+
         # Calls of different tools never agree. A text names none, so it agrees only while there is just one.
-        tools = {each.tool for each in answers} - {None}
+        tools = {answer.tool for answer in answers} - {None}
         self._has_several_tools = prompt.clusters is None and len(tools) > 1
-        if self._has_several_tools:
-            meanings = [
-                meaning if answer.tool is None else ("tool", answer.tool, meaning)
-                for answer, meaning in zip(answers, meanings, strict=True)
-            ]
-        meanings = [answer.text and meaning for answer, meaning in zip(answers, meanings, strict=True)]
-        self._sampled = answers[self._is_served :]
-        self._clusters = self._pooled = samples.Clusters.of(meanings[self._is_served :])
+        keys: list[Hashable] = []
+        for answer, meaning in zip(answers, meanings, strict=True):
+            if not answer.text:
+                keys.append(answer.text)
+            elif self._has_several_tools and answer.tool is not None:
+                keys.append(("tool", answer.tool, meaning))
+            else:
+                keys.append(meaning)
+
+        self._clusters = samples.Clusters.of(keys[self._first_sample :])  # of the samples alone
+        self._pooled = self._clusters  # of all the generations
         if self._is_served:
-            members = samples.Clusters.of(meanings).members
-            own = next(each for each in members if each[0] == 0)
-            self._pooled = samples.Clusters(members, own if answers[0].text else None)
-        self.prediction = Answer() if self._pooled.answer is None else answers[self._pooled.answer[0]]
+            self._pooled = _clusters_with_served(keys, answers[0])
+        self.prediction = Answer()
+        if self._pooled.answer is not None:
+            self.prediction = answers[self._pooled.answer[0]]
 
     def _comparable(self) -> Sequence[Answer]:
-        """The samples' answers, blank where they are for another tool than the prediction."""
+        """Return the samples' answers, with a blank for each that is for another tool than the prediction."""
         if not self._has_several_tools:
             return self._sampled
-        return [each if each.tool == self.prediction.tool else Answer() for each in self._sampled]
+        return [answer if answer.tool == self.prediction.tool else Answer() for answer in self._sampled]
 
-    def failures(self) -> list[str]:
-        """What to say of the generations that give no answer."""
-        said: list[str] = []
+    def failure_warnings(self) -> list[str]:
+        """Say why any of the generations gives no answer, once for each cause."""
         if all(answer.text is not None for answer in self._answers):
-            return said
-        for subject, part in (
-            ("the answer", slice(self._is_served)),
-            ("a sample", slice(self._is_served, None)),
-        ):
+            return []
+        served, sampled = slice(self._first_sample), slice(self._first_sample, None)
+        warnings: list[str] = []
+        for subject, part in (("the answer", served), ("a sample", sampled)):
+            pairs = zip(self._generations[part], self._answers[part], strict=True)
+            unanswered = [generation for generation, answer in pairs if answer.text is None]
+            warnings += failure_warnings(unanswered, subject)
             faults = dict.fromkeys(answer.fault for answer in self._answers[part] if answer.fault)
-            read = zip(self._generations[part], self._answers[part], strict=True)
-            said += failures((generation for generation, answer in read if answer.text is None), subject)
-            said += [f"{subject} {fault}, so counts as failed" for fault in faults]
-        return said
+            warnings += [f"{subject} {fault}, so counts as failed" for fault in faults]
+        return warnings
 
-    def score(self, normalize: samples.Normalize | None, asked: str | None) -> Scored:
+    def score(self, normalize: samples.Normalize | None, requested: str | None) -> PromptScores:
         """Score the prompt. Without `normalize`, as for numbers, two answers share all or nothing.
 
-        `asked` is the score that the request names, which decides what is worth a warning.
+        `requested` is the score that the request names, which decides what is worth a warning.
         """
         if self._pooled.answer is None:
-            return Scored({}, [])
-        texts, prediction = [answer.text for answer in self._comparable()], self.prediction
-        if prediction.exact is not None:
+            return PromptScores({}, [])
+        if self.prediction.exact is not None:
             normalize = None
+        texts = [answer.text for answer in self._comparable()]
         if self._is_served:
-            agreeing = len(self._pooled.answer) - 1
-            scores = samples.served_scores(prediction.text or "", agreeing, self._clusters, texts, normalize)
+            served = self.prediction.text or ""
+            n_agreeing = len(self._pooled.answer) - 1
+            scores = samples.served_scores(served, n_agreeing, self._clusters, texts, normalize)
         else:
             scores = samples.agreement_scores(self._clusters, texts, normalize)
         if self._groups is not None:
             scores |= samples.group_scores(self._clusters, self._groups)
+        mass_scores, faults = self._mass_scores()
+        scores |= mass_scores
 
-        chosen, (masses, faults) = self._generations[self._pooled.answer[0]], self._mass_scores()
-        scores |= masses | tokens.nll_scores(chosen.token_logprobs)
-        if chosen.token_logprobs:
-            scores["mean_top_entropy"] = tokens.mean_top_entropy(
-                [top.logprobs if top else () for top in chosen.tops]
-            )
+        predicted = self._generations[self._pooled.answer[0]]
+        scores |= tokens.nll_scores(predicted.token_logprobs)
+        if predicted.token_logprobs:
+            top_logprobs = [top.logprobs if top else () for top in predicted.tops]
+            scores["mean_top_entropy"] = tokens.mean_top_entropy(top_logprobs)
         if self._is_served:
-            scores["answer_nll"] = math.nan if chosen.logprob is None else -chosen.logprob
-            if chosen.logprob is not None and math.isnan(chosen.logprob):
+            scores["answer_nll"] = math.nan if predicted.logprob is None else -predicted.logprob
+            if predicted.logprob is not None and math.isnan(predicted.logprob):
                 faults = [_UNMEASURED]
-        if chosen.logprob is None and len(self._generations) == 1:
+        if predicted.logprob is None and len(self._generations) == 1:
             faults = [_ALONE]
-        scores[tokens.VALUE_NLL] = value_scores.value_nll(chosen, self.prediction, self._reading)
-        return Scored(scores, self._with_faults_of_value(faults, chosen, scores[tokens.VALUE_NLL], asked))
+        value_nll = value_scores.value_nll(predicted, self.prediction, self._reader)
+        scores[tokens.VALUE_NLL] = value_nll
+        return PromptScores(scores, self._with_faults_of_value(faults, predicted, value_nll, requested))
 
     def _with_faults_of_value(
-        self, faults: list[str], chosen: Generation, value_nll: float, asked: str | None
+        self, faults: list[str], predicted: Generation, value_nll: float, requested: str | None
     ) -> list[str]:
-        is_wanted = asked == tokens.VALUE_NLL or (asked is None and len(self._generations) == 1)
+        """Amend the faults for `value_nll`, which may be the only score that is known, or that is not."""
+        is_wanted = requested == tokens.VALUE_NLL or (requested is None and len(self._generations) == 1)
         if not math.isnan(value_nll):
             if _UNMEASURED not in faults:
                 return faults
             return [] if is_wanted else [_ONLY_VALUE]
         if _UNMEASURED in faults or _ALONE in faults:
             return faults
-        if chosen.listing is not None:
+        if predicted.listing is not None:
             return [*faults, value_scores.NOT_SPELT]
-        if is_wanted and chosen.token_logprobs:
+        if is_wanted and predicted.token_logprobs:
             return [*faults, value_scores.NOT_NAMED]
         return faults
 
-    def _mass_scores(self) -> Scored:
-        if all(each.logprob is None for each in self._generations[self._is_served :] or self._generations):
-            return Scored({}, [])
-        # A blank sample often comes without a log-prob, and then adds no mass. Nor does such a served answer.
-        given = [math.nan if each.logprob is None else each.logprob for each in self._generations]
-        logprobs = [
-            -math.inf if answer.text is None and math.isnan(logprob) else logprob
-            for answer, logprob in zip(self._answers, given, strict=True)
-        ]
-        if self._is_served and self._generations[0].logprob is None:
-            logprobs[0] = -math.inf
+    def _mass_scores(self) -> PromptScores:
+        """Score the clusters' probabilities, if the generations have the log-probs for that."""
+        samples_or_lone_answer = self._generations[self._first_sample :] or self._generations
+        if all(generation.logprob is None for generation in samples_or_lone_answer):
+            return PromptScores({}, [])
+        logprobs = self._logprobs()
         if any(map(math.isnan, logprobs)) or max(logprobs) == -math.inf:
-            return Scored({}, [_UNMEASURED])
+            return PromptScores({}, [_UNMEASURED])
         masses = samples.log_masses(self._pooled.members, self._spellings(logprobs), logprobs)
         scores = samples.mass_scores(self._pooled, masses, logprobs)
         # Each group has a probability of 1 to give.
-        if np.exp(masses).sum() > tokens.MOST_MASS * len(set(self._groups or [0])):
-            return Scored(scores | {"unexplained_mass": math.nan}, [_OVERFULL])
-        return Scored(scores, [])
+        n_groups = len(set(self._groups)) if self._groups else 1
+        if np.exp(masses).sum() > tokens.MOST_MASS * n_groups:
+            return PromptScores(scores | {"unexplained_mass": math.nan}, [_OVERFULL])
+        return PromptScores(scores, [])
+
+    def _logprobs(self) -> list[float]:
+        """Return each generation's log-prob: NaN if it is missing, or minus infinity if none is needed."""
+        logprobs = []
+        for generation, answer in zip(self._generations, self._answers, strict=True):
+            logprob = math.nan if generation.logprob is None else generation.logprob
+            if answer.text is None and math.isnan(logprob):
+                logprob = -math.inf  # a blank sample often comes without one, and then adds no mass
+            logprobs.append(logprob)
+        if self._is_served and self._generations[0].logprob is None:
+            logprobs[0] = -math.inf  # nor does such a served answer
+        return logprobs
 
     def _spellings(self, logprobs: Sequence[float]) -> list[samples.TextOrTokens]:
-        """A served answer may come in another form than its samples, and one text must still count once."""
-        measured = (each for each, p in zip(self._generations, logprobs, strict=True) if p > -math.inf)
-        if self._is_served and len({each.tokens is None for each in measured}) > 1:
-            return [(each.text or "").strip() for each in self._generations]
-        return [each.tokens or each.text for each in self._generations]
+        """Return what each log-prob is of: the tokens where they are named, and else the text.
+
+        A served answer may come in another form than its samples, and one text must still count once.
+        """
+        if self._is_served:
+            pairs = zip(self._generations, logprobs, strict=True)
+            lacks_tokens = [generation.tokens is None for generation, logprob in pairs if logprob > -math.inf]
+            if any(lacks_tokens) and not all(lacks_tokens):
+                return [(generation.text or "").strip() for generation in self._generations]
+        return [generation.tokens or generation.text for generation in self._generations]
 
     def details(self, as_json: bool) -> dict[str, Any]:
+        """Return the prompt's entry in the reply's `details`: its clusters and, for JSON, its fields."""
         n = len(self._sampled)
         clusters = [
             {"text": self._sampled[members[0]].text, "share": len(members) / n, "members": members}
             for members in self._clusters.members
         ]
-        has_fields = as_json or (self.prediction.exact is not None and self.prediction.exact.form == "calls")
+
         details: dict[str, Any] = {"clusters": clusters}
-        if has_fields:
+        if as_json or self.prediction.is_calls:
             details["fields"] = self._fields()
         return details | self._field_nll()
 
@@ -186,21 +227,23 @@ class SampleSet:
         """Give `field_nll` if the prediction is JSON or calls, or was taken from them, and has tokens."""
         if self._pooled.answer is None:
             return {}
-        chosen = self._generations[self._pooled.answer[0]]
-        is_structured = self.prediction.exact is not None or self._reading.pointer is not None
-        if chosen.listing is None or not (is_structured or _is_document(self.prediction.text or "")):
+        predicted = self._generations[self._pooled.answer[0]]
+        is_structured = self.prediction.exact is not None or self._reader.pointer is not None
+        if predicted.listing is None or not (is_structured or _is_document(self.prediction.text or "")):
             return {}
-        room = _room_for_pointers(chosen.tool_calls or chosen.text or "")
-        return {"field_nll": value_scores.field_nll(chosen, self._reading, room)}
+        room = _room_for_pointers(predicted.tool_calls or predicted.text or "")
+        return {"field_nll": value_scores.field_nll(predicted, self._reader, room)}
 
     def _fields(self) -> dict[str, float] | None:
-        """How far the samples agree with a prediction that is JSON, at each of its leaves."""
-        exact, n = self.prediction.exact, len(self._sampled)
+        """Return how far the samples agree with a prediction that is JSON, at each of its leaves."""
+        exact = self.prediction.exact
         if exact is None or len(self._answers) < 2:
             return None
         with suppress(ValueError):  # a tool call's arguments may be nested deeper than this reads
-            alike = [a.exact.spelt for a in self._comparable() if a.exact and a.exact.form == exact.form]
-            values = {spelt: json_values.parse(spelt) for spelt in {exact.spelt, *alike}}
+            spellings = [answer.exact for answer in self._comparable() if answer.exact]
+            in_same_form = [spelling.spelt for spelling in spellings if spelling.form == exact.form]
+            parsed = {spelt: json_values.parse(spelt) for spelt in {exact.spelt, *in_same_form}}
+            values = [parsed[spelt] for spelt in in_same_form]
             room = _room_for_pointers(exact.spelt)
-            return json_values.field_agreement(values[exact.spelt], [values[each] for each in alike], n, room)
+            return json_values.field_agreement(parsed[exact.spelt], values, len(self._sampled), room)
         return None

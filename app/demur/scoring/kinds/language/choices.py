@@ -1,4 +1,9 @@
-"""Multiple choice: a reply's first token, read as a classifier's row."""
+"""Scores multiple choice: a reply's first token is read as a classifier's row.
+
+`SamplesRequest` comes here when it has `choices`. An *option* is one of those as trimmed text, and its *mass*
+is the probability that the first position's top tokens give it. The masses, scaled to sum to 1, are scored as
+class probabilities. A reply whose first token cannot stand for its choice is not scored.
+"""
 
 import math
 import re
@@ -17,7 +22,7 @@ from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView
 from demur.scoring.kinds.labels import judge_classes
 from demur.scoring.kinds.language.accepted import listed_labels
-from demur.scoring.kinds.language.faults import as_warnings, failures
+from demur.scoring.kinds.language.faults import as_warnings, failure_warnings
 from demur.scoring.kinds.language.prompts import Prompt
 from demur.scoring.kinds.measurement import Measurement, rounded_scores
 from demur_core import classification
@@ -36,7 +41,7 @@ _TOO_LITTLE = (
     "not scored; ask the model to answer with the option alone"
 )
 _SPLIT = "an option takes several tokens, so the reply is not scored; use letters as the choices"
-_OTHER = (
+_NOT_THE_LIKELIEST = (
     "the served answer is not its most probable option, so has no scores; "
     "use temperature 0, or send the reply as completions and serve the prediction"
 )
@@ -45,6 +50,7 @@ _IN_PROSE = (
     'the reply only begins like an option, as "Cairo" and "A good guess" do, so is not scored; '
     "ask the model to answer with the option alone"
 )
+# What joins an option to a longer word or number, as in "Cairo", "A's", "1.5", "1,000" and "C++".
 _JOINED = re.compile(r"['\u2019./-]?[^\W_]|,\d{3}|[+#]")
 # English articles, and the like: "I think", "No one knows". But "A is right" names an option.
 _ALSO_WORDS = frozenset({"a", "an", "the", "i", "no"})
@@ -52,11 +58,12 @@ _NEXT_WORD = re.compile(r"""[^\S\n]++(?!(?:is|because|seems)\b)["'*\u201c]*+[^\W
 # The beginning of an option may hold this much beside the options' total, and be passed over.
 _NEGLIGIBLE = 0.01
 # A reply in words is searched for its option, within these bounds.
-_MOST_SOUGHT, _MOST_LETTERS = 30, 300
+_MOST_OPTIONS_SOUGHT = 30
+_MOST_LETTERS = 300
 
 
 def _distinct(choices: list[str | int]) -> list[str | int]:
-    spelt = _spelt(choices)
+    spelt = _as_options(choices)
     if "" in spelt or len(set(spelt)) < len(spelt):
         raise InputError((), "must not be blank, and must differ once trimmed")
     return choices
@@ -70,17 +77,19 @@ Choices = Annotated[
 ]
 
 
-def _spelt(choices: Sequence[str | int]) -> list[str]:
+def _as_options(choices: Sequence[str | int]) -> list[str]:
     return [str(choice).strip() for choice in choices]
 
 
 def first_top(generation: Generation) -> Top | None:
-    """The top tokens where the reply begins, with the sampled one among them once."""
-    return generation.first_token and generation.first_token.top_with_itself
+    """Return the top tokens where the reply begins, with the sampled one among them once."""
+    if generation.first_token is None:
+        return None
+    return generation.first_token.top_with_itself
 
 
 def n_top_asked(generation: Generation) -> int | None:
-    """How many `top_logprobs` the reply was asked for, or None if that cannot be told."""
+    """Return how many `top_logprobs` the reply was asked for, or None if that cannot be told."""
     token, top = generation.first_token, first_top(generation)
     if token is None or top is None:
         return None
@@ -88,42 +97,56 @@ def n_top_asked(generation: Generation) -> int | None:
         return len(top.texts)
     # A sampled token that comes last may be one of those asked for, or one more that was added to them.
     n_likelier = sum(logprob > token.logprob + ROUNDING for logprob in top.logprobs)
-    return None if n_likelier == len(top.texts) - 1 > 0 else len(top.texts)
+    if n_likelier > 0 and n_likelier == len(top.texts) - 1:
+        return None
+    return len(top.texts)
 
 
 class _Row(NamedTuple):
+    """Holds what one reply says of the options."""
+
     masses: Sequence[float] = ()  # empty where it cannot be scored
     written: int | None = None  # the option that the reply's text gives
     fault: str | None = None
 
 
 def _read_row(generation: Generation, options: list[str]) -> _Row:
-    if (top := first_top(generation)) is None:
+    """Read each option's mass from a reply's first position, or the fault that keeps it from being scored."""
+    top = first_top(generation)
+    if top is None:
         return _Row(fault=_NO_TOPS)
-    texts = top.trimmed
-    masses = tokens.option_masses(texts, top.logprobs, options)
-    if not (total := sum(masses)) > 0:
+    top_texts = top.trimmed
+    masses = tokens.option_masses(top_texts, top.logprobs, options)
+    total = sum(masses)
+    if not total > 0:  # it may be NaN
         return _Row(fault=_NO_OPTION)
-    first = next(filter(None, map(trimmed, generation.tokens or ())), "")
-    written = _written_option(generation.text or "", first, options)
-    unseen = tuple(option for option, mass in zip(options, masses, strict=True) if mass == 0)
-    beginnings = (
-        text
-        for text, logprob in zip(texts, top.logprobs, strict=True)
-        if text and math.exp(logprob) > _NEGLIGIBLE * total and text not in options
-    )
-    is_split = written is not None and options[written] != first and options[written].startswith(first or " ")
-    if is_split or any(option.startswith(text) for text in beginnings for option in unseen):
-        return _Row(fault=_SPLIT)
-    if _only_spells_an_option(generation.text or "", first, options):
+    text = generation.text or ""
+    # It is empty where the tokens are not named.
+    first_token = next(filter(None, map(trimmed, generation.tokens or ())), "")
+    written = _written_option(text, first_token, options)
+
+    # An option takes several tokens if the reply wrote it so, or if a likely token begins one with no mass.
+    if written is not None and first_token:
+        option = options[written]
+        if option != first_token and option.startswith(first_token):
+            return _Row(fault=_SPLIT)
+    unseen = [option for option, mass in zip(options, masses, strict=True) if mass == 0]
+    for token, logprob in zip(top_texts, top.logprobs, strict=True):
+        is_likely_other = token and math.exp(logprob) > _NEGLIGIBLE * total and token not in options
+        if is_likely_other and any(option.startswith(token) for option in unseen):
+            return _Row(fault=_SPLIT)
+
+    if _only_spells_an_option(text, first_token, options):
         return _Row(fault=_IN_PROSE)
     if total < _LEAST_MASS and not math.isclose(total, _LEAST_MASS):
         return _Row(fault=_TOO_LITTLE)
-    return _Row(masses, written, _NO_CHOICE if first and first not in options else None)
+    if first_token and first_token not in options:
+        return _Row(masses, written, _NO_CHOICE)
+    return _Row(masses, written)
 
 
 def _only_spells_an_option(text: str, first_token: str, options: list[str]) -> bool:
-    """Whether the reply begins with an option's letters, as "Cairo" and "A good guess" do, and means none."""
+    """Say whether the reply only begins with an option's letters, as "Cairo" and "A good guess" do."""
     text = text.lstrip()
     # Where the tokens are not named, any option that the text begins with may have been the first.
     begun = [option for option in options if text.startswith(option) and first_token in ("", option)]
@@ -131,10 +154,11 @@ def _only_spells_an_option(text: str, first_token: str, options: list[str]) -> b
 
 
 def _runs_on(option: str, rest: str) -> bool:
-    """Whether what follows makes the option a part of a word or a number, or a word of a sentence."""
+    """Say whether what follows makes the option a part of a word or a number, or a word of a sentence."""
     if option.casefold() in _ALSO_WORDS and _NEXT_WORD.match(rest):
         return True
-    if (joined := _JOINED.match(rest)) is None:
+    joined = _JOINED.match(rest)
+    if joined is None:
         return False
     letter = joined[0][-1]
     is_unspaced_script = letter.isalpha() and letter.lower() == letter.upper()  # a new word may begin there
@@ -142,24 +166,30 @@ def _runs_on(option: str, rest: str) -> bool:
 
 
 def _written_option(text: str, first_token: str, options: list[str]) -> int | None:
+    """Return the index of the option that the reply's text gives, or None if it gives none or several."""
     bare = spelling.without_punctuation(text)
     for said in (bare, first_token):
         if said in options:
             return options.index(said)
-    if len(options) > _MOST_SOUGHT:
+    if len(options) > _MOST_OPTIONS_SOUGHT:
         return None
-    read = containment.SearchableText(text[:_MOST_LETTERS])
-    found = [
-        n for n, option in enumerate(options) if option.casefold() == bare.casefold() or read.mentions(option)
+    prose = containment.SearchableText(text[:_MOST_LETTERS])
+    mentioned = [
+        number
+        for number, option in enumerate(options)
+        if option.casefold() == bare.casefold() or prose.mentions(option)
     ]
-    return found[0] if len(found) == 1 else None
+    return mentioned[0] if len(mentioned) == 1 else None
 
 
 def measure_choices(
     prompts: Sequence[Prompt], choices: list[str | int], allow_truncated: bool, unit: Unit
 ) -> Measurement:
-    options, faults = _spelt(choices), []
-    probs, served = np.full((len(prompts), len(options)), np.nan), np.full(len(prompts), -1)
+    """Score each prompt's one reply as a classifier's row over the choices."""
+    options = _as_options(choices)
+    probs = np.full((len(prompts), len(options)), np.nan)
+    served = np.full(len(prompts), -1)  # the option that a served answer's text gives, where it gives one
+    faults = []
     for number, prompt in enumerate(prompts):
         if len(prompt.generations) != 1:
             problem = (
@@ -168,22 +198,28 @@ def measure_choices(
             raise InputError(("prompts", number), problem)
         generation = prompt.generations[0].if_finished(allow_truncated)
         row = _read_row(generation, options)
-        failed = [] if row.masses else failures([generation], "the reply")
-        faults.append(failed or list(filter(None, [row.fault])))
-        if row.masses:
-            probs[number] = np.divide(row.masses, math.fsum(row.masses))
-            served[number] = -1 if prompt.answer is None or row.written is None else row.written
+        row_faults = [row.fault] if row.fault else []
+        if not row.masses:  # a reply that failed is the better explanation
+            faults.append(failure_warnings([generation], "the reply") or row_faults)
+            continue
+        faults.append(row_faults)
+        probs[number] = np.divide(row.masses, math.fsum(row.masses))
+        if prompt.answer is not None and row.written is not None:
+            served[number] = row.written
 
-    known, table = ~np.isnan(probs[:, 0]), np.full((len(SCORES), len(prompts)), np.nan)
+    known = ~np.isnan(probs[:, 0])
+    table = np.full((len(SCORES), len(prompts)), np.nan)
     predicted = np.zeros(len(prompts), np.int64)
     if known.any():
         result = classification.score_probs(probs[known], unit)
-        predicted[known], probs[known], table[:, known] = result.prediction, result.probs, result.scores.table
+        predicted[known] = result.prediction
+        probs[known] = result.probs
+        table[:, known] = result.scores.table
     # The scores speak for the most probable option. What is served is judged, and must not go out on them.
     for number in np.flatnonzero((served >= 0) & (served != predicted)).tolist():
         if probs[number, served[number]] < probs[number].max():
             table[:, number] = np.nan
-            faults[number].append(_OTHER)
+            faults[number].append(_NOT_THE_LIKELIEST)
         predicted[number] = served[number]
 
     view = ClassView(probs, predicted, choices)
@@ -202,19 +238,25 @@ def measure_choices(
 
 
 def judge_choices(items: Items, choices: list[str | int], labels: Any) -> Truth:
-    """A label is one of the choices. Its case and punctuation do not count, unless they tell two apart."""
-    by_spelling = dict(zip(_spelt(choices), choices, strict=True))
-    loosely = {spelling.normalize(text): choice for text, choice in by_spelling.items()}
+    """Judge each prediction against its label, which is one of the choices.
+
+    A label's case and punctuation do not count, unless they tell two choices apart.
+    """
+    by_spelling = dict(zip(_as_options(choices), choices, strict=True))
+    by_loose_spelling = {spelling.normalize(text): choice for text, choice in by_spelling.items()}
     named = []
     for number, label in enumerate(listed_labels(labels, len(items), "items")):
-        label = label[0] if isinstance(label, list) and len(label) == 1 else label
-        text = str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
-        found = by_spelling.get(text)
-        if found is None and len(loosely) == len(choices):
-            found = loosely.get(spelling.normalize(text))
-        if found is None or not isinstance(label, str | int | float):
+        if isinstance(label, list) and len(label) == 1:
+            label = label[0]
+        if isinstance(label, float) and label.is_integer():
+            label = int(label)
+        text = str(label).strip()
+        labelled = by_spelling.get(text)
+        if labelled is None and len(by_loose_spelling) == len(choices):
+            labelled = by_loose_spelling.get(spelling.normalize(text))
+        if labelled is None or not isinstance(label, str | int | float):
             raise InputError(
                 ("labels", number), f"must be one of the choices: {excerpt(', '.join(by_spelling))}"
             )
-        named.append(found)
+        named.append(labelled)
     return judge_classes(items, named)

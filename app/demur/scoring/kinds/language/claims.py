@@ -1,3 +1,9 @@
+"""The `claims` kind: long answers, checked sentence by sentence against other samples or source passages.
+
+A *response* is one long answer, and each of its claims is an item. A claim's `support` runs from 0 to 1, and
+the score that is gated is `doubt`, which is 1 less that. The maths is in `demur_core.language`.
+"""
+
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -15,7 +21,7 @@ from demur.scoring.items.views import Bundles
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.language.accepted import read_true_statements
 from demur.scoring.kinds.language.equivalence import MAX_NLI_PAIRS, check_pairs
-from demur.scoring.kinds.language.faults import as_warnings, failures
+from demur.scoring.kinds.language.faults import as_warnings, failure_warnings
 from demur.scoring.kinds.language.prompts import AllowTruncated, Samples
 from demur.scoring.kinds.language.traits import model_traits, models_of
 from demur.scoring.kinds.measurement import GateDecisions, Measurement
@@ -34,6 +40,14 @@ DEFAULT_THRESHOLDS = {"lexical": 0.25, "nli": 0.0006}
 PASSAGE_THRESHOLDS = {"lexical": 0.25, "nli": 0.0006}
 
 
+class _Claim(NamedTuple):
+    """One claim of a response."""
+
+    text: str
+    span: tuple[int, int] | None = None  # in the response's text, unless the claims were sent apart
+
+
+# One long answer, with the samples or the passages against which it is checked.
 class Response(Schema):
     text: str | None = Field(default=None, description="Split into sentences, unless `claims` is given.")
     claims: list[str] | None = Field(default=None, fail_fast=True)
@@ -49,32 +63,45 @@ class Response(Schema):
 
     @property
     def other_texts(self) -> list[str | None]:
+        """The texts against which the claims are checked."""
         return [*(self.passages or ()), *(sample.text for sample in self.samples or ())]
 
     @computed_once
     def reply(self) -> Generation:
-        """What `text` holds, which may be a server's whole reply that was stored as JSON."""
+        """The generation in `text`, which may be a server's whole reply that was stored as JSON."""
         with at_path("text"):
             return read_sample(self.text)
 
-    def spans_and_claims(self, allow_truncated: bool) -> list[tuple[tuple[int, int] | None, str]]:
+    def read_claims(self, allow_truncated: bool) -> list[_Claim]:
+        """Return the claims that were sent, or else the sentences of the text."""
         if self.claims is not None:
-            return [(None, claim) for claim in self.claims]
+            return [_Claim(claim) for claim in self.claims]
         if "text" not in self.model_fields_set:  # a null text is a refusal, and has no claims
             raise InputError(("text",), "is required, or else claims")
         text = self.reply.if_finished(allow_truncated).text or ""
-        return [((start, end), text[start:end]) for start, end in sentence_spans(text)]
+        return [_Claim(text[start:end], (start, end)) for start, end in sentence_spans(text)]
 
 
-def _without_text(generations: list[Generation], subject: str) -> list[str]:
-    """What to say of those that have no text to compare."""
-    said = failures(generations, subject)
-    if any(each.tool_calls for each in generations):
-        said.append(f"{subject} is a tool call and has no text, so counts as failed")
-    return said
+def _warnings_of_no_text(generations: list[Generation], subject: str) -> list[str]:
+    """Say why any of these generations has no text to compare, once for each cause."""
+    warnings = failure_warnings(generations, subject)
+    if any(generation.tool_calls for generation in generations):
+        warnings.append(f"{subject} is a tool call and has no text, so counts as failed")
+    return warnings
+
+
+def _summary(texts: list[str], support: Floats, threshold: float) -> dict[str, Any]:
+    """Return a response's mean support, and those of its claims that have less than the threshold."""
+    known = support[~np.isnan(support)]
+    return {
+        "reliability": float(known.mean()) if len(known) else None,
+        "fabricated": [text for text, value in zip(texts, support, strict=True) if value < threshold],
+    }
 
 
 class _ResponseForm(NamedTuple):
+    """What a response was like, without its text. Its traits are made from this."""
+
     n_samples: int
     answer_model: str | None
     sample_models: list[str]
@@ -118,23 +145,31 @@ class ClaimsRequest(ScoreRequest):
 
     @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
-        """Revision 1 saw contradictions where there were none, so its thresholds would now answer more."""
+        """Say whether a calibration of an older revision has lost its promise.
+
+        Revision 1 saw contradictions where there were none, so its thresholds would now answer more.
+        """
         return revision < 2 and options.get("corroboration") != "nli"
 
     def measuring_cost(self) -> Cost:
+        """Estimate the time to read the texts, and to compare each claim with the others' sentences."""
         seconds = 0.0
         for response in self.responses:
-            own = sum(map(len, response.claims or [response.text or ""]))
-            texts = response.other_texts
-            others = sum(len(text or "") for text in texts)
-            n_claims = own / 10 if response.claims is None else len(response.claims)
-            seconds += 5e-4 + 5e-6 * (own + others) + n_claims * (1e-4 + 2e-5 * len(texts) + 1e-8 * others)
+            n_letters = sum(map(len, response.claims or [response.text or ""]))
+            others = response.other_texts
+            n_other_letters = sum(len(text or "") for text in others)
+            # Before a text is split, allow for very short sentences.
+            n_claims = n_letters / 10 if response.claims is None else len(response.claims)
+            reading_seconds = 5e-4 + 5e-6 * (n_letters + n_other_letters)
+            seconds_for_a_claim = 1e-4 + 2e-5 * len(others) + 1e-8 * n_other_letters
+            seconds += reading_seconds + n_claims * seconds_for_a_claim
         return Cost(seconds, uses_models=self.uses_models())
 
     def uses_models(self) -> bool:
         return self.corroboration == "nli"
 
     def forms(self, runtime: Runtime) -> Sequence[_ResponseForm]:
+        """Describe each response without its text, for `traits` and for the audit to keep."""
         text_model = runtime.entailment.get().identity if self.uses_models() else None
         forms = []
         for number, response in enumerate(self.responses):
@@ -146,7 +181,10 @@ class ClaimsRequest(ScoreRequest):
         return forms
 
     def traits(self, reads: Reads, runtime: Runtime) -> Traits:
-        """How many passages were retrieved is part of the input, as their length is."""
+        """Report the number of samples and the models, which a calibration keeps.
+
+        How many passages were retrieved is no trait. It is part of the input, as their length is.
+        """
         forms = self.forms(runtime)
         traits: Traits = {"n_samples": any_of(form.n_samples or "none, but passages" for form in forms)}
         if self.uses_models():
@@ -154,57 +192,42 @@ class ClaimsRequest(ScoreRequest):
         return traits | model_traits(forms) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measurement:
-        found = []
-        for number, response in enumerate(self.responses):
-            with at_path("responses", number):
-                found.append(response.spans_and_claims(self.allow_truncated))
-        if self.uses_models():
-            pairs = sum(len(each) * len(r.other_texts) for each, r in zip(found, self.responses, strict=True))
-            check_pairs(pairs, MAX_NLI_PAIRS, "responses")
-
+        """Split each response into claims, and score how far each claim is supported."""
+        claim_sets = self._claim_sets()
         thresholds = list(map(self._threshold_for, self.responses))
         supports, summaries, faults = [], [], []
-        for number, (response, each) in enumerate(zip(self.responses, found, strict=True)):
-            texts = [claim for _, claim in each]
-            others = [sample.if_finished(self.allow_truncated) for sample in response.samples or ()]
-            own = (
-                []
-                if each or response.claims is not None
-                else [response.reply.if_finished(self.allow_truncated)]
-            )
-            faults.append(_without_text(own, "the text") + _without_text(others, "a sample"))
+        for number, (response, claim_set) in enumerate(zip(self.responses, claim_sets, strict=True)):
+            texts = [claim.text for claim in claim_set]
+            samples = [sample.if_finished(self.allow_truncated) for sample in response.samples or ()]
+            of_text = []
+            if not texts and response.claims is None:
+                of_text = _warnings_of_no_text([response.reply.if_finished(self.allow_truncated)], "the text")
+            faults.append(of_text + _warnings_of_no_text(samples, "a sample"))
             with at_path("responses", number):
-                support = rounded(self._support(texts, response.passages, others, runtime))
+                support = rounded(self._support(texts, response.passages, samples, runtime))
             supports.append(support)
-            known = support[~np.isnan(support)]
-            fabricated = [
-                text for text, value in zip(texts, support, strict=True) if value < thresholds[number]
-            ]
-            summaries.append(
-                {"reliability": float(known.mean()) if len(known) else None, "fabricated": fabricated}
-            )
-
-        support = np.concatenate(supports)
-        places: list[dict[str, Any]] = [
-            {"response": n, "span": span} for n, each in enumerate(found) for span, _ in each
-        ]
-        threshold = thresholds[0] if len(set(thresholds)) == 1 else None
-        bundles = Bundles(*self.bundles_of_items, [len(each) for each in found])
+            summaries.append(_summary(texts, support, thresholds[number]))
 
         def details(decided: GateDecisions | None) -> dict[str, Any]:
-            decisions: Sequence[Any] = [None] * len(found)
+            places = []
+            for number, claim_set in enumerate(claim_sets):
+                places += [{"response": number, "span": claim.span} for claim in claim_set]
+            decisions: Sequence[Any] = [None] * len(claim_sets)
             if decided is not None:
-                decisions = decided.decisions.on_bundles(len(found), decided.calibration)
+                decisions = decided.decisions.on_bundles(len(claim_sets), decided.calibration)
             pairs = zip(summaries, decisions, strict=True)
             responses = [summary | {"decision": decision} for summary, decision in pairs]
-            return {"claims": places, "responses": responses, "threshold": threshold}
+            shared_threshold = thresholds[0] if len(set(thresholds)) == 1 else None
+            return {"claims": places, "responses": responses, "threshold": shared_threshold}
 
+        support = np.concatenate(supports)
+        bundles = Bundles(*self.bundles_of_items, list(map(len, claim_sets)))
         return Measurement(
             Items({"support": support, "doubt": rounded(1 - support)}, bundles=bundles),
             "doubt",
-            prediction=[claim for each in found for _, claim in each],
+            prediction=[claim.text for claim_set in claim_sets for claim in claim_set],
             details=details,
-            counts={"n_responses": len(found)},
+            counts={"n_responses": len(claim_sets)},
             warnings=_warnings(faults, support),
             device=runtime.entailment.device if self.uses_models() else "cpu",
             particulars=lambda: faults,
@@ -213,46 +236,63 @@ class ClaimsRequest(ScoreRequest):
     def restore(
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
+        """Rebuild a measurement from what the audit kept. Its particulars are each response's faults."""
         return Measurement(
             items, "doubt", prediction, warnings=_warnings(particulars, items.scores["support"])
         )
 
+    def _claim_sets(self) -> list[list[_Claim]]:
+        """Return each response's claims. Refuse more than an entailment model may be asked to check."""
+        claim_sets = []
+        n_pairs = 0
+        for number, response in enumerate(self.responses):
+            with at_path("responses", number):
+                claim_set = response.read_claims(self.allow_truncated)
+            claim_sets.append(claim_set)
+            n_pairs += len(claim_set) * len(response.other_texts)
+        if self.uses_models():
+            check_pairs(n_pairs, MAX_NLI_PAIRS, "responses")
+        return claim_sets
+
     def _threshold_for(self, response: Response) -> float:
+        """Return the support under which a response's claims are listed as fabricated."""
         defaults = DEFAULT_THRESHOLDS if response.passages is None else PASSAGE_THRESHOLDS
         return defaults[self.corroboration] if self.threshold is None else self.threshold
 
     def _support(
-        self, texts: list[str], sources: list[str] | None, others: list[Generation], runtime: Runtime
+        self, texts: list[str], sources: list[str] | None, samples: list[Generation], runtime: Runtime
     ) -> Floats:
-        model, sampled = (
-            runtime.entailment.get() if self.uses_models() else None,
-            [each.text for each in others],
-        )
+        """Score one response's claims against its passages if it has any, and else against its samples."""
+        model = runtime.entailment.get() if self.uses_models() else None
         if sources is not None:
             if model is not None:
                 return passages.entailed_support(texts, sources, model)
             return passages.lexical_support(texts, sources)
+        sampled = [sample.text for sample in samples]
         if model is not None:
             return claims.entailed_support(texts, sampled, model)
         return claims.lexical_support(texts, sampled)
 
     def judge(self, measured: Measurement, labels: Any, tolerance: float | None, runtime: Runtime) -> Truth:
-        """Right when one of the response's accepted statements is the claim or, under nli, entails it."""
+        """Judge a claim right if one of its response's true statements is it or, under nli, entails it."""
         assert measured.prediction is not None
         assert measured.items.bundles is not None
         accepted = read_true_statements(labels, measured.items.n_bundles)
         judged = list(zip(measured.prediction, measured.items.bundles.of_item.tolist(), strict=True))
-        spelt = [{spelling.normalize(text) for text in texts} for texts in accepted]
+        normalized = [{spelling.normalize(text) for text in texts} for texts in accepted]
         correct = np.array(
-            [spelling.normalize(claim) in spelt[response] for claim, response in judged], dtype=np.bool_
+            [spelling.normalize(claim) in normalized[response] for claim, response in judged], dtype=np.bool_
         )
         if self.uses_models():
             check_pairs(sum(len(accepted[response]) for _, response in judged), MAX_NLI_PAIRS, "labels")
             for item, (claim, response) in enumerate(judged):
-                correct[item] |= (
-                    runtime.entailment.get()([(text, claim) for text in accepted[response]]) > ENTAILED
-                ).any()
+                entailed = runtime.entailment.get()([(text, claim) for text in accepted[response]])
+                correct[item] |= (entailed > ENTAILED).any()
         return Truth.of(correct)
 
     def fingerprints(self) -> Sequence[Hashable]:
-        return [(each.text, tuple(each.claims or ()), tuple(each.other_texts)) for each in self.responses]
+        """Return what tells an exact copy of each response: all of its texts."""
+        return [
+            (response.text, tuple(response.claims or ()), tuple(response.other_texts))
+            for response in self.responses
+        ]

@@ -1,4 +1,8 @@
-"""Warnings about samples, each given once for a whole request."""
+"""Words the warnings about generations that give no answer, each once for a whole request.
+
+A *fault* is what is wrong with one prompt or response, such as "a sample is blank, so counts as failed".
+`as_warnings` counts the prompts that share each fault, and makes a sentence of it.
+"""
 
 from collections.abc import Iterable
 
@@ -10,18 +14,19 @@ from demur_core.language.reasoning import has_reasoning, without_reasoning
 _MOST_WARNINGS = 10
 
 
-def failures(generations: Iterable[Generation], subject: str = "a sample") -> list[str]:
-    """What to say of those that did not finish or say nothing, once for each cause."""
+def failure_warnings(generations: Iterable[Generation], subject: str = "a sample") -> list[str]:
+    """Return a fault for each cause for which any of the generations did not finish or says nothing."""
     causes = dict.fromkeys(filter(None, map(_cause, generations)))
     return [Message(subject, " ", cause) for cause in causes]
 
 
 def says_nothing(generation: Generation) -> bool:
-    """Whether it has neither a tool call nor any text outside its reasoning."""
+    """Say whether a generation has neither a tool call nor any text outside its reasoning."""
     return not generation.tool_calls and not without_reasoning(generation.text or "")
 
 
 def _cause(generation: Generation) -> str | None:
+    """Say why a generation counts as failed, in words that follow its subject. Return None if it does not."""
     if generation.is_truncated:
         return Message(
             f"was cut off at the length limit ({generation.failure}), so counts as failed; ",
@@ -38,10 +43,13 @@ def _cause(generation: Generation) -> str | None:
 
 
 def as_warnings(faults: Iterable[list[str]], of: str) -> list[str]:
-    """From each prompt's or response's faults."""
+    """Make one warning of each distinct fault, given the faults of each prompt or response.
+
+    `of` is "prompts" or "responses".
+    """
     places: dict[str, list[int]] = {}
-    for number, own in enumerate(faults):
-        for fault in own:
+    for number, of_one in enumerate(faults):
+        for fault in of_one:
             places.setdefault(fault, []).append(number)
     warnings: list[str] = [
         Message(f"In {len(numbers)} of the {of}, ", First(numbers[0]), ", ", fault, ".")

@@ -1,4 +1,7 @@
-"""One prompt of a request: the answer that will be served, other samples, or both."""
+"""Defines one prompt of a `samples` request: the answer that will be served, other samples, or both.
+
+Whatever form they are sent in, parsing turns the answer and each sample into a `Generation`.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
@@ -52,27 +55,30 @@ class Prompt(Schema):
 
     @property
     def sampled(self) -> list[Generation]:
+        """The samples, whether they were sent as `samples` or as `completions`."""
         return self.samples or self.completions or []
 
     @property
     def generations(self) -> list[Generation]:
-        """The served answer first, if there is one."""
+        """The served answer, if there is one, and then the samples."""
         return self.sampled if self.answer is None else [self.answer, *self.sampled]
 
     @property
     def candidates(self) -> list[Generation]:
-        """Those that may become the prediction."""
+        """The generations that may become the prediction."""
         return self.sampled if self.answer is None else [self.answer]
 
     @model_validator(mode="before")
     @classmethod
     def _an_answer_needs_no_samples(cls, document: Any) -> Any:
+        """Take an empty list of samples beside an answer for none."""
         if type(document) is dict and "answer" in document and document.get("samples") == []:
             return document | {"samples": None}
         return document
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
+        """Refuse a prompt with no generation or too many, or with ids that do not match its samples."""
         count = len(self.sampled)
         if self.samples is not None or self.completions is not None:
             field = one_of(self, "samples", "completions")
@@ -83,12 +89,12 @@ class Prompt(Schema):
         elif self.answer is None:
             raise InputError(("samples",), "is required, or else completions or an answer")
         if self.groups is not None and len(self.groups) != count:
-            raise InputError(("groups",), _one_each(self.groups, count))
+            raise InputError(("groups",), _needs_one_each(self.groups, count))
         if self.clusters is not None and len(self.clusters) != len(self.generations):
             first = "" if self.answer is None else ", after one for the answer"
-            raise InputError(("clusters",), _one_each(self.clusters, count) + first)
+            raise InputError(("clusters",), _needs_one_each(self.clusters, count) + first)
         return self
 
 
-def _one_each(ids: Sequence[object], count: int) -> str:
+def _needs_one_each(ids: Sequence[object], count: int) -> str:
     return f"has {len(ids)} entries for {count} samples; give one per sample"

@@ -1,4 +1,8 @@
-"""What a request of prompts must share with its calibration, given the scores that the gate reads."""
+"""Reports what a request of prompts must share with its calibration, given the scores that the gate reads.
+
+Each such thing is a *trait*, such as the number of samples or the model. Traits are made from *forms*, which
+say what each prompt was like without its text. The audit stores a form's properties by their names.
+"""
 
 import math
 from collections import Counter
@@ -17,15 +21,17 @@ from demur.scoring.kinds.language.prompts import Prompt
 from demur_core.language import samples, tokens
 
 ANY_SAMPLES = "any, beside a served answer"
-# Those that a served answer has whatever its samples say.
-_OWN_SCORES = frozenset({"answer_nll", *tokens.TOKEN_SCORES, tokens.VALUE_NLL})
+# The scores that a served answer has whatever its samples say.
+_SCORES_OF_THE_ANSWER_ALONE = frozenset({"answer_nll", *tokens.TOKEN_SCORES, tokens.VALUE_NLL})
 _ASK_FOR_LOGPROBS = "calibrate on a score that does not need them"
 
 
 Setting = float | Literal["default"] | None  # of sampling; None where a request does not tell
 
 
-class Sampled(Protocol):
+class SamplingSettings(Protocol):
+    """Anything that says how replies were sampled: a request, or a prompt's form."""
+
     @property
     def temperature(self) -> Setting: ...
 
@@ -37,22 +43,24 @@ class PromptForm(LazyForm):
     """What a prompt's generations were like, without their text."""
 
     def __init__(
-        self, prompt: Prompt, allow_truncated: bool, text_model: str | None, sampled: Sampled
+        self, prompt: Prompt, allow_truncated: bool, text_model: str | None, settings: SamplingSettings
     ) -> None:
-        self._prompt, self._allow_truncated, self._text_model = prompt, allow_truncated, text_model
-        self._sampled = sampled
+        self._prompt = prompt
+        self._allow_truncated = allow_truncated
+        self._text_model = text_model
+        self._settings = settings
 
     @property
     def temperature(self) -> Setting:
-        return self._sampled.temperature
+        return self._settings.temperature
 
     @property
     def top_p(self) -> Setting:
-        return self._sampled.top_p
+        return self._settings.top_p
 
     @property
     def text_model(self) -> str | None:
-        """Name the model that compared the answers, if one did."""
+        """The model that compared the answers, if one did."""
         return self._text_model
 
     @property
@@ -89,37 +97,53 @@ class PromptForm(LazyForm):
 
     @property
     def has_finite_logprob(self) -> bool:
-        """Say whether the first generation has one."""
+        """Whether the first generation has a finite log-prob."""
         logprob = self._prompt.generations[0].logprob
         return logprob is not None and math.isfinite(logprob)
 
     @property
     def has_token_logprobs(self) -> bool:
-        return any(each.token_logprobs for each in self._prompt.candidates)
+        return any(generation.token_logprobs for generation in self._prompt.candidates)
 
     @property
     def lists_tokens(self) -> bool:
-        """Say whether tokens are named with their log-probs, though they may spell more than the answer."""
-        return any(each.listing for each in self._prompt.candidates)
+        """Whether tokens are named with their log-probs, though they may spell more than the answer."""
+        return any(generation.listing for generation in self._prompt.candidates)
 
     @property
     def pools_answers_logprob(self) -> bool | None:
-        return _pools_answers_logprob(self._prompt, self._allow_truncated)
+        """Whether a served answer's own probability is added to its samples'.
+
+        It is None if the prompt has no served answer, or no score for which that matters.
+        """
+        answer = self._prompt.answer
+        if answer is None:
+            return None
+        text = answer.if_finished(self._allow_truncated).text or ""
+        is_usable = answer.logprob is None or _has_logprob(answer)
+        others_have_logprobs = any(map(_has_logprob, self._prompt.sampled or [answer]))
+        if text.strip() and is_usable and others_have_logprobs:
+            return answer.logprob is not None
+        return None
 
     @property
     def usual_top_sizes(self) -> list[int]:
-        """List how many rivals the tokens usually have, in each generation that may be the prediction."""
-        sizes = {_usual_size(each) for each in self._prompt.candidates if each.token_logprobs}
+        """The usual number of top tokens at a position, in each generation that may be the prediction."""
+        sizes = {
+            _usual_size(generation) for generation in self._prompt.candidates if generation.token_logprobs
+        }
         return sorted(sizes - {0})
 
     @property
     def first_top_sizes(self) -> list[int]:
-        """List how many rivals of the first token the server was asked for."""
-        finished = (each.if_finished(self._allow_truncated) for each in self._prompt.candidates)
+        """The numbers of top tokens that the server was asked for, as the first position shows them."""
+        finished = (generation.if_finished(self._allow_truncated) for generation in self._prompt.candidates)
         return sorted(set(filter(None, map(n_top_asked, finished))))
 
 
 class NamesModels(Protocol):
+    """A form, of a prompt or a response, that says which models wrote its generations."""
+
     @property
     def answer_model(self) -> str | None: ...
 
@@ -129,7 +153,7 @@ class NamesModels(Protocol):
 
 def models_of(generations: Iterable[Generation]) -> list[str]:
     """List the models that servers' replies name."""
-    return sorted({each.model for each in generations if each.model is not None})
+    return sorted({generation.model for generation in generations if generation.model is not None})
 
 
 def model_traits(forms: Sequence[NamesModels]) -> Traits:
@@ -143,7 +167,7 @@ def model_traits(forms: Sequence[NamesModels]) -> Traits:
     }
 
 
-def setting_traits(forms: Sequence[Sampled]) -> Traits:
+def setting_traits(forms: Sequence[SamplingSettings]) -> Traits:
     """Report how the replies were sampled. At another temperature, one score means another error rate."""
     remedy = "calibrate again at that setting"
     return {
@@ -154,14 +178,14 @@ def setting_traits(forms: Sequence[Sampled]) -> Traits:
 
 def sampling_traits(forms: Sequence[PromptForm], reads: Reads) -> Traits:
     """Report how many samples there are, and how they are grouped."""
-    reads_samples = not _OWN_SCORES.issuperset(reads.scores)
+    reads_samples = not _SCORES_OF_THE_ANSWER_ALONE.issuperset(reads.scores)
     traits: Traits = {
         "n_samples": _n_samples(forms, reads_samples),
         "own clusters": any_of(
             form.has_clusters and (reads_samples or not form.has_answer) for form in forms
         ),
     }
-    if not _OWN_SCORES.issuperset(reads.learned_from):
+    if not _SCORES_OF_THE_ANSWER_ALONE.issuperset(reads.learned_from):
         traits["a number of samples to learn from"] = Choice(sorted({form.n_samples for form in forms}))
     if not set(reads.all_scores).isdisjoint(samples.GROUP_SCORES):
         traits["n_groups"] = any_of(form.n_groups for form in forms)
@@ -169,14 +193,19 @@ def sampling_traits(forms: Sequence[PromptForm], reads: Reads) -> Traits:
 
 
 def _n_samples(forms: Sequence[PromptForm], reads_samples: bool) -> JsonValue:
-    """It also tells a served answer from the commonest sample: a gate on either refuses the other."""
+    """Return the trait `n_samples`: a count, or a text that also says that an answer is served.
 
-    def of(form: PromptForm) -> int | str:
+    So a gate on a served answer refuses the commonest sample, and the other way round.
+    """
+
+    def of_form(form: PromptForm) -> int | str:
         if not form.has_answer:
             return form.n_samples
-        return f"{form.n_samples}, beside a served answer" if reads_samples else ANY_SAMPLES
+        if reads_samples:
+            return f"{form.n_samples}, beside a served answer"
+        return ANY_SAMPLES
 
-    return any_of(map(of, forms))
+    return any_of(map(of_form, forms))
 
 
 def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits:
@@ -184,8 +213,10 @@ def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits
     traits: Traits = {}
     if not set(scores).isdisjoint(samples.MASS_SCORES):
         traits["log-probs"] = _needed([form.has_logprobs for form in forms])
-        pools = any(score in samples.MASS_SCORES and score not in _OWN_SCORES for score in scores)
-        if pools and any(form.has_answer for form in forms):
+        pools_samples = any(
+            score in samples.MASS_SCORES and score not in _SCORES_OF_THE_ANSWER_ALONE for score in scores
+        )
+        if pools_samples and any(form.has_answer for form in forms):
             pooled = Groups.named(form.pools_answers_logprob for form in forms)
             traits["the answer's log-prob"] = Choice(pooled.names, of_item=pooled.of)
     if not set(scores).isdisjoint(tokens.TOKEN_SCORES):
@@ -208,6 +239,7 @@ def choice_traits(forms: Sequence[PromptForm]) -> Traits:
 
 
 def _needed(have_them: list[bool]) -> Choice:
+    """Make the trait of something that a score needs. Prompts that lack it are abstained on."""
     return Choice([False, True], _ASK_FOR_LOGPROBS, np.array(have_them, np.int64), required=True)
 
 
@@ -215,17 +247,10 @@ def _has_logprob(generation: Generation) -> bool:
     return generation.logprob is not None and not math.isnan(generation.logprob)
 
 
-def _pools_answers_logprob(prompt: Prompt, allow_truncated: bool) -> bool | None:
-    """Say whether a served answer's own probability is added to its samples'; None if it has no score."""
-    if prompt.answer is None or not (prompt.answer.if_finished(allow_truncated).text or "").strip():
-        return None
-    is_usable = prompt.answer.logprob is None or _has_logprob(prompt.answer)
-    if is_usable and any(map(_has_logprob, prompt.sampled or prompt.generations)):
-        return prompt.answer.logprob is not None
-    return None
-
-
 def _usual_size(generation: Generation) -> int:
-    """Some servers add the sampled token where it is not among the top ones, or list fewer at times."""
+    """Return the commonest number of top tokens at a generation's positions, or the least of several.
+
+    Some servers add the sampled token where it is not among the top ones, or list fewer at times.
+    """
     sizes = Counter(len(top.texts) if top else 0 for top in generation.tops)
     return min(sizes, key=lambda size: (-sizes[size], size), default=0)
