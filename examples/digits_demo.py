@@ -110,7 +110,8 @@ def main() -> None:
         print(f"{f'{len(wrong)} held-out images':<22}{'answered':>9}{'wrong':>7}{'error':>8}")
         for title, given in (("without the gate", wrong), ("with the gate", wrong[answered])):
             print(f"{title:<22}{len(given):>9}{given.sum():>7}{given.mean():>8.1%}")
-        print(f"Labels on a random {LATER_SHARE:.0%} of them checked the promise. It is {state}.")
+        verdict = "have refuted" if state == "violated" else "have not refuted"
+        print(f"Labels on a random {LATER_SHARE:.0%} of them {verdict} the promise.")
 
         make_first_gate(server.port, "slipped-scanner", logits_of(images[first]), labels[first])
         *_, state = serve_in_batches(server.port, "slipped-scanner", logits_of(scanned), labels[held_out])
