@@ -49,6 +49,12 @@ def feedback_on(
     return {key: _seen(texts.get(key, "{}"), segments[key], strongest.get(key)) for key in with_rests(keys)}
 
 
+def feedback_marks(connection: Connection) -> dict[tuple[str, int], int]:
+    """Return a number for each version that has feedback. It changes whenever more of that has counted."""
+    rows = connection.execute(select(tables.watches))
+    return {(name, number): hash(text) for name, number, text in with_rests(rows)}
+
+
 def _is_among(table: Table, keys: Collection[tuple[str, int]]) -> ColumnElement[bool]:
     return table.c.name.in_({name for name, _ in keys}) & tuple_(table.c.name, table.c.version).in_(keys)
 

@@ -98,11 +98,12 @@ def detail(
     key = (version.name, version.number)
     stored = _read_store(calibrations, version, query.get("versions"))
     feedback = stored.feedback.get(key)
+    condition = condition_of(version, feedback, calibrations.cache.audit_shares)
     usage = live.of(key)
     variables: dict[str, Any] = {
         "version": version,
         "active": _active_version(calibrations, version.name),
-        "condition": condition_of(version, feedback, calibrations.cache.audit_shares),
+        "condition": condition,
         "pinned": pinned_in_trouble(calibrations, live).get(version.name, []),
         "rates": Rates.of(version, live.last_hour().get(key)),
         "decisions_plot": decisions_plot(live, usage),
@@ -110,7 +111,7 @@ def detail(
         "unknown_segments": live.unknown_segments.get(key, []),
         "labelling": labelling_by_name(audits).get(version.name),
         "last_check": stored.last_check,
-        "versions": list(_version_rows(calibrations, version.name, stored, live)),
+        "versions": list(_version_rows(calibrations, version, condition, stored, live)),
         "version_paging": stored.paging,
     }
     definition = version.definition
@@ -205,13 +206,22 @@ def _in_full(calibrations: Calibrations, name: str, listed: overview.Listed) -> 
 
 
 def _version_rows(
-    calibrations: Calibrations, name: str, stored: _FromTheStore, live: Snapshot
+    calibrations: Calibrations,
+    shown: Version,
+    its_condition: Condition,
+    stored: _FromTheStore,
+    live: Snapshot,
 ) -> Iterator[VersionRow]:
+    """Make the rows of the table of versions. `shown` is the version that the page is about."""
+    name = shown.name
     for listed in stored.listed:
         key = (name, listed.number)
         version = _in_full(calibrations, name, listed)
         definition = None
-        if version is not None:
+        if listed.number == shown.number:
+            definition = shown.definition
+            condition = its_condition
+        elif version is not None:
             definition = version.definition
             condition = condition_of(version, stored.feedback.get(key), calibrations.cache.audit_shares)
         elif any(listed.refuted):

@@ -6,13 +6,15 @@ and each count is a link that keeps only those rows. A calibration's own page re
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection
 
 from demur.deciding.audit.records import MICROSECONDS
 from demur.deciding.calibration.version import NoVersion, Version
 from demur.errors import StoreUnavailableError
-from demur.server.live.counts import Key, Snapshot
+from demur.server.live.counts import Snapshot
 from demur.server.live.in_use import pinned_versions
 from demur.server.ui.condition import Badge, Condition, Tone, condition_of, trouble_of
 from demur.server.ui.paging import Paging
@@ -20,7 +22,6 @@ from demur.server.ui.rates import Rates
 from demur.store import overview
 from demur.store.audits import Audits
 from demur.store.calibrations import Calibrations
-from demur.store.overview import FeedbackSeen
 from demur.store.pacing import with_rests
 
 _ROWS_TO_A_PAGE = 50
@@ -70,6 +71,19 @@ class Row(NamedTuple):
     def tone(self) -> Tone:
         """Return the colour of its most urgent badge."""
         return min((badge.tone for badge in self.badges()), key=_URGENCY.__getitem__)
+
+
+class _Basis(NamedTuple):
+    """Holds all that the condition of a fixed gate in service depends on."""
+
+    name: str
+    number: int
+    digest: str  # of its definition
+    feedback_mark: int | None
+
+
+# For each store, the conditions in the last list that was drawn of it.
+_LAST_JUDGED = WeakKeyDictionary[Calibrations, dict[_Basis, Condition]]()
 
 
 def listing(
@@ -135,7 +149,7 @@ def _rows(calibrations: Calibrations, audits: Audits, live: Snapshot) -> list[Ro
     only_audited = labelling.keys() - {version.name for version in versions}
     versions += map(NoVersion.under, only_audited)
 
-    feedback = _feedback_on(calibrations, versions)
+    by_feedback = _conditions_by_feedback(calibrations, versions)
     pinned = pinned_in_trouble(calibrations, live)
     last_hour = live.last_hour()
     rows = []
@@ -143,7 +157,7 @@ def _rows(calibrations: Calibrations, audits: Audits, live: Snapshot) -> list[Ro
         key = (version.name, version.number)
         row = Row(
             version,
-            _condition_of_name(version, feedback.get(key), calibrations.cache.audit_shares),
+            by_feedback.get(version.name) or _condition_of_name(version, calibrations.cache.audit_shares),
             Rates.of(version, last_hour.get(key)),
             pinned.get(version.name, []),
             live.unknown_segments.get(key, []),
@@ -153,24 +167,50 @@ def _rows(calibrations: Calibrations, audits: Audits, live: Snapshot) -> list[Ro
     return rows
 
 
-def _feedback_on(calibrations: Calibrations, versions: Sequence[Version]) -> dict[Key, FeedbackSeen | None]:
-    """Read the feedback of the versions whose condition depends on it, or none while the store is down."""
-    keys = [
-        (version.name, version.number)
-        for version in with_rests(versions)
-        if version.is_active and not version.violated and not version.is_adaptive
-    ]
-    feedback: dict[Key, FeedbackSeen | None] = {}
-    with suppress(StoreUnavailableError), calibrations.reading() as connection:
-        for start in range(0, len(keys), _VERSIONS_TO_A_QUERY):
-            feedback |= overview.feedback_on(connection, keys[start : start + _VERSIONS_TO_A_QUERY])
-    return feedback
+def _conditions_by_feedback(calibrations: Calibrations, versions: Sequence[Version]) -> dict[str, Condition]:
+    """Return, by name, the conditions that depend on feedback, or none of them while the store is down.
+
+    The counts need every version's condition, and judging a thousand takes half a second. So only those
+    whose feedback has changed since the last list are read and judged again.
+    """
+    known = _LAST_JUDGED.get(calibrations, {})
+    judged: dict[_Basis, Condition] = {}
+    changed: list[tuple[Version, _Basis]] = []
+    try:
+        with calibrations.reading() as connection:
+            marks = overview.feedback_marks(connection)
+            for version in with_rests(filter(_is_judged_by_feedback, versions)):
+                mark = marks.get((version.name, version.number))
+                basis = _Basis(version.name, version.number, version.digest, mark)
+                if basis in known:
+                    judged[basis] = known[basis]
+                else:
+                    changed.append((version, basis))
+            for start in range(0, len(changed), _VERSIONS_TO_A_QUERY):
+                judged |= _judge(connection, changed[start : start + _VERSIONS_TO_A_QUERY])
+    except StoreUnavailableError:
+        return {}
+    _LAST_JUDGED[calibrations] = judged
+    return {basis.name: condition for basis, condition in judged.items()}
 
 
-def _condition_of_name(version: Version, feedback: FeedbackSeen | None, audited: Container[str]) -> Condition:
-    """Say how a name stands: as its active version does, or else as staged."""
+def _is_judged_by_feedback(version: Version) -> bool:
+    return version.is_active and not (version.violated or version.is_adaptive or version.fault)
+
+
+def _judge(connection: Connection, versions: Sequence[tuple[Version, _Basis]]) -> dict[_Basis, Condition]:
+    """Read the feedback of some fixed gates in one go, and say how each stands."""
+    feedback = overview.feedback_on(connection, [(basis.name, basis.number) for _, basis in versions])
+    return {
+        basis: condition_of(version, feedback[basis.name, basis.number], audited=())
+        for version, basis in with_rests(versions)
+    }
+
+
+def _condition_of_name(version: Version, audited: Container[str]) -> Condition:
+    """Say how a name stands where no feedback is at hand: as its active version does, or else as staged."""
     if version.is_active or isinstance(version, NoVersion):
-        return condition_of(version, feedback, audited)
+        return condition_of(version, None, audited)
     meaning = "No version is active, so only calls that name one are served."
     if (trouble := trouble_of(version, audited)) is not None:
         meaning += f" The newest: {trouble.label}."

@@ -54,6 +54,7 @@ class Sample(NamedTuple):
         return None
 
 
+@lru_cache(maxsize=4096)
 def limit_for(alpha: float, own_rate: float) -> float:
     """Return the rate that the labels are tested against.
 
@@ -77,7 +78,7 @@ def pooled(samples: Sequence[Sample]) -> Sample:
 
 def verdict_on_all(samples: Sequence[Sample]) -> Verdict:
     """Judge a gate by the samples of all its segments. It is only as good as the worst of them."""
-    verdicts = {sample.verdict(len(samples)) for sample in with_rests(samples)}
+    verdicts = {sample.verdict(len(samples)) for sample in with_rests(set(samples))}
     # Many segments that are each a little over may be telling when they are taken together.
     if "against" in verdicts or pooled(samples).verdict() == "against":
         return "against"
