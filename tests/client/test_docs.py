@@ -72,9 +72,7 @@ def run_shell(code, monkeypatch):
         if program == "export":
             monkeypatch.setenv(*arguments[0].split("=", 1))
         else:
-            # BLAS's threads wait for each other when other tests keep the cores busy.
-            with threadpool_limits(1):
-                result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+            result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
             assert result.exit_code == 0, result.output
             printed += result.stdout
     return printed
@@ -97,7 +95,8 @@ def test_the_blocks_run_and_print_what_the_page_says(page, server, tmp_path, mon
         code = code.replace("8700", str(free_port()))  # the port of a server that a block starts itself
         code = re.sub(r"(localhost|127\.0\.0\.1):8000", f"127.0.0.1:{server.port}", code)
         code = code.replace("Client()", f"Client({server.url!r})")
-        printed = run_python(code, namespace) if language == "python" else run_shell(code, monkeypatch)
+        with threadpool_limits(1):  # threads only wait for each other while other tests fill the cores
+            printed = run_python(code, namespace) if language == "python" else run_shell(code, monkeypatch)
         if expected:
             assert printed.split() == expected.split(), f"{code}\nprinted\n{printed}"
 
