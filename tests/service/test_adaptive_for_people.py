@@ -157,3 +157,12 @@ def test_the_commands_show_where_it_stands(run, tmp_path):
     run("audit stop gate")
     assert "audit stopped" in run("calibrations list")
     assert "Its audit is stopped" in run("calibrations status gate")
+
+
+def test_a_fixed_gate_says_so_where_it_follows_an_adaptive_one(run):
+    fixed = CALIBRATE.replace("--adaptive", "--alpha 0.6")
+    run("audit start gate --share 1")
+    assert "is fixed" not in run(fixed) + run(CALIBRATE) + run(CALIBRATE)
+    for options in ("--dry-run", "--no-activate", ""):
+        assert "gate@3 is adaptive, but this gate is fixed" in run(f"{fixed} {options}")
+    assert "is fixed" not in run(fixed)

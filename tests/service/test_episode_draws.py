@@ -12,12 +12,12 @@ from test_episode_files import quietly, read, run, write_dataset, write_lines
 
 from demur import Engine
 from demur.cli.files.calibrating import calibrate
-from demur.cli.files.episodes.draws import Alarm, source_for
+from demur.cli.files.episodes.draws import AlarmSettings, source_for
 from demur.cli.files.episodes.folds import in_folds
 from demur.cli.files.episodes.held_out import try_scores
 from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
 from demur.cli.files.episodes.stretches import in_stretches
-from demur.cli.files.independence import Sampling
+from demur.cli.files.independence import SubjectAndSplit
 from demur.errors import FileError
 
 
@@ -67,7 +67,7 @@ def test_a_subject_is_one_draw_and_stays_in_one_part(tmp_path):
 
 def test_only_the_chosen_split_is_read_and_lines_keep_their_numbers(tmp_path):
     lines = [{"part": "train", "intervention": True}, *loads(3, part=["test", "val", "Test"].__getitem__)]
-    found = read(write_lines(tmp_path, lines), sampling=Sampling(split="part", only=("test",)))
+    found = read(write_lines(tmp_path, lines), sampling=SubjectAndSplit(split="part", only=("test",)))
     assert [each.id for each in found.episodes] == ["1", "3"]
 
 
@@ -89,13 +89,13 @@ def test_a_dataset_has_subjects_and_splits_in_its_frames_or_its_meta(tmp_path):
     pq.write_table(meta.append_column("part", pa.array(["train"] * 2 + ["test"] * 4)), path)
     held_out = {"split": "part", "only": ("test",)}
     for sampling, message in [
-        (Sampling(independent=True), "column 'part': it seems to mark training"),
-        (Sampling(**held_out), "column 'scene_id': it has 2 values in 4 rows.*unrelated.$"),
-        (Sampling("frame_id", **held_out), "episode 2, column 'frame_id': must have one value"),
+        (SubjectAndSplit(independent=True), "column 'part': it seems to mark training"),
+        (SubjectAndSplit(**held_out), "column 'scene_id': it has 2 values in 4 rows.*unrelated.$"),
+        (SubjectAndSplit("frame_id", **held_out), "episode 2, column 'frame_id': must have one value"),
     ]:
         with pytest.raises(FileError, match=message):
             read(root, sampling=sampling)
-    found = read(root, sampling=Sampling("scene_id", **held_out)).episodes
+    found = read(root, sampling=SubjectAndSplit("scene_id", **held_out)).episodes
     assert [(each.id, each.subject) for each in found] == [("2", "1"), ("3", "1"), ("4", "2"), ("5", "2")]
 
 
@@ -171,7 +171,7 @@ def runs_in_scenes(rng, count):
 
 
 def test_novelty_on_stretches_holds_in_new_scenes():
-    rng, alarm = np.random.default_rng(0), Alarm(["auto"], 0.05, True, novelty=0.025)
+    rng, alarm = np.random.default_rng(0), AlarmSettings(["auto"], 0.05, True, novelty=0.025)
     rates = [false_alarms(runs_in_scenes(rng, 60), runs_in_scenes(rng, 40), 4, alarm) for _ in range(10)]
     assert 0 < np.mean(rates) < 0.05 + 2 * np.std(rates) / np.sqrt(len(rates))
 
@@ -188,6 +188,6 @@ def test_the_ends_of_real_runs_are_within_the_promise(real_data):
     for _ in range(5):
         shuffled = [runs[n] for n in rng.permutation(len(runs))]
         rates.append(
-            false_alarms(shuffled[:200], shuffled[200:400], 5, Alarm(["max_action_norm"], 0.05, True))
+            false_alarms(shuffled[:200], shuffled[200:400], 5, AlarmSettings(["max_action_norm"], 0.05, True))
         )
     assert 0.02 < np.mean(rates) < 0.06

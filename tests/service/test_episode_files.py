@@ -298,10 +298,18 @@ def test_a_dataset_calibrates_a_monitor_for_each_task(tmp_path):
     assert "not a whole Parquet file" in run(tmp_path, "calibrate", root, exit_code=1)
 
 
-def test_a_frame_rate_that_is_no_number_is_not_passed_over(tmp_path):
+@pytest.mark.parametrize("fps", ['"30"', "Infinity"])
+def test_a_frame_rate_that_is_no_number_is_not_passed_over(tmp_path, fps):
     root = write_dataset(tmp_path, "v3.0")
-    (root / "meta/info.json").write_text('{"codebase_version": "v3.0", "fps": "30"}')
+    (root / "meta/info.json").write_text(f'{{"codebase_version": "v3.0", "fps": {fps}}}')
     with pytest.raises(FileError, match="fps must be a number"):
+        read(root)
+
+
+def test_a_faulty_entry_of_meta_is_named(tmp_path):
+    root = write_dataset(tmp_path, "v2.1")
+    (root / "meta/episodes.jsonl").write_text('{"episode_index": 0, "length": 5}\n{"episode_index": 1}')
+    with pytest.raises(FileError, match="entry 2 of the episodes: needs its length"):
         read(root)
 
 

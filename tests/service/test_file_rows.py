@@ -327,3 +327,42 @@ def test_what_is_not_read_is_told_what_is(demur):
     assert "np.savez" in demur(f"report a.npy {CLASSES} --out r", 1)
     for options in ("", CLASSES, "--annotations annotations.json"):
         assert "COCO" in demur(f"report labels {options} --out r", 1)
+    for name in ("a.npy", "a.pkl", "a.xls"):
+        Path(name).write_bytes(b"\x93NUMPY")
+        assert "np.savez" in demur(f"calibrate {name} --name a", 1)
+        assert "COCO's JSON" in demur(f"calibrate {name} --annotations annotations.json --name a", 1)
+        assert "neither JSON Lines" in demur(f"episodes calibrate {name} --name a", 1)
+        assert "calibrations export wrote" in demur(f"calibrations import {name}", 1)
+    assert "YOLO" in demur("calibrate labels --name a", 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ('[\n{"label": "a"}\n]', "line 1: it must be one object, with no list"),
+        ('# by hand\n{"label": "a"}', "line 1: it is not JSON (it starts with '# by hand')"),
+    ],
+)
+def test_a_log_that_is_not_json_lines_is_told_why(demur, text, says):
+    Path("log.jsonl").write_text(text)
+    assert says in demur("calibrate log.jsonl --name a", 1)
+
+
+def test_a_table_copied_from_a_chat_is_read_and_a_mistyped_label_is_named(demur):
+    rows = "y,p_cat,p_dog\n" + "cat,0.9,0.1\ndog,0.2,0.8\n" * 15
+    command = "calibrate t.csv --name a --label y --prob p_cat --prob p_dog --independent"
+    Path("t.csv").write_text(f"```csv\n{rows}```\n")
+    assert "of these 30 rows" in demur(command)
+    Path("t.csv").write_text(f"{rows}cta,0.9,0.1\n")
+    assert "line 32, column 'y': the label 'cta' has no probability column" in demur(command, 1)
+
+
+def test_an_empty_list_of_failures_is_not_taken_to_mean_that_none_failed(demur):
+    lines = [f'{{"signals": {{"force": [{number}, 1]}}}}' for number in range(30)]
+    Path("runs.jsonl").write_text("\n".join(lines))
+    command = "episodes calibrate runs.jsonl --name a --failed ids.txt"
+    for empty in ("", "\n", "[]"):
+        Path("ids.txt").write_text(empty)
+        assert "give --all-succeeded" in demur(command, 1)
+    Path("ids.txt").write_text("28\r\n29\r\n", encoding="utf-16")  # as PowerShell writes it
+    assert "of which 2 failed" in demur(command)

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from demur.cli import cli
-from demur.cli.files.layout import Layout
+from demur.cli.files.layout import ClassifierLayout
 from demur.cli.files.results.predictions import read_predictions
 from demur.errors import FileError
 
@@ -19,7 +19,7 @@ LAYOUT = {"label": "label", "probs": ["prob"], "optional": {"subject": "patient"
 
 def read(tmp_path, content, name="results.csv", **layout):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_predictions(tmp_path / name, Layout(**LAYOUT | layout))
+    return read_predictions(tmp_path / name, ClassifierLayout(**LAYOUT | layout))
 
 
 def dated(*dates):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from demur.cli.files.independence import Sampling, columns_of, require_sound
+from demur.cli.files.independence import SubjectAndSplit, columns_of, require_sound
 from demur.errors import FileError
 
 REPEATING = ["a", "b", "a", "c"]
@@ -10,7 +10,7 @@ REPEATING = ["a", "b", "a", "c"]
 
 def stop(columns: dict[str, list[object]], **options: object) -> str | None:
     try:
-        require_sound("rows.csv", columns, Sampling(**options))
+        require_sound("rows.csv", columns, SubjectAndSplit(**options))
     except FileError as error:
         return str(error)
     return None
@@ -119,9 +119,14 @@ def test_what_is_plainly_no_training_split_does_not(name, values):
 
 
 def test_only_chooses_rows_however_the_split_is_spelt():
-    assert Sampling(split="s", only=("test", "3")).chosen(["Test ", "train", None, 3.0]) == [1, 0, 0, 1]
+    assert SubjectAndSplit(split="s", only=("test", "3")).chosen(["Test ", "train", None, 3.0]) == [
+        1,
+        0,
+        0,
+        1,
+    ]
     with pytest.raises(FileError, match=r"No row is in the split 'dev'\. There are: train, test"):
-        Sampling(split="s", only=("dev",)).chosen(["train", "test"])
+        SubjectAndSplit(split="s", only=("dev",)).chosen(["train", "test"])
 
 
 def test_records_give_their_nested_keys_but_not_the_used_ones():

@@ -9,7 +9,7 @@ from commands import invoke, table
 from sklearn.metrics import roc_auc_score
 
 from demur import Engine
-from demur.cli.files.independence import Sampling
+from demur.cli.files.independence import SubjectAndSplit
 from demur.cli.files.layout import LogLayout
 from demur.cli.files.logs.log import read_log
 from demur.errors import FileError
@@ -116,7 +116,7 @@ def test_a_log_that_would_be_misread_stops_the_run(tmp_path, content, message):
 
 def test_incomplete_lines_and_other_splits_are_left_out_when_asked(tmp_path):
     lines = [LINE | {"part": "train"}, LINE | {"part": "Test", "label": "x"}, {"answer": "a", "part": "test"}]
-    layout = {"sampling": Sampling(split="part", only=("test",)), "skip_incomplete": True}
+    layout = {"sampling": SubjectAndSplit(split="part", only=("test",)), "skip_incomplete": True}
     assert fields(tmp_path, as_text(*lines), **layout)["labels"] == ["x"]
 
 

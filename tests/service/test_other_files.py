@@ -1,6 +1,7 @@
 """`demur report` and `demur calibrate` on COCO results, regressions, multi-label tables and segments."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -264,3 +265,63 @@ def test_multi_label_truth_in_each_form_makes_one_gate(demur):
 )
 def test_options_that_do_not_fit_are_refused(demur, houses, payments, options, says):
     assert says in demur(f"calibrate {options} --name gate", 1)
+
+
+def served_widths(database_url, houses, **fields):
+    """Give the width of each row's interval, as a request to the stored gate gets it."""
+    with Engine(database_url) as engine:
+        reply = engine.score({"calibration": "gate", "segments": list(houses.area), **fields})
+    return pd.Series([np.ptp(decision["interval"]) for decision in reply["decisions"]])
+
+
+@pytest.mark.parametrize("pooling", ["", "--no-per-segment"])
+@pytest.mark.parametrize(
+    ("options", "columns"),
+    [
+        ("--prediction guess", {"predictions": "guess"}),
+        ("--prediction guess --std sd", {"predictions": "guess", "variances": "var"}),
+        ("--prediction guess --variance sparse", {"predictions": "guess", "variances": "sparse"}),
+        ("--lower lo --upper hi", {"lower": "lo", "upper": "hi"}),
+    ],
+)
+def test_the_usual_width_is_the_median_of_those_served(
+    demur, houses, database_url, options, columns, pooling
+):
+    houses["sparse"] = houses["var"].where(houses.index % 3 == 0, 0) * np.tile([1, 9], 199)
+    houses.to_csv("houses.csv", index=False)
+    command = f"calibrate houses.csv --name gate --label price {options} --segment area {pooling}"
+    printed = demur(command)
+    widths = served_widths(database_url, houses, **{field: houses[name] for field, name in columns.items()})
+    medians = {"rows": widths.median(), **widths.groupby(houses.area).median()}
+    for after, median in medians.items():
+        shown = re.search(rf"(?s){after}[.:].*?usual interval is ([\d.]+) wide", printed)[1]
+        assert float(shown) == pytest.approx(median, rel=6e-4)
+    assert re.findall(r"\S+ wide", demur(f"{command} --dry-run")) == re.findall(r"\S+ wide", printed)
+
+
+def test_an_audit_gives_a_usual_width_for_each_output_and_a_tolerance_none(demur, houses, database_url):
+    with Engine(database_url) as engine:
+        engine.start_audit("gate", {"share": 1})
+        reply = engine.score({"calibration": "gate", "predictions": np.arange(38.0).reshape(19, 2)})
+        ids = [decision["audit_id"] for decision in reply["decisions"]]
+        items = [{"id": key, "label": [2 * row, 3 * row + 1]} for row, key in enumerate(ids)]
+        engine.label("gate", {"items": items})
+    # The residuals are 0 to 18, and the 18th of 19 is the threshold.
+    assert "usual interval is 34, 34 wide" in demur("calibrate --from-audit --name gate")
+    gated = "calibrate houses.csv --name b --label price --prediction guess --std sd --tolerance 20"
+    assert "interval" not in demur(gated)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (" \n", "odd.json is empty"),
+        ("// by hand\n[]", "line 1, column 1, near '// by hand"),
+        ('[{"image_id": 1},]', "1},]'"),
+        ('[{"image_id": "1"}]', "a number in one place and text in the other"),
+    ],
+)
+def test_broken_coco_results_are_shown_where_they_break(demur, tmp_path, text, says):
+    (tmp_path / "odd.json").write_text(text)
+    (tmp_path / "true.json").write_text('{"images": [{"id": 1}], "annotations": []}')
+    assert says in demur("calibrate odd.json --annotations true.json --name gate", 1)

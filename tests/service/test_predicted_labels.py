@@ -11,7 +11,7 @@ from sklearn.calibration import calibration_curve
 from typer.testing import CliRunner
 
 from demur.cli import cli
-from demur.cli.files.layout import Layout
+from demur.cli.files.layout import ClassifierLayout
 from demur.cli.files.results.predictions import read_predictions
 from demur.errors import FileError
 
@@ -38,7 +38,7 @@ def classifier(names, n=1500, shares=None, seed=0):
 
 def read(tmp_path, rows, prob="p", **layout):
     rows.to_csv(tmp_path / "a.csv", index=False)
-    return read_predictions(tmp_path / "a.csv", Layout("truth", [prob], **layout))
+    return read_predictions(tmp_path / "a.csv", ClassifierLayout("truth", [prob], **layout))
 
 
 @pytest.mark.parametrize(

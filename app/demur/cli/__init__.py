@@ -1,4 +1,8 @@
-"""The demur command. Each command imports what it needs when run, so that --help is quick."""
+"""Builds the `demur` command from its subcommands.
+
+The modules here declare options and print results, and `files/` does the work on users' files. Each command
+imports what it needs only when it runs, so that --help is quick. A command's docstring is its help.
+"""
 
 import typer
 

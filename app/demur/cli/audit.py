@@ -1,4 +1,8 @@
-"""Commands on the audits of the store that DEMUR_DATABASE_URL names."""
+"""Defines `demur audit`, whose commands work on the store that DEMUR_DATABASE_URL names.
+
+An audit keeps a random share of the live items that are scored under a calibration's name. People label them,
+and those labels then calibrate the gate or test its promise.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,11 +24,13 @@ audit = typer.Typer(
 _Name = Annotated[
     str | None, typer.Argument(metavar="NAME", help="The calibration's name.", show_default=False)
 ]
+# Other commands take --name, so people type it here too.
 _NameFlag = Annotated[str | None, typer.Option("--name", hidden=True)]
 _COUNTS = ("share", "keep_days", "started_at", "last_label_at", "n_waiting", "n_labelled")
 
 
 def _read_share(text: str) -> float:
+    """Read --share, as a fraction or a percentage."""
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
@@ -47,7 +53,7 @@ def start(
     """Keep a random share of the items that are scored under a name, or change that share."""
     from demur.cli.files.places import Places
 
-    name = _the_name(name, flagged_name)
+    name = _one_name(name, flagged_name)
     with opened_engine() as engine, Places(name).in_errors():
         print_lines([describe(name, engine.start_audit(name, {"share": share, "keep_days": keep_days}))])
 
@@ -55,7 +61,7 @@ def start(
 @audit.command()
 def stop(name: _Name = None, flagged_name: _NameFlag = None) -> None:
     """Stop an audit, and erase its items and their labels."""
-    name = _the_name(name, flagged_name)
+    name = _one_name(name, flagged_name)
     with existing_engine() as engine:
         engine.stop_audit(name)
     print_lines([f"Stopped the audit of {name}, and erased its items."])
@@ -64,14 +70,14 @@ def stop(name: _Name = None, flagged_name: _NameFlag = None) -> None:
 @audit.command("list", hidden=True)
 @audit.command()
 def status(name: _Name = None, flagged_name: _NameFlag = None) -> None:
-    """How many items are waiting and labelled, in one audit or in all."""
+    """Show how many items are waiting and labelled, in one audit or in all."""
     name = name or flagged_name
     with existing_engine() as engine:
-        found = counts_by_name(engine, name)
-        if name is not None and not found:
+        audits = counts_by_name(engine, name)
+        if name is not None and not audits:
             raise NoAuditError.of(name)
-    if found:
-        print_table([{"name": each} | counts for each, counts in found.items()])
+    if audits:
+        print_table([{"name": audited} | counts for audited, counts in audits.items()])
     else:
         typer.echo("There are no audits.")
 
@@ -81,14 +87,16 @@ def export(
     name: _Name = None,
     file: Annotated[
         str | None,
-        typer.Argument(metavar="FILE", help="To write: .csv, .xlsx or .jsonl. By default, NAME.csv."),
+        typer.Argument(
+            metavar="FILE", help="The file to write: .csv, .xlsx or .jsonl. By default, NAME.csv."
+        ),
     ] = None,
     count: Annotated[
         int | None,
         option("How many to draw; by default all, up to 100,000.", "--count", "--limit", "-n", min=1),
     ] = None,
     since: Annotated[
-        str | None, option("Only items decided after it; by default the last violation.", metavar="TIME")
+        str | None, option("Only items decided after this; by default the last violation.", metavar="TIME")
     ] = None,
     force: Annotated[bool, option("Replace the file if it exists.", "--force")] = False,
     flagged_name: _NameFlag = None,
@@ -117,7 +125,10 @@ def label(
     tab: Annotated[str | None, option("Which sheet of a workbook.", "--sheet")] = None,
     flagged_name: _NameFlag = None,
 ) -> None:
-    """Store a file's labels: all of them, or none. Without a name, the ids show whose they are."""
+    """Store the labels of a file from export: all of them, or none.
+
+    The name may be left out, since the file's ids show which audit it is for.
+    """
     from demur.cli.files.audit.labelling import audit_holding, store_labels
     from demur.cli.files.audit.rows import read_rows
 
@@ -139,6 +150,7 @@ def counts_by_name(engine: "Engine", name: str | None = None) -> dict[str, dict[
 
 
 def describe(name: str, counts: dict[str, Any]) -> str:
+    """Say in a sentence what an audit keeps, and how many items it has."""
     return (
         f"The audit of {name} picks {counts['share'] * 100:g}% of its items, and keeps them for "
         f"{counts['keep_days']:g} days. "
@@ -150,7 +162,8 @@ def _audited_names(engine: "Engine") -> list[str]:
     return [each.name for each in engine.resources.audits.all()]
 
 
-def _the_name(argument: str | None, flag: str | None) -> str:
+def _one_name(argument: str | None, flag: str | None) -> str:
+    """Return the name, which may have come as the argument or as --name."""
     names = [each for each in dict.fromkeys((argument, flag)) if each is not None]
     if len(names) != 1:
         raise typer.BadParameter("give one calibration's name.", param_hint="NAME")
@@ -158,6 +171,7 @@ def _the_name(argument: str | None, flag: str | None) -> str:
 
 
 def _only_audit(engine: "Engine") -> str:
+    """Return the name of the store's one audit, for a command that was given no name."""
     names = _audited_names(engine)
     if len(names) != 1:
         raise FileError(f"Give the audit's name. This store has: {', '.join(names) or 'none'}.")
@@ -170,6 +184,7 @@ def _name_and_file(
     """Tell the name from the file. They may come in either order, and either may have come as an option."""
     audited = _audited_names(engine)
     words = [each for each in arguments if each is not None]
+    # The likelier name comes first: an audit's, or else a word with no suffix.
     words.sort(key=lambda word: (word not in audited, bool(Path(word).suffix)))
     if name is None and words:
         is_a_file = words[0] not in audited and (Path(words[0]).suffix or Path(words[0]).is_file())

@@ -1,4 +1,8 @@
-"""Commands on the store that DEMUR_DATABASE_URL names. A running server follows them within a second."""
+"""Defines `demur calibrations`, whose commands work on the store that DEMUR_DATABASE_URL names.
+
+A calibration is a name with numbered versions, written as name@3. The bare name means the active version. A
+running server follows any change within a second.
+"""
 
 import json
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -29,6 +33,9 @@ _COLUMNS = (
     "adaptive",
 )
 
+_Name = Annotated[str, typer.Argument(help="The calibration's name.")]
+_NameOrVersion = Annotated[str, typer.Argument(help="A name for its active version, or name@3.")]
+
 calibrations = typer.Typer(
     help="List, try, activate, watch, delete, export and import stored calibrations.", no_args_is_help=True
 )
@@ -40,33 +47,38 @@ def list_(
 ) -> None:
     """List each name's active version or, where none is, its newest. With a name, list all its versions.
 
-    Watched means that feedback has counted. Waiting and labelled are the items of the name's audit.
-    Answer_rate is from calibrating. Adaptive says where such a gate stands today.
+    The answer_rate is on the calibration's own data. Watched means that feedback has counted.
+
+    Adaptive shows such a gate's threshold today. Waiting and labelled count the audit's items.
     """
     with existing_engine() as engine:
         audits = counts_by_name(engine, name)
-        found = []
+        versions = []
         with _unless_only_audited(name, audits):
-            found = (engine.calibrations() if name is None else engine.calibration_versions(name))[
-                "calibrations"
-            ]
-        statuses = [engine.status(f"{each['name']}@{each['version']}") for each in found]
-    rows = [_row(each, status, each["name"] in audits) for each, status in zip(found, statuses, strict=True)]
+            reply = engine.calibrations() if name is None else engine.calibration_versions(name)
+            versions = reply["calibrations"]
+        rows = []
+        for version in versions:
+            standing = engine.status(f"{version['name']}@{version['version']}")
+            rows.append(_row(version, standing, is_audited=version["name"] in audits))
     for uncalibrated in audits.keys() - {row["name"] for row in rows}:
         rows.append(dict.fromkeys(_COLUMNS) | {"name": uncalibrated, "state": "uncalibrated"})
     if not rows:
         typer.echo("There are no calibrations.")
         return
-    if not any(row["adaptive"] for row in rows):
-        for row in rows:
+
+    has_adaptive = any(row["adaptive"] for row in rows)
+    for row in rows:
+        if not has_adaptive:
             del row["adaptive"]
-    for row in rows if audits else ():
-        counts = audits.get(row["name"], {})
-        row.update(waiting=counts.get("n_waiting"), labelled=counts.get("n_labelled"))
+        if audits:
+            counts = audits.get(row["name"], {})
+            row.update(waiting=counts.get("n_waiting"), labelled=counts.get("n_labelled"))
     print_table(sorted(rows, key=itemgetter("name")))
 
 
 def _row(version: dict[str, Any], status: dict[str, Any], is_audited: bool) -> dict[str, Any]:
+    """Make a version's row of the list. An unreadable version has None for its figures."""
     return {column: version.get(column) for column in _COLUMNS} | {
         "alpha": version["alpha"] and f"{version['alpha']:.3g}",
         "answer_rate": version["answer_rate"] and f"{version['answer_rate']:.1%}",
@@ -77,20 +89,20 @@ def _row(version: dict[str, Any], status: dict[str, Any], is_audited: bool) -> d
 
 
 def _unless_only_audited(name: str | None, audits: dict[str, Any]) -> AbstractContextManager[None]:
-    """Let a name have no version if it has an audit."""
+    """Pass over the error for an unknown calibration, if the name at least has an audit."""
     return suppress(UnknownCalibrationError) if name in audits else nullcontext()
 
 
 @calibrations.command()
-def show(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None:
-    """One version, as JSON."""
+def show(name: _NameOrVersion) -> None:
+    """Print one version as JSON: its promise, its threshold and its figures."""
     with existing_engine() as engine:
         typer.echo(json.dumps(engine.calibration(name), indent=2))
 
 
 @calibrations.command()
-def activate(name: str, version: int) -> None:
-    """Make the bare name mean that version: promote one, or roll back."""
+def activate(name: _Name, version: Annotated[int, typer.Argument(help="The version's number.")]) -> None:
+    """Serve this version under the bare name: promote a new one, or roll back."""
     with existing_engine() as engine:
         made = engine.activate(name, {"version": version})
     typer.echo(
@@ -101,8 +113,8 @@ def activate(name: str, version: int) -> None:
 
 
 @calibrations.command()
-def status(name: Annotated[str, typer.Argument(help="name, or name@3")]) -> None:
-    """Its state, its feedback or an adaptive gate's figures, and its audit's counts, as JSON."""
+def status(name: _NameOrVersion) -> None:
+    """Print as JSON whether a promise still holds, what its labels have shown, and its audit's counts."""
     with existing_engine() as engine:
         audits = counts_by_name(engine, name)
         standing: dict[str, Any] = {"name": name, "version": None, "state": "uncalibrated"}
@@ -127,12 +139,13 @@ def feedback(
         bool, typer.Option("--random", help="Vouch that they are a random sample, though all abstained.")
     ] = False,
 ) -> None:
-    """Report a random sample of decisions with their outcomes. The same records count once."""
+    """Test a promise on a random sample of its decisions, with their outcomes. A file counts once."""
     from demur.cli.files.calibrating import percent
     from demur.cli.files.logs.decisions import read_decisions
 
     with existing_engine() as engine:
-        if (made := engine.calibration(version))["adaptive"]:
+        made = engine.calibration(version)
+        if made["adaptive"]:
             raise FileError(
                 f"{version} is adaptive, and follows only its audit. "
                 f"Label the audit's items instead: demur audit label {made['name']} FILE"
@@ -142,18 +155,18 @@ def feedback(
             reply = engine.feedback(version, log.body | {"random": random})
     draws = "subjects" if "subjects" in log.body else "items"
     rate = percent(reply["observed_error"])
-    seen = f"{reply['n']} {draws} have counted so far" + (
-        f", with an observed error of {rate}." if rate else "."
-    )
+    seen = f"{reply['n']} {draws} have counted so far"
+    if rate:
+        seen += f", with an observed error of {rate}"
     warnings = reply["warnings"] if reply["counted"] else ["These records were counted before."]
-    print_lines([*warnings, f"{version} is {reply['state']}. {seen}"])
+    print_lines([*warnings, f"{version} is {reply['state']}. {seen}."])
 
 
 calibrations.command()(back_test)
 
 
 @calibrations.command()
-def delete(name: str) -> None:
+def delete(name: _Name) -> None:
     """Delete every version of a name, and its audit."""
     with existing_engine() as engine:
         engine.delete_calibration(name)
@@ -163,7 +176,9 @@ def delete(name: str) -> None:
 @calibrations.command()
 def export(
     file: Annotated[Path, typer.Argument(help="The JSON file to write.")],
-    names: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="The calibrations to export; by default all.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     audit: Annotated[
         bool, typer.Option("--audit", help="Include the audits' items and labels, which hold users' text.")
@@ -180,6 +195,7 @@ def export(
 
 
 def _what_an_export_has(name: str, counts: dict[str, Any], has_items: bool) -> str:
+    """Say what an export holds of one audit."""
     items = f"{counts['n_waiting']} waiting and {counts['n_labelled']} labelled items"
     if has_items:
         return f"It has the audit of {name}, with its {items}."
@@ -188,14 +204,18 @@ def _what_an_export_has(name: str, counts: dict[str, Any], has_items: bool) -> s
 
 @calibrations.command("import")
 def import_(file: Annotated[Path, typer.Argument(help="A file from export.")]) -> None:
-    """Add a file's versions, under their own numbers, and its audits: all of them, or none."""
+    """Add the versions and audits of an exported file: all of them, or none. Versions keep their numbers."""
+    from demur.cli.files.records import refuse_other_formats
+
     with opened_engine() as engine:
+        refuse_other_formats(file, "Give the JSON file that demur calibrations export wrote.")
         typer.echo(f"Imported {engine.load(file)} versions that were not there yet.")
         print_lines(map(_which_is_active, engine.calibrations()["calibrations"]))
         print_lines(describe(name, counts) for name, counts in counts_by_name(engine).items())
 
 
 def _which_is_active(current: dict[str, Any]) -> str:
+    """Say which version a name now means."""
     name = current["name"]
     if not current["is_active"]:
         return f"No version of {name} is active."

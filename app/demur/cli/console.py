@@ -1,4 +1,8 @@
-"""What the commands share: short errors, progress and tables, with users' text shown as text."""
+"""Holds what the commands share: opening the store, short errors, progress bars and printed tables.
+
+Text from users' files is printed through `printable`. Results go to standard output, and errors and progress
+to standard error.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,17 +22,24 @@ if TYPE_CHECKING:
     from demur.engine.in_process import Engine
 
 
+_PIPED_WIDTH = 1000  # columns, so that a table's rows are not wrapped for a file or another program
+
+
 def printable(text: object) -> str:
-    """Control characters in a file's text could otherwise drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+    """Return text with its control characters escaped, since they could drive the terminal."""
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in str(text)
+    )
 
 
 def complain(message: object) -> None:
+    """Print an error on standard error."""
     typer.echo(f"demur: {printable(message)}", err=True)
 
 
 @contextmanager
 def short_errors() -> Iterator[None]:
+    """End the command with one line and status 1, and no traceback, on any refusal or failed file."""
     try:
         yield
     except (DemurError, *FAULTS) as error:
@@ -41,7 +52,7 @@ def short_errors() -> Iterator[None]:
 
 @contextmanager
 def opened_engine() -> Iterator["Engine"]:
-    """On the store that DEMUR_DATABASE_URL names."""
+    """Open an engine on the store that DEMUR_DATABASE_URL names, which is made if need be."""
     from demur.server.settings import load_settings
 
     with short_errors(), load_settings().engine() as engine:
@@ -61,6 +72,7 @@ def existing_engine() -> Iterator["Engine"]:
 
 
 def progress() -> Progress:
+    """Make the progress bars that every command shows alike."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -72,7 +84,10 @@ def progress() -> Progress:
 
 @contextmanager
 def stages() -> Iterator["Begin"]:
-    """Show a bar for each stage of a long job. A stage ends when the next begins."""
+    """Yield `begin(title)`, which ends a long job's last stage and shows a bar for the next.
+
+    It returns the function that is told how many of that stage's parts are done, and how many there are.
+    """
     with progress() as bars:
 
         def end_stages() -> None:
@@ -120,6 +135,7 @@ def print_report(report: "Report", out: Path, *advice: str) -> None:
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Print rows under the first one's keys, with an empty cell for None."""
     table = Table(box=None)
     for name in rows[0]:
         table.add_column(Text(name), overflow="fold")
@@ -127,5 +143,5 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
         table.add_row(*(Text("" if value is None else printable(value)) for value in row.values()))
     console = Console()
     if not console.is_terminal:
-        console.width = 1000
+        console.width = _PIPED_WIDTH
     console.print(table)

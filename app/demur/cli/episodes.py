@@ -1,4 +1,7 @@
-"""Commands on a robot's recorded episodes."""
+"""Defines `demur episodes`, which reports on a robot's recorded episodes and calibrates its alarm.
+
+Each dataclass here is a group of options (see `options.py`). The work is done in `files/episodes/`.
+"""
 
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -8,7 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from demur.cli.console import opened_engine, print_lines, print_report, short_errors, stages
-from demur.cli.options import Context, Name, Out, Rows, Storing, given, option, picked, with_groups
+from demur.cli.options import (
+    Context,
+    Name,
+    Out,
+    RowOptions,
+    StoringOptions,
+    given,
+    option,
+    picked,
+    with_groups,
+)
 from demur.errors import FileError
 
 if TYPE_CHECKING:
@@ -19,7 +32,7 @@ episodes = typer.Typer(
     help="Report on a robot's recorded episodes, and calibrate its alarm.", no_args_is_help=True
 )
 
-Recorded = Annotated[
+_Recorded = Annotated[
     Path,
     typer.Argument(help="A LeRobot dataset's folder (v2 or v3), or JSON Lines with an episode on each line."),
 ]
@@ -30,17 +43,21 @@ _of_scoring = partial(option, metavar="N", panel="How to score")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watching:
-    """What an alarm watches, and how often it may be wrong."""
+class AlarmOptions:
+    """Holds the options that say what an alarm watches, and how often it may be wrong."""
 
     alpha: Annotated[float, option("The share of successful episodes that may be stopped.")] = 0.05
     score: Annotated[
         list[str] | None,
-        option("Repeat it. A report compares them, by default all. An alarm stops on any, by default auto."),
+        option(
+            "A score to watch; repeat it for more. A report compares them, by default all. "
+            "An alarm stops on any, and by default chooses one."
+        ),
     ] = None
-    per_task: Annotated[bool, option("A threshold for each task, or one for the mix.")] = True
+    per_task: Annotated[bool, option("Set a threshold for each task, or one for all together.")] = True
 
     def check(self, novelty: float | None = None) -> None:
+        """Refuse an --alpha or a --novelty that is no possible share."""
         if not 0 < self.alpha < 1:
             raise FileError("--alpha must lie between 0 and 1, such as 0.05.")
         if novelty is not None and not 0 < novelty < self.alpha:
@@ -48,8 +65,8 @@ class Watching:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scoring:
-    """The options that go into each request as they are."""
+class ScoringOptions:
+    """Holds the options that go into each request as they are."""
 
     stride: Annotated[int | None, _of_scoring("The rows of a chunk executed between queries.", min=1)] = None
     action_keys: Annotated[
@@ -64,9 +81,10 @@ class Scoring:
     angles: Annotated[
         list[int] | None, _of_scoring("An action column that wraps at a full turn.", "--angle")
     ] = None
-    angle_unit: Annotated[Literal["radians", "degrees"] | None, _of_scoring("Of --angle.", metavar=None)] = (
-        None
-    )
+    angle_unit: Annotated[
+        Literal["radians", "degrees"] | None,
+        _of_scoring("The unit of each --angle; radians by default.", metavar=None),
+    ] = None
     quaternions: Annotated[list[int] | None, _of_scoring("A quaternion's first column.", "--quaternion")] = (
         None
     )
@@ -76,8 +94,8 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """What a recording's keys hold."""
+class RecordingOptions:
+    """Holds the options that say what a recording's keys hold, and which episodes failed."""
 
     stretch: Annotated[
         int | None,
@@ -90,7 +108,9 @@ class Reading:
     success: Annotated[
         str | None,
         _of_outcome(
-            "True at some step of a success. By default success, next.success or next.reward.", metavar="KEY"
+            "The key that is true at some step of a success. By default success, next.success or "
+            "next.reward.",
+            metavar="KEY",
         ),
     ] = None
     min_reward: Annotated[
@@ -99,7 +119,7 @@ class Reading:
     failed: Annotated[
         str | None, _of_outcome("The failed episodes, such as 3,7,10-12, or a file of them.", metavar="IDS")
     ] = None
-    all_succeeded: Annotated[bool, _of_outcome("None failed.", "--all-succeeded")] = False
+    all_succeeded: Annotated[bool, _of_outcome("No episode failed.", "--all-succeeded")] = False
     intervened: Annotated[
         Literal["skip", "failed", "keep"] | None,
         _of_outcome(
@@ -113,10 +133,12 @@ class Reading:
         bool, _of_outcome("End each success at its first successful step.", "--until-success")
     ] = False
     success_step: Annotated[
-        str | None, _of_outcome("End each success at the step, from 0, that this holds.", metavar="KEY")
+        str | None, _of_outcome("End each success at the step, from 0, that this key holds.", metavar="KEY")
     ] = None
-    rows: Rows
-    actions: Annotated[str | None, _key("By default, actions or action.", "--actions", "--action")] = None
+    rows: RowOptions
+    actions: Annotated[
+        str | None, _key("The executed actions. By default, actions or action.", "--actions", "--action")
+    ] = None
     chunks: Annotated[str | None, _key("The chunks that the policy predicted.")] = None
     tcp: Annotated[str | None, _key("The tool's position.")] = None
     ensemble: Annotated[str | None, _key("Several models' actions.")] = None
@@ -124,11 +146,14 @@ class Reading:
     signals: Annotated[
         list[str] | None, _key("A signal of your own; higher is worse. Repeat it.", "--signal")
     ] = None
-    task: Annotated[str | None, _key("By default, task, or a dataset's own.", "--task", "--segment")] = None
+    task: Annotated[
+        str | None, _key("Each episode's task. By default task, or a dataset's own.", "--task", "--segment")
+    ] = None
     id: Annotated[str | None, _key("Names a line. By default id, or its number from 0.", "--id")] = None
-    scoring: Scoring
+    scoring: ScoringOptions
 
     def read(self, path: Path, begin: "Begin") -> "Recordings":
+        """Read the recordings as these options say, as one stage of the command."""
         from demur.cli.files.episodes.reading import read_episodes
         from demur.cli.files.layout import STREAMS, EpisodeLayout
 
@@ -146,27 +171,35 @@ class Reading:
 
 @episodes.command()
 @with_groups
-def report(source: Recorded, out: Out, watching: Watching, reading: Reading) -> None:
-    """Set each score beside a bare time limit, on held-out episodes: tables, plots and a page."""
+def report(
+    source: _Recorded, out: Out, alarm_options: AlarmOptions, recording_options: RecordingOptions
+) -> None:
+    """Find which score would stop failures best, on held-out episodes and beside a bare time limit."""
     from demur.cli.files.report.pages import ReportOptions
     from demur.cli.files.report.write import write_report
 
-    options = ReportOptions(source, given(reading), watching.alpha, watching.score or (), watching.per_task)
+    options = ReportOptions(
+        source,
+        given(recording_options),
+        alarm_options.alpha,
+        alarm_options.score or (),
+        alarm_options.per_task,
+    )
     with short_errors(), stages() as begin:
-        watching.check()
-        recordings = reading.read(source, begin)
-        made = write_report(recordings.source(), options, out, [source, reading.failed], begin)
+        alarm_options.check()
+        recordings = recording_options.read(source, begin)
+        made = write_report(recordings.source(), options, out, [source, recording_options.failed], begin)
     print_report(made, out, *made.advice_lines)
 
 
 @episodes.command()
 @with_groups
 def calibrate(
-    source: Recorded,
+    source: _Recorded,
     name: Name,
-    watching: Watching,
-    storing: Storing,
-    reading: Reading,
+    alarm_options: AlarmOptions,
+    storing: StoringOptions,
+    recording_options: RecordingOptions,
     novelty: Annotated[
         float | None, option("This part of alpha goes to stopping on unusual --features.")
     ] = None,
@@ -174,14 +207,14 @@ def calibrate(
 ) -> None:
     """Store an alarm that stops at most alpha of the successful episodes."""
     from demur.cli.files.calibrating import calibrate_and_tell
-    from demur.cli.files.episodes.draws import AUTO, Alarm, source_for
+    from demur.cli.files.episodes.draws import AUTO, AlarmSettings, source_for
 
-    alarm = Alarm(watching.score or [AUTO], watching.alpha, watching.per_task, novelty)
+    alarm = AlarmSettings(alarm_options.score or [AUTO], alarm_options.alpha, alarm_options.per_task, novelty)
     with opened_engine() as engine, stages() as begin:
-        watching.check(novelty)
-        recordings = reading.read(source, begin)
+        alarm_options.check(novelty)
+        recordings = recording_options.read(source, begin)
         begin("Calibrating")
-        ready = source_for(alarm, engine, recordings, recordings.episodes)
+        calibration_source = source_for(alarm, engine, recordings, recordings.episodes)
         context = context or recordings.options.get("context")
-        lines = calibrate_and_tell(engine, ready, {"name": name, **asdict(storing)}, context)
+        lines = calibrate_and_tell(engine, calibration_source, {"name": name, **asdict(storing)}, context)
     print_lines(lines)

@@ -1,4 +1,8 @@
-"""The commands that read a table, COCO results or a log: to report, to calibrate, or to try a calibration."""
+"""Defines the commands that read a model's outputs from a file: report, calibrate and back-test.
+
+The file is a table, COCO results, a log or a folder of images. `sources.py` reads it as the options in
+`file_options.py` say, and `files/` does the rest.
+"""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,8 +18,15 @@ from demur.cli.console import (
     short_errors,
     stages,
 )
-from demur.cli.file_options import Analyses, File, FromAudit, OptionalFile, Promise, Reading
-from demur.cli.options import Context, Name, Out, Storing, given, option, with_groups
+from demur.cli.file_options import (
+    AnalysisOptions,
+    AuditOptions,
+    File,
+    FileOptions,
+    OptionalFile,
+    PromiseOptions,
+)
+from demur.cli.options import Context, Name, Out, StoringOptions, given, option, with_groups
 from demur.errors import FileError
 
 
@@ -23,13 +34,18 @@ from demur.errors import FileError
 def report(
     file: File,
     out: Out,
-    reading: Reading,
-    analyses: Analyses,
+    file_options: FileOptions,
+    analyses: AnalysisOptions,
     alpha: Annotated[float, option("The rate of errors that you can afford. The advice is for it.")] = 0.1,
 ) -> None:
-    """Judge a model's uncertainty from a file of its predictions, or a log: tables, plots and a page."""
+    """Report how well a model's uncertainty finds its errors, and which gate to calibrate.
+
+    It reads predictions with their labels, and writes a page with plots, and CSV tables. For example:
+
+        demur report results.csv --label y --prob p --out report
+    """
     with short_errors(), stages() as begin:
-        if analyses.time is not None and reading.rows.subject is None:
+        if analyses.time is not None and file_options.rows.subject is None:
             raise FileError("--time needs --subject.")
         if analyses.join and not (analyses.rating and analyses.id):
             raise FileError("--join needs --rating and --id.")
@@ -40,10 +56,10 @@ def report(
         from demur.cli.files.report.write import write_report
         from demur.cli.sources import read_source
 
-        source = read_source(file, reading, "report", given(analyses))
-        read = [file, analyses.join, reading.annotations]
-        options = ReportOptions(file, given(reading), alpha, bins=analyses.bins)
-        made = write_report(source, options, out, read, begin)
+        source = read_source(file, file_options, "report", given(analyses))
+        files_read = [file, analyses.join, file_options.annotations]
+        options = ReportOptions(file, given(file_options), alpha, bins=analyses.bins)
+        made = write_report(source, options, out, files_read, begin)
     print_report(made, out, *made.advice_lines)
 
 
@@ -52,43 +68,49 @@ def calibrate(
     *,
     file: OptionalFile = None,
     name: Name,
-    audit: FromAudit,
-    reading: Reading,
-    promise: Promise,
-    storing: Storing,
+    audit: AuditOptions,
+    file_options: FileOptions,
+    promise: PromiseOptions,
+    storing: StoringOptions,
     context: Context = None,
 ) -> None:
-    """Calibrate from predictions, a log, a folder of images or an audit. --uncertainty gates on a column."""
+    """Store a gate that answers or abstains under a promise, from labelled predictions or an audit.
+
+    The data must be new to the model, and like what it will serve. For example:
+
+        demur calibrate results.csv --name churn --label y --prob p --alpha 0.05
+    """
     from demur.cli.files.audit.calibrating import calibrate_from_audit
     from demur.cli.files.calibrating import calibrate_and_tell
     from demur.cli.sources import read_source
 
-    settings = {"name": name, **promise.settings(reading.tolerance is not None), **asdict(storing)}
+    settings = {"name": name, **promise.settings(file_options.tolerance is not None), **asdict(storing)}
     if audit.from_audit:
         with existing_engine() as engine:
-            _refuse_what_is_about_a_file(file, reading, context)
-            settings |= {"since": audit.since, "tolerance": reading.tolerance}
-            print_lines(calibrate_from_audit(engine, settings, reading.positive or ()))
+            _refuse_what_is_about_a_file(file, file_options, context)
+            settings |= {"since": audit.since, "tolerance": file_options.tolerance}
+            print_lines(calibrate_from_audit(engine, settings, file_options.positive or ()))
         return
     with opened_engine() as engine:
         if file is None:
             raise FileError("Give a file to calibrate on, or --from-audit.")
         if audit.since is not None:
             raise FileError("--since goes with --from-audit.")
-        if reading.segment is None and not promise.per_segment:
+        if file_options.segment is None and not promise.per_segment:
             raise FileError("--no-per-segment goes with --segment.")
-        source = read_source(file, reading, "calibrate", given(promise))
+        source = read_source(file, file_options, "calibrate", given(promise))
         with bar_on_a_terminal("Scoring") as show:
             lines = calibrate_and_tell(engine, source, settings, context, show)
         print_lines(lines)
 
 
-def _refuse_what_is_about_a_file(file: Path | None, reading: Reading, context: str | None) -> None:
+def _refuse_what_is_about_a_file(file: Path | None, file_options: FileOptions, context: str | None) -> None:
+    """Refuse a file, or an option on how to read one, beside --from-audit."""
     from demur.cli.files.places import flag_of
 
     if file is not None:
         raise FileError(f"Give either {file} or --from-audit, which has its own items and labels.")
-    options = [name for name in given(reading) if name not in ("tolerance", "positive")]
+    options = [name for name in given(file_options) if name not in ("tolerance", "positive")]
     if context is not None:
         options.append("context")
     if options:
@@ -99,7 +121,10 @@ def _refuse_what_is_about_a_file(file: Path | None, reading: Reading, context: s
 
 @with_groups
 def back_test(
-    file: File, name: Annotated[str, option("name, or name@3")], reading: Reading, context: Context = None
+    file: File,
+    name: Annotated[str, option("The calibration: a name for its active version, or name@3.")],
+    file_options: FileOptions,
+    context: Context = None,
 ) -> None:
     """See how a stored calibration would have done on a file. It counts as no feedback."""
     from demur.cli.files import calibrating
@@ -107,7 +132,7 @@ def back_test(
 
     with existing_engine() as engine:
         made = engine.calibration(name)
-        source = read_source(file, reading, "back-test", {"guarantee": made["guarantee"]})
+        source = read_source(file, file_options, "back-test", {"guarantee": made["guarantee"]})
         with bar_on_a_terminal("Scoring") as show:
             lines, table = calibrating.back_test(engine, source, made, context, show)
     print_lines(lines)

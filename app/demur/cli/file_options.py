@@ -1,4 +1,7 @@
-"""The options of the commands that read a table, COCO results, images' files or a language model's log."""
+"""Declares the options of `demur report`, `demur calibrate` and `demur calibrations back-test`.
+
+Each dataclass is a group of options (see `options.py`), and each field's text is its help.
+"""
 
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -7,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from demur.cli.options import Rows, option
+from demur.cli.options import RowOptions, option
 
 _FILE = typer.Argument(
     help="CSV, TSV, xlsx, Parquet or npz, with a row per prediction; a detector's COCO results; "
@@ -18,6 +21,7 @@ File = Annotated[Path, _FILE]
 OptionalFile = Annotated[Path | None, _FILE]
 
 _column = partial(option, metavar="COL")
+_of_promise = partial(option, panel="What to promise")
 _of_regression = partial(option, metavar="COL", panel="For a regression")
 _amount = partial(_of_regression, metavar="NUMBER", min=0)
 _of_coco = partial(option, panel="For COCO results")
@@ -26,8 +30,8 @@ _key = partial(_of_log, metavar="KEY")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """What a file's columns or keys hold."""
+class FileOptions:
+    """Holds the options that say what a file's columns or keys hold."""
 
     label: Annotated[
         list[str] | None,
@@ -56,26 +60,30 @@ class Reading:
     classes: Annotated[
         list[str] | None, option("The class of each --prob, in order.", "--class", metavar="LABEL")
     ] = None
-    uncertainty: Annotated[str | None, _column("The model's own; higher is less sure.")] = None
-    rows: Rows
+    uncertainty: Annotated[
+        str | None, _column("The model's own uncertainty, which is then what is gated. Higher is less sure.")
+    ] = None
+    rows: RowOptions
     tab: Annotated[str | None, option("Which sheet of a workbook.", "--sheet")] = None
     segment: Annotated[
         str | None,
-        _column("Each row's customer or task. In a log, COCO's images or an image's file, its key."),
+        _column("Each row's group, such as its customer, which gets a threshold of its own."),
     ] = None
     activation: Annotated[
         Literal["softmax", "sigmoid"] | None,
-        option("With sigmoid, requests give one --prob as it is, and several are multi-label."),
+        option(
+            "With sigmoid, each --prob stands by itself, as requests will send it. Several are multi-label."
+        ),
     ] = None
     multi_label: Annotated[bool, option("A row may have several labels, or none.", "--multi-label")] = False
 
     variance: Annotated[str | None, _of_regression("The variance of --prediction.")] = None
-    std: Annotated[str | None, _of_regression("Or its standard deviation.")] = None
+    std: Annotated[str | None, _of_regression("The standard deviation of --prediction.")] = None
     lower: Annotated[str | None, _of_regression("A quantile regressor's lower output.")] = None
-    upper: Annotated[str | None, _of_regression("And its upper one.")] = None
+    upper: Annotated[str | None, _of_regression("A quantile regressor's upper output.")] = None
     tolerance: Annotated[
         float | None,
-        _amount("How far from its label a prediction is still right. For an image, 1 less its Dice."),
+        _amount("How far from its label a prediction is still right. For an image, in 1 minus Dice."),
     ] = None
 
     annotations: Annotated[
@@ -100,7 +108,7 @@ class Reading:
     passages: Annotated[str | None, _key("Check the answer's sentences against these sources.")] = None
     equivalence: Annotated[
         Literal["normalized", "exact", "json", "embedding", "nli"] | None,
-        _of_log("When two answers are the same."),
+        _of_log("When two answers are the same: normalized, exact, json, embedding or nli.", metavar="RULE"),
     ] = None
     extract: Annotated[
         Literal["last_number", "boxed", "last_line"] | None,
@@ -126,49 +134,68 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analyses:
-    """The further columns that a report can analyse."""
+class AnalysisOptions:
+    """Holds the options of a report's further analyses, most of which name a column."""
 
-    rating: Annotated[str | None, _column("An expert's rating.")] = None
-    join: Annotated[Path | None, option("A second table with the ratings.", metavar="FILE")] = None
+    rating: Annotated[
+        str | None, _column("An expert's rating of each row, to compare with the uncertainty.")
+    ] = None
+    join: Annotated[
+        Path | None, option("A second table with the --rating, matched by --id.", metavar="FILE")
+    ] = None
     id: Annotated[str | None, _column("Names each row or line.", "--id")] = None
     time: Annotated[str | None, _column("Numbers or dates, to follow each --subject.")] = None
-    noise: Annotated[str | None, _column("The noise level.")] = None
-    bins: Annotated[int, option("Of the reliability plot.", min=1, max=1000)] = 10
+    noise: Annotated[str | None, _column("The noise added to each input, to compare the levels.")] = None
+    bins: Annotated[int, option("The number of bins in the reliability plot.", min=1, max=1000)] = 10
     dates: Annotated[Literal["dmy", "mdy"] | None, option("How to read 01/02/2024.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class FromAudit:
-    """Whether to calibrate on an audit, and on which of its items."""
+class AuditOptions:
+    """Holds the options that calibrate on an audit in place of a file."""
 
     from_audit: Annotated[
         bool, option("In place of a file: the labelled items of the name's audit.", "--from-audit")
     ] = False
     since: Annotated[
         str | None,
-        option("Only those decided after it, in UTC; by default the last violation.", metavar="TIME"),
+        option(
+            "Only the audit's items decided after this, in UTC; by default the last violation.",
+            metavar="TIME",
+        ),
     ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Promise:
-    """What a gate is to promise."""
+class PromiseOptions:
+    """Holds the options that say what a gate is to promise."""
 
     guarantee: Annotated[
         Literal["error", "coverage", "false_alarm", "recall", "empirical"] | None,
-        option("By default error; for a regression with no --tolerance, coverage."),
+        _of_promise(
+            "What --alpha bounds: wrong answers (error), sets or intervals that miss the truth (coverage), "
+            "good items stopped (false_alarm), or positives missed (recall). Empirical promises nothing. "
+            "By default error; for a regression with no --tolerance, coverage.",
+            metavar="NAME",
+        ),
     ] = None
-    alpha: Annotated[float, option("The rate that the promise bounds.")] = 0.1
-    delta: Annotated[float, option("The chance that an error promise is false.")] = 0.1
+    alpha: Annotated[float, _of_promise("The rate that the promise bounds, such as of wrong answers.")] = 0.1
+    delta: Annotated[float, _of_promise("The chance that a promise on error is false.")] = 0.1
     adaptive: Annotated[
-        bool, option("The threshold follows the labels of the name's audit, as inputs drift.", "--adaptive")
+        bool,
+        _of_promise("The threshold follows the labels of the name's audit, as inputs drift.", "--adaptive"),
     ] = False
-    score: Annotated[list[str] | None, option("Repeat it, or give auto, to let Demur choose.")] = None
-    method: Annotated[Literal["lac", "aps", "raps"] | None, option("For coverage.")] = None
-    per_class: Annotated[bool, option("The promise holds for every class.", "--per-class")] = False
-    per_segment: Annotated[bool, option("A promise for each --segment, or one for the mix.")] = True
-    max_width: Annotated[float | None, _amount("Wider intervals abstain.")] = None
+    score: Annotated[
+        list[str] | None, _of_promise("The score to gate on. Repeat it, or give auto, to let Demur choose.")
+    ] = None
+    method: Annotated[
+        Literal["lac", "aps", "raps"] | None, _of_promise("How a classifier's sets are made, under coverage.")
+    ] = None
+    per_class: Annotated[bool, _of_promise("The promise holds for every class.", "--per-class")] = False
+    per_segment: Annotated[
+        bool, _of_promise("Keep the promise in each --segment, or only over all together.")
+    ] = True
+    max_width: Annotated[float | None, _amount("Abstain where the interval is wider than this.")] = None
 
     def settings(self, has_tolerance: bool) -> dict[str, Any]:
         """Give these as fields of a /calibrate body."""

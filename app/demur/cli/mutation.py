@@ -1,3 +1,5 @@
+"""Defines `demur mutation`. The work is done in `files/mutation_study.py`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -13,14 +15,17 @@ def mutation(
     out: Annotated[Path, typer.Option(help="Where the CSV files go.")],
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Detections under it are left out.")] = 0.01,
 ) -> None:
-    """Find which mutants of a detector the test images kill, from DeepLUQ's folder layout."""
+    """Find which mutants of a detector, such as those with dropout, the test images tell from it.
+
+    It reads the folders of predictions that DeepLUQ writes.
+    """
     from demur.cli.files.deepluq_layout import find_experiments
     from demur.cli.files.mutation_study import run_study
 
     with short_errors():
         experiments = find_experiments(root)
         with progress() as bar:
-            total = sum(len(folders) for each in experiments for folders in each.mutants.values())
+            total = sum(sum(map(len, experiment.mutants.values())) for experiment in experiments)
             task = bar.add_task("Comparing images", total=total)
             study = run_study(experiments, out, min_score, lambda: bar.advance(task))
     verdicts = [row["killed_either"] for row in study.summary if row["killed_either"] is not None]

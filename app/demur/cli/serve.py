@@ -1,3 +1,5 @@
+"""Defines `demur serve`, which checks the settings and starts the workers, and `demur openapi`."""
+
 import json
 import os
 import tempfile
@@ -14,7 +16,7 @@ from demur.errors import ConfigurationError
 
 def serve(
     host: Annotated[str, typer.Option(envvar="DEMUR_HOST", help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     uds: Annotated[
         Path | None,
         typer.Option(
@@ -23,13 +25,13 @@ def serve(
             help="A Unix socket to listen on, in place of a host and port.",
         ),
     ] = None,
-    workers: Annotated[int, typer.Option(min=1, help="Processes; they share the store.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, help="How many processes serve. They share the store.")] = 1,
     root_path: Annotated[str, typer.Option(help="The prefix that a proxy in front takes off.")] = "",
     no_auth: Annotated[
         bool, typer.Option("--no-auth", help="Allow listening beyond loopback with no key.")
     ] = False,
 ) -> None:
-    """Run the service."""
+    """Run the HTTP service. Its other settings are environment variables, such as DEMUR_DATABASE_URL."""
     from demur.cli.workers import run_workers
     from demur.engine.in_process import Engine
     from demur.scoring.runtime import Runtime
@@ -52,11 +54,13 @@ def serve(
             if workers > 1:
                 engine.warm_up()
         if settings.device != "auto":
-            _ = Runtime(settings.device).device
+            _ = Runtime(settings.device).device  # this refuses a device that is not there
     with ExitStack() as stack:
-        with short_errors():
-            descriptor = None if uds is None else stack.enter_context(listening_at(uds)).fileno()
-        if workers > 1:
+        descriptor = None
+        if uds is not None:
+            with short_errors():
+                descriptor = stack.enter_context(listening_at(uds)).fileno()
+        if workers > 1:  # they add up their metrics through files
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
                 tempfile.TemporaryDirectory(prefix="demur-")
             )
@@ -76,7 +80,7 @@ def serve(
 
 
 def openapi() -> None:
-    """Print the OpenAPI description."""
+    """Print the service's OpenAPI description, as JSON."""
     from demur.server.http.app import create_app
 
     with short_errors():

@@ -1,25 +1,38 @@
-"""Telling from the options what a file holds, refusing those that do not apply to it, and reading it."""
+"""Reads a file as a `Source`, for `demur report`, `calibrate` and `calibrations back-test`.
+
+The file's name and the options tell which kind it is. `_READERS`, at the end, has each kind's reader and the
+options that it takes; any other option is refused. Each reader here turns the options into a layout.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from demur.cli.file_options import Reading
+from demur.cli.file_options import FileOptions
 from demur.cli.files.images.folder import is_image_folder, read_images
-from demur.cli.files.layout import CocoLayout, ImageLayout, Layout, LogLayout, RegressionLayout
+from demur.cli.files.layout import ClassifierLayout, CocoLayout, ImageLayout, LogLayout, RegressionLayout
 from demur.cli.files.logs.log import read_log
 from demur.cli.files.places import flag_of
-from demur.cli.files.records import is_json_lines
+from demur.cli.files.records import is_json_lines, refuse_other_formats
 from demur.cli.files.results import classifier, coco, multi_label, regression
 from demur.cli.files.results.classes import class_called
 from demur.cli.files.results.headings import with_named_outputs
 from demur.cli.files.results.predictions import read_predictions
 from demur.cli.files.source import Source, SourceKind
-from demur.cli.options import Rows, given, picked
+from demur.cli.options import RowOptions, given, picked
 from demur.errors import FileError, excerpt
 
 Purpose = Literal["report", "calibrate", "back-test"]
+
+_WHAT_IS_READ = (
+    "Give one table with the outputs and the labels: CSV, xlsx, Parquet, or npz as from "
+    "np.savez('results.npz', probs=probs, labels=labels)."
+)
+_WHAT_IS_READ_OF_IMAGES = (
+    "For masks, give a folder with an npz file for each image. In place of YOLO's text files, give COCO "
+    "results, which Ultralytics writes with save_json=True, and --annotations."
+)
 
 _LOG_KEYS = ("correct", "answer", "samples", "passages")
 _LOG_OPTIONS = (
@@ -32,23 +45,34 @@ _LOG_OPTIONS = (
     "allow_truncated",
     "corroboration",
 )
-_OUTPUTS = ("prediction", "variance", "std", "lower", "upper")
-_GROUPS = ("rating", "time", "noise")
-_TABLE = ("label", "id", "tab", "skip_incomplete")
-_CLASSES = (*_TABLE, *_GROUPS, "prob", "logit", "classes", "positive", "activation", "uncertainty", "dates")
+_REGRESSION_OUTPUTS = ("prediction", "variance", "std", "lower", "upper")
+_ANALYSED = ("rating", "time", "noise")
+_TABLE_OPTIONS = ("label", "id", "tab", "skip_incomplete")
+_CLASSIFIER_OPTIONS = (
+    *_TABLE_OPTIONS,
+    *_ANALYSED,
+    "prob",
+    "logit",
+    "classes",
+    "positive",
+    "activation",
+    "uncertainty",
+    "dates",
+)
 
 
 @dataclass(frozen=True)
 class _File:
-    """A file, with all that the command says about it."""
+    """Holds a file's path, with all that the command says about it."""
 
     path: Path
     options: dict[str, Any]  # those that were given, by name
-    rows: Rows
+    rows: RowOptions
     purpose: Purpose
 
     @property
     def kind(self) -> SourceKind:
+        """The kind of source that the file is read as."""
         options = self.options
         if is_image_folder(self.path):
             return "pixels"
@@ -56,7 +80,7 @@ class _File:
             return "detections"
         if is_json_lines(self.path):
             return "log"
-        if "prob" not in options and self.picked(*_OUTPUTS):
+        if "prob" not in options and self.picked(*_REGRESSION_OUTPUTS):
             return "regression"
         several_sigmoids = options.get("activation") == "sigmoid" and len(self.output_columns) > 1
         if several_sigmoids or "multi_label" in options or len(options.get("label", ())) > 1:
@@ -65,12 +89,12 @@ class _File:
 
     @property
     def output_columns(self) -> list[str]:
-        """Give a classifier's columns of probabilities, or of logits."""
+        """A classifier's columns of probabilities, or of logits."""
         return list(self.options.get("prob") or self.options.get("logit", ()))
 
     @property
     def is_for_recall(self) -> bool:
-        """Say whether --positive names what must not be missed. A stored calibration knows that itself."""
+        """Whether --positive names what must not be missed. A stored calibration knows that itself."""
         if self.purpose == "back-test" and len(self.output_columns) > 1:
             return False
         return self.options.get("guarantee") == "recall"
@@ -83,16 +107,22 @@ class _File:
         return self.rows.layout_fields(may_assume=self.purpose == "report") | self.picked(*names)
 
     def only_label(self) -> str:
+        """Return the one --label, and refuse several."""
         label, *others = self.options["label"]
         if others:
             raise FileError("Several --label go only with a multi-label classifier's --prob.")
         return str(label)
 
 
-def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[str, Any]) -> Source:
-    """Read a file as the options say. `further` has the command's other options that were given."""
-    file = _File(path, given(reading) | further, reading.rows, purpose)
-    if reading.logit and file.picked("prob", "prediction"):
+def read_source(
+    path: Path, file_options: FileOptions, purpose: Purpose, other_options: dict[str, Any]
+) -> Source:
+    """Read a file as the options say. `other_options` are the command's others that were given."""
+    file = _File(path, given(file_options) | other_options, file_options.rows, purpose)
+    if file.kind not in ("pixels", "detections"):
+        advice = f"{_WHAT_IS_READ} {_WHAT_IS_READ_OF_IMAGES}" if path.is_dir() else _WHAT_IS_READ
+        refuse_other_formats(path, advice)
+    if file_options.logit and file.picked("prob", "prediction"):
         raise FileError("--logit goes with neither --prob nor --prediction.")
     reader = _READERS[file.kind]
     for name in file.options:
@@ -101,18 +131,18 @@ def read_source(path: Path, reading: Reading, purpose: Purpose, further: dict[st
             raise FileError(
                 f"{flag_of(name)} applies only to {takers[0].title}. This is read as {reader.title}."
             )
-    if reading.positive and not file.is_for_recall:
-        _require_one_probability(file)
+    if file_options.positive and not file.is_for_recall:
+        _refuse_stray_positive(file)
     source = reader.read(file)
     if purpose == "calibrate":
         source = with_named_outputs(source)
-    if reading.positive and file.is_for_recall and purpose == "calibrate":
-        return _seeking(source, reading.positive)
+    if file_options.positive and file.is_for_recall and purpose == "calibrate":
+        return _with_recall_of(source, file_options.positive)
     return source
 
 
-def _require_one_probability(file: _File) -> None:
-    """Without recall, --positive can only name the class of a classifier's single --prob."""
+def _refuse_stray_positive(file: _File) -> None:
+    """Refuse --positive, outside recall, unless it names the class of a classifier's one --prob."""
     if file.kind == "classes" and len(file.options["positive"]) > 1:
         raise FileError("Several --positive go only with --guarantee recall.")
     if file.kind != "classes" and file.purpose == "report":
@@ -121,14 +151,16 @@ def _require_one_probability(file: _File) -> None:
         raise FileError("Here --positive goes only with --guarantee recall.")
 
 
-def _seeking(source: Source, positive: list[str]) -> Source:
+def _with_recall_of(source: Source, positive: list[str]) -> Source:
     """Name the classes that recall must not miss, as a request would."""
     named = [class_called(name, source.classes) for name in positive]
     return replace(source, settings={"positive": named[0] if len(named) == 1 else named})
 
 
 def _read_classes(file: _File) -> Source:
-    options, positive = file.options, file.options.get("positive", [])
+    """Read a classifier's table, where each row has one label."""
+    options = file.options
+    positive = options.get("positive", [])
     needs_classes = options.get("guarantee") in ("recall", "coverage") or "per_class" in options
     names_a_score = bool(set(options.get("score", ())) - {"value", "auto"})
     if file.picked("prediction", "uncertainty") and (needs_classes or names_a_score):
@@ -136,16 +168,15 @@ def _read_classes(file: _File) -> Source:
             "--guarantee coverage and --score need a probability for each class, as recall and --per-class "
             "do. With --prediction or --uncertainty, the gate is on one number."
         )
-    layout = replace(
-        _classifier_layout(file, next(iter(positive), None)), positive_is_sought=file.is_for_recall
-    )
+    layout = _classifier_layout(file, next(iter(positive), None))
+    layout = replace(layout, positive_is_sought=file.is_for_recall)
     predictions = read_predictions(file.path, layout)
     if file.purpose != "report":
         classifier.require_every_uncertainty(predictions)
     source = classifier.source_of(predictions, layout)
     if file.is_for_recall and predictions.is_one_probability:
         classifier.require_not_of_other_class(predictions, layout)
-        return _seeking(source, predictions.classes[1:])
+        return _with_recall_of(source, predictions.classes[1:])
     if file.is_for_recall and not positive and file.purpose == "calibrate":
         classes = excerpt(", ".join(predictions.classes), 200)
         raise FileError(f"Name the class that must not be missed with --positive: one of {classes}.")
@@ -158,7 +189,7 @@ def _read_label_sets(file: _File) -> Source:
     return multi_label.read_multi_label(file.path, _classifier_layout(file, None))
 
 
-def _classifier_layout(file: _File, positive: str | None) -> Layout:
+def _classifier_layout(file: _File, positive: str | None) -> ClassifierLayout:
     """Say which columns hold what. `positive` is the class of a single --prob."""
     options = file.options
     if "label" not in options or not file.output_columns:
@@ -170,11 +201,11 @@ def _classifier_layout(file: _File, positive: str | None) -> Layout:
     if is_sigmoid and "prediction" in options:
         raise FileError("--activation does not go with --prediction, whose --prob is a confidence.")
     label, *further_labels = options["label"]
-    return Layout(
+    return ClassifierLayout(
         label,
         file.output_columns,
         positive,
-        optional=file.picked("id", "uncertainty", *_GROUPS, "segment"),
+        optional=file.picked("id", "uncertainty", *_ANALYSED, "segment"),
         further_labels=further_labels,
         is_sigmoid=is_sigmoid,
         are_logits="logit" in options,
@@ -183,7 +214,8 @@ def _classifier_layout(file: _File, positive: str | None) -> Layout:
 
 
 def _read_regression(file: _File) -> Source:
-    outputs = file.picked(*_OUTPUTS)
+    """Read a regressor's table, which has either a prediction or two quantiles."""
+    outputs = file.picked(*_REGRESSION_OUTPUTS)
     spread = outputs.keys() - {"prediction"}
     is_point = "prediction" in outputs and spread in (set(), {"variance"}, {"std"})
     if "label" not in file.options or not (is_point or spread == {"lower", "upper"}):
@@ -207,6 +239,7 @@ def _read_detections(file: _File) -> Source:
 
 
 def _read_images(file: _File) -> Source:
+    """Read a folder of images, where --label, --prob and --logit name keys of each file."""
     options = file.options
     for name in file.picked("encoding", "bins"):
         raise FileError(f"{flag_of(name)} does not apply to a folder of images.")
@@ -235,6 +268,8 @@ def _read_log(file: _File) -> Source:
 
 
 class _Reader(NamedTuple):
+    """Says how one kind of file is read, and what messages call it."""
+
     title: str
     read: Callable[[_File], Source]
     takes: tuple[str, ...]  # an option that no reader lists applies to all
@@ -242,15 +277,15 @@ class _Reader(NamedTuple):
 
 _READERS: dict[SourceKind, _Reader] = {
     "classes": _Reader(
-        "a table of a classifier's predictions", _read_classes, (*_CLASSES, "prediction", "join")
+        "a table of a classifier's predictions", _read_classes, (*_CLASSIFIER_OPTIONS, "prediction", "join")
     ),
     "multi-label": _Reader(
-        "a table of multi-label predictions", _read_label_sets, (*_CLASSES, "multi_label")
+        "a table of multi-label predictions", _read_label_sets, (*_CLASSIFIER_OPTIONS, "multi_label")
     ),
     "regression": _Reader(
         "a table of a regressor's predictions",
         _read_regression,
-        (*_TABLE, *_OUTPUTS, "tolerance", "max_width"),
+        (*_TABLE_OPTIONS, *_REGRESSION_OUTPUTS, "tolerance", "max_width"),
     ),
     "detections": _Reader("COCO results", _read_detections, ("annotations", "match_iou", "positive")),
     "log": _Reader(

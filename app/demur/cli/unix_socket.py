@@ -1,4 +1,4 @@
-"""The file of a Unix socket, from making it to removing it."""
+"""Listens on a Unix socket for `demur serve --uds`, and makes and removes the file of that socket."""
 
 import os
 import signal
@@ -16,6 +16,7 @@ _OWNER_AND_GROUP = 0o660  # uvicorn's own would let every user of the machine ch
 
 @contextmanager
 def listening_at(path: Path) -> Iterator[socket.socket]:
+    """Yield a socket that listens at this path, and remove its file afterwards."""
     if not hasattr(socket, "AF_UNIX"):
         raise ConfigurationError("This system has no Unix sockets. Use --port in place of --uds.")
     with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
@@ -28,12 +29,13 @@ def listening_at(path: Path) -> Iterator[socket.socket]:
         except OSError as error:
             raise ConfigurationError(f"Cannot listen on {path}: {error.strerror or error}.") from None
         # uvicorn raises the signal again when it has finished, which would leave the file behind.
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit()))
+        earlier_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        stack.callback(signal.signal, signal.SIGTERM, earlier_handler)
         yield listener
 
 
 def _remove_if_stale(path: Path) -> None:
-    """A server that was killed leaves its file."""
+    """Remove the file that a killed server left. Refuse a live server's, or one that is no socket."""
     if not os.path.lexists(path):
         return
     if not stat.S_ISSOCK(path.lstat().st_mode):
@@ -49,6 +51,7 @@ def _remove_if_stale(path: Path) -> None:
 
 
 def _remove_if_ours(path: Path, made: os.stat_result) -> None:
+    """Remove the socket's file, unless another server has since put its own there."""
     with suppress(OSError):
         if os.path.samestat(path.lstat(), made):
             path.unlink()

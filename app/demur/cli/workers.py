@@ -1,4 +1,4 @@
-"""Running the server in one process, or in several under a supervisor that replaces any that dies or freezes.
+"""Runs `demur serve` in one process, or in several under a supervisor that replaces any that dies or freezes.
 
 The supervisor never waits for one worker. Each reports to it once a second, and it listens to all at once.
 """
@@ -55,14 +55,14 @@ def run_workers(workers: int, finishing_seconds: float, **options: Any) -> None:
 
 
 class _Worker:
-    """A worker process, as the supervisor sees it."""
+    """Starts a worker process, and holds what the supervisor knows of it."""
 
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
         context = multiprocessing.get_context("spawn")  # neither CUDA nor threads survive a fork
-        self.pipe, its_end = context.Pipe()
-        self.process = context.Process(target=_work, args=(config, listener, its_end))
+        self.pipe, workers_end = context.Pipe()
+        self.process = context.Process(target=_work, args=(config, listener, workers_end))
         self.process.start()
-        its_end.close()
+        workers_end.close()
         self.has_started = False
         self.silent_seconds = 0.0
 
@@ -84,8 +84,11 @@ class _Worker:
 
 
 class _Supervisor:
+    """Keeps a number of workers serving on one shared socket."""
+
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
-        self._config, self._listener = config, listener
+        self._config = config
+        self._listener = listener
         self._workers: list[_Worker] = []
         self._retry_times: list[float] = []  # one for each worker that could not start
         self._is_told_to_stop = False
@@ -142,7 +145,9 @@ class _Supervisor:
         multiprocessing.active_children()  # this clears away the processes that were killed
 
     def _replace_if_lost(self, worker: _Worker) -> None:
-        pid, status = worker.process.pid, worker.process.exitcode
+        """Replace a worker that has died or frozen. One that never started is retried later."""
+        pid = worker.process.pid
+        status = worker.process.exitcode  # None while it lives
         if status is None and worker.silent_seconds <= _FROZEN_SECONDS:
             return
         self._workers.remove(worker)
@@ -192,6 +197,7 @@ def _report(server: uvicorn.Server, loop: asyncio.AbstractEventLoop, pipe: Conne
 
 
 def _stop(server: uvicorn.Server) -> None:
+    """Have a worker finish its requests and end."""
     if not server.started:
         os._exit(0)  # it has no requests to finish
     server.should_exit = True

@@ -1,4 +1,8 @@
-"""Where an adaptive gate stands, in the commands' words."""
+"""Says where an adaptive gate stands, for `demur calibrations list` and `demur audit label`.
+
+An adaptive gate's threshold follows the audit's labels. Its balance is the errors that it may still make, and
+it closes, abstaining on everything, when that runs too low. The figures come from `Engine.status`.
+"""
 
 from typing import Any
 
@@ -7,12 +11,14 @@ from demur.errors import excerpt
 
 def in_brief(status: dict[str, Any], is_audited: bool) -> str | None:
     """Sum up an adaptive gate's status for a table's cell, or give None for a fixed gate."""
-    if (figures := status["adaptive"]) is None:
+    figures = status["adaptive"]
+    if figures is None:
         return None
     if not is_audited:
         return "audit stopped"
     if figures["segments"] is not None:
-        n_closed, n_segments = len(_closed_segments(figures)), len(figures["segments"])
+        n_closed = len(_closed_segments(figures))
+        n_segments = len(figures["segments"])
         return f"{n_closed} of {n_segments} segments closed, lowest balance {figures['balance']:.1f}"
     threshold = "closed" if figures["threshold"] is None else f"threshold {figures['threshold']:.4g}"
     return f"{threshold}, balance {figures['balance']:.1f}"
@@ -22,7 +28,7 @@ def in_full(status: dict[str, Any], guarantee: str) -> list[str]:
     """Say what an adaptive gate does now, and what its labels have shown."""
     figures = status["adaptive"]
     balance = "balance" if figures["segments"] is None else "lowest balance"
-    lines = [f"{_today(figures)} Its {balance} is {figures['balance']:.1f}."]
+    lines = [f"{_about_threshold(figures)} Its {balance} is {figures['balance']:.1f}."]
     if figures["answer_rate"] is not None:
         shown = f"It answered {figures['answer_rate']:.1%} of its {figures['n_labelled']} labelled items."
         if figures["observed_error"] is not None:
@@ -36,7 +42,8 @@ def in_full(status: dict[str, Any], guarantee: str) -> list[str]:
     return lines
 
 
-def _today(figures: dict[str, Any]) -> str:
+def _about_threshold(figures: dict[str, Any]) -> str:
+    """Say what the gate's threshold is now or, if it has segments, which of them are closed."""
     if figures["segments"] is not None:
         closed = excerpt(", ".join(_closed_segments(figures)), 200)
         return f"It is closed for these segments: {closed}." if closed else "Each segment has a threshold."
@@ -46,4 +53,4 @@ def _today(figures: dict[str, Any]) -> str:
 
 
 def _closed_segments(figures: dict[str, Any]) -> list[str]:
-    return [name for name, own in figures["segments"].items() if own["threshold"] is None]
+    return [name for name, segment in figures["segments"].items() if segment["threshold"] is None]

@@ -1,4 +1,4 @@
-"""Writing tables that are safe to open in a spreadsheet."""
+"""Writes the CSV tables of reports and of the mutation study, so that a spreadsheet can open them safely."""
 
 import csv
 import math
@@ -10,7 +10,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """An undefined number is an empty cell. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Write rows under the first one's keys.
+
+    NaN becomes an empty cell. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.writer(file)
@@ -21,4 +24,6 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
         return f"'{value}"
-    return None if isinstance(value, float) and math.isnan(value) else value
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value

@@ -1,21 +1,24 @@
-"""Finding and reading detections in DeepLUQ's folders.
+"""Finds and reads the detections for `demur mutation`, in the folders that the DeepLUQ package writes.
 
-ROOT/experiment_results_{operator}/{model}/dataset/{any}/{operator}_{tag}_{image}/prediction_{t}.json
+    ROOT/experiment_results_{operator}/{model}/dataset/{any}/{operator}_{tag}_{image}/prediction_{t}.json
+
+An operator is a way to mutate a model, such as dropout. A tag is its setting, such as the rate 0.1, and so
+names one mutant. The rate 0 is the original model. Each file is one of the repeated passes over an image.
 """
 
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from demur.cli.files.records import read_json
 from demur.errors import FileError, excerpt
 from demur.reading.formats.detections import Pass, read_pass
 from demur.scoring.kinds.detections.images import Image
 from demur_core.errors import InputError
 
 _RATE = r"\d+(?:\.\d+)?(?:e-?\d+)?"
-# Each operator's tag, and the tag of the model as it was.
+# For each operator, the pattern of any tag, and that of the original model's tag.
 _OPERATORS = {"mc_dropout": (_RATE, r"0(\.0+)?"), "mc_dropblock": (rf"{_RATE}_\d+", r"0(\.0+)?_1")}
 _PREDICTION = re.compile(r"prediction_(\d+)\.json")
 
@@ -24,17 +27,18 @@ Folders = dict[str, Path]  # by image
 
 @dataclass(frozen=True)
 class Experiment:
-    """One model under one operator."""
+    """Holds the folders of one model under one operator: the original's, and each mutant's."""
 
     model: str
     operator: str
     dataset: Path
     original: Folders = field(default_factory=dict)
-    mutants: dict[str, Folders] = field(default_factory=dict)
-    strays: list[Path] = field(default_factory=list)
+    mutants: dict[str, Folders] = field(default_factory=dict)  # by tag
+    strays: list[Path] = field(default_factory=list)  # folders that are not named as they should be
 
 
 def find_experiments(root: Path) -> list[Experiment]:
+    """List the experiments under a root, and refuse a root that has none."""
     experiments = [
         _experiment(model.name, operator, model / "dataset")
         for operator in _OPERATORS
@@ -54,43 +58,52 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _experiment(model: str, operator: str, dataset: Path) -> Experiment:
-    tag_pattern, original_tag = _OPERATORS[operator]
-    experiment, found = Experiment(model, operator, dataset), []
-    for folder in (folder for subset in _subfolders(dataset) for folder in _subfolders(subset)):
-        if parts := re.fullmatch(rf"{operator}_({tag_pattern})_(.+)", folder.name):
-            found.append((parts[1], parts[2], folder))
+    """Sort a dataset's folders by the tag and the image that their names give."""
+    any_tag, original_tag = _OPERATORS[operator]
+    experiment = Experiment(model, operator, dataset)
+    named = []
+    for subset in _subfolders(dataset):
+        for folder in _subfolders(subset):
+            parts = re.fullmatch(rf"{operator}_({any_tag})_(.+)", folder.name)
+            if parts:
+                named.append((parts[1], parts[2], folder))
+            else:
+                experiment.strays.append(folder)
+
+    counts = Counter((tag, image) for tag, image, _ in named)
+    in_several_subsets = {image for (_, image), count in counts.items() if count > 1}
+    for tag, image, folder in named:
+        if image in in_several_subsets:
+            image = f"{folder.parent.name}/{image}"
+        if re.fullmatch(original_tag, tag):
+            experiment.original[image] = folder
         else:
-            experiment.strays.append(folder)
-    repeated = {image for (_, image), count in Counter(each[:2] for each in found).items() if count > 1}
-    for tag, image, folder in found:
-        folders = (
-            experiment.original if re.fullmatch(original_tag, tag) else experiment.mutants.setdefault(tag, {})
-        )
-        folders[f"{folder.parent.name}/{image}" if image in repeated else image] = folder
+            experiment.mutants.setdefault(tag, {})[image] = folder
     return experiment
 
 
 def repetitions(folders: Folders) -> range:
-    """The numbers of the predictions that each of these folders should hold."""
+    """Return the numbers of the passes that each of these folders should hold. They count from 0 or 1."""
     names = (path.name for folder in folders.values() for path in folder.iterdir())
-    numbers = {int(parts[1]) for name in names if (parts := _PREDICTION.fullmatch(name))}
-    return range(min(min(numbers, default=0), 1), max(numbers, default=0) + 1)
+    numbers = {int(parts[1]) for parts in map(_PREDICTION.fullmatch, names) if parts} or {0}
+    first = min(*numbers, 1)
+    return range(first, max(numbers) + 1)
 
 
 def read_image(folder: Path, numbers: range) -> Image:
+    """Read the passes with these numbers from one image's folder."""
     return Image.model_construct(passes=[_read_prediction(folder / f"prediction_{t}.json") for t in numbers])
 
 
 def _read_prediction(path: Path) -> Pass:
+    """Read one pass's detections, and name the file in any refusal."""
     try:
-        found = read_pass(json.loads(path.read_bytes()))
-        found.corners("xyxy")
+        detections = read_pass(read_json(path, str(path)))
+        detections.corners("xyxy")  # this checks the boxes, while the file can still be named
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}.") from None
     except InputError as error:
         raise FileError(
             f"{path}: {excerpt(error, 200).removeprefix(': ').replace('; check box_format', '')}."
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise FileError(f"{path} is not JSON: {excerpt(error, 100)}.") from None
-    return found
+    return detections

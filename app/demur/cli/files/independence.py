@@ -1,8 +1,8 @@
-"""Stopping a run on rows that may not be independent, or that the model was trained on.
+"""Stops a command on rows that may not be independent, or that the model was trained on.
 
 A promise holds for independent draws that the model has not seen. A file often shows that its rows are
-something else, in a column that no option names. This module reads only names and values, so it serves
-every format.
+something else, in a column that no option names: a subject, such as a patient_id that repeats, or a split
+with the value train. This module reads only names and values, so every reader of files uses it.
 """
 
 import shlex
@@ -19,62 +19,65 @@ from demur.errors import FileError, excerpt
 Columns = Mapping[str, Iterable[object]]
 
 
-def _set_of(words: str) -> frozenset[str]:
+def _word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
 # A file that is all one of these is a single draw.
-_SUBJECTS = _set_of(
+_SUBJECTS = _word_set(
     "patient subject subj participant person individual volunteer donor mrn user username student speaker "
     "animal mouse session conversation conv dialogue dialog chat thread question video clip recording"
 )
 # These group rows too, but with only one value they are more likely a setting of the whole run.
-_GROUPINGS = _set_of(
+_GROUPINGS = _word_set(
     "group case study series scan slide lesion visit encounter admission specimen household family customer "
     "client account author writer device image img document doc article prompt query problem item sample "
     "example scene sequence seq track episode trajectory file filename"
 )
 # After another word these mean something else, as in age_group, system_prompt and use_case.
-_ONLY_ALONE = _set_of("group prompt case family sample example series")
-_ID_WORDS = _set_of("id ids uid uuid guid identifier")
-_SHORT_IDS = _set_of("pid sid qid eid usubjid")
+_ONLY_ALONE = _word_set("group prompt case family sample example series")
+_ID_WORDS = _word_set("id ids uid uuid guid identifier")
+_SHORT_IDS = _word_set("pid sid qid eid usubjid")
 # These make an id of a subject's noun, but not of any word: patient_no, and not zip_code.
-_NUMBERING_WORDS = _set_of("no nr num number idx index key code name hash path")
+_NUMBERING_WORDS = _word_set("no nr num number idx index key code name hash path")
 # An id of one of these says what a row is or how it was made, and not where it came from.
-_NO_SUBJECTS = _set_of(
+_NOT_SUBJECTS = _word_set(
     "class category cat label target truth true gt gold pred predicted prediction answer choice option token "
     "model checkpoint config version fold split type language lang license"
 )
-_FLAG_WORDS = _set_of("is has in")
+_FLAG_WORDS = _word_set("is has in")
 
 _TRAINING_STEMS = {"train"} | {word for word in TRAINING_WORDS if "train" not in word}
-_HELD_OUT = _set_of(
+_HELD_OUT = _word_set(
     "test testing testset val valid validation dev eval evaluation holdout heldout held calibration calib cal"
 )
-_SPLITS = _set_of("split splits subset partition part fold set dataset phase stage usage")
-_SURE_SPLITS = _set_of("split splits subset partition")
-_FILLERS = _SPLITS | _HELD_OUT | _FLAG_WORDS | _set_of("data only used for")
-_CLASSES = _set_of("class category label target pred predicted prediction object vehicle transport")
-_VEHICLES = _set_of(
+_SPLIT_HEADINGS = _word_set("split splits subset partition part fold set dataset phase stage usage")
+_SURE_SPLIT_HEADINGS = _word_set("split splits subset partition")
+# These may stand beside "train" in a heading or a value without changing its meaning.
+_FILLERS = _SPLIT_HEADINGS | _HELD_OUT | _FLAG_WORDS | _word_set("data only used for")
+# Under such a heading, or beside such values, "train" is the vehicle.
+_CLASS_HEADINGS = _word_set("class category label target pred predicted prediction object vehicle transport")
+_VEHICLES = _word_set(
     "car bus truck tram bicycle bike motorcycle motorbike plane airplane aeroplane boat ship ferry taxi "
     "subway metro walk"
 )
-_MOST_SPLITS = 20
+_MOST_SPLITS = 20  # a column with more distinct values is something else
 _MOST_BLANKS = 0.25  # of a column's cells; with more, they are taken for merged cells
 _LONGEST_SPLIT = 80  # characters
 
 _GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "<na>", "nat", "none", "null", "-"})
-_TRUE, _FALSE = _set_of("true yes"), _set_of("false no")
+_TRUE = _word_set("true yes")
+_FALSE = _word_set("false no")
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """What the user says of the rows, with --subject, --independent, --split and --only."""
+class SubjectAndSplit:
+    """Holds what the user says of the rows, with --subject, --independent, --split and --only."""
 
-    subject: str | None = None
-    independent: bool = False
-    split: str | None = None
-    only: tuple[str, ...] = ()
+    subject: str | None = None  # the column that names each row's subject
+    independent: bool = False  # the rows are unrelated, whatever repeats
+    split: str | None = None  # the column that names each row's split
+    only: tuple[str, ...] = ()  # the splits whose rows count
 
     def __post_init__(self) -> None:
         if self.subject is not None and self.independent:
@@ -89,7 +92,7 @@ class Sampling:
         return {role: name for role, name in named.items() if name is not None}
 
     def chosen(self, splits: Iterable[object], row: str = "row") -> list[bool]:
-        """Say of each row whether --only names its split."""
+        """Say of each row whether --only names its split. `row` is what messages call a row."""
         spelt = _spellings(splits)
         present = dict.fromkeys(spelt)
         for name in self.only:
@@ -100,7 +103,7 @@ class Sampling:
         return [split in wanted for split in spelt]
 
 
-def require_sound(file: str, unused: Columns, sampling: Sampling, column: str = "column") -> None:
+def require_sound(file: str, unused: Columns, sampling: SubjectAndSplit, column: str = "column") -> None:
     """Stop unless the rows seem held out and independent, or the options say what to do with them.
 
     `unused` has the columns that no option names, cut to the rows that --only chose. `column` is the
@@ -110,12 +113,12 @@ def require_sound(file: str, unused: Columns, sampling: Sampling, column: str = 
     require_independent(file, unused, sampling, column)
 
 
-def require_held_out(file: str, unused: Columns, sampling: Sampling, column: str = "column") -> None:
+def require_held_out(file: str, unused: Columns, sampling: SubjectAndSplit, column: str = "column") -> None:
     """Stop if a column marks training rows, and --split has not named one."""
     if sampling.split is not None:
         return
     for name, values in unused.items():
-        present = _if_training_is_mentioned(name, values)
+        present = _values_if_relevant(name, values)
         marks_training = _marks_training(name, present)
         if marks_training == "surely" or (marks_training == "perhaps" and not sampling.independent):
             if_no_split = " If it marks none, give --independent." if marks_training == "perhaps" else ""
@@ -127,16 +130,16 @@ def require_held_out(file: str, unused: Columns, sampling: Sampling, column: str
 
 
 def require_independent(
-    file: str, unused: Columns, sampling: Sampling, column: str = "column", row: str = "row"
+    file: str, unused: Columns, sampling: SubjectAndSplit, column: str = "column", row: str = "row"
 ) -> None:
     """Stop if rows seem to share a subject, and neither --subject nor --independent is given."""
     if sampling.subject is not None or sampling.independent:
         return
-    found = repeated_subjects(unused)
-    if not found:
+    counts_by_column = repeated_subjects(unused)
+    if not counts_by_column:
         return
-    name, *others = found
-    counts = found[name]
+    name, *others = counts_by_column
+    counts = counts_by_column[name]
     distinct = "one value" if len(counts) == 1 else f"{len(counts)} values"
     likewise = f" These repeat too: {excerpt(', '.join(others), 200)}." if others else ""
     raise FileError(
@@ -148,7 +151,7 @@ def require_independent(
 
 def repeated_subjects(unused: Columns) -> dict[str, Counter[str]]:
     """Count the values of each column that is named like a subject and repeats, the likeliest first."""
-    found = {}
+    counts_by_column = {}
     for name, values in unused.items():
         noun = _subject_named(name)
         if noun is None:
@@ -157,13 +160,16 @@ def repeated_subjects(unused: Columns) -> dict[str, Counter[str]]:
         is_setting = len(counts) == 1 and noun not in _SUBJECTS | _ID_WORDS
         is_flag = counts.keys() <= _TRUE | _FALSE
         if len(counts) < counts.total() and not is_setting and not is_flag:
-            found[name] = counts
-    ranked = sorted(found, key=lambda name: (_subject_named(name) not in _SUBJECTS, len(found[name])))
-    return {name: found[name] for name in ranked}
+            counts_by_column[name] = counts
+    ranked = sorted(
+        counts_by_column,
+        key=lambda name: (_subject_named(name) not in _SUBJECTS, len(counts_by_column[name])),
+    )
+    return {name: counts_by_column[name] for name in ranked}
 
 
 def columns_of(records: Sequence[Mapping[str, Any]], used: Iterable[str] = ()) -> dict[str, list[object]]:
-    """Turn records into columns, without the `used` keys. A nested key is named as in `meta.user`."""
+    """Turn JSON objects into columns, without lists or the `used` keys. Nested keys give `meta.user`."""
     left_out = set(used)
     columns: dict[str, list[object]] = {}
     pending = [("", record) for record in records]
@@ -180,16 +186,16 @@ def columns_of(records: Sequence[Mapping[str, Any]], used: Iterable[str] = ()) -
 
 
 def plain_split(unused: Columns) -> str | None:
-    """Find a column that surely marks training rows."""
+    """Return the name of a column that surely marks training rows, or None."""
     for name, values in unused.items():
-        if _marks_training(name, _if_training_is_mentioned(name, values)) == "surely":
+        if _marks_training(name, _values_if_relevant(name, values)) == "surely":
             return name
     return None
 
 
 def held_out_splits(name: str, splits: Iterable[object]) -> tuple[str, ...] | None:
     """List a column's splits other than those for training, or give None if it has none for training."""
-    present = _present(splits)
+    present = _distinct(splits)
     if _is_training_flag(name, present):
         return tuple(split for split in present if split in _FALSE | {"0"})
     held_out = tuple(split for split in present if not is_training(split))
@@ -202,6 +208,7 @@ def is_telling(name: str) -> bool:
 
 
 def has_gaps(values: Iterable[object]) -> bool:
+    """Say whether any value is empty, or a word for that such as NA."""
     return not _GAPS.isdisjoint(_spellings(values))
 
 
@@ -212,9 +219,10 @@ def numbered(subjects: Iterable[object]) -> list[int]:
 
 
 def _subject_named(name: str) -> str | None:
-    """Find the noun of a name such as PatientID or question_no. A bare id gives "id"."""
-    words = [part for word in words_of(name) for part in _unglued(word)]
-    is_id = not _ID_WORDS.isdisjoint(words[:1] + words[-1:])
+    """Return the subject in a heading, such as "patient" in PatientID, or None. A bare id gives "id"."""
+    words = [part for word in words_of(name) for part in _split_off_ending(word)]
+    first_and_last = words[:1] + words[-1:]
+    is_id = not _ID_WORDS.isdisjoint(first_and_last)
     nouns = [word for word in words if word not in _ID_WORDS | _NUMBERING_WORDS]
     if not nouns:
         return "id" if is_id else None
@@ -224,8 +232,8 @@ def _subject_named(name: str) -> str | None:
     if is_id or len(words) == 1:
         noun = _singular(noun)
     if is_id:
-        return None if noun in _NO_SUBJECTS else noun
-    is_qualified = bool(qualifiers) and "." not in name
+        return None if noun in _NOT_SUBJECTS else noun
+    is_qualified = bool(qualifiers) and "." not in name  # in meta.group, meta is only where it is kept
     if is_qualified and (noun in _ONLY_ALONE or qualifiers[0] in _FLAG_WORDS):
         return None
     return noun if noun in _SUBJECTS | _GROUPINGS else None
@@ -242,8 +250,8 @@ def _filled_down(values: Iterable[object]) -> list[object]:
     return cells
 
 
-def _unglued(word: str) -> list[str]:
-    """Part patientid into its two words, and leave valid and lipid whole."""
+def _split_off_ending(word: str) -> list[str]:
+    """Split patientid into its two words, and leave valid and lipid whole."""
     for ending in _ID_WORDS | _NUMBERING_WORDS:
         if word.endswith(ending) and word.removesuffix(ending) in _SUBJECTS | _GROUPINGS:
             return [word.removesuffix(ending), ending]
@@ -251,8 +259,9 @@ def _unglued(word: str) -> list[str]:
 
 
 def _singular(noun: str) -> str:
+    """Take the plural's s off a noun that this module knows."""
     singular = noun.removesuffix("s")
-    return singular if singular in _SUBJECTS | _GROUPINGS | _NO_SUBJECTS else noun
+    return singular if singular in _SUBJECTS | _GROUPINGS | _NOT_SUBJECTS else noun
 
 
 def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perhaps", "no"]:
@@ -265,7 +274,9 @@ def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perh
     if not training:
         # Beside a test split, one that has an unknown name is likely the one for training.
         are_held_out = {not _HELD_OUT.isdisjoint(phrase) for phrase in phrases}
-        return "perhaps" if heading & _SURE_SPLITS and are_held_out == {True, False} else "no"
+        if heading & _SURE_SPLIT_HEADINGS and are_held_out == {True, False}:
+            return "perhaps"
+        return "no"
     if heading and heading <= _FILLERS | TRAINING_WORDS:
         return "surely"
     if len(phrases) > _MOST_SPLITS:  # prose, or the names of many classes
@@ -273,18 +284,23 @@ def _marks_training(name: str, values: Sequence[str]) -> Literal["surely", "perh
     has_held_out = any(phrase & _HELD_OUT for phrase in phrases.difference(training))
     if len(values) > _MOST_SPLITS:  # ids or paths, such as train/001.jpg, which --only cannot choose among
         return "perhaps" if has_held_out else "no"
-    if has_held_out or heading & _SPLITS:
+    if has_held_out or heading & _SPLIT_HEADINGS:
         return "surely"
-    names_classes = heading & _CLASSES or any(phrase & _VEHICLES for phrase in phrases)
-    return "perhaps" if any(map(_is_just_training, training)) and not names_classes else "no"
+    names_classes = heading & _CLASS_HEADINGS or any(phrase & _VEHICLES for phrase in phrases)
+    if any(map(_is_just_training, training)) and not names_classes:
+        return "perhaps"
+    return "no"
 
 
-def _if_training_is_mentioned(name: str, values: Iterable[object]) -> list[str]:
-    """List a column's distinct values. Most columns never mention training, and are spared the work."""
+def _values_if_relevant(name: str, values: Iterable[object]) -> list[str]:
+    """List a column's distinct values if it mentions training or is named like a split, and else none.
+
+    Most columns do neither, and are spared the work of spelling every value.
+    """
     texts = list(map(str, values))
     whole = unicodedata.normalize("NFKC", " ".join([name, *texts])).casefold()
-    if any(stem in whole for stem in _TRAINING_STEMS) or not _SURE_SPLITS.isdisjoint(words_of(name)):
-        return _present(texts)
+    if any(stem in whole for stem in _TRAINING_STEMS) or not _SURE_SPLIT_HEADINGS.isdisjoint(words_of(name)):
+        return _distinct(texts)
     return []
 
 
@@ -295,16 +311,18 @@ def _is_training_flag(name: str, values: Sequence[str]) -> bool:
 
 
 def _is_just_training(words: Iterable[str]) -> bool:
-    """Tell train_set from train_station."""
+    """Say whether these words mean training, as train_set does and train_station does not."""
     others = set(words) - _FILLERS
     return bool(others) and others <= TRAINING_WORDS
 
 
-def _present(values: Iterable[object]) -> list[str]:
+def _distinct(values: Iterable[object]) -> list[str]:
+    """List the distinct values in their plain spelling, without gaps."""
     return [value for value in dict.fromkeys(_spellings(values)) if value not in _GAPS]
 
 
 def _spellings(values: Iterable[object]) -> list[str]:
+    """Return each value in its plain spelling, which is worked out once for each distinct value."""
     texts = ["" if value is None else str(value) for value in values]
     spelt = {text: _spelling(text) for text in set(texts)}
     return [spelt[text] for text in texts]
@@ -314,4 +332,5 @@ def _spelling(value: str) -> str:
     """Give one text for a value, whatever its case and spacing, and for both 1 and 1.0."""
     text = " ".join(unicodedata.normalize("NFKC", value).replace("\u200b", "").split()).casefold()
     whole, point, fraction = text.partition(".")
-    return whole if point and whole.isdecimal() and not fraction.strip("0") else text
+    is_whole_number = point and whole.isdecimal() and not fraction.strip("0")
+    return whole if is_whole_number else text

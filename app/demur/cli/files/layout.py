@@ -1,11 +1,15 @@
-"""What the user says about a file: which of its columns or keys hold what, and which rows count."""
+"""Holds what the user says about a file: which columns or keys hold what, and which rows count.
+
+The commands make a layout from their options, and hand it to the reader for that kind of file. A role is what
+a column is for, such as label or segment, whatever the file calls it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from demur.cli.files.independence import Sampling
+from demur.cli.files.independence import SubjectAndSplit
 from demur.engine.analysis.evaluation.times import DateOrder
 
 STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
@@ -13,18 +17,20 @@ STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
-    """What may be said of any file."""
+    """Holds what may be said of any file."""
 
-    sampling: Sampling = field(default_factory=Sampling)
-    may_assume: bool = False  # a split or a subject that no option names, as a report may
+    sampling: SubjectAndSplit = field(default_factory=SubjectAndSplit)
+    may_assume: bool = False  # a report may take an unnamed column for the split or the subject
     encoding: str = "utf-8"
     skip_incomplete: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableLayout(FileLayout):
+    """Holds what may be said of any table."""
+
     optional: dict[str, str] = field(default_factory=dict)  # a role, such as segment, and its column
-    tab: str | None = None
+    tab: str | None = None  # the sheet of a workbook
     join: Path | None = None  # a second table, with the ratings
 
     @property
@@ -34,13 +40,13 @@ class TableLayout(FileLayout):
 
 
 @dataclass(frozen=True)
-class Layout(TableLayout):
-    """Of a classifier's table."""
+class ClassifierLayout(TableLayout):
+    """Names the columns of a classifier's table, or of a multi-label classifier's."""
 
     label: str
     probs: Sequence[str]
-    positive: str | None = None
-    classes: Sequence[str] = ()
+    positive: str | None = None  # the class of a single column of probabilities
+    classes: Sequence[str] = ()  # the class of each column, where there are several
     dates: DateOrder | None = None
     prediction: str | None = None  # the column of predicted labels; the one --prob is then their confidence
     positive_is_sought: bool = False  # by recall, so that it may also be one class of several
@@ -50,11 +56,14 @@ class Layout(TableLayout):
 
     @property
     def label_columns(self) -> list[str]:
+        """The columns that hold names of classes: the labels, and any predictions."""
         return [self.label] if self.prediction is None else [self.label, self.prediction]
 
 
 @dataclass(frozen=True)
 class RegressionLayout(TableLayout):
+    """Names the columns of a regressor's table."""
+
     label: str
     outputs: dict[str, str]  # any of prediction, variance, std, lower and upper, and its column
     tolerance: float | None = None
@@ -63,7 +72,7 @@ class RegressionLayout(TableLayout):
 
 @dataclass(frozen=True)
 class CocoLayout(FileLayout):
-    """Its columns are keys of the annotations' images."""
+    """Says how to judge COCO results. Its columns are keys of the annotations' images."""
 
     annotations: Path
     match_iou: float | None = None
@@ -72,7 +81,7 @@ class CocoLayout(FileLayout):
 
 @dataclass(frozen=True, kw_only=True)
 class ImageLayout(FileLayout):
-    """Of a folder with an npz file for each image. A key that is not named goes by its usual names."""
+    """Names the keys of each image's npz file. One that is not named goes by its usual names."""
 
     outputs_key: str | None = None
     are_probs: bool = False  # what a named `outputs_key` holds
@@ -92,6 +101,8 @@ class ImageLayout(FileLayout):
 
 @dataclass(frozen=True)
 class LogLayout(FileLayout):
+    """Names the keys of a language model's log."""
+
     # A role, such as answer, label or segment, and its key. A prompt's own fields need none.
     keys: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # of the request, such as equivalence
@@ -99,15 +110,16 @@ class LogLayout(FileLayout):
 
 @dataclass(frozen=True)
 class EpisodeLayout(FileLayout):
-    keys: dict[str, str] = field(
-        default_factory=dict
-    )  # of a stream, `task`, `id`, `success` or `success_step`
+    """Names the keys of recorded episodes, and says how to tell which of them failed."""
+
+    # A role, and its key. The roles are the streams, `task`, `id`, `success` and `success_step`.
+    keys: dict[str, str] = field(default_factory=dict)
     signals: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)  # of the request
     failed: str | None = None  # a list of ids, or a file of them
     all_succeeded: bool = False
     min_reward: float | None = None
     intervened: Literal["skip", "failed", "keep"] | None = None
-    stretch: int | None = None
+    stretch: int | None = None  # cut each recording into pieces of this many steps
     free_runs: bool = False  # read only the episodes that were chosen beforehand to go on past any alarm
-    until_success: bool = False
+    until_success: bool = False  # end each success at its first successful step

@@ -1,4 +1,8 @@
-"""demur mutation: every mutant under a root, as DeepLUQ's CSV columns and a summary."""
+"""Runs `demur mutation`: compares each mutant of a detector with the original, and writes the tables.
+
+A mutant is killed when it misses objects, or sees ghosts, that the original does not. Each mutant gets a CSV
+file with the columns that DeepLUQ writes, and summary.csv has every verdict.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,11 +16,13 @@ from demur.errors import FileError
 from demur_core.detections import mutation
 from demur_core.errors import InputError
 
-_THEIR_NAME = {"miss": "miss", "ghost": "ghost", "either": "miss_ghost"}
+_DEEPLUQ_NAME = {"miss": "miss", "ghost": "ghost", "either": "miss_ghost"}
 
 
 @dataclass
 class Study:
+    """Holds a row for each mutant, and the problems that left any unscored."""
+
     summary: list[dict[str, Any]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -24,7 +30,10 @@ class Study:
 def run_study(
     experiments: list[Experiment], out: Path, min_score: float, advance: Callable[[], None]
 ) -> Study:
-    """A mutant with a missing or broken file is left unscored: fewer images would change its verdict."""
+    """Score every mutant, and write the tables under `out`. `advance` is called after each image.
+
+    A mutant with a missing or broken file is left unscored, since fewer images could change its verdict.
+    """
     study = Study()
     out.mkdir(parents=True, exist_ok=True)
     for experiment in experiments:
@@ -58,19 +67,22 @@ def run_study(
 def _compare(
     experiment: Experiment, tag: str, folders: Folders, min_score: float, advance: Callable[[], None]
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    original, images = experiment.original, {}
+    """Compare one mutant with the original. Return each image's figures, and the problems met."""
+    original = experiment.original
+    images = {}
     problems = [
         f"{original[name]} has no counterpart for the mutant {tag}."
         for name in sorted(original.keys() - folders)
     ]
-    before, after = repetitions(original), repetitions(folders)
+    original_passes = repetitions(original)
+    mutant_passes = repetitions(folders)
     for name, folder in sorted(folders.items()):
         try:
             if name not in original:
                 raise FileError(f"{folder} has no counterpart for the original model.")
-            images[name] = compare_images(
-                read_image(original[name], before), read_image(folder, after), "xyxy", min_score
-            )
+            by_original = read_image(original[name], original_passes)
+            by_mutant = read_image(folder, mutant_passes)
+            images[name] = compare_images(by_original, by_mutant, "xyxy", min_score)
         except FileError as error:
             problems.append(str(error))
         except InputError as error:
@@ -80,13 +92,14 @@ def _compare(
 
 
 def _row(name: str, image: dict[str, Any]) -> dict[str, Any]:
+    """Lay one image's figures out in DeepLUQ's columns."""
     row = {"test_suite": name}
-    for fault, theirs in _THEIR_NAME.items():
+    for fault, deepluq_name in _DEEPLUQ_NAME.items():
         for figure in ("p_value", "cohens_h", "power", "count"):
-            row[f"[img_level] iskill_{theirs}_{figure}"] = image["kill"][fault][figure]
-    for fault, theirs in _THEIR_NAME.items():
+            row[f"[img_level] iskill_{deepluq_name}_{figure}"] = image["kill"][fault][figure]
+    for fault, deepluq_name in _DEEPLUQ_NAME.items():
         for figure in ("mean", "std"):
-            row[f"[obj_level] kill_rate_{theirs}_{figure}"] = image["object_score"][fault][figure]
+            row[f"[obj_level] kill_rate_{deepluq_name}_{figure}"] = image["object_score"][fault][figure]
     row["[match] iou_mean"] = image["match"]["iou"]
     for group in ("match", "miss", "ghost"):
         row[f"[{group}] {group}_rate"] = image[group]["rate"]

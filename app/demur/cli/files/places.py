@@ -1,4 +1,8 @@
-"""Putting the engine's errors and warnings in a file's terms: lines for entries, and flags for options."""
+"""Puts the engine's errors and warnings in a file's terms.
+
+The engine speaks of a request: of entry 3 of `labels`, or of the option `per_segment`. Someone who gave a
+command needs to hear of line 5, or of --per-segment. Each reader makes the `Places` for its file.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +26,7 @@ _FLAGS = {
 
 
 def flag_of(name: str, value: object = None) -> str:
-    """Give the flag that sets an option, or that turns it off if `value` is false. Text follows it."""
+    """Return the flag that sets an option: its --no- form if `value` is False, and with any text value."""
     flag = _FLAGS.get(name, name.replace("_", "-"))
     if value is False:
         return f"--no-{flag}"
@@ -33,7 +37,7 @@ def flag_of(name: str, value: object = None) -> str:
 
 @dataclass(frozen=True)
 class Places:
-    """Where in a file each part of a request came from."""
+    """Knows where in a file each part of a request came from."""
 
     file: str
     lists: Collection[str] = ()  # the request's fields with an entry for each row, image or episode
@@ -60,11 +64,12 @@ class Places:
     def worded(self, message: str) -> str:
         """Word an error or a warning for someone who gave a command and a file."""
         text = Message(message).worded(self._word)
-        for phrase, own in self.phrases.items():
-            text = text.replace(phrase, own)
+        for phrase, replacement in self.phrases.items():
+            text = text.replace(phrase, replacement)
         return text
 
     def _word(self, part: Part) -> str:
+        """Word one part of a message: an option as its flag, and an entry as its place in the file."""
         match part:
             case Option(name, value):
                 return flag_of(self.renamed.get(name, name), value)
@@ -77,6 +82,7 @@ class Places:
         return str(part)
 
     def _place(self, path: Sequence[str]) -> str:
+        """Name what a path within the request came from: a row of the file, a column or a flag."""
         if not path:
             return self.file
         name, *rest = path

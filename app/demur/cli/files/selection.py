@@ -1,6 +1,7 @@
-"""Choosing which of a file's rows count, and which column says whose they are.
+"""Chooses which of a file's rows count, and which column names their subject, for any format.
 
-Calibrating stops until the options settle both. A report goes on with the cautious reading, and says so.
+It acts on the signs that `independence.py` finds. Calibrating stops until the options settle both questions.
+A report goes on with the cautious reading, and says so in a note.
 """
 
 import shlex
@@ -10,31 +11,36 @@ from itertools import compress
 from typing import NamedTuple
 
 from demur.cli.files import independence
-from demur.cli.files.independence import Columns, Sampling
+from demur.cli.files.independence import Columns, SubjectAndSplit
 from demur.errors import FileError, excerpt
 
 
-class Rows(NamedTuple):
-    """A file of any format, as far as choosing its rows goes."""
+class FileRows(NamedTuple):
+    """Describes a file of any format, as far as choosing its rows goes."""
 
     file: str
     size: int
-    unused: Columns
+    unused: Columns  # those that no option names
     column: Callable[[str], Sequence[object]]  # gives a value, or None, for every row
-    row_word: str = "row"
+    row_word: str = "row"  # what messages call a row
     column_word: str = "column"
 
 
 class Selection(NamedTuple):
-    """The rows that count, and the options that would choose just those."""
+    """Holds the rows that count, and the options that would choose just those."""
 
-    kept: list[bool]
-    sampling: Sampling
+    kept: list[bool]  # for each row of the file
+    sampling: SubjectAndSplit
     notes: list[str]
 
 
-def select(rows: Rows, sampling: Sampling, may_assume: bool, id_column: str | None = None) -> Selection:
-    """Choose the rows, or stop. With `may_assume`, a plain split or subject need not be named."""
+def select(
+    rows: FileRows, sampling: SubjectAndSplit, may_assume: bool, id_column: str | None = None
+) -> Selection:
+    """Choose the rows, or refuse the file if its split or its subject is in doubt.
+
+    With `may_assume`, a plain split or subject need not be named. `id_column` may then be the subject too.
+    """
     if may_assume and sampling.split is None:
         sampling = replace(sampling, split=independence.plain_split(rows.unused))
     independence.require_held_out(rows.file, rows.unused, sampling, rows.column_word)
@@ -58,7 +64,7 @@ def select(rows: Rows, sampling: Sampling, may_assume: bool, id_column: str | No
     return Selection(kept, sampling, notes)
 
 
-def _by_split(rows: Rows, sampling: Sampling) -> Selection:
+def _by_split(rows: FileRows, sampling: SubjectAndSplit) -> Selection:
     """Keep the splits that --only names, or else all that are held out."""
     if sampling.split is None:
         return Selection([True] * rows.size, sampling, [])

@@ -1,4 +1,8 @@
-"""What every reader gives: a file's contents, in the terms of /calibrate and /evaluate."""
+"""Defines the `Source`, which every reader of files gives: a file's contents as a request would hold them.
+
+Reports and calibrations are made from a source, whatever the file's format was. The functions below it are
+what the readers share in making one.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -7,7 +11,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from demur.cli.files.independence import Sampling, numbered
+from demur.cli.files.independence import SubjectAndSplit, numbered
 from demur.cli.files.places import Places
 from demur.deciding.calibration.pipeline import InputsWithTruth, label, score_for_gate
 from demur.deciding.guarantees.base import Needs
@@ -22,18 +26,20 @@ Calibration = dict[str, Any]  # as /calibrate replies
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """A model's outputs with their truth, cut to the rows that count."""
+    """Holds a model's outputs with their truth, cut to the rows that count."""
 
     kind: SourceKind
     inputs: dict[str, Any]  # a /score body, with any segments and subjects
     truth: dict[str, Any]  # labels or correct, and any tolerance
     places: Places
     size: str  # such as "600 rows"
-    notes: list[str]
+    notes: list[str]  # what reading assumed or left out, to be shown to the user
     how_to_call: Callable[[Calibration], str]  # says how to use a gate that was calibrated on it
-    sampling: Sampling = field(default_factory=Sampling)  # the subject and the splits that choose these rows
+    sampling: SubjectAndSplit = field(
+        default_factory=SubjectAndSplit
+    )  # the subject and the splits that choose these rows
     settings: dict[str, Any] = field(default_factory=dict)  # of /calibrate, where the file settles any
-    caveat: str = ""  # what a promise means for such data, where that needs saying
+    caveat: str = ""  # what an alarm's promise means for such episodes, where that needs saying
     classes: dict[str, Any] = field(default_factory=dict)  # each as a user spells it, and as a request does
     columns: dict[str, "pd.Series[Any]"] = field(default_factory=dict)  # for a report, such as id
     headings: Sequence[str] = ()  # of the columns of probs or logits, where the file has one for each class
@@ -48,14 +54,14 @@ class Source:
         return {"inputs": self.inputs | options, **self.truth}
 
     def labelled(self, needs: Needs, runtime: Runtime | None = None) -> InputsWithTruth:
-        """Score and judge it as the service would."""
+        """Score the outputs as the service would, and judge them by the truth that a guarantee `needs`."""
         runtime = runtime or Runtime()
         with self.places.in_errors():
-            asked = EvaluateRequest.parse(as_document(self.fields()))
-            request = asked.parse_inputs(None)
+            evaluating = EvaluateRequest.parse(as_document(self.fields()))
+            request = evaluating.parse_inputs(None)
             with at_path("inputs"):
                 gate_input = score_for_gate(request, runtime)
-            return label(asked, gate_input, needs, runtime)
+            return label(evaluating, gate_input, needs, runtime)
 
 
 def what_to_send(data: str, remark: str, made: Calibration) -> str:

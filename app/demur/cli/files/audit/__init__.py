@@ -1,1 +1,5 @@
-"""The files in which an audit's items go out to be labelled, and come back."""
+"""Writes an audit's items out to be labelled, reads their labels back, and calibrates on them.
+
+An audit is a random sample of the live items under a name. `export` writes those that wait for a label.
+`rows` reads the filled file, `truths` makes labels of its rows, and `labelling` stores them.
+"""

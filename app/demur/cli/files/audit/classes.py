@@ -1,4 +1,8 @@
-"""Finding the class that someone means, however they or their spreadsheet spelt it."""
+"""Finds the class that a labeller means, however they or their spreadsheet spelt it.
+
+The classes are those of an audited request. A label may differ from one in case or in how a number is
+written, but it is never matched to a class that it only resembles.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -12,46 +16,49 @@ from demur.errors import excerpt
 from demur.scoring.kept import Layout
 
 
-class Classes:
-    """A model's classes, as its requests name them."""
+class ClassMatcher:
+    """Matches what people write to a model's classes, as its requests name them."""
 
     def __init__(self, names: Iterable[Any], takes_column_numbers: bool = False) -> None:
         self.names = list(names)
-        self._exactly = {str(name): name for name in self.names}
-        self._loosely = defaultdict(list)
+        self._by_spelling = {str(name): name for name in self.names}
+        self._by_meaning = defaultdict(list)
         for name in self.names:
-            self._loosely[_meaning(name)].append(name)
-        has_numbers = any(isinstance(meaning, Decimal) for meaning in self._loosely)
+            self._by_meaning[_meaning(name)].append(name)
+        has_numbers = any(isinstance(meaning, Decimal) for meaning in self._by_meaning)
         if takes_column_numbers and not has_numbers:
             for number, name in enumerate(self.names):
-                self._loosely[Decimal(number)].append(name)
+                self._by_meaning[Decimal(number)].append(name)
 
     @classmethod
-    def of(cls, layout: Layout, counts_from_zero: bool = False) -> "Classes":
-        """With `counts_from_zero`, a column's number may stand for its name."""
+    def of(cls, layout: Layout, counts_from_zero: bool = False) -> "ClassMatcher":
+        """Make the matcher for an audited request. With `counts_from_zero`, a column's number is a name."""
         names = layout.class_names or range(layout.shapes["probs"][0])
         return cls(names, counts_from_zero and not layout.order_is_guessed)
 
     def find(self, given: Any) -> Any:
-        """Give the class, or None if it is none of them or could be several."""
-        if str(given) in self._exactly:
-            return self._exactly[str(given)]
-        alike = self._loosely.get(_meaning(given), [])
+        """Return the class that is meant, or None if it is none of them or could be several."""
+        if str(given) in self._by_spelling:
+            return self._by_spelling[str(given)]
+        alike = self._by_meaning.get(_meaning(given), [])
         if len(alike) == 1:
             return alike[0]
         flag = VERDICTS.get(canonical(given).casefold())
-        if flag is not None and set(self._loosely) == {"false", "true"}:
-            return self._loosely[str(flag).lower()][0]
+        if flag is not None and set(self._by_meaning) == {"false", "true"}:
+            return self._by_meaning[str(flag).lower()][0]
         if str(given).lower() in ("false", "true") and self.names == [0, 1]:
             return int(bool(flag))
         return None
 
-    def none_is(self, given: Any) -> str:
-        return f"{excerpt(given, 40)!r} is not one of the classes: {excerpt(', '.join(self._exactly), 200)}"
+    def about_unknown(self, given: Any) -> str:
+        """Word the refusal of a name that `find` could not match."""
+        return (
+            f"{excerpt(given, 40)!r} is not one of the classes: {excerpt(', '.join(self._by_spelling), 200)}"
+        )
 
 
 def _meaning(name: Any) -> Hashable:
-    """Give the same for Cat and cat, and for 007, 7 and 7,0."""
+    """Return one value for Cat and cat, and one for 007, 7 and 7,0."""
     text = canonical(name).casefold()
     with suppress(InvalidOperation):
         number = Decimal(text.replace(",", "."))

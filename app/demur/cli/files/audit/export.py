@@ -1,4 +1,8 @@
-"""Writing an audit's waiting items to a file, with empty places for their labels."""
+"""Writes an audit's waiting items to a file with empty places for their labels, for `demur audit export`.
+
+JSON Lines has a line for each item. A table has a row for each, or for each of an image's objects or a
+response's claims. Text is written so that a spreadsheet neither runs it nor changes it.
+"""
 
 import csv
 import json
@@ -25,6 +29,8 @@ Item = dict[str, Any]
 
 # `at` is last because some spreadsheets drop the empty cells that end a row.
 _COLUMNS = ("id", "item", "segment", "note", "prediction", "box", "box_format", "correct", "label", "at")
+_ALWAYS_WRITTEN = ("note", "prediction", "correct", "label")
+_ROUNDED_BY_SPREADSHEETS = 10**11  # and any larger whole number
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _WIDTHS = {"id": 32, "note": 60, "prediction": 30, "box": 30, "label": 20, "at": 28}
 
@@ -42,9 +48,11 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
     if since is not None:
         with Places(path.name).in_errors(), at_path("since"):
             after = as_microseconds(read_moment(since))
-    period = "" if after is None else f" that were decided after {as_text(after)}"
-    if period and since is None:
-        period += ", the last violation"
+    period = ""
+    if after is not None:
+        period = f" that were decided after {as_text(after)}"
+        if since is None:
+            period += ", the last violation"
     records = engine.resources.audits.draw_waiting(name, count or MAX_LABELS, after or 0)
     if not records:
         raise FileError(f"The audit of {name} has no waiting items{period}. Score some under that name.")
@@ -60,17 +68,18 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
 
 
 def _item(record: Record, name: str, layout: Layout) -> Item:
-    """Keep what a labeller needs. The score and the decision would sway them."""
+    """Keep what a labeller needs of a record. The score and the decision would sway them."""
     whole = shown(record, name, layout)
     item = {key: whole[key] for key in ("id", "at", "kind", "segment", "note", "prediction")}
     if "boxes" in layout.shapes:  # as true boxes must be written, so that a right one can be copied
         item["box_format"] = layout.options["box_format"]
-        for found in item["prediction"]:
-            found["box"] = _in_format(found["box"], item["box_format"])
+        for detection in item["prediction"]:
+            detection["box"] = _in_format(detection["box"], item["box_format"])
     return item | {"correct": None, "label": None}
 
 
 def _in_format(corners: list[float], box_format: BoxFormat) -> list[float]:
+    """Write a box, given by its corners, in the format that the request used."""
     left, top, right, bottom = corners
     size = [right - left, bottom - top]
     if box_format == "xywh":
@@ -101,16 +110,16 @@ def _table_of(items: Sequence[Item]) -> list[list[Any]]:
     header = [
         column
         for column in _COLUMNS
-        if column in ("note", "prediction", "correct", "label")
-        or any(row.get(column) is not None for row in rows)
+        if column in _ALWAYS_WRITTEN or any(row.get(column) is not None for row in rows)
     ]
     return [header, *([_cell(row.get(column)) for column in header] for row in rows)]
 
 
 def _cell(value: Any) -> Any:
+    """Return a value as a table can hold it: a list or an object as JSON, and a long number as text."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, int) and abs(value) >= 10**11:  # a spreadsheet would round it
+    if isinstance(value, int) and abs(value) >= _ROUNDED_BY_SPREADSHEETS:
         return str(value)
     return value
 
@@ -124,6 +133,7 @@ def _write_csv(path: Path, items: Sequence[Item]) -> None:
 
 
 def _write_workbook(path: Path, items: Sequence[Item]) -> None:
+    """Write an xlsx file, in which every cell that is no number is typed as text."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils import get_column_letter

@@ -1,11 +1,15 @@
-"""Storing a file's labels, and saying what came of that."""
+"""Stores the labels of a file in an audit, for `demur audit label`, and says what came of that.
+
+The file's rows name the audit's items by id. Either all its labels are stored or none is. Items that were
+skipped are pointed out, since leaving out the hard ones biases a gate.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from demur.cli.files import adaptive
-from demur.cli.files.audit.rows import LabelFile, Row
+from demur.cli.files.audit.rows import LabelFile, LabelRow
 from demur.cli.files.audit.truths import TruthReader
 from demur.cli.files.places import Places
 from demur.deciding.audit.messages import MAX_LABELS
@@ -18,7 +22,8 @@ from demur.scoring.kept import Layout
 def audit_holding(engine: Engine, file: LabelFile) -> str:
     """Find the audit that a file's ids are from."""
     audits = engine.resources.audits
-    names, ids = [each.name for each in audits.all()], {row.id for row in file.rows}
+    names = [audit.name for audit in audits.all()]
+    ids = {row.id for row in file.rows}
     for name in names:
         if len(names) == 1 or audits.records(name, ids):
             return name
@@ -26,15 +31,15 @@ def audit_holding(engine: Engine, file: LabelFile) -> str:
 
 
 def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
-    """Store all of a file's labels, or none. Give the lines that say so."""
-    rows_of: dict[str, list[Row]] = defaultdict(list)
+    """Store all of a file's labels, or none. Return the lines that say so."""
+    rows_of: dict[str, list[LabelRow]] = defaultdict(list)
     for row in file.rows:
         rows_of[row.id].append(row)
     filled = {audit_id: rows for audit_id, rows in rows_of.items() if not all(row.is_blank for row in rows)}
     if len(filled) > MAX_LABELS:
         raise FileError(f"{file.path.name} has over {MAX_LABELS} labels. Split it.")
 
-    engine.resources.audits.read(name)
+    engine.resources.audits.read(name)  # this refuses a name that has no audit
     records = engine.resources.audits.records(name, filled)
     for audit_id, rows in filled.items():
         if audit_id not in records:
@@ -51,13 +56,15 @@ def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
     if n_known:
         stored += f" {n_known} were there already."
     lines = [*file.notes, *reply["warnings"], stored]
-    if skipped := _skipped(engine, name, rows_of, labelled):
+    skipped = _skipped(engine, name, rows_of, labelled)
+    n_blank = len(rows_of) - len(labelled)
+    if skipped:
         lines.append(
             f"{len(skipped)} of the {len(rows_of)} items were skipped, the first at "
             f"{file.place(skipped[0].line)}. Label them before you calibrate: hard items are more often "
             "wrong, and a gate without them promises more than it keeps."
         )
-    elif n_blank := len(rows_of) - len(labelled):
+    elif n_blank:
         lines.append(
             f"{n_blank} of the {len(rows_of)} items were left blank. Stopping early does no harm, but "
             "skipping does: hard items are more often wrong, and a gate without them is biased."
@@ -71,8 +78,8 @@ def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
 
 
 def _skipped(
-    engine: Engine, name: str, rows_of: Mapping[str, Sequence[Row]], labelled: set[str]
-) -> list[Row]:
+    engine: Engine, name: str, rows_of: Mapping[str, Sequence[LabelRow]], labelled: set[str]
+) -> list[LabelRow]:
     """Give the first row of each item that still waits, though a later one in the file is labelled."""
     last_line = max(rows_of[audit_id][0].line for audit_id in labelled)
     earlier = [rows[0] for rows in rows_of.values() if rows[0].line < last_line]
@@ -82,10 +89,13 @@ def _skipped(
 
 
 def _labels(
-    file: LabelFile, rows_of: Mapping[str, Sequence[Row]], records: Mapping[str, Record]
-) -> list[tuple[Row, Label]]:
-    """Give the labels in the order of their items' times, so that sorting the file changes nothing."""
-    ids_by_form = defaultdict(list)
+    file: LabelFile, rows_of: Mapping[str, Sequence[LabelRow]], records: Mapping[str, Record]
+) -> list[tuple[LabelRow, Label]]:
+    """Make each item's label, paired with its row.
+
+    They are sorted by id, which is the order of the items' times, so that sorting the file changes nothing.
+    """
+    ids_by_form = defaultdict(list)  # a form is what a request was like, such as which classes it had
     for audit_id in rows_of:
         ids_by_form[records[audit_id].form].append(audit_id)
     labels = []
@@ -93,10 +103,10 @@ def _labels(
         reader = TruthReader(file, Layout.read(form), [row for each in ids for row in rows_of[each]])
         for audit_id in ids:
             labels += _agreeing(reader.labels_of(records[audit_id], rows_of[audit_id]), file)
-    return sorted(labels, key=lambda each: each[0].id)
+    return sorted(labels, key=lambda row_and_label: row_and_label[0].id)
 
 
-def _agreeing(of_one_item: list[tuple[Row, Label]], file: LabelFile) -> list[tuple[Row, Label]]:
+def _agreeing(of_one_item: list[tuple[LabelRow, Label]], file: LabelFile) -> list[tuple[LabelRow, Label]]:
     """Keep the first of an item's labels, unless a later one differs."""
     for row, label in of_one_item[1:]:
         first_row, first_label = of_one_item[0]
@@ -105,8 +115,10 @@ def _agreeing(of_one_item: list[tuple[Row, Label]], file: LabelFile) -> list[tup
     return of_one_item[:1]
 
 
-def _send(engine: Engine, name: str, file: LabelFile, labels: Sequence[tuple[Row, Label]]) -> dict[str, Any]:
-    """Call the one operation that takes labels. A refusal names the line that it is about."""
+def _send(
+    engine: Engine, name: str, file: LabelFile, labels: Sequence[tuple[LabelRow, Label]]
+) -> dict[str, Any]:
+    """Hand the labels to the engine, and name the file's line in any refusal."""
     items = [{"id": row.id, label.field: label.value} for row, label in labels]
 
     def place(_: str, number: int, within: Sequence[str]) -> str:

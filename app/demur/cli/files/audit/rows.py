@@ -1,4 +1,8 @@
-"""Reading the rows of a file of labels, before anything is known of the items that they are about."""
+"""Reads the rows of a file of labels, before anything is known of the items that they are about.
+
+A labeller fills in `correct` (a verdict: yes or no) or `label` (the truth). Verdicts are read here. What a
+label means depends on its item, so `truths.py` reads those.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,8 +23,8 @@ _WRONG = ("no", "n", "false", "f", "0", "wrong", "incorrect", "falsch", "faux", 
 VERDICTS = dict.fromkeys(_RIGHT, True) | dict.fromkeys(_WRONG, False)
 
 
-class Row(NamedTuple):
-    """What one row says. None stands for an empty cell."""
+class LabelRow(NamedTuple):
+    """Holds what one row of a file of labels says. None stands for an empty cell."""
 
     line: int
     id: str
@@ -35,9 +39,11 @@ class Row(NamedTuple):
 
 @dataclass
 class LabelFile:
+    """Holds a file's rows, and words the errors about them."""
+
     path: Path
-    row_word: str
-    rows: list[Row]
+    row_word: str  # what messages call a row
+    rows: list[LabelRow]
     notes: list[str]
 
     @property
@@ -57,20 +63,25 @@ def read_rows(path: Path, encoding: str, tab: str | None) -> LabelFile:
         records = read_records(path, encoding)
         require_key(path.name, records, "id")
         file = LabelFile(path, "line", [], [])
-        lines, cells = [each.line for each in records], [each.fields for each in records]
+        lines = [record.line for record in records]
+        cells = [record.fields for record in records]
     else:
         sheet = read_sheet(path, ["id"], encoding, tab, optional=["item", "correct", "label"])
         file = LabelFile(path, sheet.row_word, [], sheet.notes)
-        lines, cells = list(sheet.lines), list(_cells_by_row(sheet.columns))
+        lines = list(sheet.lines)
+        cells = list(_cells_by_row(sheet.columns))
     if not any("correct" in each or "label" in each for each in cells):
         raise FileError(
             f"{path.name} has neither correct nor label. Put the labels under one of those names."
         )
 
     for line, fields in zip(lines, cells, strict=True):
-        audit_id, item, correct, label = (_filled(fields.get(key)) for key in Row._fields[1:])
-        item = None if item is None else canonical(item)
-        row = Row(line, canonical(audit_id).lower(), item, _verdict(correct, file, line), label)
+        audit_id = _filled(fields.get("id"))
+        item = _filled(fields.get("item"))
+        if item is not None:
+            item = canonical(item)
+        correct = _verdict(_filled(fields.get("correct")), file, line)
+        row = LabelRow(line, canonical(audit_id).lower(), item, correct, _filled(fields.get("label")))
         if audit_id is not None:
             file.rows.append(row)
         elif not row.is_blank:
@@ -84,12 +95,16 @@ def _cells_by_row(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _plain(cell: Any) -> Any:
+    """Return a table's cell without the apostrophe that exporting may have added, and NaN as None."""
     if isinstance(cell, str):
         return unguarded(cell)
-    return None if not isinstance(cell, list) and pd.isna(cell) else cell
+    if not isinstance(cell, list) and pd.isna(cell):
+        return None
+    return cell
 
 
 def _filled(value: Any) -> Any:
+    """Return a value, or None if it is blank text."""
     if isinstance(value, str) and not canonical(value):
         return None
     return value

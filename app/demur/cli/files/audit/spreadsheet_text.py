@@ -1,4 +1,7 @@
-"""Marking text in a CSV file with an apostrophe, so that a spreadsheet neither runs it nor changes it."""
+"""Guards text in an exported CSV file with an apostrophe, and takes that off when the file comes back.
+
+A spreadsheet would run text such as =A1, and would change 007 to 7 or 1-2 to a date. The apostrophe stops it.
+"""
 
 import re
 
@@ -15,6 +18,7 @@ _FORMULA = r"""(?=[ "']*[=+\-@])"""
 
 
 def guarded(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a value or a formula."""
     if _looks_like_a_value(text):
         return f"'{text}"
     return re.sub(_CELL_START + _FORMULA, "'", text)
@@ -28,6 +32,7 @@ def unguarded(text: str) -> str:
 
 
 def _looks_like_a_value(text: str) -> bool:
+    """Say whether a spreadsheet would save this text otherwise than it was written."""
     if len(text) > _LONGEST_VALUE or _WHOLE_NUMBER.fullmatch(text) or re.search(r"[;\t\r\n]", text):
         return False
     return bool(_VALUE.fullmatch(text.strip()))

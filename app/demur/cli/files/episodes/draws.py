@@ -1,7 +1,8 @@
-"""Calibrating on recordings so that episodes which belong together count as one draw.
+"""Makes the source that an alarm is calibrated on, so that related episodes count as one draw.
 
-Stretches of one run share a scene. If some taught a learned score or novelty and others set its threshold,
-the threshold would be far too low for a new run. So a run is sent as a subject wherever that can work.
+A draw is what a promise takes to be independent. Under --stretch, a long run is cut into stretches, which
+share a scene. If some taught a learned score or novelty and others set its threshold, the threshold would be
+far too low for a new run. So a run is sent as one subject wherever there are enough runs.
 """
 
 from collections import Counter, defaultdict
@@ -22,17 +23,17 @@ AUTO = "auto"
 
 
 @dataclass(frozen=True)
-class Alarm:
-    """What the user asks of an alarm."""
+class AlarmSettings:
+    """Holds what the user asks of an alarm."""
 
     scores: Sequence[str]
     alpha: float
     per_task: bool
-    novelty: float | None = None
+    novelty: float | None = None  # the part of alpha that goes to stopping on unusual features
 
     @property
     def learns(self) -> bool:
-        """Tell whether some episodes must be set aside to learn from."""
+        """Whether some episodes must be set aside to learn from."""
         return LEARNED in self.scores or self.novelty is not None
 
     def draws_needed(self) -> int:
@@ -43,13 +44,18 @@ class Alarm:
 
 
 def source_for(
-    alarm: Alarm, engine: Engine, recordings: Recordings, chosen: Sequence[Recording], only: str | None = None
+    alarm: AlarmSettings,
+    engine: Engine,
+    recordings: Recordings,
+    chosen: Sequence[Recording],
+    only_stream: str | None = None,
 ) -> Source:
-    """Make the source that this alarm is calibrated on. With `only`, it holds just that stream."""
-    source, settings = recordings.source(chosen, only), _settings(alarm, recordings)
+    """Make this alarm's source from the `chosen` episodes, with all their streams or `only_stream`."""
+    source = recordings.source(chosen, only_stream)
+    settings = _settings(alarm, recordings)
     inputs = dict(source.inputs)
     if recordings.has_subjects or (recordings.stretch and _has_enough_runs(chosen, alarm)):
-        inputs["subjects"] = [each.draw for each in chosen]
+        inputs["subjects"] = [episode.draw for episode in chosen]
     elif recordings.stretch and alarm.learns:
         raise InvalidRequestError(_too_few_runs(recordings, chosen, alarm))
     elif recordings.stretch and settings["score"] == AUTO:
@@ -59,15 +65,16 @@ def source_for(
 
 
 def best_plain_score(
-    engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm
+    engine: Engine, recordings: Recordings, chosen: Sequence[Recording], alarm: AlarmSettings
 ) -> str:
     """Name the score that auto chooses when it has no failures to learn from."""
-    successes = recordings.source([each for each in chosen if each.succeeded])
+    successes = recordings.source([episode for episode in chosen if episode.succeeded])
     settings = _settings(alarm, recordings) | {"name": "trial", "score": AUTO, "dry_run": True}
     return str(calibrate(engine, successes, settings)["score"])
 
 
-def _settings(alarm: Alarm, recordings: Recordings) -> dict[str, Any]:
+def _settings(alarm: AlarmSettings, recordings: Recordings) -> dict[str, Any]:
+    """Give an alarm's wishes as fields of a /calibrate body."""
     return {
         "score": alarm.scores[0] if len(alarm.scores) == 1 else list(alarm.scores),
         "alpha": alarm.alpha,
@@ -76,7 +83,7 @@ def _settings(alarm: Alarm, recordings: Recordings) -> dict[str, Any]:
     }
 
 
-def _meaning_for_stretches(recordings: Recordings, alarm: Alarm, has_subjects: bool) -> str:
+def _meaning_for_stretches(recordings: Recordings, alarm: AlarmSettings, has_subjects: bool) -> str:
     """Say what the promise means where the episodes are stretches."""
     if not recordings.stretch:
         return ""
@@ -85,7 +92,7 @@ def _meaning_for_stretches(recordings: Recordings, alarm: Alarm, has_subjects: b
         return f"{meaning}."
     if has_subjects:
         return f"{meaning}, and each run is a subject."
-    n_runs = len({each.number for each in recordings.episodes if each.succeeded})
+    n_runs = len({episode.number for episode in recordings.episodes if episode.succeeded})
     these = "this one run" if n_runs == 1 else f"these {n_runs} runs"
     of_each_task = " of each task" if alarm.per_task and recordings.has_tasks else ""
     return (
@@ -96,16 +103,18 @@ def _meaning_for_stretches(recordings: Recordings, alarm: Alarm, has_subjects: b
 
 
 def _successful_runs(chosen: Sequence[Recording], per_task: bool) -> list[Counter[int]]:
-    """For each threshold, count the whole stretches of each successful run that it would rest on."""
+    """Count each successful run's whole stretches, with a counter for each threshold."""
     by_task: defaultdict[str | None, Counter[int]] = defaultdict(Counter)
-    for each in chosen:
-        if each.succeeded and not each.is_partial:
-            by_task[each.task if per_task else None][each.number] += 1
+    for episode in chosen:
+        if episode.succeeded and not episode.is_partial:
+            by_task[episode.task if per_task else None][episode.number] += 1
     return list(by_task.values())
 
 
-def _has_enough_runs(chosen: Sequence[Recording], alarm: Alarm) -> bool:
-    needed, tasks = alarm.draws_needed(), _successful_runs(chosen, alarm.per_task)
+def _has_enough_runs(chosen: Sequence[Recording], alarm: AlarmSettings) -> bool:
+    """Say whether the alarm can be calibrated with each run as one draw."""
+    needed = alarm.draws_needed()
+    tasks = _successful_runs(chosen, alarm.per_task)
     if alarm.learns:
         return max(map(len, tasks), default=0) >= needed and sum(map(len, tasks)) >= needed + LEAST_EPISODES
     # No task may lose a threshold that its stretches could set.
@@ -113,7 +122,8 @@ def _has_enough_runs(chosen: Sequence[Recording], alarm: Alarm) -> bool:
     return bool(large) and all(len(runs) >= needed for runs in large)
 
 
-def _too_few_runs(recordings: Recordings, chosen: Sequence[Recording], alarm: Alarm) -> str:
+def _too_few_runs(recordings: Recordings, chosen: Sequence[Recording], alarm: AlarmSettings) -> str:
+    """Write the refusal for an alarm that learns, and has too few runs to do so."""
     most = max(map(len, _successful_runs(chosen, alarm.per_task)), default=0)
     needed = alarm.draws_needed() + LEAST_EPISODES
     count = f"{needed} successful runs would do, and there are {most}"

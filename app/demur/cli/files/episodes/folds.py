@@ -1,5 +1,10 @@
-"""Dealing episodes into the parts that a report holds out in turn. A subject or a run stays in one part."""
+"""Deals episodes into the folds that a report holds out in turn, for `held_out.py`.
 
+Related episodes stay in one fold: those of a subject, and the stretches that were cut from one run. Only
+where the runs are too few for that is a run parted among the folds.
+"""
+
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,45 +22,54 @@ FOLDS = 5
 
 
 class Folds(NamedTuple):
+    """Holds the episodes that a report can use, and the fold of each."""
+
     recordings: Recordings  # without the tasks that are too small to be calibrated by themselves
-    of_episodes: list[int]
+    of_episodes: list[int]  # each one's fold
     parts_runs: bool  # whether some run lies in several folds, so that nothing may be learned
     notes: list[str]
 
 
 def in_folds(recordings: Recordings, alpha: float, per_task: bool) -> Folds:
     """Deal the episodes so that, whichever fold is held out, the others can set a threshold."""
-    episodes, needed = recordings.episodes, items_needed(alpha)
-    per_task, seed = per_task and recordings.has_tasks, _seed(episodes)
+    episodes = recordings.episodes
+    needed = items_needed(alpha)
+    per_task = per_task and recordings.has_tasks
+    seed = _seed(episodes)
     folds = _deal(episodes, seed)
-    small = _small_tasks(recordings, folds, needed, per_task)
+    small_tasks = _small_tasks(recordings, folds, needed, per_task)
     notes = []
 
     # One long run leaves nothing to calibrate on if it is held out whole.
-    parted: set[str | None] = set()
-    if small and recordings.stretch and not recordings.has_subjects:
-        parted = small - _small_tasks(recordings, _deal(episodes, seed, small), needed, per_task)
-    if parted:
-        folds = _deal(episodes, seed, parted)
-        small = _small_tasks(recordings, folds, needed, per_task)
+    parted_tasks: set[str | None] = set()
+    if small_tasks and recordings.stretch and not recordings.has_subjects:
+        folds_if_parted = _deal(episodes, seed, small_tasks)
+        parted_tasks = small_tasks - _small_tasks(recordings, folds_if_parted, needed, per_task)
+    if parted_tasks:
+        folds = _deal(episodes, seed, parted_tasks)
+        small_tasks = _small_tasks(recordings, folds, needed, per_task)
+        runs = f"The runs of {_listed(parted_tasks)}" if per_task else "The runs"
         notes.append(
-            f"The runs{f' of {_listed(parted)}' * per_task} are too few to be held out whole, so each was "
+            f"{runs} are too few to be held out whole, so each was "
             "tried on other parts of itself. New runs may get more false alarms than this report shows."
         )
 
     noun = "subjects with a success" if recordings.has_subjects else f"successful {recordings.noun}"
+    if per_task:
+        noun += " of each task"
+    needed_in_all = math.ceil(needed * FOLDS / (FOLDS - 1))
     lack = (
-        f"A report at alpha {alpha:g} needs about {-(-needed * FOLDS // (FOLDS - 1))} {noun}"
-        f"{' of each task' * per_task}, since it holds a fifth of them out."
+        f"A report at alpha {alpha:g} needs about {needed_in_all} {noun}, since it holds a fifth of them out."
     )
-    kept = [number for number, each in enumerate(episodes) if each.task not in small]
+    kept = [number for number, episode in enumerate(episodes) if episode.task not in small_tasks]
     if not kept:
         remedy = "give --no-per-task for one threshold" if per_task else "record more"
         raise FileError(f"{lack} Raise --alpha, or {remedy}.")
-    if small:
-        notes.append(f"{lack} These are left out, and --no-per-task would keep them: {_listed(small)}.")
+    if small_tasks:
+        left_out = _listed(small_tasks)
+        notes.append(f"{lack} These are left out, and --no-per-task would keep them: {left_out}.")
     recordings = replace(recordings, episodes=[episodes[n] for n in kept])
-    return Folds(recordings, [folds[n] for n in kept], bool(parted), notes)
+    return Folds(recordings, [folds[n] for n in kept], bool(parted_tasks), notes)
 
 
 def _listed(tasks: Collection[str | None]) -> str:
@@ -63,29 +77,34 @@ def _listed(tasks: Collection[str | None]) -> str:
 
 
 def _seed(episodes: Sequence[Recording]) -> int:
-    """Make a seed from the last step of every stream."""
-    last_steps = [rows[-1:] for each in episodes for rows in each.streams.values()]
+    """Make a seed from the last step of every stream, so that the same file gets the same folds."""
+    last_steps = [rows[-1:] for episode in episodes for rows in episode.streams.values()]
     return seed_from(*(read_actions(step).rows if isinstance(step, list) else step for step in last_steps))
 
 
-def _deal(episodes: Sequence[Recording], seed: int, parted: Collection[str | None] = ()) -> list[int]:
-    """Give each fold its share of every task and outcome.
+def _deal(episodes: Sequence[Recording], seed: int, parted_tasks: Collection[str | None] = ()) -> list[int]:
+    """Return each episode's fold, so that every fold has its share of each task and outcome.
 
-    A successful run of a task in `parted` is first cut into as many blocks as there are folds.
+    A successful run of a task in `parted_tasks` is first cut into as many blocks as there are folds.
     """
-    sizes, seen = Counter(each.number for each in episodes), Counter[int]()
+    sizes = Counter(episode.number for episode in episodes)  # of each run, in stretches
+    seen = Counter[int]()
+    # The places of the episodes that stay together, by their draw and their block.
     groups: defaultdict[tuple[str | int, int], list[int]] = defaultdict(list)
-    for place, each in enumerate(episodes):
-        is_parted = each.succeeded and each.task in parted
-        block = seen[each.number] * FOLDS // sizes[each.number] if is_parted else 0
-        groups[each.draw, block].append(place)
-        seen[each.number] += 1
-    draws = dict.fromkeys(each.draw for each in episodes)
-    luck = dict(zip(draws, np.random.default_rng(seed).random(len(draws)), strict=True))
+    for place, episode in enumerate(episodes):
+        is_parted = episode.succeeded and episode.task in parted_tasks
+        block = seen[episode.number] * FOLDS // sizes[episode.number] if is_parted else 0
+        groups[episode.draw, block].append(place)
+        seen[episode.number] += 1
+    draws = dict.fromkeys(episode.draw for episode in episodes)
+    random_rank = dict(zip(draws, np.random.default_rng(seed).random(len(draws)), strict=True))
 
     def order(group: tuple[str | int, int]) -> tuple[bool, str, float, int]:
-        members, (draw, block) = [episodes[place] for place in groups[group]], group
-        return any(each.succeeded for each in members), members[0].task or "", luck[draw], block
+        """Sort like beside like, so that dealing in turn spreads each outcome and task evenly."""
+        draw, block = group
+        members = [episodes[place] for place in groups[group]]
+        has_success = any(episode.succeeded for episode in members)
+        return has_success, members[0].task or "", random_rank[draw], block
 
     folds = [0] * len(episodes)
     for turn, group in enumerate(sorted(groups, key=order)):
@@ -99,12 +118,12 @@ def _small_tasks(
 ) -> set[str | None]:
     """Find the tasks that have too few successes outside some fold."""
     successes: defaultdict[tuple[str | None, int], set[str | int]] = defaultdict(set)
-    for place, (each, fold) in enumerate(zip(recordings.episodes, folds, strict=True)):
-        if each.succeeded and not each.is_partial:
-            successes[each.task if per_task else None, fold].add(each.subject or place)
+    for place, (episode, fold) in enumerate(zip(recordings.episodes, folds, strict=True)):
+        if episode.succeeded and not episode.is_partial:
+            successes[episode.task if per_task else None, fold].add(episode.subject or place)
 
     def is_small(task: str | None) -> bool:
         sizes = [len(successes[task if per_task else None, fold]) for fold in range(FOLDS)]
         return sum(sizes) - max(sizes) < needed
 
-    return set(filter(is_small, {each.task for each in recordings.episodes}))
+    return set(filter(is_small, {episode.task for episode in recordings.episodes}))

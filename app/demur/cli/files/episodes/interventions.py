@@ -1,7 +1,8 @@
-"""Episodes in which a person took over from the policy.
+"""Finds the episodes in which a person took over from the policy, and applies --intervened to them.
 
-LeRobot marks a person's frames in a column `intervention`, or `complementary_info.is_intervention`. An alarm
-that took them for the policy's would be calibrated on the person, and on runs that the person saved.
+A mark is a key or a column that shows such a takeover, as LeRobot's `intervention` does. An alarm that took
+those steps for the policy's would be calibrated on the person, and on runs that the person saved. Both
+readers call `with_marks`, and `reading.py` then calls `without_interventions`.
 """
 
 import math
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from typing import Any
 
 import numpy as np
@@ -34,26 +35,30 @@ def is_mark_key(key: str) -> bool:
 def with_marks(
     episodes: Sequence[Recording], fields: Sequence[Mapping[str, Any]], layout: EpisodeLayout
 ) -> list[Recording]:
-    """Give each episode the marks among its fields. If any has one, the user must have said what to do."""
+    """Give each episode the marks among its `fields`. If any has one, --intervened must have been given."""
     if layout.intervened == "keep":
         return list(episodes)
-    values = [dict(_marks_in(own)) for own in fields]
-    marks: list[dict[str, Flags]] = [{} for _ in values]
-    for key in dict.fromkeys(key for own in values for key in own):
-        tells_when = _tells_when(key, [own.get(key) for own in values])
-        for found, own in zip(marks, values, strict=True):
-            if (flags := _flags(own.get(key), tells_when)).any():
-                found[key] = flags
-    marked = [number for number, own in enumerate(marks) if own]
+    written = [dict(_marks_in(episode_fields)) for episode_fields in fields]
+    marks: list[dict[str, Flags]] = [{} for _ in written]  # each episode's, without those that flag nothing
+    for key in dict.fromkeys(chain.from_iterable(written)):
+        values = [of_episode.get(key) for of_episode in written]
+        tells_when = _tells_when(key, values)
+        for number, value in enumerate(values):
+            flags = _flags(value, tells_when)
+            if flags.any():
+                marks[number][key] = flags
+    marked = [number for number, of_episode in enumerate(marks) if of_episode]
     if marked and layout.intervened is None:
-        place, key = episodes[marked[0]].place, next(iter(marks[marked[0]]))
+        place = episodes[marked[0]].place
+        key = next(iter(marks[marked[0]]))
         raise FileError(
             f"{place}: {excerpt(key)} marks an intervention, as in {len(marked):,} of the {len(episodes):,} "
             "episodes. A person's steps are not the policy's. Give --intervened skip to leave those episodes "
             "out, or --intervened failed to count each as a failure that ends where the person took over. "
             "If the mark means something else, give --intervened keep."
         )
-    return [replace(each, marks=tuple(own.values())) for each, own in zip(episodes, marks, strict=True)]
+    pairs = zip(episodes, marks, strict=True)
+    return [replace(episode, marks=tuple(of_episode.values())) for episode, of_episode in pairs]
 
 
 def _marks_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -76,16 +81,17 @@ def _tells_when(key: str, values: Sequence[Any]) -> bool:
     Then 0 is the first step, and a negative number is never. In a flag or a count, 0 is never.
     """
     numbers = [_numbers_in(value) for value in values]
-    if any(1 < len(set(own)) < len(own) for own in numbers):  # it has a value for each step
+    has_value_per_step = any(1 < len(set(of_episode)) < len(of_episode) for of_episode in numbers)
+    if has_value_per_step:
         return False
-    if any(set(own) == {-1} for own in numbers):
+    if any(set(of_episode) == {-1} for of_episode in numbers):
         return True
-    own_name = "_".join(dropwhile(lambda part: not is_mark_key(part), key.split(".")))
-    words = {word.lower() for word in _WORD.findall(own_name)}
+    mark_name = "_".join(dropwhile(lambda part: not is_mark_key(part), key.split(".")))
+    words = {word.lower() for word in _WORD.findall(mark_name)}
     if words & _WORDS_FOR_FLAG_OR_COUNT:
         return False
     lists_steps = all(isinstance(value, list | None) for value in values)
-    if lists_steps and all(len(set(own)) == len(own) for own in numbers):
+    if lists_steps and all(len(set(of_episode)) == len(of_episode) for of_episode in numbers):
         words |= {word.removesuffix("s") for word in words}
     return bool(words & _WORDS_FOR_WHEN)
 
@@ -98,6 +104,7 @@ def _flags(value: Any, tells_when: bool) -> Flags:
 
 
 def _entries(value: Any) -> list[Any]:
+    """Return a mark's values as a list, whether it has one or one for each step."""
     if isinstance(value, np.ndarray):
         return list(value.tolist())
     return value if isinstance(value, list) else [value]
@@ -116,6 +123,7 @@ def _numbers_in(value: Any) -> list[float]:
 
 
 def _is_set(value: Any) -> bool:
+    """Say whether a value, or any value within it, means yes."""
     if isinstance(value, list | np.ndarray):
         return any(map(_is_set, value))
     if isinstance(value, dict):
@@ -128,19 +136,23 @@ def _is_set(value: Any) -> bool:
 
 def without_interventions(recordings: Recordings, layout: EpisodeLayout) -> Recordings:
     """Leave out the marked episodes, or under `--intervened failed` keep the policy's part of each."""
-    kept, n_cut = [], 0
+    kept = []
+    n_cut = 0
     for episode in recordings.episodes:
         if not episode.marks:
             kept.append(episode)
-        elif layout.intervened == "failed" and (ticks := _ticks_before_takeover(episode, recordings.stride)):
-            kept.append(replace(episode, streams=episode.between(0, ticks, recordings.stride)))
-            n_cut += 1
+        elif layout.intervened == "failed":
+            ticks = _ticks_before_takeover(episode, recordings.stride)
+            if ticks:
+                kept.append(replace(episode, streams=episode.between(0, ticks, recordings.stride)))
+                n_cut += 1
     if not kept:
         raise FileError(f"A person took over in every episode of {recordings.name}. Record the policy alone.")
     notes = []
     if n_cut:
         notes.append(f"{n_cut:,} episodes count as failed, and end where a person took over.")
-    if n_left_out := len(recordings.episodes) - len(kept):
+    n_left_out = len(recordings.episodes) - len(kept)
+    if n_left_out:
         why = ", since no step of them is known to be the policy's" if layout.intervened == "failed" else ""
         notes.append(f"{n_left_out:,} episodes with an intervention were left out{why}.")
     return replace(recordings, episodes=kept, notes=recordings.notes + notes)

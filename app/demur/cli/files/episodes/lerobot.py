@@ -1,4 +1,8 @@
-"""A LeRobot dataset: a row for each frame, in Parquet files that hold one episode (v2) or many (v3)."""
+"""Reads a LeRobot dataset's folder as `Recordings`.
+
+Such a dataset has a row for each frame, in Parquet files that hold one episode (v2) or many (v3). Its `meta`
+folder lists the episodes and the tasks. Only the columns that matter are loaded, and never the images.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -21,26 +25,26 @@ from demur.cli.files.episodes.outcomes import (
     with_outcomes,
 )
 from demur.cli.files.episodes.parquet import column_names, plain_columns, read_arrays
-from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings
-from demur.cli.files.episodes.sampling import in_chosen_split, with_subject
-from demur.cli.files.independence import Sampling, require_sound
+from demur.cli.files.episodes.recordings import SIGNAL, Recording, Recordings, in_chosen_split, with_subject
+from demur.cli.files.independence import SubjectAndSplit, require_sound
 from demur.cli.files.layout import STREAMS, EpisodeLayout
 from demur.errors import FileError, excerpt
 from demur.reading.formats.actions import is_action_key
 
-Frames = dict[str, NDArray[Any]]
+Frames = dict[str, NDArray[Any]]  # an episode's columns, each with a row for every frame
 _BOOKKEEPING = {"episode_index", "frame_index", "task_index", "index", "timestamp"}
 
 
 @dataclass(frozen=True)
 class _Dataset:
-    """The columns that were read, by episode."""
+    """Holds the columns that were read, by the episode's index."""
 
     name: str
     meta: Meta
     frames: dict[int, Frames]
 
     def episode(self, index: int) -> Recording:
+        """Make an episode's recording, as yet without its task or its streams."""
         return Recording(str(index), f"{self.name}, episode {index}", None, {})
 
     def fields(self, index: int) -> dict[str, Any]:
@@ -50,14 +54,17 @@ class _Dataset:
     def distinct(self, index: int, key: str) -> list[Any]:
         """List the values that an episode has under a key, in the order in which they first come."""
         value = self.fields(index).get(key)
+        if isinstance(value, list):
+            return value
         if not isinstance(value, np.ndarray):
-            return value if isinstance(value, list) else [value]
-        return list(dict.fromkeys(each if each == each else None for each in value.ravel().tolist()))
+            return [value]
+        without_nan = (cell if cell == cell else None for cell in value.ravel().tolist())
+        return list(dict.fromkeys(without_nan))
 
     def if_constant(self, index: int, key: str) -> Any:
         """Give an episode's one value under a key, or None if it has several."""
-        found = self.distinct(index, key)
-        return found[0] if len(found) == 1 else None
+        values = self.distinct(index, key)
+        return values[0] if len(values) == 1 else None
 
     def constant(self, index: int, key: str) -> Any:
         """Give an episode's one value under a key, and refuse it if it has several."""
@@ -68,14 +75,17 @@ class _Dataset:
 
 
 def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], None]) -> Recordings:
-    """`show` is told how many of how many files have been read."""
-    meta, name = read_meta(root), root.resolve().name
-    if not (files := sorted(path for path in root.glob("data/**/*.parquet") if path.name[0] != ".")):
+    """Read the episodes that count. `show` is told how many of how many files have been read."""
+    meta = read_meta(root)
+    name = root.resolve().name
+    files = sorted(path for path in root.glob("data/**/*.parquet") if not path.name.startswith("."))
+    if not files:
         raise FileError(f"{root} has no Parquet files under data.")
     columns = list(dict.fromkeys(column for path in files for column in column_names(path)))
-    of_episodes = list(dict.fromkeys(key for row in meta.episodes.values() for key in row))
-    streams = _stream_columns(name, columns, of_episodes, layout)
-    sampling, task = layout.sampling, layout.keys.get("task", "task_index")
+    meta_keys = list(dict.fromkeys(key for row in meta.episodes.values() for key in row))
+    streams = _stream_columns(name, columns, meta_keys, layout)
+    sampling = layout.sampling
+    task = layout.keys.get("task", "task_index")
     marks = [key for key in columns if is_mark_key(key) and layout.intervened != "keep"]
     used = {
         *streams.values(),
@@ -95,42 +105,45 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     whole = _whole_episodes(name, dataset.frames, meta, layout.skip_incomplete, notes)
     used |= _BOOKKEEPING
     # Keys with a slash, such as data/file_index, are LeRobot's own.
-    unused = [key for key in (*plain, *of_episodes) if key not in used and "/" not in key]
-    chosen = _sampled(dataset, whole, unused, sampling, notes)
-    vetted = whole if splits_by_outcome(layout) else list(chosen)
-    require_known_outcomes(list(map(dataset.episode, vetted)), list(map(dataset.fields, vetted)), layout)
-    episodes = with_marks([*chosen.values()], [dataset.fields(index) for index in chosen], layout)
+    unused = [key for key in (*plain, *meta_keys) if key not in used and "/" not in key]
+    chosen = _chosen_episodes(dataset, whole, unused, sampling, notes)
+    # A split by outcome could hide the episodes whose outcome is unknown, so then all are checked.
+    checked = whole if splits_by_outcome(layout) else list(chosen)
+    require_known_outcomes(list(map(dataset.episode, checked)), list(map(dataset.fields, checked)), layout)
+    fields = [dataset.fields(index) for index in chosen]
+    episodes = with_marks(list(chosen.values()), fields, layout)
 
-    free = [key for key in dict.fromkeys(columns + of_episodes) if key not in used and not is_mark_key(key)]
-    outcome = outcome_key(layout, free, name)
+    spare_keys = [
+        key for key in dict.fromkeys(columns + meta_keys) if key not in used and not is_mark_key(key)
+    ]
+    outcome = outcome_key(layout, spare_keys, name)
     if layout.all_succeeded:
-        require_no_stated_failure(episodes, [dataset.fields(index) for index in chosen])
+        require_no_stated_failure(episodes, fields)
     outcomes = [dataset.fields(index).get(outcome) for index in chosen] if outcome else []
-    known = [dataset.episode(index) for index in sorted(dataset.frames.keys() | meta.episodes.keys())]
-    episodes, note = with_outcomes(episodes, known, outcome, outcomes, layout)
-    episodes = with_success_steps(episodes, list(map(dataset.fields, chosen)), layout)
-    if unread := [key for key in columns if key not in used and key != outcome]:
+    all_episodes = [dataset.episode(index) for index in sorted(dataset.frames.keys() | meta.episodes.keys())]
+    episodes, note = with_outcomes(episodes, all_episodes, outcome, outcomes, layout)
+    episodes = with_success_steps(episodes, fields, layout)
+    unread = [key for key in columns if key not in used and key != outcome]
+    if unread:
         notes.append(f"These columns are not read: {excerpt(', '.join(unread), 300)}.")
 
     tasks = {index: dataset.distinct(index, task) for index in chosen}
-    if mixed := sum(len(found) > 1 for found in tasks.values()):
-        notes.append(f"{mixed} episodes change their task midway. Each counts under its first.")
+    n_mixed = sum(len(values) > 1 for values in tasks.values())
+    if n_mixed:
+        notes.append(f"{n_mixed} episodes change their task midway. Each counts under its first.")
     stride = layout.options.get("stride") or 1
     if "chunks" in streams and stride > 1:
         notes.append(
             f"The policy is taken to have been queried at frames 0, {stride}, {2 * stride} and so on."
         )
-    recordings = [
-        replace(
-            episode,
-            task=_task_name(tasks[index], meta, "task" in layout.keys, episode.place),
-            streams={
-                stream: _numbers(dataset.frames[index][column], stream, stride, f"{name}, column {column!r}")
-                for stream, column in streams.items()
-            },
-        )
-        for index, episode in zip(chosen, episodes, strict=True)
-    ]
+    recordings = []
+    for index, episode in zip(chosen, episodes, strict=True):
+        task_name = _task_name(tasks[index], meta, "task" in layout.keys, episode.place)
+        rows = {
+            stream: _as_stream(dataset.frames[index][column], stream, stride, f"{name}, column {column!r}")
+            for stream, column in streams.items()
+        }
+        recordings.append(replace(episode, task=task_name, streams=rows))
     notes += [
         note,
         "The episodes are taken to be the policy's own runs. A person's demonstrations will not do.",
@@ -143,8 +156,12 @@ def read_lerobot(root: Path, layout: EpisodeLayout, show: Callable[[int, int], N
     return Recordings(name, recordings, options, notes, column_names=names)
 
 
-def _sampled(
-    dataset: _Dataset, indices: Sequence[int], unused: Sequence[str], sampling: Sampling, notes: list[str]
+def _chosen_episodes(
+    dataset: _Dataset,
+    indices: Sequence[int],
+    unused: Sequence[str],
+    sampling: SubjectAndSplit,
+    notes: list[str],
 ) -> dict[int, Recording]:
     """Give the episodes that --only chooses, with their subjects."""
     if sampling.split is not None:
@@ -153,29 +170,33 @@ def _sampled(
     values = {key: [dataset.if_constant(index, key) for index in indices] for key in unused}
     require_sound(dataset.name, values, sampling)
     episodes = {index: dataset.episode(index) for index in indices}
-    if (key := sampling.subject) is None:
+    key = sampling.subject
+    if key is None:
         return episodes
     return {index: with_subject(each, key, dataset.constant(index, key)) for index, each in episodes.items()}
 
 
 def _names_of_columns(meta: Meta, streams: dict[str, str], first: Recording) -> dict[str, list[str]]:
     """Give the names of the actions' and the features' columns, where meta has one for each."""
-    found = {}
+    by_stream = {}
     for stream in streams.keys() & {"actions", "features"}:
         names = list(map(str, meta.names.get(streams[stream], [])))
         if len(set(names)) == len(names) and first.streams[stream].shape[1:] == (len(names),):
-            found[stream] = names
-    return found
+            by_stream[stream] = names
+    return by_stream
 
 
 def _action_keys(names: list[str]) -> dict[str, Any]:
-    """Where the columns are named as the robot's action dict is, a monitor may be given that dict."""
-    return {"action_keys": names} if names and all(map(is_action_key, names)) else {}
+    """Return the option that lets a monitor take the robot's action dict, if the columns are named so."""
+    if names and all(map(is_action_key, names)):
+        return {"action_keys": names}
+    return {}
 
 
 def _stream_columns(
-    name: str, columns: Sequence[str], of_episodes: Sequence[str], layout: EpisodeLayout
+    name: str, columns: Sequence[str], meta_keys: Sequence[str], layout: EpisodeLayout
 ) -> dict[str, str]:
+    """Return each stream's column. Refuse options that name no column, or suit only JSON Lines."""
     if "id" in layout.keys:
         raise FileError("--id applies only to JSON Lines. A dataset's ids are its episode_index.")
     if layout.free_runs:
@@ -185,9 +206,11 @@ def _stream_columns(
     listing = f"Its columns are: {excerpt(', '.join(columns), 300)}."
     of_sampling = [key for key in (layout.sampling.subject, layout.sampling.split) if key is not None]
     for key in (*streams.values(), *layout.keys.values(), *of_sampling):
-        if key not in columns and (key in streams.values() or key not in of_episodes):
+        is_in_meta = key in meta_keys and key not in streams.values()  # a stream needs a value in each frame
+        if key not in columns and not is_in_meta:
             raise FileError(f"{name} has no column {excerpt(key)!r}. {listing}")
-    if usual := next((key for key in ("action", "actions") if key in columns), None):
+    usual = next((key for key in ("action", "actions") if key in columns), None)
+    if usual:
         streams = {"actions": usual} | streams
     if not streams:
         raise FileError(f"{name} has no column action. Name it with --actions. {listing}")
@@ -197,6 +220,7 @@ def _stream_columns(
 def _frames_by_episode(
     files: Sequence[Path], columns: Sequence[str], show: Callable[[int, int], None]
 ) -> dict[int, Frames]:
+    """Read these columns from every file, and group their rows by episode."""
     parts: defaultdict[int, list[Frames]] = defaultdict(list)
     for done, path in enumerate(files, 1):
         table = read_arrays(path, columns)
@@ -213,6 +237,7 @@ def _frames_by_episode(
 
 
 def _joined(index: int, parts: Sequence[Frames]) -> Frames:
+    """Put together, in the order of its frames, the parts of an episode that several files hold."""
     order = np.argsort(np.concatenate([part["frame_index"] for part in parts]), kind="stable")
     try:
         return {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
@@ -223,7 +248,10 @@ def _joined(index: int, parts: Sequence[Frames]) -> Frames:
 def _whole_episodes(
     name: str, frames: dict[int, Frames], meta: Meta, skip: bool, notes: list[str]
 ) -> list[int]:
-    """A lost frame would look like a jolt, and a lost file would hide episodes."""
+    """List the episodes that have all their frames. Refuse the others or, with `skip`, note them.
+
+    A lost frame would look like a jolt, and a lost file would hide episodes.
+    """
     faults = {}
     for index in sorted(frames.keys() | meta.episodes.keys()):
         numbers = frames[index]["frame_index"] if index in frames else np.zeros(0)
@@ -234,31 +262,36 @@ def _whole_episodes(
         elif (np.diff(numbers) != 1).any():
             faults[index] = "skips or repeats a frame_index"
     whole = [index for index in frames if index not in faults]
-    for index, fault in faults.items():
+    if faults:
+        index, fault = next(iter(faults.items()))
         if not skip or not whole:
             raise FileError(
                 f"{name}, episode {index}: {fault}. Mend the dataset, or give --skip-incomplete to leave out "
                 f"such episodes ({len(faults)})."
             )
         notes.append(f"{len(faults)} incomplete episodes were left out, the first being {index}.")
-        break
     if not whole:
         raise FileError(f"{name} has no episodes.")
     return whole
 
 
-def _task_name(found: Sequence[Any], meta: Meta, is_own_column: bool, place: str) -> str:
-    first = found[0] if found else None
-    task = first if is_own_column else meta.tasks.get(-1 if first is None else first)
+def _task_name(values: Sequence[Any], meta: Meta, has_task_column: bool, place: str) -> str:
+    """Name an episode's task from the first of its values: a name under --task, or else a task_index."""
+    first = next(iter(values), None)
+    task = first
+    if first is not None and not has_task_column:
+        task = meta.tasks.get(first)
     if task is None:
         raise FileError(f"{place}: has no task, or one that meta does not list.")
     return str(task) or str(first)
 
 
-def _numbers(values: NDArray[Any], stream: str, stride: int, where: str) -> NDArray[Any]:
+def _as_stream(values: NDArray[Any], stream: str, stride: int, where: str) -> NDArray[Any]:
+    """Shape a column as a request takes it. Of chunks, only those of the queried frames count."""
     if values.dtype.kind not in "fiub":
         raise FileError(f"{where}: must hold numbers.")
     if stream == "chunks":
         return values[::stride]
-    # LeRobot stores a feature of shape [1] as a plain number.
-    return values[:, None] if values.ndim == 1 and stream in STREAMS else values
+    if values.ndim == 1 and stream in STREAMS:  # LeRobot stores a feature of shape [1] as a plain number
+        return values[:, None]
+    return values

@@ -1,11 +1,15 @@
-"""What a monitor writes beside each episode's steps, under the key `monitor`."""
+"""Reads what the client's monitor writes beside each recorded episode, under the key `monitor`.
+
+That is whether it stopped the episode, the options that it had, and whether this was a free run: one chosen
+beforehand to go on past any alarm, so that its true outcome is known.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from demur.cli.files.layout import EpisodeLayout
-from demur.cli.files.records import Record
+from demur.cli.files.records import JsonLine
 from demur.errors import FileError, excerpt
 
 KEY = "monitor"
@@ -23,7 +27,7 @@ def is_free_run(fields: Mapping[str, Any]) -> bool:
 
 
 def free_runs_among(
-    name: str, records: Sequence[Record], chosen: Sequence[int], notes: list[str]
+    name: str, records: Sequence[JsonLine], chosen: Sequence[int], notes: list[str]
 ) -> list[int]:
     """Give the places of the chosen lines that are free runs."""
     free = [number for number in chosen if is_free_run(records[number].fields)]
@@ -36,19 +40,25 @@ def free_runs_among(
     return free
 
 
-def recorded_options(name: str, records: Sequence[Record], layout: EpisodeLayout) -> dict[str, Any]:
-    """Give the options that the monitors had, and `stretch`. One that the command gives takes their place."""
-    overruled = layout.options.keys() | ({"stretch"} if layout.stretch else set())
-    found: dict[str, Any] = {}
+def recorded_options(name: str, records: Sequence[JsonLine], layout: EpisodeLayout) -> dict[str, Any]:
+    """Return the options that the monitors had, with `stretch`, but for those that the command gives.
+
+    All the lines must agree on them.
+    """
+    overruled = set(layout.options)
+    if layout.stretch:
+        overruled.add("stretch")
+    recorded: dict[str, Any] = {}
     for record in records:
         options = monitor_of(record.fields).get("options") or {}
         if not isinstance(options, dict):
             raise FileError(f"{name}, line {record.line}, key 'monitor.options': must map names to values.")
         for option in options.keys() - overruled:
-            if found.setdefault(option, options[option]) != options[option]:
-                own, earlier = (excerpt(json.dumps(each[option]), 40) for each in (options, found))
+            if recorded.setdefault(option, options[option]) != options[option]:
+                here = excerpt(json.dumps(options[option]), 40)
+                earlier = excerpt(json.dumps(recorded[option]), 40)
                 raise FileError(
-                    f"{name}, line {record.line}: was recorded with {excerpt(option)} {own}, and an earlier "
+                    f"{name}, line {record.line}: was recorded with {excerpt(option)} {here}, and an earlier "
                     f"line with {earlier}. Give each setting a file of its own."
                 )
-    return found
+    return recorded

@@ -1,4 +1,4 @@
-"""A Parquet file's columns as arrays."""
+"""Reads chosen columns of a Parquet file, as arrays or as rows, for the LeRobot reader."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +15,7 @@ from demur.errors import FileError, excerpt
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open a Parquet file, and refuse it in plain words if it is damaged."""
     try:
         with pq.ParquetFile(path) as file:
             yield file
@@ -25,6 +26,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def column_names(path: Path) -> list[str]:
+    """List a file's columns without reading them."""
     with _opened(path) as file:
         return list(file.schema_arrow.names)
 
@@ -41,24 +43,28 @@ def plain_columns(path: Path) -> set[str]:
 
 
 def read_rows(path: Path, names: Sequence[str]) -> list[dict[str, Any]]:
+    """Read these columns as a dict for each row."""
     with _opened(path) as file:
         return list(file.read(list(names)).to_pylist())
 
 
 def read_arrays(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-    """Other columns, such as images, are never loaded."""
+    """Read these columns as arrays. Other columns, such as images, are never loaded."""
     with _opened(path) as file:
-        if missing := [name for name in names if name not in file.schema_arrow.names]:
+        missing = [name for name in names if name not in file.schema_arrow.names]
+        if missing:
             raise FileError(f"{path} has no column {excerpt(missing[0])!r}.")
         table = file.read(list(names))
         return {name: _array(table[name].combine_chunks(), f"{path}, column {name!r}") for name in names}
 
 
 def _array(values: Any, where: str) -> NDArray[Any]:
+    """Turn an Arrow column into an array, with an axis for each level of its lists."""
     shape = [len(values)]
     while True:
-        values = getattr(values, "storage", values)
-        if not hasattr(values.type, "value_field"):
+        values = getattr(values, "storage", values)  # an extension type wraps plain lists
+        is_list = hasattr(values.type, "value_field")
+        if not is_list:
             break
         lengths = values.value_lengths().unique().to_pylist()
         if len(lengths) > 1 or None in lengths:

@@ -1,4 +1,8 @@
-"""From a path to its recordings."""
+"""Reads a path as `Recordings`. Both `demur episodes` commands start here.
+
+It chooses the reader, and then does what the formats share: it deals with a person's takeovers and with the
+steps after a success, checks the shapes, and cuts the episodes into stretches if that is asked for.
+"""
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -14,57 +18,76 @@ from demur.cli.files.episodes.lerobot import read_lerobot
 from demur.cli.files.episodes.recordings import Recording, Recordings
 from demur.cli.files.episodes.stretches import in_stretches
 from demur.cli.files.layout import EpisodeLayout
+from demur.cli.files.records import OTHER_FORMATS
 from demur.errors import FileError, excerpt
 
-_OTHER_FORMATS = (".parquet", ".npz", ".npy", ".h5", ".hdf5", ".csv", ".pkl", ".pt", ".zip")
+_TABLE_FORMATS = (".parquet", ".npz", ".csv", ".tsv", ".xlsx")
 
 
 def read_episodes(path: Path, layout: EpisodeLayout, show: Callable[[int, int], None]) -> Recordings:
-    """`show` is told how many of how many files have been read."""
-    if path.suffix.lower() in _OTHER_FORMATS and not path.is_dir():
+    """Read JSON Lines or a LeRobot dataset. `show` is told how many of how many files have been read."""
+    if path.is_dir():
+        recordings = read_lerobot(path, layout, show)
+    elif path.suffix.lower() in (*_TABLE_FORMATS, *OTHER_FORMATS):
         raise FileError(f"{path.name} is neither JSON Lines nor the folder of a LeRobot dataset.")
-    if not path.exists():
+    elif not path.exists():
         raise FileError(f"There is no {path}. Give a JSON Lines file, or a LeRobot dataset's local folder.")
-    read = read_lerobot(path, layout, show) if path.is_dir() else read_json_lines(path, layout)
-    read = without_interventions(read, layout)
-    if "chunks" in read.episodes[0].streams and read.stride is None:
+    else:
+        recordings = read_json_lines(path, layout)
+
+    recordings = without_interventions(recordings, layout)
+    if "chunks" in recordings.episodes[0].streams and recordings.stride is None:
         raise FileError(
             "Chunks need --stride: how many of a chunk's rows are executed before the next query."
         )
-    read = until_success(read, layout)
-    episodes = [replace(each, number=number) for number, each in enumerate(read.episodes)]
+    recordings = until_success(recordings, layout)
+    episodes = [replace(episode, number=number) for number, episode in enumerate(recordings.episodes)]
     _require_same_shapes(episodes)
-    failures, tasks = sum(not each.succeeded for each in episodes), len({each.task for each in episodes})
-    if failures == len(episodes):
+    if not any(episode.succeeded for episode in episodes):
         raise FileError("No episode that is left succeeded. An alarm is calibrated on successful ones.")
-    of_tasks = f" of {tasks:,} tasks" if tasks > 1 else ""
-    summary = (
-        f"Read {len(episodes):,} episode{'s' * (len(episodes) > 1)}{of_tasks}, of which {failures:,} failed."
-    )
-    read = replace(read, episodes=episodes, notes=[summary, *read.notes, *_look_alikes(episodes)])
-    stretch = layout.stretch or read.stretch
-    return in_stretches(read, stretch) if stretch else read
+    notes = [_summary(episodes), *recordings.notes, *_note_on_look_alike_tasks(episodes)]
+    recordings = replace(recordings, episodes=episodes, notes=notes)
+    stretch = layout.stretch or recordings.stretch
+    if stretch:
+        return in_stretches(recordings, stretch)
+    return recordings
+
+
+def _summary(episodes: Sequence[Recording]) -> str:
+    """Say how many episodes were read, of how many tasks, and how many failed."""
+    read = "Read 1 episode" if len(episodes) == 1 else f"Read {len(episodes):,} episodes"
+    n_tasks = len({episode.task for episode in episodes})
+    if n_tasks > 1:
+        read += f" of {n_tasks:,} tasks"
+    n_failures = sum(not episode.succeeded for episode in episodes)
+    return f"{read}, of which {n_failures:,} failed."
 
 
 def _require_same_shapes(episodes: Sequence[Recording]) -> None:
+    """Refuse an episode whose steps have another shape than the first episode's."""
     for stream, rows in episodes[0].streams.items():
         usual = np.shape(rows[0])
-        for each in episodes:
-            if isinstance(each.streams[stream][0], dict) != isinstance(rows[0], dict):
-                raise FileError(f"{each.place}: the actions must be records in every episode, or in none.")
-            if (shape := np.shape(each.streams[stream][0])) != usual:
+        for episode in episodes:
+            if isinstance(episode.streams[stream][0], dict) != isinstance(rows[0], dict):
+                raise FileError(f"{episode.place}: the actions must be records in every episode, or in none.")
+            shape = np.shape(episode.streams[stream][0])
+            if shape != usual:
                 raise FileError(
-                    f"{each.place}: a step of {excerpt(stream)} has the shape {list(shape)}, and in the "
+                    f"{episode.place}: a step of {excerpt(stream)} has the shape {list(shape)}, and in the "
                     f"first episode {list(usual)}."
                 )
 
 
-def _look_alikes(episodes: Sequence[Recording]) -> Iterator[str]:
-    """They are not merged, since a monitor's task must match letter for letter."""
-    firsts: dict[str, str] = {}
-    for each in episodes:
-        task = each.task or ""
+def _note_on_look_alike_tasks(episodes: Sequence[Recording]) -> Iterator[str]:
+    """Point out the first two tasks whose names differ only in case, spaces or punctuation.
+
+    They are not merged, since a monitor's task must match letter for letter.
+    """
+    first_spellings: dict[str, str] = {}
+    for episode in episodes:
+        task = episode.task or ""
         plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", task).casefold()))
-        if (first := firsts.setdefault(plain, task)) != task:
-            yield f"{excerpt(repr(first))} and {excerpt(repr(task))} ({each.place}) count as two tasks."
+        first = first_spellings.setdefault(plain, task)
+        if first != task:
+            yield f"{excerpt(repr(first))} and {excerpt(repr(task))} ({episode.place}) count as two tasks."
             return

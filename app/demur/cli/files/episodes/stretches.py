@@ -1,4 +1,7 @@
-"""Cutting a long recording where a monitor with the same `stretch` would."""
+"""Cuts long recordings into stretches, just where a monitor with the same `stretch` would.
+
+Work with no end has no episodes to make a promise about, so each stretch of so many steps counts as one.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -8,10 +11,15 @@ from demur.errors import FileError
 
 
 def cut(recording: Recording, length: int, stride: int | None) -> list[Recording]:
-    """A boundary is the first step of the slowest stream by which some stream has covered `length` steps."""
+    """Cut one recording into stretches of `length` control steps, and a shorter end.
+
+    A stretch ends at the first tick, or step of the slowest stream, by which some stream has covered
+    `length`.
+    """
     ticks = recording.ticks
 
     def covered(first: int, end: int) -> int:
+        """Count the control steps from one tick up to another."""
         steps = []
         for name, rows in recording.streams.items():
             count = rows_before(end, len(rows), ticks, stride) - rows_before(first, len(rows), ticks, stride)
@@ -40,14 +48,14 @@ def in_stretches(recordings: Recordings, length: int) -> Recordings:
     how it goes on. The mark lets a calibration allow for both.
     """
     stride = recordings.stride
-    pieces = [piece for each in recordings.episodes for piece in cut(each, length, stride)]
-    pieces = [replace(each, is_partial=each.steps(stride) < length) for each in pieces]
-    if all(each.is_partial for each in pieces if each.succeeded):
-        longest = max(each.steps(stride) for each in recordings.episodes if each.succeeded)
+    pieces = [piece for episode in recordings.episodes for piece in cut(episode, length, stride)]
+    pieces = [replace(piece, is_partial=piece.steps(stride) < length) for piece in pieces]
+    if all(piece.is_partial for piece in pieces if piece.succeeded):
+        longest = max(episode.steps(stride) for episode in recordings.episodes if episode.succeeded)
         raise FileError(f"--stretch {length} is over the longest successful episode, of {longest} steps.")
-    n_partial = sum(each.is_partial for each in pieces)
+    n_partial = sum(piece.is_partial for piece in pieces)
     ends = f", of which {n_partial:,} are a run's shorter end" if n_partial else ""
     notes = [f"The episodes were cut into {len(pieces):,} stretches of {length} steps{ends}."]
-    if not all(each.succeeded for each in pieces):
+    if not all(piece.succeeded for piece in pieces):
         notes.append("Every stretch of a failed episode counts as failed.")
     return replace(recordings, episodes=pieces, notes=recordings.notes + notes, stretch=length)

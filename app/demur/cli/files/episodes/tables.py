@@ -1,4 +1,7 @@
-"""False alarms, failures caught and steps spared, counted from held-out runs."""
+"""Counts the false alarms, the failures caught and the steps spared, for the episodes report's tables.
+
+It works from a `Trial`, which has what each score's alarm did to each held-out episode.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +13,10 @@ from demur.engine.analysis.evaluation.outcomes import Table
 
 
 def figures(runs: Sequence[Run], stride: int | None) -> dict[str, Any]:
-    """A false alarm counts for each stretch. A failure is a whole episode, which its first stop ends."""
+    """Sum up one alarm's results.
+
+    A false alarm counts for each stretch. A failure is a whole episode, which its first stop ends.
+    """
     stopped = [run.reason is not None for run in runs if run.recording.succeeded]
     failures: defaultdict[int, list[Run]] = defaultdict(list)
     for run in runs:
@@ -29,19 +35,25 @@ def figures(runs: Sequence[Run], stride: int | None) -> dict[str, Any]:
 
 
 def _spared(stretches: Sequence[Run], stride: int | None) -> float:
-    first = next((run for run in stretches if run.reason), None)
-    if first is None:
+    """Return the share of a failed episode's steps that come after its first stop."""
+    first_stopped = next((run for run in stretches if run.reason), None)
+    if first_stopped is None:
         return 0.0
-    length, its = sum(run.recording.steps(stride) for run in stretches), first.recording
+    n_steps = sum(run.recording.steps(stride) for run in stretches)
     # A dead signal's stop names no step, so it is given the latest that it can have been.
-    return 1 - (its.start + (its.steps(stride) if first.step is None else first.step + 1)) / length
+    steps_taken = first_stopped.recording.steps(stride)
+    if first_stopped.step is not None:
+        steps_taken = first_stopped.step + 1
+    return 1 - (first_stopped.recording.start + steps_taken) / n_steps
 
 
 def tables(trial: Trial, stride: int | None, has_tasks: bool) -> dict[str, Table]:
+    """Make the tables with a row for each score, for each task and score, and for each alarm tried."""
     by_task: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
-    for score, runs in trial.runs.items():
-        for run in runs if has_tasks else ():
-            by_task[run.recording.task or "", score].append(run)
+    if has_tasks:
+        for score, runs in trial.runs.items():
+            for run in runs:
+                by_task[run.recording.task or "", score].append(run)
     return {
         "scores": [{"score": score} | figures(runs, stride) for score, runs in trial.runs.items()],
         "by_task": [
@@ -57,6 +69,7 @@ def tables(trial: Trial, stride: int | None, has_tasks: bool) -> dict[str, Table
 
 
 def _row(score: str, run: Run, stride: int | None) -> dict[str, Any]:
+    """Describe what one score's alarm did to one episode or stretch."""
     recording = run.recording
     return {
         "score": score,

@@ -1,4 +1,8 @@
-"""A folder of images' files, which are chosen first and then loaded one at a time."""
+"""Reads a folder with an npz file for each image as a `Source`.
+
+The files are first looked into and chosen, without their pixels. The source's `details` are `Images`, which
+load one image at a time, so that a folder of any size can be calibrated on.
+"""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -18,11 +22,12 @@ from demur.cli.files.source import Calibration, Source, what_to_send
 from demur.errors import FileError, excerpt
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_WHITE = 255  # the usual label of pixels to ignore, but also the object's in a mask that was a picture
 
 
 @dataclass(frozen=True)
 class Images:
-    """The files that count, and what each one's request is to say."""
+    """Holds the files that count, and what each one's request is to say."""
 
     files: list[ImageFile]
     n_passes: int
@@ -32,6 +37,7 @@ class Images:
 
     @property
     def class_names(self) -> list[str]:
+        """The classes' names or, where the files give none, their numbers."""
         return self.files[0].classes or list(map(str, range(max(self.n_channels, 2))))
 
     def batch(self, number: int, **options: Any) -> dict[str, Any]:
@@ -50,14 +56,15 @@ class Images:
     def batches(self, show: Callable[[int, int], None], **options: Any) -> Iterator[dict[str, Any]]:
         """Load each image in turn. `show` is told how many of how many are done."""
         may_be_white = self.n_channels <= 2 and "ignore_label" not in self.options
-        has_ones = has_white = False
+        has_ones = False
+        has_white = False
         if may_be_white:
-            options["ignore_label"] = 255  # the folder is judged whole below, and not image by image
+            options["ignore_label"] = _WHITE  # the folder is judged whole below, and not image by image
         for number in range(len(self.files)):
             batch = self.batch(number, **options)
             if may_be_white and not has_ones:
                 has_ones = bool((batch["labels"] == 1).any())
-                has_white = has_white or bool((batch["labels"] == 255).any())
+                has_white = has_white or bool((batch["labels"] == _WHITE).any())
             yield batch
             del batch  # before the next is loaded
             show(number + 1, len(self.files))
@@ -79,7 +86,7 @@ def read_images(path: Path, layout: ImageLayout) -> Source:
     """Look into every file and choose those that count. Their pixels are loaded later."""
     name = path.resolve().name
     files = [ImageFile.at(each, layout) for each in _npz_files(path)]
-    chosen = _chosen(name, files, layout)
+    chosen = _choose_files(name, files, layout)
     n_left_out = chosen.kept.count(False)
     notes = list(chosen.notes)
     if n_left_out and layout.sampling.only:
@@ -131,31 +138,34 @@ def _is_npz(path: Path) -> bool:
 
 
 def _npz_files(folder: Path) -> list[Path]:
-    """List them by name. Anything else may be an image that would go unread, so it stops the run."""
-    found = []
+    """List a folder's npz files by name. Refuse anything else, which may be an image that would go unread."""
+    files = []
     for path in sorted(folder.iterdir()):
         is_clutter = path.name.startswith(".") or path.name.casefold() in _CLUTTER
         if _is_npz(path) and not path.is_dir():
-            found.append(path)
+            files.append(path)
         elif not is_clutter:
             what = "a folder" if path.is_dir() else "not an npz file"
             raise FileError(f"{path} is {what}. Give a folder that holds only an npz file for each image.")
-    if not found:
+    if not files:
         raise FileError(f"{folder} holds no npz file.")
-    return found
+    return files
 
 
-def _chosen(name: str, files: list[ImageFile], layout: ImageLayout) -> selection.Selection:
+def _choose_files(name: str, files: list[ImageFile], layout: ImageLayout) -> selection.Selection:
+    """Choose the files that count, by the split and the subject that their keys show."""
+
     def column(key: str) -> list[str | None]:
         return [file.values.get(key) for file in files]
 
     keys = dict.fromkeys(key for file in files for key in file.values)
     unused = {key: column(key) for key in keys if key not in layout.columns.values()}
-    rows = selection.Rows(name, len(files), unused, column, "file", "key")
+    rows = selection.FileRows(name, len(files), unused, column, "file", "key")
     return selection.select(rows, layout.sampling, layout.may_assume)
 
 
 def _column(files: list[ImageFile], key: str) -> list[str]:
+    """Return each file's value under a key, which none may lack."""
     for file in files:
         if has_gaps([file.values.get(key)]):
             raise FileError(f"{file.path.name}: {key!r} has no value.")
@@ -163,6 +173,7 @@ def _column(files: list[ImageFile], key: str) -> list[str]:
 
 
 def _require_alike(files: list[ImageFile]) -> None:
+    """Refuse files that mix logits with probabilities, or that list different classes."""
     first = files[0]
     for file in files:
         if file.field != first.field:
@@ -176,19 +187,21 @@ def _require_alike(files: list[ImageFile]) -> None:
 
 def _require_no_copies(files: list[ImageFile], subject: str | None) -> None:
     """Stop on an image that would count as two draws."""
-    firsts: dict[int, ImageFile] = {}
+    first_by_checksum: dict[int, ImageFile] = {}
     for file in files:
-        first = firsts.setdefault(file.checksum, file)
-        if first is file or (subject is not None and file.values[subject] == first.values[subject]):
+        first = first_by_checksum.setdefault(file.checksum, file)
+        shares_subject = subject is not None and file.values[subject] == first.values[subject]
+        if first is file or shares_subject:
             continue
         if all(map(np.array_equal, file.arrays(), first.arrays())):
-            way_out = ", or give --independent if they are unrelated images" * (subject is None)
-            raise FileError(
-                f"{file.path.name} has the same outputs and mask as {first.path.name}. Remove one{way_out}."
-            )
+            advice = "Remove one"
+            if subject is None:
+                advice += ", or give --independent if they are unrelated images"
+            raise FileError(f"{file.path.name} has the same outputs and mask as {first.path.name}. {advice}.")
 
 
 def _options(first: ImageFile, n_channels: int, layout: ImageLayout) -> dict[str, Any]:
+    """Return the options of every image's request. Refuse those that do not suit the channels."""
     activation = "sigmoid" if n_channels == 1 else "softmax"
     if layout.activation not in (None, activation):
         raise FileError(
@@ -206,7 +219,7 @@ def _options(first: ImageFile, n_channels: int, layout: ImageLayout) -> dict[str
 
 
 def _spellings_of_classes(images: Images) -> dict[str, Any]:
-    """Let a class go by its name or, unless some name is a number, by its channel."""
+    """Map what --positive may say to a class: its name or, unless a name is a number, its channel."""
     names = images.files[0].classes
     if names is None:
         return {name: number for number, name in enumerate(images.class_names)}

@@ -1,4 +1,8 @@
-"""One image's npz file: its outputs, its mask, and the single values that say where it comes from."""
+"""Reads one image's npz file for `folder.py`: its outputs, its mask, and values such as its clip's name.
+
+The outputs are logits or probabilities. In shapes, S is the passes, C the channels, and H and W the image's
+height and width. No file is ever unpickled.
+"""
 
 import math
 import zipfile
@@ -24,7 +28,7 @@ _CLASS_KEYS = ("classes", "class_names")
 
 
 class ImageFile(NamedTuple):
-    """What a file holds, as far as can be told without loading its large arrays."""
+    """Holds what a file has, as far as can be told without loading its large arrays."""
 
     path: Path
     field: str  # of a request: pixel_logits or pixel_probs
@@ -36,13 +40,15 @@ class ImageFile(NamedTuple):
 
     @classmethod
     def at(cls, path: Path, layout: ImageLayout) -> "ImageFile":
+        """Look into a file, and find its keys as `layout` names them or by their usual names."""
         with _opened(path) as archive:
             keys = archive.files
             if layout.outputs_key is None:
                 outputs_key = _only_key(path, keys, _LOGIT_KEYS + _PROB_KEYS, "outputs", "--logit or --prob")
                 are_probs = outputs_key.casefold() in _PROB_KEYS
             else:
-                outputs_key, are_probs = layout.outputs_key, layout.are_probs
+                outputs_key = layout.outputs_key
+                are_probs = layout.are_probs
             mask_key = layout.mask_key or _only_key(path, keys, _MASK_KEYS, "mask", "--label")
             for key in (outputs_key, mask_key, *layout.columns.values()):
                 if key not in keys:
@@ -56,7 +62,8 @@ class ImageFile(NamedTuple):
     def arrays(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """Load the outputs as `[S,C,H,W]`, and the mask as `[H,W]`."""
         with _opened(self.path) as archive:
-            outputs, mask = (_numbers(self.path, archive, key) for key in (self.outputs_key, self.mask_key))
+            outputs = _array_of_numbers(self.path, archive, self.outputs_key)
+            mask = _array_of_numbers(self.path, archive, self.mask_key)
         mask = self._as_plane(mask)
         return self._channels_first(outputs, mask.shape), mask
 
@@ -69,6 +76,7 @@ class ImageFile(NamedTuple):
             return archive["image"] if len(shape) >= 2 and dtype.kind in "biuf" else None
 
     def _as_plane(self, given: NDArray[Any]) -> NDArray[Any]:
+        """Return a mask as `[H,W]`, without any axis for a batch of one or for one channel."""
         mask = without_leading_ones(given, 2)
         if mask.shape[2:] == (1,):
             mask = mask[..., 0]
@@ -80,7 +88,7 @@ class ImageFile(NamedTuple):
         return mask
 
     def _channels_first(self, given: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
-        """Find the channels by the mask's size."""
+        """Return the outputs as `[S,C,H,W]`. The mask's `size` shows where their channels are."""
         outputs = without_leading_ones(given, 3)
         if outputs.ndim == 5 and outputs.shape[1] == 1:  # each pass was a batch of one
             outputs = outputs[:, 0]
@@ -98,7 +106,9 @@ class ImageFile(NamedTuple):
             )
         if are_last:
             outputs = np.moveaxis(outputs, -1, -3)
-        return outputs[(None,) * (4 - outputs.ndim)]
+        while outputs.ndim < 4:
+            outputs = outputs[None]
+        return outputs
 
 
 def without_leading_ones(array: NDArray[Any], least_axes: int) -> NDArray[Any]:
@@ -110,6 +120,7 @@ def without_leading_ones(array: NDArray[Any], least_axes: int) -> NDArray[Any]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open an npz file, and refuse it in plain words if it is damaged."""
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise FileError(f"{path.name} is not a whole npz archive.")
@@ -119,22 +130,27 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _header(archive: Any, key: str) -> tuple[tuple[int, ...], "np.dtype[Any]"]:
+    """Return an array's shape and type without loading it."""
     return npy_header(archive.zip, archive.zip.namelist()[archive.files.index(key)])
 
 
 def _only_key(path: Path, keys: Sequence[str], usual: Sequence[str], role: str, flag: str) -> str:
-    found = [key for key in keys if key.casefold() in usual]
-    if not found:
+    """Return the one key that has a usual name for this role. Else refuse, and point to `flag`."""
+    matches = [key for key in keys if key.casefold() in usual]
+    if not matches:
         raise FileError(
             f"{path.name} has no {role} under a key such as {usual[0]!r}. Name the key with {flag}. "
             f"{listing_of(keys)}"
         )
-    if len(found) > 1:
-        raise FileError(f"{path.name} has both {found[0]!r} and {found[1]!r}. Name its {role} with {flag}.")
-    return found[0]
+    if len(matches) > 1:
+        raise FileError(
+            f"{path.name} has both {matches[0]!r} and {matches[1]!r}. Name its {role} with {flag}."
+        )
+    return matches[0]
 
 
-def _numbers(path: Path, archive: Any, key: str) -> NDArray[Any]:
+def _array_of_numbers(path: Path, archive: Any, key: str) -> NDArray[Any]:
+    """Load an array of numbers, in this machine's byte order."""
     dtype = _header(archive, key)[1]
     if dtype.hasobject:
         raise _holds_objects(path, key, "an array of numbers")
@@ -153,6 +169,7 @@ def _classes_in(path: Path, archive: Any) -> list[str] | None:
 
 
 def _single_values(path: Path, archive: Any, layout: ImageLayout) -> dict[str, str]:
+    """Return as text the keys that hold one value, since they may name a subject or a split."""
     values = {}
     for key in archive.files:
         shape, dtype = _header(archive, key)
@@ -166,6 +183,7 @@ def _single_values(path: Path, archive: Any, layout: ImageLayout) -> dict[str, s
 
 
 def _texts(path: Path, archive: Any, key: str) -> list[str]:
+    """Load an array's entries as names."""
     if _header(archive, key)[1].hasobject:
         raise _holds_objects(path, key, "text, with .astype(str)")
     array = archive[key].ravel()

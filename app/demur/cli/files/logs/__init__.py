@@ -1,1 +1,1 @@
-"""Reading a language model's log: JSON Lines, with a prompt or a response and its label on each."""
+"""Reads logs in JSON Lines: labelled answers of a language model, or decisions with their outcomes."""

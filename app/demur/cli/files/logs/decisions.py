@@ -1,4 +1,4 @@
-"""A log of decisions with their outcomes, as a body for feedback."""
+"""Reads a log of decisions with their outcomes, as the body that `demur calibrations feedback` sends."""
 
 import hashlib
 import json
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from demur.cli.files.independence import has_gaps
 from demur.cli.files.places import Places
-from demur.cli.files.records import Record, read_records
+from demur.cli.files.records import JsonLine, read_records
 from demur.errors import FileError, InvalidRequestError
 
+# Each key of a line, and the list of the body that gathers its values.
 _FIELD_OF = {
     "decision": "decisions",
     "correct": "correct",
@@ -23,8 +24,10 @@ _FIELD_OF = {
 
 
 class DecisionLog(NamedTuple):
+    """Holds a log's lines, and the feedback body that was made of them."""
+
     name: str
-    records: list[Record]
+    records: list[JsonLine]
     body: dict[str, Any]
 
     @contextmanager
@@ -34,7 +37,7 @@ class DecisionLog(NamedTuple):
             yield
         except InvalidRequestError as error:
             field, *within = error.path or [""]
-            key = next((key for key, each in _FIELD_OF.items() if each == field), None)
+            key = next((key for key in _FIELD_OF if _FIELD_OF[key] == field), None)
             if key is None:
                 raise FileError(Places(self.name).worded(error.message)) from None
             if not within:
@@ -47,6 +50,7 @@ class DecisionLog(NamedTuple):
 
 
 def read_decisions(path: Path, encoding: str) -> DecisionLog:
+    """Read the log. A key that any line has, every line must have."""
     records = read_records(path, encoding)
     keys = [key for key in _FIELD_OF if key == "decision" or any(key in each.fields for each in records)]
     for record in records:
@@ -56,6 +60,7 @@ def read_decisions(path: Path, encoding: str) -> DecisionLog:
         if "subject" in keys and has_gaps([record.fields["subject"]]):
             raise FileError(f"{path.name}, line {record.line}: its subject has no value.")
     body = {_FIELD_OF[key]: [record.fields[key] for record in records] for key in keys}
-    # Of all that the records hold, so that two days with the same outcomes differ by their ids or times.
+    # The id makes the same file count once. It is a hash of all that the records hold, so that two days with
+    # the same outcomes still differ by their ids or times.
     digest = hashlib.sha256(json.dumps([each.fields for each in records], sort_keys=True).encode())
     return DecisionLog(path.name, records, body | {"id": digest.hexdigest()})

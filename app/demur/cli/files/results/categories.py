@@ -1,4 +1,8 @@
-"""Matching a detector's classes to the annotations' by name, where its results name them."""
+"""Matches a detector's classes to the annotations' classes by name, for the COCO reader.
+
+A detector often numbers its classes otherwise than the annotations do. Judged by number, all its detections
+would be wrong. Where its results also name the classes, the names decide.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -18,64 +22,84 @@ _PLACEHOLDER = re.compile(r"(?:label|class|category)?\d*")  # such as LABEL_3, w
 def names_in_results(
     file: str, results: Iterable[Mapping[str, Any]], categories: Mapping[Label, Mapping[str, Any]]
 ) -> dict[Label, str | None]:
-    """Find the name of each class that is detected: in its records, or else in the results' categories."""
+    """Return each detected category_id with its name, or None if nothing names it.
+
+    The name comes from a key of the result itself, or else from the `categories` of the results' file.
+    """
     names: dict[Label, str | None] = {}
     for place, record in enumerate(results):
         try:
             number = as_identifier(record["category_id"])
         except InputError:
             continue  # it is refused when the record is read
-        given = [*(record.get(key) for key in _NAME_KEYS), categories.get(number, {}).get("name")]
-        name = next(filter(_is_name, given), None)
-        known = names.get(number)
-        if name and known and name != known and without_marks(name) != without_marks(known):
+        candidates = [*(record.get(key) for key in _NAME_KEYS), categories.get(number, {}).get("name")]
+        name = next(filter(_is_name, candidates), None)
+        earlier_name = names.get(number)
+        if (
+            name
+            and earlier_name
+            and name != earlier_name
+            and without_marks(name) != without_marks(earlier_name)
+        ):
             raise FileError(
                 f"{file}, results[{place}]: it calls the category_id {number!r} {excerpt(name, 40)!r}, "
-                f"and an earlier result calls it {excerpt(known, 40)!r}."
+                f"and an earlier result calls it {excerpt(earlier_name, 40)!r}."
             )
-        names[number] = known or name
+        names[number] = earlier_name or name
     return names
 
 
 def renumbering(
     file: str, detected: Mapping[Label, str | None], annotated: Mapping[Label, str]
 ) -> dict[Label, Label]:
-    """Give each annotated class the detector's number for it, or nothing if both number them alike.
+    """Map each annotated category_id to the detector's id for that class, or return {} if they agree.
 
-    The detector's numbers are kept, because requests will have those.
+    Both arguments map ids to names. The detector's ids are kept, because requests will have those.
     """
-    numbers_of: dict[str, list[Label]] = {}
-    for number, name in annotated.items():
-        numbers_of.setdefault(without_marks(name), []).append(number)
-    # A category_id such as "cat" is its own name.
-    named = {
-        own: name or (own if _is_name(own) and own not in annotated else None)
-        for own, name in detected.items()
-    }
-    matches = {own: numbers_of.get(without_marks(str(name)), []) for own, name in named.items() if name}
+    annotated_ids: dict[str, list[Label]] = {}
+    for annotated_id, annotated_name in annotated.items():
+        annotated_ids.setdefault(without_marks(annotated_name), []).append(annotated_id)
 
-    if all(own in numbers for own, numbers in matches.items() if numbers):
-        for own, numbers in matches.items():
-            if not numbers and own in annotated:
-                raise FileError(
-                    f"{file} calls the category_id {own!r} {excerpt(str(named[own]), 40)!r}, and the "
-                    f"annotations call it {excerpt(annotated[own], 40)!r}. Name the classes alike in both."
-                )
-        return {}
+    names: dict[Label, str] = {}
+    for detected_id, name in detected.items():
+        if name:
+            names[detected_id] = name
+        elif _is_name(detected_id) and detected_id not in annotated:  # an id such as "cat" is its own name
+            names[detected_id] = str(detected_id)
+    # For each named class of the detector, the ids of the annotated classes that have its name.
+    matches = {detected_id: annotated_ids.get(without_marks(name), []) for detected_id, name in names.items()}
 
-    renumbered: dict[Label, Label] = {}
-    for own in detected:
-        numbers = matches.get(own, [])
-        if own not in matches or len(numbers) > 1 or not renumbered.keys().isdisjoint(numbers):
+    ids_agree = all(detected_id in ids for detected_id, ids in matches.items() if ids)
+    if not ids_agree:
+        return _renumbered(file, list(detected), annotated, matches)
+    for detected_id, ids in matches.items():
+        if not ids and detected_id in annotated:
             raise FileError(
-                f"{file} numbers its classes otherwise than the annotations, and its category_id {own!r} "
-                "has no name that is one class's in both. Name or number the classes alike."
+                f"{file} calls the category_id {detected_id!r} {excerpt(names[detected_id], 40)!r}, and the "
+                f"annotations call it {excerpt(annotated[detected_id], 40)!r}. "
+                "Name the classes alike in both."
             )
-        renumbered |= dict.fromkeys(numbers, own)
-    if any(isinstance(own, str) for own in detected):
-        return {number: renumbered.get(number, name) for number, name in annotated.items()}
-    spare = count(1 + max(map(int, detected)))
-    return {number: renumbered[number] if number in renumbered else next(spare) for number in annotated}
+    return {}
+
+
+def _renumbered(
+    file: str, detected: list[Label], annotated: Mapping[Label, str], matches: Mapping[Label, list[Label]]
+) -> dict[Label, Label]:
+    """Give every annotated class its detector's id. A class that was never detected gets an unused id."""
+    renumbered: dict[Label, Label] = {}
+    for detected_id in detected:
+        ids = matches.get(detected_id, [])
+        is_taken = not renumbered.keys().isdisjoint(ids)
+        if detected_id not in matches or len(ids) > 1 or is_taken:
+            raise FileError(
+                f"{file} numbers its classes otherwise than the annotations, and its category_id "
+                f"{detected_id!r} has no name that is one class's in both. Name or number the classes alike."
+            )
+        renumbered |= dict.fromkeys(ids, detected_id)
+    if any(isinstance(detected_id, str) for detected_id in detected):
+        return {old_id: renumbered.get(old_id, name) for old_id, name in annotated.items()}
+    unused_ids = count(1 + max(map(int, detected)))
+    return {old_id: renumbered[old_id] if old_id in renumbered else next(unused_ids) for old_id in annotated}
 
 
 def _is_name(value: object) -> bool:

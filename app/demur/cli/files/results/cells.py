@@ -1,4 +1,8 @@
-"""A column's cells as numbers or as names, however they are spelt."""
+"""Reads a column of a `Sheet` as numbers or as names, however its cells are spelt.
+
+A column is text if it came from CSV or xlsx, and may already be numbers if it came from Parquet or npz. A
+cell that could mean two numbers, such as 1,234, is refused unless other cells settle it.
+"""
 
 import re
 import unicodedata
@@ -13,13 +17,17 @@ from demur_core.arrays import Floats, Integers
 from demur_core.checks import MAX_MAGNITUDE
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\\n")
-_PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_PLAIN_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
 _SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
+_DOUBTFUL_COMMA = r"\D*[1-9]\d{0,2},\d{3}\D*"  # 1,234 may be a thousand, or a little over one
+_LAST_MARK_IS_ONLY_COMMA = r"[^,]*,[^,.]*"
+_POINT_IS_AMBIGUOUS = "could have a thousands mark or a decimal point"
 
 
-def _single(sheet: Sheet, column: str) -> "pd.Series[Any]":
+def _one_value_per_row(sheet: Sheet, column: str) -> "pd.Series[Any]":
+    """Return a column, and refuse it if it is a matrix from an array file."""
     cells = sheet.columns[column]
     if not isinstance(cells, pd.Series):
         raise sheet.fault(column, None, "must have one value to a row; for one-hot labels, save their argmax")
@@ -27,17 +35,22 @@ def _single(sheet: Sheet, column: str) -> "pd.Series[Any]":
 
 
 def is_missing(sheet: Sheet, column: str, words: bool) -> "np.ndarray[Any, Any]":
-    """`words` such as NA count too. They do not for a name, which may be just that."""
+    """Flag the rows whose cell is empty.
+
+    With `words`, a word such as NA counts as empty too. That does not suit names, as NA may be a region.
+    """
     cells = sheet.columns[column]
     if not isinstance(cells, pd.Series):
         return np.asarray(pd.isna(cells).any(axis=1))
     if pd.api.types.is_numeric_dtype(cells):
         return cells.isna().to_numpy()
-    return (cells.str.lower().isin(MISSING) if words else cells == "").to_numpy()
+    if words:
+        return cells.str.lower().isin(MISSING).to_numpy()
+    return (cells == "").to_numpy()
 
 
 def uses_decimal_commas(sheet: Sheet, probability_columns: list[str]) -> bool:
-    """A probability has no thousands, so its commas tell how the whole file is written."""
+    """Say whether the file has decimal commas. Any comma in a probability must be one."""
     columns = (sheet.columns[name] for name in probability_columns)
     return any(
         pd.api.types.is_string_dtype(cells) and cells.str.contains(",", regex=False).any()
@@ -46,51 +59,62 @@ def uses_decimal_commas(sheet: Sheet, probability_columns: list[str]) -> bool:
 
 
 def infer_decimal_commas(sheet: Sheet, columns: list[str]) -> bool:
-    """For amounts, where 1,234 may be either. Some other cell must then show how the file is written."""
-    texts = {
-        name: sheet.columns[name] for name in columns if pd.api.types.is_string_dtype(sheet.columns[name])
-    }
-    texts = {name: cells for name, cells in texts.items() if isinstance(cells, pd.Series)}
-    with_commas = {name: cells[cells.str.contains(r"\d,\d")] for name, cells in texts.items()}
-    doubtful = {name: cells.str.fullmatch(r"\D*[1-9]\d{0,2},\d{3}\D*") for name, cells in with_commas.items()}
-    if any(
-        cells[~doubtful[name]].str.fullmatch(r"[^,]*,[^,.]*").any() for name, cells in with_commas.items()
-    ):
-        return True
-    for name, flags in doubtful.items():
-        if flags.any() and not any(cells.str.contains(_SHOWS_POINTS).any() for cells in texts.values()):
-            row = int(flags.idxmax())
-            problem = "could have a thousands mark or a decimal comma; save the numbers without grouping"
-            raise sheet.fault(name, row, f"{excerpt(texts[name][row], 40)!r} {problem}")
+    """Say whether columns of amounts have decimal commas, and refuse them if no cell settles that."""
+    texts: dict[str, pd.Series[Any]] = {}
+    for name in columns:
+        cells = sheet.columns[name]
+        if isinstance(cells, pd.Series) and pd.api.types.is_string_dtype(cells):
+            texts[name] = cells
+
+    first_doubtful_row = {}
     for name, cells in texts.items():
-        grouped, small = cells.str.fullmatch(_GROUPED["."]), cells.str.fullmatch(r"[-+]?\d{1,3}")
-        if grouped.any() and small.any() and (grouped | small).all():  # as 987 stands beside 1.234
-            row = int(grouped.idxmax())
-            raise sheet.fault(name, row, f"{cells[row]!r} could have a thousands mark or a decimal point")
+        with_commas = cells[cells.str.contains(r"\d,\d")]
+        is_doubtful = with_commas.str.fullmatch(_DOUBTFUL_COMMA)
+        if with_commas[~is_doubtful].str.fullmatch(_LAST_MARK_IS_ONLY_COMMA).any():
+            return True
+        if is_doubtful.any():
+            first_doubtful_row[name] = int(with_commas.index[is_doubtful][0])
+
+    if first_doubtful_row and not any(cells.str.contains(_SHOWS_POINTS).any() for cells in texts.values()):
+        name, row = next(iter(first_doubtful_row.items()))
+        problem = "could have a thousands mark or a decimal comma; save the numbers without grouping"
+        raise sheet.fault(name, row, f"{excerpt(texts[name][row], 40)!r} {problem}")
+    for name, cells in texts.items():
+        _refuse_points_between_thousands(sheet, name, cells)
     return False
+
+
+def _refuse_points_between_thousands(sheet: Sheet, column: str, cells: "pd.Series[Any]") -> None:
+    """Refuse a column in which only cells such as 987 stand beside cells such as 1.234."""
+    is_grouped = cells.str.fullmatch(_THOUSANDS_MARKED_BY["."])
+    is_under_a_thousand = cells.str.fullmatch(r"[-+]?\d{1,3}")
+    if is_grouped.any() and is_under_a_thousand.any() and (is_grouped | is_under_a_thousand).all():
+        row = int(is_grouped.argmax())
+        raise sheet.fault(column, row, f"{cells[row]!r} {_POINT_IS_AMBIGUOUS}")
 
 
 def numbers(
     sheet: Sheet, column: str, decimal_commas: bool, or_none: bool = False
 ) -> "pd.Series[Any] | None":
-    """NaN where a cell is missing. With `or_none`, a column in which no cell is a number gives None."""
-    cells = _single(sheet, column)
+    """Read a column as numbers, with NaN for a missing cell. Refuse any other cell that is no number.
+
+    With `or_none`, a column of text in which no cell is a number gives None.
+    """
+    cells = _one_value_per_row(sheet, column)
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
-        values, unread = _parsed(cells, decimal_commas)
-        if len(unread):
+        values, unread_rows = _parsed(cells, decimal_commas)
+        if len(unread_rows):
             if or_none and np.isnan(values).all():
                 return None
-            text = cells.iloc[unread[0]]
-            why = (
-                "could have a thousands mark or a decimal point"
-                if _GROUPED["."].fullmatch(text)
-                else "is not a number"
-            )
-            raise sheet.fault(column, int(unread[0]), f"{excerpt(text, 40)!r} {why}")
-    if (too_large := np.abs(values) > MAX_MAGNITUDE).any():
-        raise sheet.fault(column, int(too_large.argmax()), "is infinite or too large")
+            row = int(unread_rows[0])
+            text = cells.iloc[row]
+            problem = _POINT_IS_AMBIGUOUS if _THOUSANDS_MARKED_BY["."].fullmatch(text) else "is not a number"
+            raise sheet.fault(column, row, f"{excerpt(text, 40)!r} {problem}")
+    is_too_large = np.abs(values) > MAX_MAGNITUDE
+    if is_too_large.any():
+        raise sheet.fault(column, int(is_too_large.argmax()), "is infinite or too large")
     return pd.Series(values)
 
 
@@ -102,57 +126,77 @@ def numbers_or_nan(cells: "pd.Series[Any]") -> Floats:
 
 
 def _parsed(cells: "pd.Series[Any]", decimal_commas: bool) -> tuple[Floats, Integers]:
-    """Give the numbers, and the rows whose cell is neither a number nor missing."""
-    spelt = cells.str.replace(",", ".", regex=False) if decimal_commas else cells
-    plain = spelt.str.fullmatch(_PLAIN) & ~(decimal_commas & cells.str.contains(".", regex=False))
-    values = spelt.where(plain, "nan").astype(np.float64).to_numpy(copy=True)
-    not_plain = np.flatnonzero(~plain)
-    odd = not_plain[~cells.iloc[not_plain].str.lower().isin(MISSING)]
-    codes, distinct = pd.factorize(cells.iloc[odd])
-    values[odd] = np.array([_number(text, decimal_commas) for text in distinct], dtype=np.float64)[codes]
-    return np.asarray(values, np.float64), odd[np.isnan(values[odd])].astype(np.int64)
+    """Return the cells' numbers, and the rows whose cell is neither a number nor missing."""
+    with_points = cells
+    if decimal_commas:
+        with_points = cells.str.replace(",", ".", regex=False)
+    is_plain = with_points.str.fullmatch(_PLAIN_NUMBER)
+    if decimal_commas:
+        is_plain &= ~cells.str.contains(".", regex=False)
+    values = with_points.where(is_plain, "nan").astype(np.float64).to_numpy(copy=True)
+
+    # The other cells are read one by one, which is slow, so each distinct text is read once.
+    other_rows = np.flatnonzero(~is_plain)
+    odd_rows = other_rows[~cells.iloc[other_rows].str.lower().isin(MISSING)]
+    codes, distinct = pd.factorize(cells.iloc[odd_rows])
+    odd_values = np.array([_number(text, decimal_commas) for text in distinct], dtype=np.float64)
+    values[odd_rows] = odd_values[codes]
+    unread_rows = odd_rows[np.isnan(values[odd_rows])]
+    return np.asarray(values, np.float64), unread_rows.astype(np.int64)
 
 
 def _number(text: str, decimal_commas: bool) -> float:
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u200b", "").strip("'=\"")
-    text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)| (?=%)", "", text)
-    digits, percent = text.removesuffix("%"), text.endswith("%")
+    """Read a cell such as 1 234,5 or 12 %. Return NaN if it is no number, or could be two."""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u200b", "")
+    text = text.strip("'=\"")  # a spreadsheet's ways to keep a number as text
+    text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)| (?=%)", "", text)  # between thousands, or before a % sign
+    digits = text.removesuffix("%")
     if "," in digits and "." in digits:
-        grouping = "," if digits.rfind(",") < digits.rfind(".") else "."
-        digits = digits.replace(grouping, "")
-    elif _GROUPED[","].fullmatch(digits) and not decimal_commas:
+        thousands_mark = min(",.", key=digits.rfind)
+        digits = digits.replace(thousands_mark, "")
+    elif _THOUSANDS_MARKED_BY[","].fullmatch(digits) and not decimal_commas:
         digits = digits.replace(",", "")
-    elif _GROUPED["."].fullmatch(digits) and decimal_commas:
+    elif _THOUSANDS_MARKED_BY["."].fullmatch(digits) and decimal_commas:
         return np.nan
     digits = digits.replace(",", ".")
-    if not re.fullmatch(_PLAIN, digits):
+    if not re.fullmatch(_PLAIN_NUMBER, digits):
         return np.nan
-    return (
-        float(f"{digits}e-2")
-        if percent and "e" not in digits.lower()
-        else float(digits) / (100 if percent else 1)
-    )
+    if not text.endswith("%"):
+        return float(digits)
+    if "e" in digits.lower():
+        return float(digits) / 100
+    return float(f"{digits}e-2")  # dividing would round, and 12.3% would not equal 0.123
 
 
 def canonical(name: object) -> str:
-    """One spelling for a name that a spreadsheet may have turned from 1 into 1.0."""
+    """Return a name with plain spacing, and 1 for the 1.0 that a spreadsheet may have made of it."""
     text = " ".join(unicodedata.normalize("NFC", str(name)).replace("\u200b", "").split())
     return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", text)
 
 
 def names(sheet: Sheet, column: str, fold_case: bool = False) -> "pd.Series[Any]":
-    """None where a cell is empty. With `fold_case`, each name takes its commonest spelling."""
-    codes, distinct = pd.factorize(_single(sheet, column), use_na_sentinel=False)
-    spelt = [None if pd.isna(each) else canonical(each) or None for each in distinct]
-    found = pd.Series(np.array(spelt, dtype=object)[codes], dtype=object)
-    return in_commonest_case(found) if fold_case else found
+    """Read a column as names, with None for an empty cell. `fold_case` makes Cat and cat one name."""
+    codes, distinct = pd.factorize(_one_value_per_row(sheet, column), use_na_sentinel=False)
+    spellings = np.array([_name_or_none(cell) for cell in distinct], dtype=object)
+    column_names = pd.Series(spellings[codes], dtype=object)
+    if fold_case:
+        return in_commonest_case(column_names)
+    return column_names
 
 
-def in_commonest_case(found: "pd.Series[Any]") -> "pd.Series[Any]":
-    codes, distinct = pd.factorize(found, use_na_sentinel=False)
-    spelt = np.full(len(distinct), None, dtype=object)
+def _name_or_none(cell: Any) -> str | None:
+    if pd.isna(cell):
+        return None
+    return canonical(cell) or None
+
+
+def in_commonest_case(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Give texts that differ only in case the spelling that is commonest among them."""
+    codes, distinct = pd.factorize(texts, use_na_sentinel=False)
+    spellings = np.full(len(distinct), None, dtype=object)
     commonest: dict[str, str] = {}
-    for number in np.argsort(-np.bincount(codes), kind="stable"):
-        if isinstance(name := distinct[number], str):
-            spelt[number] = commonest.setdefault(name.casefold(), name)
-    return pd.Series(spelt[codes], dtype=object)
+    for code in np.argsort(-np.bincount(codes), kind="stable"):
+        text = distinct[code]
+        if isinstance(text, str):
+            spellings[code] = commonest.setdefault(text.casefold(), text)
+    return pd.Series(spellings[codes], dtype=object)

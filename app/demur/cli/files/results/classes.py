@@ -1,4 +1,8 @@
-"""Which probability column belongs to which label. Where that would be a guess, it is an error."""
+"""Works out which class each column of probabilities belongs to, from the labels and the headings.
+
+A wrong pairing would give wrong figures without a sign. So where it would be a guess, these functions raise
+`UnclearClassesError`, and the table's reader adds the file and the line.
+"""
 
 import math
 import re
@@ -10,7 +14,7 @@ from demur.cli.files.results.cells import canonical
 from demur.errors import FileError, excerpt
 
 # Labels that say by themselves which is the positive class: (negative, positive).
-_SIGNED = [
+_NEGATIVE_AND_POSITIVE = [
     ("0", "1"),
     ("-1", "1"),
     ("-1", "+1"),
@@ -20,39 +24,45 @@ _SIGNED = [
     ("negative", "positive"),
     ("neg", "pos"),
 ]
+_NEGATIONS = {"no", "non", "not"}
 IF_CONFIDENCE = "if it is the confidence of a predicted label, name that label's column with --prediction"
 
 
 class UnclearClassesError(Exception):
+    """Says that the labels do not settle which class a column belongs to."""
+
     def __init__(self, problem: str, label: str | None = None) -> None:
         super().__init__(problem)
         self.label = label  # the one whose first row shows the fault
 
 
 def _words(name: str) -> list[str]:
+    """Split a name into its lower-case words and its numbers."""
     return re.findall(r"\d+|[^\W\d_]+", name.casefold())
 
 
 def _shared_start(names: list[list[str]]) -> int:
+    """Count the words at the start that all these names have in common."""
     return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False))))
 
 
 def stems_of(columns: Sequence[str]) -> list[str]:
-    """`cat` and `dog` for is_cat and is_dog. The headings themselves, where they share no such start."""
-    parts = [re.split(r"(?<=[\W_])", column) for column in columns]
-    lead = _shared_start(parts)
-    stems = ["".join(each[lead:]) for each in parts]
+    """Take off the start that all headings share, so that is_cat and is_dog give cat and dog."""
+    headings = [re.split(r"(?<=[\W_])", column) for column in columns]
+    n_shared = _shared_start(headings)
+    stems = ["".join(words[n_shared:]) for words in headings]
     return stems if all(stems) else list(columns)
 
 
 def listed(labels: Sequence[str]) -> str:
+    """Quote labels for a message."""
     return excerpt(", ".join(map(repr, labels)), 200)
 
 
 def _as_in_file(name: str, labels: Sequence[str]) -> str:
-    return next(
-        (label for label in labels if label.casefold() == canonical(name).casefold()), canonical(name)
-    )
+    """Return the label that differs from a name only in case, or the name itself if there is none."""
+    name = canonical(name)
+    return next((label for label in labels if label.casefold() == name.casefold()), name)
 
 
 def class_called(name: str, classes: Mapping[str, Any]) -> Any:
@@ -66,101 +76,142 @@ def class_called(name: str, classes: Mapping[str, Any]) -> Any:
 
 
 def names_class(column: str, label: str) -> bool:
-    """As p_malignant does."""
+    """Say whether a heading ends with a label, as p_malignant ends with malignant."""
     words = _words(label)
     return bool(words) and _words(column)[-len(words) :] == words
 
 
-def _signed(labels: Sequence[str]) -> list[str] | None:
+def _negative_and_positive(labels: Sequence[str]) -> list[str] | None:
+    """Return [negative, positive] if the labels are of a pair such as no and yes, and else None."""
     folded = {label.casefold() for label in labels}
-    return next(
-        ([_as_in_file(name, labels) for name in pair] for pair in _SIGNED if folded <= set(pair)), None
-    )
+    for pair in _NEGATIVE_AND_POSITIVE:
+        if folded <= set(pair):
+            return [_as_in_file(name, labels) for name in pair]
+    return None
 
 
 def predicted_classes(
-    found: Sequence[str], given: Sequence[str], positive: str | None
+    in_file: Sequence[str], declared: Sequence[str], positive: str | None
 ) -> tuple[list[str], bool]:
-    """The labels and predictions in a file, with any that are `given`; and whether the last is positive."""
-    classes = list(
-        dict.fromkeys([*found, *(name if name in found else _as_in_file(name, found) for name in given)])
-    )
-    if positive is not None and len(classes) > 2:
-        raise UnclearClassesError(f"--positive goes with two classes, but there are {listed(classes)}")
+    """List the classes of a table of predicted labels, and say whether the last is the positive one.
+
+    `in_file` has the table's labels and predictions, and `declared` the names given with --class.
+    """
+    further = [_as_in_file(name, in_file) for name in declared if name not in in_file]
+    classes = list(dict.fromkeys([*in_file, *further]))
     if positive is not None:
+        if len(classes) > 2:
+            raise UnclearClassesError(f"--positive goes with two classes, but there are {listed(classes)}")
         return two_classes(classes, "", positive), True
-    if len(classes) <= 2 and (signed := _signed(classes)) and set(classes) <= set(signed):
-        return signed, True
-    return sorted(classes, key=lambda name: (len(name) if name.isdecimal() else math.inf, name)), False
+    pair = _negative_and_positive(classes)
+    if pair and set(classes) <= set(pair):
+        return pair, True
+    return sorted(classes, key=_numbers_first), False
+
+
+def _numbers_first(name: str) -> tuple[float, str]:
+    """Sort 2 before 10, and numbers before words."""
+    return (len(name) if name.isdecimal() else math.inf), name
 
 
 def two_classes(labels: Sequence[str], column: str, positive: str | None) -> list[str]:
-    """[negative, positive]; `column` is the positive one's probability. Labels come commonest first."""
+    """Return [negative, positive], where `column` is the heading of the positive class's probability.
+
+    `labels` come commonest first. `positive` is what --positive says, if it was given.
+    """
     if len(labels) > 2:
         raise UnclearClassesError(
             f"one --prob means two classes, but the labels are {listed(labels)}. Give --prob for each "
             f"class or, {IF_CONFIDENCE}",
             labels[2],
         )
-    signed = _signed(labels)
+    pair = _negative_and_positive(labels)
     if positive is None:
-        words = _words(column)
-        named = [
-            label
-            for label in labels
-            if _words(label) and _words(label) in (words[-len(_words(label)) :], words[: len(_words(label))])
-        ]
-        named.sort(key=lambda label: len(_words(label)))  # "not spam" says more than "spam"
-        negated = not {"no", "non", "not"}.isdisjoint(set(words) - set(_words(named[-1]))) if named else False
-        if signed and named in ([], signed[1:], signed):
-            return signed
-        if (
-            signed
-            or not named
-            or negated
-            or len(labels) < 2
-            or len({len(_words(label)) for label in named}) < len(named)
-        ):
+        mentioned = _labels_in_heading(labels, column)
+        if pair and mentioned in ([], [pair[1]], pair):
+            return pair
+        if pair or len(labels) < 2 or not _names_one_label(column, mentioned):
             raise UnclearClassesError(
                 f"which of {listed(labels)} is {column!r} the probability of? Give --positive or, "
                 f"{IF_CONFIDENCE}"
             )
-        positive = named[-1]
+        positive = mentioned[-1]
     positive = _as_in_file(positive, labels)
-    others = [label for label in signed or labels if label != positive]
+    others = [label for label in pair or labels if label != positive]
     if len(others) > 1:
         raise UnclearClassesError(f"--positive {positive!r} is none of the labels, {listed(labels)}")
-    return [others[0] if others else f"not {positive}", positive]
+    negative = others[0] if others else f"not {positive}"
+    return [negative, positive]
 
 
-def class_of_each_column(labels: Sequence[str], columns: Sequence[str], given: Sequence[str]) -> list[str]:
-    """As given; else by the columns' names, such as p_cat; else labels 0, 1, 2 are the columns in order."""
-    if given:
-        classes = [_as_in_file(name, labels) for name in given]
+def _labels_in_heading(labels: Sequence[str], column: str) -> list[str]:
+    """List the labels that a heading starts or ends with, the longest last: "not spam" outweighs "spam"."""
+    heading = _words(column)
+    mentioned = []
+    for label in labels:
+        words = _words(label)
+        if words and words in (heading[: len(words)], heading[-len(words) :]):
+            mentioned.append(label)
+    return sorted(mentioned, key=lambda label: len(_words(label)))
+
+
+def _names_one_label(column: str, mentioned: Sequence[str]) -> bool:
+    """Say whether a heading plainly names the last of the labels that it mentions."""
+    if not mentioned:
+        return False
+    other_words = set(_words(column)) - set(_words(mentioned[-1]))
+    is_negated = not _NEGATIONS.isdisjoint(other_words)
+    is_a_tie = len({len(_words(label)) for label in mentioned}) < len(mentioned)
+    return not is_negated and not is_a_tie
+
+
+def class_of_each_column(labels: Sequence[str], columns: Sequence[str], declared: Sequence[str]) -> list[str]:
+    """Return the class of each column of probabilities.
+
+    The names `declared` with --class decide. Without them the headings do, as p_cat names cat. Failing that,
+    the labels 0, 1, 2 are the columns in order.
+    """
+    if declared:
+        classes = [_as_in_file(name, labels) for name in declared]
         if len(set(classes)) != len(columns) or len(classes) != len(columns):
             raise UnclearClassesError(f"give one --class for each of the {len(columns)} probability columns")
-        if strays := [label for label in labels if label not in classes]:
-            raise UnclearClassesError(f"the label {strays[0]!r} is not among the --class names", strays[0])
+        for label in labels:
+            if label not in classes:
+                raise UnclearClassesError(f"the label {label!r} is not among the --class names", label)
         return classes
 
-    words = [_words(column) for column in columns]
-    lead, tail = _shared_start(words), _shared_start([each[::-1] for each in words])
-    stems = [each[lead : len(each) - tail] for each in words]
-    by_name = [
-        next(
-            (label for label in labels if _words(label) in (stem, whole, whole[-len(stem) - 1 :])),
-            " ".join(stem),
-        )
-        for stem, whole in zip(stems, words, strict=True)
-    ]
+    by_name = _classes_in_headings(labels, columns)
     by_place = [str(place) for place in range(len(columns))]
-    for classes in (by_name, by_place) if "0" in labels else (by_name,):  # else they may count from 1
+    pairings = [by_name]
+    if "0" in labels:  # without a 0, the labels may count from 1
+        pairings.append(by_place)
+    for classes in pairings:
         if set(labels) <= set(classes) and len(set(classes)) == len(classes):
             return classes
     nearest = max((by_name, by_place), key=lambda classes: len(set(classes) & set(labels)))
     stray = next((label for label in labels if label not in nearest), labels[0])
+    if set(by_name) < set(labels) and len(set(by_name)) == len(columns):
+        raise UnclearClassesError(
+            f"the label {excerpt(stray, 40)!r} has no probability column; there are those of "
+            f"{listed(by_name)}. Correct the label, or give a --prob for it too",
+            stray,
+        )
     raise UnclearClassesError(
         f"which probability column belongs to the label {excerpt(stray, 40)!r}? "
         "Give --class for each --prob, in the same order",
         stray,
     )
+
+
+def _classes_in_headings(labels: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Return the label that each heading names or, for a class that no row has, the heading's own words."""
+    headings = [_words(column) for column in columns]
+    n_shared_first = _shared_start(headings)
+    n_shared_last = _shared_start([words[::-1] for words in headings])
+    classes = []
+    for words in headings:
+        stem = words[n_shared_first : len(words) - n_shared_last]
+        with_one_more_word = words[-len(stem) - 1 :]  # as in p_class_1, for the label "class 1"
+        matches = (label for label in labels if _words(label) in (stem, words, with_one_more_word))
+        classes.append(next(matches, " ".join(stem)))
+    return classes

@@ -1,4 +1,8 @@
-"""Naming a table's outputs, so that its calibration can match the columns of a DataFrame, or refuse them."""
+"""Names the outputs of a classifier's table before it is calibrated on.
+
+The calibration keeps those names. If a later request gives a DataFrame, its columns can then be matched by
+name, and refused if they are another model's.
+"""
 
 from dataclasses import replace
 
@@ -22,7 +26,8 @@ def with_named_outputs(source: Source) -> Source:
 
 def _column_names(source: Source) -> list[str]:
     """Take the file's headings. Where it has none, or --class overrules them, take the classes."""
-    headings, classes = list(source.headings), list(source.classes)
+    headings = list(source.headings)
+    classes = list(source.classes)
     if not headings:
         return classes
     if set(headings) == set(classes) and headings != classes and not are_numbered(headings):

@@ -1,4 +1,7 @@
-"""A table of a multi-label classifier's probabilities, where a row may have several labels or none."""
+"""Reads a table of a multi-label classifier's outputs, where a row may have several labels or none.
+
+The truth is either a column of flags for each class, or one column of lists such as `cat; dog`.
+"""
 
 import re
 from functools import partial
@@ -7,28 +10,34 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from demur.cli.files.layout import Layout
+from demur.cli.files.layout import ClassifierLayout
 from demur.cli.files.results import cells, rows
 from demur.cli.files.results.classes import UnclearClassesError, class_of_each_column, names_class, stems_of
-from demur.cli.files.results.predictions import read_optional, read_probabilities, requested_names
+from demur.cli.files.results.predictions import (
+    outputs_to_send,
+    read_optional,
+    read_probabilities,
+    requested_names,
+)
 from demur.cli.files.results.sheets import Sheet
 from demur.cli.files.source import Source, groupings_of, what_to_send
 from demur.errors import FileError, excerpt
 from demur_core.arrays import Flags
 
-_FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
+_FLAG_VALUES = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1}
 _SEPARATOR = re.compile(r"[,;|]")
 
 
-def read_multi_label(path: Path, layout: Layout) -> Source:
+def read_multi_label(path: Path, layout: ClassifierLayout) -> Source:
+    """Read the table as a source whose labels are `[rows, classes]` flags."""
     label_columns = [layout.label, *layout.further_labels]
     judged = [*label_columns, *layout.probs]
     if len(set(judged)) < len(judged):
         raise FileError("A column is given twice. Each --label and each --prob need their own.")
     sheet, optional, sampling, _ = rows.read_chosen(path, layout, label_columns, layout.probs)
-    first = sheet.columns[layout.label]
-    are_lists = not layout.further_labels and isinstance(first, pd.Series)  # where an empty cell is no label
-    rows.require_complete(sheet, layout.probs if are_lists else judged, (), optional, layout.skip_incomplete)
+    are_lists = len(label_columns) == 1 and isinstance(sheet.columns[layout.label], pd.Series)
+    needed = layout.probs if are_lists else judged  # an empty list is a row with no label
+    rows.require_complete(sheet, needed, (), optional, layout.skip_incomplete)
     commas = cells.uses_decimal_commas(sheet, list(layout.probs))
     probs, logits, headings = read_probabilities(sheet, layout, commas, are_independent=True)
     if len(headings) < 2:
@@ -41,11 +50,11 @@ def read_multi_label(path: Path, layout: Layout) -> Source:
         role: read_optional(sheet, role, name, commas, layout.dates) for role, name in optional.items()
     }
     names = requested_names(classes)
-    field, given = ("probs", probs.clip(max=1)) if logits is None else ("logits", logits)
+    field, outputs = outputs_to_send(probs.clip(max=1), logits)
     meaning = f"with {field} in the order {', '.join(classes)}"
     return Source(
         kind="multi-label",
-        inputs={field: given, "activation": "sigmoid", "classes": names, **groupings_of(columns)},
+        inputs={field: outputs, "activation": "sigmoid", "classes": names, **groupings_of(columns)},
         truth={"labels": flags},
         places=sheet.places(),
         size=f"{len(flags)} rows",
@@ -59,53 +68,65 @@ def read_multi_label(path: Path, layout: Layout) -> Source:
 
 
 def _from_flags(
-    sheet: Sheet, layout: Layout, columns: list[str], headings: list[str]
+    sheet: Sheet, layout: ClassifierLayout, columns: list[str], headings: list[str]
 ) -> tuple[Flags, list[str]]:
-    """A column for each class, or one `[B, C]` array."""
+    """Return the flags and the classes, from a column for each class or from one `[B, C]` array."""
     if layout.further_labels:
-        flags, classes = np.column_stack([_flags(sheet, column) for column in columns]), stems_of(columns)
+        flags = np.column_stack([_flags(sheet, column) for column in columns])
+        classes = stems_of(columns)
     else:
         matrix = sheet.columns[layout.label]
-        if not (valid := np.isin(matrix, (0, 1)).all(axis=1)).all():
-            raise sheet.fault(layout.label, int(valid.argmin()), "must hold only 0 and 1")
-        flags, classes = matrix == 1, stems_of(headings)
+        is_valid = np.isin(matrix, (0, 1)).all(axis=1)
+        if not is_valid.all():
+            raise sheet.fault(layout.label, int(is_valid.argmin()), "must hold only 0 and 1")
+        flags = matrix == 1
+        classes = stems_of(headings)
     if flags.shape[1] != len(headings):
         raise FileError(f"There are {flags.shape[1]} columns of labels for {len(headings)} of probabilities.")
-    for heading, own in zip(headings, classes, strict=True) if len(layout.probs) > 1 else ():
-        other = next((name for name in classes if names_class(heading, name)), None)
-        if other and not names_class(heading, own):
-            raise FileError(
-                f"--prob {heading!r} stands where the --label for {own!r} does. Give both in the same order."
-            )
+    if len(layout.probs) > 1:
+        _require_same_order(headings, classes)
     if layout.classes and not len(layout.classes) == len(set(layout.classes)) == len(classes):
         raise FileError(f"Give one --class for each of the {len(classes)} probability columns.")
     return flags, list(layout.classes or classes)
 
 
+def _require_same_order(headings: list[str], classes: list[str]) -> None:
+    """Refuse a column of probabilities whose heading names another class than the label in its place."""
+    for heading, name in zip(headings, classes, strict=True):
+        names_some_class = any(names_class(heading, other) for other in classes)
+        if names_some_class and not names_class(heading, name):
+            raise FileError(
+                f"--prob {heading!r} stands where the --label for {name!r} does. Give both in the same order."
+            )
+
+
 def _flags(sheet: Sheet, column: str) -> Flags:
+    """Read a column of 0 and 1, yes and no, or true and false."""
     spelt = cells.names(sheet, column)
-    flags = spelt.str.casefold().map(_FLAGS)
+    flags = spelt.str.casefold().map(_FLAG_VALUES)
     if flags.isna().any():
         row = int(flags.isna().argmax())
         raise sheet.fault(column, row, f"{excerpt(spelt[row], 40)!r} is not 0 or 1, yes or no, true or false")
     return np.asarray(flags == 1)
 
 
-def _from_lists(sheet: Sheet, layout: Layout, headings: list[str]) -> tuple[Flags, list[str]]:
-    """One column, with cells such as `cat; dog` or `['cat', 'dog']`."""
+def _from_lists(sheet: Sheet, layout: ClassifierLayout, headings: list[str]) -> tuple[Flags, list[str]]:
+    """Return the flags and the classes, from a column of cells such as `cat; dog` or `['cat', 'dog']`."""
     texts = sheet.columns[layout.label].astype("str").fillna("").str.strip("[]{}()")
-    each = texts.str.split(_SEPARATOR).explode().str.strip(" '\"").map(cells.canonical)
-    each = each[each != ""]
-    labels = cells.in_commonest_case(each)
+    entries = texts.str.split(_SEPARATOR).explode().str.strip(" '\"").map(cells.canonical)
+    entries = entries[entries != ""]
+    row_of_entry = entries.index
+    labels = cells.in_commonest_case(entries)
     if labels.empty:
         raise sheet.fault(layout.label, None, "no row has any label")
     try:
         classes = class_of_each_column(list(labels.value_counts().index), headings, layout.classes)
     except UnclearClassesError as error:
-        row = None if error.label is None else int(each.index[(labels == error.label).argmax()])
+        row = None if error.label is None else int(row_of_entry[(labels == error.label).argmax()])
         raise sheet.fault(layout.label, row, str(error)) from None
     flags = np.zeros((len(texts), len(classes)), np.bool_)
-    flags[each.index, pd.Index(classes, dtype=object).get_indexer(pd.Index(labels))] = True
+    class_of_entry = pd.Index(classes, dtype=object).get_indexer(pd.Index(labels))
+    flags[row_of_entry, class_of_entry] = True
     if flags.sum() < len(labels):
         raise sheet.fault(
             layout.label, None, "a row names a label twice. For flags, give --label for each class"

@@ -1,4 +1,8 @@
-"""The model's outputs and the true classes, from a file's probabilities or from its predicted labels."""
+"""Pairs a classifier's outputs with the true classes, for `predictions.py`.
+
+A table has either probabilities of classes (`read_distributions`), or a predicted label with its confidence
+(`read_top_labels`). Both refuse a file whose numbers show that it is being misread.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from demur.cli.files.layout import Layout
+from demur.cli.files.layout import ClassifierLayout
 from demur.cli.files.results import cells, misreading
 from demur.cli.files.results.classes import (
     UnclearClassesError,
@@ -22,47 +26,68 @@ from demur.errors import FileError, excerpt
 from demur_core.arrays import Floats, Integers
 from demur_core.checks import PROBABILITY_SUM_TOLERANCE
 
+_FLOAT32_ERROR = 1e-7
+
 
 def read_distributions(
-    sheet: Sheet, layout: Layout, given: Floats, headings: list[str]
+    sheet: Sheet, layout: ClassifierLayout, given: Floats, headings: list[str]
 ) -> tuple[Floats, Integers, list[str]]:
-    """`[B, C]` probabilities, each row's true column, and the columns' classes."""
-    single = len(headings) == 1
-    if layout.is_sigmoid and not single:
-        raise sheet.fault(layout.probs[0], None, "has several sigmoid outputs to a row; give --multi-label")
-    if not single and (off := np.abs(given.sum(1) - 1) > PROBABILITY_SUM_TOLERANCE + 1e-7).any():
-        row = int(off.argmax())
-        problem = f"the probabilities sum to {given[row].sum():.3g}, not 1; give --prob for every class"
-        problem += ", or --multi-label if a row may have several"
-        raise sheet.fault(layout.probs[0], row, problem)
+    """Return `[B, C]` probabilities, each row's true class as a column number, and the columns' classes.
+
+    `given` has the table's probabilities under these `headings`. One column stands for two classes.
+    """
+    is_one_column = len(headings) == 1
+    if not is_one_column:
+        _require_distributions(sheet, layout, given)
     labels = cells.names(sheet, layout.label, fold_case=True)
-    found = _commonest_first(labels)
     with _naming_the_row(sheet, layout.label, labels):
-        if layout.classes if single else (layout.positive and not layout.positive_is_sought):
-            raise UnclearClassesError("--positive goes with one --prob, and --class with several")
-        if single:
-            classes = _either_class(sheet, layout, given[:, 0], labels)
+        _require_fitting_options(layout, is_one_column)
+        if is_one_column:
+            positive_prob = given[:, 0]
+            classes = _either_class(sheet, layout, positive_prob, labels)
+            probs = np.column_stack([(1 - positive_prob).clip(0), positive_prob])
+            is_inferred = not layout.positive
+            reading = f"the probability of {classes[1]!r}"
+            advice = "Say whose it is with --positive"
         else:
-            classes = class_of_each_column(found, headings, layout.classes)
-    probs = np.column_stack([(1 - given[:, 0]).clip(0), given[:, 0]]) if single else given
+            classes = class_of_each_column(_commonest_first(labels), headings, layout.classes)
+            probs = given
+            is_inferred = not layout.classes
+            reading = f"the probabilities of {listed(classes)}"
+            advice = "Give --class for each column, in order"
     truth = _numbered(labels, classes)
     correct = probs.argmax(1) == truth
-    if not (layout.positive if single else layout.classes) and misreading.far_below_chance(
-        correct, len(classes)
-    ):
-        reading, fix = (
-            (f"the probability of {classes[1]!r}", "Say whose it is with --positive")
-            if single
-            else (f"the probabilities of {listed(classes)}", "Give --class for each column, in order")
-        )
-        problem = f"read as {reading}, accuracy is {correct.mean():.1%}, which is below chance. {fix}"
+    if is_inferred and misreading.far_below_chance(correct, len(classes)):
+        problem = f"read as {reading}, accuracy is {correct.mean():.1%}, which is below chance. {advice}"
         raise sheet.fault(layout.probs[0], None, problem)
     return probs, truth, classes
 
 
-def _either_class(sheet: Sheet, layout: Layout, prob: Floats, labels: "pd.Series[Any]") -> list[str]:
-    """[negative, positive], unless the column seems to be the probability of neither."""
-    column, found = layout.probs[0], _commonest_first(labels)
+def _require_distributions(sheet: Sheet, layout: ClassifierLayout, probs: Floats) -> None:
+    """Refuse several columns that are not the probabilities of one choice among classes."""
+    if layout.is_sigmoid:
+        raise sheet.fault(layout.probs[0], None, "has several sigmoid outputs to a row; give --multi-label")
+    is_off = np.abs(probs.sum(1) - 1) > PROBABILITY_SUM_TOLERANCE + _FLOAT32_ERROR
+    if is_off.any():
+        row = int(is_off.argmax())
+        problem = f"the probabilities sum to {probs[row].sum():.3g}, not 1; give --prob for every class"
+        raise sheet.fault(layout.probs[0], row, f"{problem}, or --multi-label if a row may have several")
+
+
+def _require_fitting_options(layout: ClassifierLayout, is_one_column: bool) -> None:
+    """Refuse --class with one column, and --positive with several unless recall is to find that class."""
+    has_needless_classes = is_one_column and layout.classes
+    has_needless_positive = not is_one_column and layout.positive and not layout.positive_is_sought
+    if has_needless_classes or has_needless_positive:
+        raise UnclearClassesError("--positive goes with one --prob, and --class with several")
+
+
+def _either_class(
+    sheet: Sheet, layout: ClassifierLayout, prob: Floats, labels: "pd.Series[Any]"
+) -> list[str]:
+    """Return [negative, positive] for one column, unless it seems to be neither class's probability."""
+    column = layout.probs[0]
+    label_names = _commonest_first(labels)
 
     def refuse_confidence(positive: str) -> None:
         if misreading.looks_like_confidence(prob, (labels == positive).to_numpy(), column, positive):
@@ -75,10 +100,10 @@ def _either_class(sheet: Sheet, layout: Layout, prob: Floats, labels: "pd.Series
             )
 
     try:
-        classes = two_classes(found, column, layout.positive)
+        classes = two_classes(label_names, column, layout.positive)
     except UnclearClassesError:
-        if layout.positive is None and len(found) == 2:
-            refuse_confidence(found[0])
+        if layout.positive is None and len(label_names) == 2:
+            refuse_confidence(label_names[0])
         raise
     if layout.positive is None:
         refuse_confidence(classes[1])
@@ -86,16 +111,20 @@ def _either_class(sheet: Sheet, layout: Layout, prob: Floats, labels: "pd.Series
 
 
 def read_top_labels(
-    sheet: Sheet, layout: Layout, column: str, given: Floats
+    sheet: Sheet, layout: ClassifierLayout, column: str, given: Floats
 ) -> tuple[TopLabels, Integers, list[str]]:
-    """The predictions in `column` with their confidence, each row's true class, and the classes."""
+    """Return the predicted labels with their confidence, each row's true class, and the classes.
+
+    `column` holds the predicted labels, and `given` their confidence as `[B, 1]`.
+    """
     if given.shape[1] > 1:
         raise FileError(
             "--prediction goes with one --prob, its confidence. "
             "With a probability for each class, leave it out."
         )
     labels, predictions = _spelt_alike(sheet, layout, column)
-    true_names, predicted_names = _commonest_first(labels), _commonest_first(predictions)
+    true_names = _commonest_first(labels)
+    predicted_names = _commonest_first(predictions)
     with _naming_the_row(sheet, layout.label, labels):
         classes, has_positive = predicted_classes(
             [*true_names, *predicted_names], layout.classes, layout.positive
@@ -125,20 +154,25 @@ def _check_strays(
     declared: Sequence[str],
     below_chance: bool,
 ) -> None:
-    """A name that the other column lacks makes its rows wrong. That may be the model, or a slip."""
+    """Note or refuse the names that are among the labels or the predictions, but not among both.
+
+    Such a name makes its rows wrong. That may be the model's doing, and is then noted. It is refused where it
+    looks like a slip. `role` says which column `names` is, and `others` are the other column's names.
+    """
     stray = ~names.isin([*others, *declared])
     if not stray.any():
         return
-    strays, alike = _commonest_first(names[stray]), {misreading.without_marks(name): name for name in others}
+    strays = _commonest_first(names[stray])
+    alike = {misreading.without_marks(name): name for name in others}
     for name in strays:
-        twin = alike.get(misreading.without_marks(name))
-        if twin or below_chance or stray.all():
+        look_alike = alike.get(misreading.without_marks(name))
+        if look_alike or below_chance or stray.all():
             raise sheet.fault(
                 column,
                 int((names == name).argmax()),
                 f"the {role} {excerpt(name, 40)!r} is not in the other column, which has "
-                f"{listed([twin] if twin else others)}. Name the classes alike in both or, if this is a "
-                "class of its own, give it with --class",
+                f"{listed([look_alike] if look_alike else others)}. Name the classes alike in both or, "
+                "if this is a class of its own, give it with --class",
             )
     sheet.notes.append(
         f"{stray.sum()} rows count as wrong because their {role} is never in the other column: "
@@ -146,15 +180,24 @@ def _check_strays(
     )
 
 
-def _spelt_alike(sheet: Sheet, layout: Layout, column: str) -> tuple["pd.Series[Any]", "pd.Series[Any]"]:
-    """Labels and predictions. Case is mere spelling, unless a and A may be classes of their own."""
-    labels, predictions = cells.names(sheet, layout.label), cells.names(sheet, column)
-    if len({name.casefold() for name in layout.classes}) < len(set(layout.classes)):
+def _spelt_alike(
+    sheet: Sheet, layout: ClassifierLayout, column: str
+) -> tuple["pd.Series[Any]", "pd.Series[Any]"]:
+    """Return the labels and the predictions with one spelling for each class.
+
+    Case is mere spelling, unless --class declares both a and A. Where the file suggests that they are two
+    classes and --class is silent, it is refused.
+    """
+    labels = cells.names(sheet, layout.label)
+    predictions = cells.names(sheet, column)
+    case_matters = len({name.casefold() for name in layout.classes}) < len(set(layout.classes))
+    if case_matters:
         return labels, predictions
     folded = cells.in_commonest_case(pd.concat([labels, predictions])).to_numpy()
     folded_labels, folded_predictions = (pd.Series(half, dtype=object) for half in np.split(folded, 2))
     if not layout.classes:
-        true_names, predicted_names = set(labels), set(predictions)
+        true_names = set(labels)
+        predicted_names = set(predictions)
         pairs = pd.DataFrame({"label": labels, "prediction": predictions})
         by_case_alone = pairs[(labels != predictions) & (folded_labels == folded_predictions)]
         for row, label, prediction in by_case_alone.drop_duplicates().itertuples():
@@ -170,6 +213,7 @@ def _spelt_alike(sheet: Sheet, layout: Layout, column: str) -> tuple["pd.Series[
 
 @contextmanager
 def _naming_the_row(sheet: Sheet, column: str, labels: "pd.Series[Any]") -> Iterator[None]:
+    """Raise an `UnclearClassesError` again, with the first row that has its label."""
     try:
         yield
     except UnclearClassesError as error:
@@ -182,4 +226,5 @@ def _commonest_first(names: "pd.Series[Any]") -> list[str]:
 
 
 def _numbered(names: "pd.Series[Any]", classes: list[str]) -> Integers:
+    """Return each name's place among the classes."""
     return pd.Index(classes, dtype=object).get_indexer(pd.Index(names)).astype(np.int64)

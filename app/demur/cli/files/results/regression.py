@@ -1,4 +1,8 @@
-"""A table of a regressor's predictions, with their variance or their quantiles."""
+"""Reads a table of a regressor's predictions, with any variance or quantiles, as a `Source`.
+
+Each column has a role: label, prediction, variance, std, lower or upper. A table whose numbers look like
+classes or probabilities is refused, since its options were more likely mistyped.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -14,12 +18,14 @@ from demur.cli.files.source import Source, groupings_of, what_to_send
 from demur.errors import FileError
 from demur_core.arrays import Floats
 
+# The request's field for each role. Those for lower and upper have the role's own name.
 _FIELDS = {"prediction": "predictions", "variance": "variances", "std": "variances"}
 _MOST_CLASSES = 20
 _IF_CLASSES = "If these are classes, give their confidence with --prob"
 
 
 def read_regression(path: Path, layout: RegressionLayout) -> Source:
+    """Read the rows that count of a regressor's table, whose columns `layout` names."""
     numeric = {"label": layout.label, **layout.outputs}
     if len(set(numeric.values())) < len(numeric):
         raise FileError("A column is given twice. The label and each output need their own.")
@@ -27,15 +33,20 @@ def read_regression(path: Path, layout: RegressionLayout) -> Source:
     rows.require_complete(sheet, numeric.values(), (), optional, layout.skip_incomplete)
     commas = cells.infer_decimal_commas(sheet, list(numeric.values()))
     values = {role: _numbers(sheet, column, commas) for role, column in numeric.items()}
-    _check(sheet, layout, values)
+    _refuse_misreadings(sheet, layout, values)
 
     targets = values.pop("label")
-    inputs = {_FIELDS.get(role, role): each**2 if role == "std" else each for role, each in values.items()}
+    inputs = {}
+    described = []
+    for role, column in layout.outputs.items():
+        field = _FIELDS.get(role, role)
+        if role == "std":
+            inputs[field] = values[role] ** 2
+            described.append(f"{field} as the square of the column {column!r}")
+        else:
+            inputs[field] = values[role]
+            described.append(f"{field} as in the column {column!r}")
     columns = {role: cells.names(sheet, name, fold_case=role == "split") for role, name in optional.items()}
-    described = (
-        f"{_FIELDS.get(role, role)} as {'the square of' if role == 'std' else 'in'} the column {column!r}"
-        for role, column in layout.outputs.items()
-    )
     data = ", ".join(f'"{field}": [...]' for field in inputs)
     return Source(
         kind="regression",
@@ -51,17 +62,20 @@ def read_regression(path: Path, layout: RegressionLayout) -> Source:
 
 
 def _numbers(sheet: Sheet, column: str, commas: bool) -> Floats:
+    """Read a column that must have one number in each row."""
     if not isinstance(sheet.columns[column], pd.Series):
         raise sheet.fault(column, None, "must have one number to a row; give one output at a time")
-    found: Any = cells.numbers(sheet, column, commas, or_none=True)
-    if found is None:
+    values: Any = cells.numbers(sheet, column, commas, or_none=True)
+    if values is None:
         raise sheet.fault(column, None, f"holds no numbers. {_IF_CLASSES}")
-    return np.asarray(found, np.float64)
+    return np.asarray(values, np.float64)
 
 
-def _check(sheet: Sheet, layout: RegressionLayout, values: dict[str, Floats]) -> None:
+def _refuse_misreadings(sheet: Sheet, layout: RegressionLayout, values: dict[str, Floats]) -> None:
+    """Refuse numbers that cannot be what their options say. `values` has them by role."""
     for role in values.keys() & {"variance", "std"}:
-        if (negative := values[role] < 0).any():
+        negative = values[role] < 0
+        if negative.any():
             problem = f"is negative; --{role} takes no logarithm"
             raise sheet.fault(layout.outputs[role], int(negative.argmax()), problem)
     if "lower" in values and np.mean(values["lower"] > values["upper"]) > 0.5:
@@ -75,7 +89,8 @@ def _check(sheet: Sheet, layout: RegressionLayout, values: dict[str, Floats]) ->
                 f"it and the label hold only {len(distinct)} whole numbers. {_IF_CLASSES}; "
                 "if they are amounts, give --tolerance or --max-width",
             )
-        if np.array_equal(np.unique(values["label"]), (0, 1)) and np.ptp([*distinct[[0, -1]], 0, 1]) <= 1:
+        has_binary_labels = np.array_equal(np.unique(values["label"]), (0, 1))
+        if has_binary_labels and distinct.min() >= 0 and distinct.max() <= 1:
             raise sheet.fault(
                 layout.outputs["prediction"],
                 None,

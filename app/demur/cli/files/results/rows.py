@@ -1,4 +1,8 @@
-"""Which of a table's rows are used."""
+"""Cuts a table to the rows that count, for the classifier, multi-label and regression readers.
+
+`read_chosen` applies the split and the subject, and refuses a row of totals. `require_complete` then refuses
+or leaves out the rows that lack a value.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from demur.cli.files import selection
-from demur.cli.files.independence import Sampling
+from demur.cli.files.independence import SubjectAndSplit
 from demur.cli.files.layout import TableLayout
 from demur.cli.files.results import cells, totals
 from demur.cli.files.results.sheets import Sheet, read_sheet
@@ -16,47 +20,57 @@ from demur.errors import FileError
 from demur_core.arrays import Flags
 
 
-class Chosen(NamedTuple):
+class ChosenTable(NamedTuple):
     """A table, cut to the rows that count."""
 
     sheet: Sheet
     optional: dict[str, str]  # each role and its column, with any subject and split
-    sampling: Sampling
+    sampling: SubjectAndSplit
     left_out: pd.DataFrame  # the label and the split of each row that is not held out
 
 
-def read_chosen(path: Path, layout: TableLayout, labels: Sequence[str], outputs: Sequence[str]) -> Chosen:
-    """Read the rows that count. It stops on training rows, on shared subjects and on a total."""
+def read_chosen(
+    path: Path, layout: TableLayout, labels: Sequence[str], outputs: Sequence[str]
+) -> ChosenTable:
+    """Read the rows that count. Refuse training rows, unnamed subjects and a row of totals.
+
+    `labels` and `outputs` name the columns that hold the truth and the model's outputs.
+    """
     optional = layout.own_columns | layout.sampling.columns
     wanted = list(dict.fromkeys([*labels, *outputs, *optional.values()]))
     sheet = read_sheet(path, wanted, layout.encoding, layout.tab)
     _require_no_total(sheet, layout, labels[0], outputs[0])
 
     def column(name: str) -> list[object]:
-        return (cells.names(sheet, name) if name in sheet.columns else sheet.unused[name]).tolist()
+        if name in sheet.columns:
+            return cells.names(sheet, name).tolist()
+        return sheet.unused[name].tolist()
 
     unused = {name: values.to_numpy() for name, values in sheet.unused.items()}
-    rows = selection.Rows(path.name, len(sheet.lines), unused, column)
+    rows = selection.FileRows(path.name, len(sheet.lines), unused, column)
     chosen = selection.select(rows, layout.sampling, layout.may_assume, optional.get("id"))
     kept = np.array(chosen.kept)
+
+    # A report may have taken an unnamed column for the split or the subject.
     optional |= chosen.sampling.columns
     sheet.columns |= {name: sheet.unused[name] for name in optional.values() if name not in sheet.columns}
     left_out = pd.DataFrame(columns=["label", "split"])
-    if not layout.sampling.only and not kept.all() and isinstance(sheet.columns[labels[0]], pd.Series):
+    split_was_assumed = not layout.sampling.only and not kept.all()
+    if split_was_assumed and isinstance(sheet.columns[labels[0]], pd.Series):
         named = {"label": cells.names(sheet, labels[0]), "split": cells.names(sheet, optional["split"])}
         left_out = pd.DataFrame(named)[~kept]
     sheet.notes += chosen.notes
-    keep(sheet, kept)
-    return Chosen(sheet, optional, chosen.sampling, left_out)
+    _keep_rows(sheet, kept)
+    return ChosenTable(sheet, optional, chosen.sampling, left_out)
 
 
 def _require_no_total(sheet: Sheet, layout: TableLayout, label: str, output: str) -> None:
     """Stop on a row that sums up others, unless the options leave it out anyway."""
-    is_summary, sampling = totals.summary_rows(sheet, label, output), layout.sampling
+    sampling = layout.sampling
+    is_summary = totals.summary_rows(sheet, label, output)
     if layout.skip_incomplete:
-        is_summary &= ~cells.is_missing(sheet, label, words=True) & ~cells.is_missing(
-            sheet, output, words=True
-        )
+        is_summary &= ~cells.is_missing(sheet, label, words=True)
+        is_summary &= ~cells.is_missing(sheet, output, words=True)
     if is_summary.any() and sampling.split is not None and sampling.only:
         is_summary &= sampling.chosen(cells.names(sheet, sampling.split))
     if is_summary.any():
@@ -70,14 +84,21 @@ def _require_no_total(sheet: Sheet, layout: TableLayout, label: str, output: str
 def require_complete(
     sheet: Sheet, values: Iterable[str], names: Iterable[str], optional: Mapping[str, str], skip: bool
 ) -> None:
-    """In `values` a word such as NA is a gap. In `names` only an empty cell is."""
-    named = [*names, *(optional[role] for role in ("segment",) if role in optional)]
+    """Refuse the rows that lack a needed value or, with `skip`, leave them out and note that.
+
+    In the columns `values`, a word such as NA is a gap. In the columns `names`, only an empty cell is. Of the
+    `optional` columns, which come by role, a segment, a subject and a time are needed too.
+    """
+    named = list(names)
+    if "segment" in optional:
+        named.append(optional["segment"])
     needed = [*values, *named, *(optional[role] for role in ("subject", "time") if role in optional)]
     gaps = {name: cells.is_missing(sheet, name, words=name not in named) for name in needed}
     incomplete = np.any(list(gaps.values()), axis=0)
     if not incomplete.any():
         return
-    first, count = int(incomplete.argmax()), int(incomplete.sum())
+    first = int(incomplete.argmax())
+    count = int(incomplete.sum())
     if not skip or incomplete.all():
         column = next(name for name, gap in gaps.items() if gap[first])
         raise sheet.fault(
@@ -88,11 +109,11 @@ def require_complete(
     sheet.notes.append(
         f"{count} incomplete rows were left out, the first on {sheet.row_word} {sheet.lines[first]}."
     )
-    keep(sheet, ~incomplete)
+    _keep_rows(sheet, ~incomplete)
 
 
-def keep(sheet: Sheet, rows: Flags) -> None:
-    """Cut the wanted columns to these rows. The others have served by now."""
+def _keep_rows(sheet: Sheet, rows: Flags) -> None:
+    """Cut the wanted columns to these rows, and drop the unused columns, which have been checked by now."""
     sheet.unused = {}
     if rows.all():
         return

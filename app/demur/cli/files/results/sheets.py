@@ -1,4 +1,8 @@
-"""Finding the wanted columns in a CSV, TSV, xlsx, Parquet or npz file."""
+"""Finds the wanted columns in a CSV, TSV, xlsx, Parquet or npz file, and gives them as a `Sheet`.
+
+Every reader of tables starts here. The wanted names show where the header is and what the separator is, so
+titles above the header do no harm. Cells stay text; `cells.py` reads them as numbers or names.
+"""
 
 import csv
 import re
@@ -8,44 +12,64 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
 from demur.cli.files.independence import is_telling
 from demur.cli.files.places import Places
-from demur.cli.files.records import codec_for, decoding
+from demur.cli.files.records import codec_for, decoding, refuse_other_formats
 from demur.errors import FileError, excerpt
 
 _HEADER_WITHIN = 100  # rows; what stands above the header is a title
 _NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
-_OF_ROWS = (
+# The fields of a request that have an entry for each row.
+_REQUEST_LISTS = (
     *("probs", "logits", "values", "predictions", "variances", "lower", "upper"),
     *("labels", "correct", "segments", "subjects"),
 )
-Records = Iterator[tuple[int, Sequence[str]]]  # each with its line
+_NumberedRows = Iterator[tuple[int, Sequence[str]]]  # each row's line, and its cells
+_COMMENT_STARTS = ("#", "```")  # the second is the fence around a table that was copied from a chat
+_SEPARATORS = ",;\t|"
 
 
 @dataclass
 class Sheet:
+    """Holds the columns that were read from a table, and where in the file each row stands."""
+
     path: Path
     # By the names that were asked for: text, numbers, or from an array file perhaps a matrix.
     columns: dict[str, Any]
-    lines: Sequence[int]
-    row_word: str = "line"
+    lines: Sequence[int]  # of each row, in the file
+    row_word: str = "line"  # what messages call a row
     notes: list[str] = field(default_factory=list)
     # The other columns that could show a subject, a split or a total. Plain measurements are left out.
     unused: dict[str, "pd.Series[Any]"] = field(default_factory=dict)
 
     def fault(self, column: str, row: int | None, problem: str) -> FileError:
+        """Make the error for a problem with one cell or, where `row` is None, with a whole column."""
         where = "" if row is None else f", {self.row_word} {self.lines[row]}"
         return FileError(f"{self.path.name}{where}, column {column!r}: {problem}.")
 
     def places(self) -> Places:
         """Say where the entries of a request that is made from these rows stand in the file."""
-        name, row_word, lines = self.path.name, self.row_word, self.lines
-        return Places(name, _OF_ROWS, lambda _, row, __: f"{name}, {row_word} {lines[row]}")
+        start = f"{self.path.name}, {self.row_word}"
+        lines = self.lines  # so that the Places do not keep the columns alive
+        return Places(self.path.name, _REQUEST_LISTS, lambda _, row, __: f"{start} {lines[row]}")
+
+
+class _Header(NamedTuple):
+    """A row that may be the header."""
+
+    n_wanted: int  # how many of the wanted names it has
+    line: int
+    cells: Sequence[str]
+
+    @property
+    def fit(self) -> tuple[int, int]:
+        """The row's rank as a header: first by the wanted names, then by its filled cells."""
+        return self.n_wanted, sum(map(bool, self.cells))
 
 
 def read_sheet(
@@ -61,19 +85,7 @@ def read_sheet(
         raise FileError(f"{path.name} is empty.")
     if suffix == ".npz" and path.is_file() and not zipfile.is_zipfile(path):
         raise FileError(f"{path.name} is not an npz archive.")
-    if path.is_dir() and suffix not in (".parquet", ".pq"):
-        raise FileError(
-            f"{path.name} is a folder. Give one table of predictions, or a folder of npz files. In place of "
-            "YOLO's text files, give COCO results, which Ultralytics writes with save_json=True, and "
-            "--annotations."
-        )
-    if suffix == ".npy":
-        raise FileError(
-            f"{path.name}: a .npy file holds one array with no name. Save the outputs and the labels "
-            "together, as with np.savez('results.npz', probs=probs, labels=labels)."
-        )
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise FileError(f"{path.name}: {suffix} files are not read. Save it as .xlsx or .csv.")
+    refuse_other_formats(path, "Save it as .xlsx or .csv.")
     if suffix in (".xlsx", ".xlsm"):
         sheet = _read_workbook(path, wanted, tab, optional)
     elif suffix in (".npz", ".parquet", ".pq"):
@@ -86,20 +98,19 @@ def read_sheet(
 
 
 def _folded(name: str) -> str:
+    """Strip a heading of case and of the marks between its words."""
     return re.sub(r"[\s_\ufeff\u200b-]+", "", name).casefold()
 
 
-def _places(header: Sequence[str], name: str) -> list[int]:
+def _places_of(header: Sequence[str], name: str) -> list[int]:
+    """List the columns that have this name exactly or, if none does, but for case and spacing."""
     exact = [place for place, cell in enumerate(header) if cell.strip() == name]
     return exact or [place for place, cell in enumerate(header) if _folded(cell) == _folded(name)]
 
 
-def _fit(header: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
-    return sum(bool(_places(header, name)) for name in wanted), sum(map(bool, header))
-
-
 def _locate(path: Path, header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
-    found = {name: _places(header, name) for name in wanted}
+    """Return the place of each wanted column. Refuse one that is missing, or is there twice."""
+    found = {name: _places_of(header, name) for name in wanted}
     for name, places in found.items():
         if len(places) > 1:
             raise FileError(f"{path.name} has {len(places)} columns called {name!r}. Rename all but one.")
@@ -109,49 +120,63 @@ def _locate(path: Path, header: Sequence[str], wanted: Sequence[str]) -> dict[st
     return {name: places[0] for name, places in found.items()}
 
 
-def _best_header(records: Records, wanted: Sequence[str]) -> tuple[tuple[int, int], int, Sequence[str]]:
-    """How well it fits, its line and its cells."""
-    candidates = [(_fit(cells, wanted), line, cells) for line, cells in islice(records, _HEADER_WITHIN)]
-    whole = [each for each in candidates if each[0][0] == len(wanted)]
-    return whole[0] if whole else max(candidates, key=lambda each: each[0], default=((0, 0), 0, ()))
+def _best_header(rows: _NumberedRows, wanted: Sequence[str]) -> _Header:
+    """Find the first row with all the wanted names or, for an error to list, the one that fits best."""
+    candidates = [
+        _Header(sum(bool(_places_of(cells, name)) for name in wanted), line, cells)
+        for line, cells in islice(rows, _HEADER_WITHIN)
+    ]
+    for candidate in candidates:
+        if candidate.n_wanted == len(wanted):
+            return candidate
+    return max(candidates, key=lambda candidate: candidate.fit, default=_Header(0, 0, ()))
 
 
 def _unused_places(
     header: Sequence[str], used: Iterable[int], holds_numbers: Sequence[bool]
 ) -> dict[str, int]:
-    """Name the other columns that are worth reading. The first may hold a total's caption."""
+    """Return the places of the unwanted columns that could show a subject, a split or a total.
+
+    Those are the columns of text, those with a telling name, and the first, which may hold a total's caption.
+    """
     places: dict[str, int] = {}
     taken = set(used)
     for place, (heading, is_numeric) in enumerate(zip(header, holds_numbers, strict=True)):
         name = heading.strip()
         if place not in taken and (place == 0 or not is_numeric or is_telling(name)):
-            places[f"{name} ({place + 1})" if name in places else name] = place
+            if name in places:
+                name = f"{name} ({place + 1})"
+            places[name] = place
     return places
 
 
-def _collect(
+def _sheet_under(
     path: Path,
-    records: Records,
+    rows: _NumberedRows,
     header_line: int,
     header: Sequence[str],
     wanted: Sequence[str],
     optional: Sequence[str],
 ) -> Sheet:
     """Gather the wanted columns, and the others that are worth reading, from the rows under the header."""
-    places = _locate(path, header, [*wanted, *(name for name in optional if _places(header, name))])
-    records = dropwhile(lambda record: record[0] <= header_line or _is_blank(record[1]), records)
-    start = list(islice(records, 1))
-    first_row = _padded(start[0][1] if start else (), header)[: len(header)]
-    unused = _unused_places(header, places.values(), [bool(_NUMBER.fullmatch(cell)) for cell in first_row])
-    read = sorted({*places.values(), *unused.values()})
+    places = _locate(path, header, [*wanted, *(name for name in optional if _places_of(header, name))])
+    rows = dropwhile(lambda row: row[0] <= header_line or _is_blank(row[1]), rows)
+    first_line, first_cells = next(rows, (0, ()))
+    first_row = _padded(first_cells, header)[: len(header)]
+    holds_numbers = [bool(_NUMBER.fullmatch(cell)) for cell in first_row]
+    unused = _unused_places(header, places.values(), holds_numbers)
+    places_to_read = sorted({*places.values(), *unused.values()})
     width = max(place + 1 for place, cell in enumerate(header) if cell.strip())
     is_text = not path.suffix.lower().startswith(".xls")
 
-    lines, skipped, in_row_order = [], [], []
-    for line, cells in chain(start, records):
+    lines = []
+    skipped = []
+    in_row_order = []  # the cells that are read, of one row after another
+    for line, cells in chain([(first_line, first_cells)], rows):
         if _is_blank(cells):
             continue
-        if cells == header or (cells[0].startswith("#") and not any(cells[1:])):
+        is_comment = cells[0].startswith(_COMMENT_STARTS) and not any(cells[1:])
+        if is_comment or cells == header:
             skipped.append(line)
             continue
         if not len(cells) == width == len(header):
@@ -163,12 +188,12 @@ def _collect(
                 )
             cells = _padded(cells, header)
         lines.append(line)
-        for place in read:
+        for place in places_to_read:
             in_row_order.append(cells[place])
 
     texts = {
-        place: pd.Series(in_row_order[number :: len(read)], dtype="str").str.strip()
-        for number, place in enumerate(read)
+        place: pd.Series(in_row_order[number :: len(places_to_read)], dtype="str").str.strip()
+        for number, place in enumerate(places_to_read)
     }
     sheet = Sheet(path, {name: texts[place] for name, place in places.items()}, lines)
     sheet.row_word = "line" if is_text else "row"
@@ -191,14 +216,14 @@ def _padded(cells: Sequence[str], header: Sequence[str]) -> list[str]:
     return [*cells, *[""] * (len(header) - len(cells))]
 
 
-def _has_row_names(records: Records, header_line: int, header: Sequence[str], is_quoted: bool) -> bool:
+def _has_row_names(rows: _NumberedRows, header_line: int, header: Sequence[str], is_quoted: bool) -> bool:
     """Say whether each row starts with a name that has no heading, as R writes them.
 
     A decimal comma or a last column with no heading makes rows longer too. So the names must be 1, 2, 3
     and so on, or else in quotes.
     """
     names = []
-    for line, cells in records:
+    for line, cells in rows:
         if line > header_line and cells:
             if len(cells) != len(header) + 1:
                 return False
@@ -208,20 +233,26 @@ def _has_row_names(records: Records, header_line: int, header: Sequence[str], is
 
 
 def _read_text(path: Path, wanted: Sequence[str], encoding: str, optional: Sequence[str]) -> Sheet:
+    """Read a text file, with whichever separator makes the wanted names appear as cells."""
     csv.field_size_limit(2**31 - 1)
 
     def opened() -> TextIO:
         return path.open(encoding=codec_for(path, encoding), newline="")
 
     def starts_as_in_r(header_line: int) -> bool:
-        """R quotes its headings and its row names, and not its numbers."""
+        """Say whether the headings and the first row's name are quoted, and its numbers are not."""
         with opened() as file:
-            header, row = ([*islice(file, header_line - 1, header_line + 1), "", ""])[:2]
-        return header.startswith('"') and row.startswith('"') and bool(re.search(r"[\s,;][-\d.]+\b", row))
+            lines = islice(file, header_line - 1, None)
+            header = next(lines, "")
+            row = next(lines, "")
+        has_bare_number = bool(re.search(r"[\s,;][-\d.]+\b", row))
+        return header.startswith('"') and row.startswith('"') and has_bare_number
 
-    def records(delimiter: str, strict: bool) -> Records:
+    def rows(delimiter: str, strict: bool) -> _NumberedRows:
+        """Read the file from its start. With `strict`, refuse quotes that do not pair up."""
         with opened() as file:
-            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
+            line = 1
             try:
                 for cells in reader:
                     yield line, cells
@@ -229,23 +260,22 @@ def _read_text(path: Path, wanted: Sequence[str], encoding: str, optional: Seque
             except csv.Error as error:
                 raise FileError(f"{path.name}, line {line}: its quotes do not pair up ({error}).") from None
 
-    with decoding(path, encoding, "Save it as CSV UTF-8, or give --encoding, such as cp1252."):
-        # The separator is the one that makes the wanted names appear as cells.
-        headers = {delimiter: _best_header(records(delimiter, False), wanted) for delimiter in ",;\t|"}
-        delimiter = max(headers, key=lambda each: headers[each][0])
-        (n_found, _), line, header = headers[delimiter]
-        if n_found < len(wanted):  # R parts its quoted cells with spaces
-            spaced = _best_header(records(" ", False), wanted)
-            if spaced[0][0] == len(wanted) and starts_as_in_r(spaced[1]):
-                delimiter, (_, line, header) = " ", spaced
-        if line and _has_row_names(records(delimiter, True), line, header, starts_as_in_r(line)):
-            header = ["", *header]
-        return _collect(path, records(delimiter, True), line, header, wanted, optional)
+    with decoding(path.name, encoding, "Save it as CSV UTF-8, or give --encoding, such as cp1252."):
+        headers = {mark: _best_header(rows(mark, strict=False), wanted) for mark in _SEPARATORS}
+        delimiter = max(headers, key=lambda mark: headers[mark].fit)
+        if headers[delimiter].n_wanted < len(wanted):  # R parts its quoted cells with spaces
+            headers[" "] = _best_header(rows(" ", strict=False), wanted)
+            if headers[" "].n_wanted == len(wanted) and starts_as_in_r(headers[" "].line):
+                delimiter = " "
+        _, line, headings = headers[delimiter]
+        if line and _has_row_names(rows(delimiter, strict=True), line, headings, starts_as_in_r(line)):
+            headings = ["", *headings]
+        return _sheet_under(path, rows(delimiter, strict=True), line, headings, wanted, optional)
 
 
 @contextmanager
 def unreadable_as(path: Path, form: str) -> Iterator[None]:
-    """Each library has errors of its own for a damaged file."""
+    """Refuse a damaged file in plain words, whichever error its library raises."""
     try:
         yield
     except (FileError, FileNotFoundError, PermissionError):
@@ -255,33 +285,39 @@ def unreadable_as(path: Path, form: str) -> Iterator[None]:
 
 
 def _read_workbook(path: Path, wanted: Sequence[str], tab: str | None, optional: Sequence[str]) -> Sheet:
+    """Read the sheet that `tab` names, or else the only one that has the wanted columns."""
     import openpyxl
 
-    def records(worksheet: Any) -> Records:
+    def rows(worksheet: Any) -> _NumberedRows:
         worksheet.reset_dimensions()  # some writers state too few rows
-        rows: Iterable[Sequence[object]] = worksheet.iter_rows(values_only=True)
-        return enumerate((["" if cell is None else str(cell) for cell in row] for row in rows), 1)
+        for number, row in enumerate(worksheet.iter_rows(values_only=True), 1):
+            yield number, ["" if cell is None else str(cell) for cell in row]
 
     with (
         unreadable_as(path, "xlsx"),
         closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
     ):
         headers = {
-            each.title: _best_header(records(each), wanted)
-            for each in book.worksheets
-            if tab in (None, each.title)
+            worksheet.title: _best_header(rows(worksheet), wanted)
+            for worksheet in book.worksheets
+            if tab in (None, worksheet.title)
         }
-        fitting = [title for title, header in headers.items() if header[0][0] == len(wanted)]
+        fitting = [title for title, header in headers.items() if header.n_wanted == len(wanted)]
         if len(fitting) > 1 or not headers:
             raise FileError(
                 f"{path.name}: choose one of the sheets {', '.join(fitting or book.sheetnames)} with --sheet."
             )
-        title = max(headers, key=lambda each: headers[each][0])
-        return _collect(path, records(book[title]), *headers[title][1:], wanted, optional)
+        title = max(headers, key=lambda title: headers[title].fit)
+        header = headers[title]
+        return _sheet_under(path, rows(book[title]), header.line, header.cells, wanted, optional)
 
 
 def _read_arrays(path: Path, wanted: Sequence[str]) -> Sheet:
-    arrays, unused = (_from_npz if path.suffix.lower() == ".npz" else _from_parquet)(path, wanted)
+    """Read an npz or a Parquet file, in which a column may also be a matrix with a row for each item."""
+    if path.suffix.lower() == ".npz":
+        arrays, unused = _from_npz(path, wanted)
+    else:
+        arrays, unused = _from_parquet(path, wanted)
     first = next(iter(arrays.values()))
     for name, array in arrays.items():
         if array.ndim not in (1, 2) or len(array) != len(first):
@@ -296,11 +332,13 @@ def _read_arrays(path: Path, wanted: Sequence[str]) -> Sheet:
 def _from_npz(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give the wanted arrays, and the other columns that are worth reading."""
     with unreadable_as(path, "npz"), np.load(path) as file:
-        places, unused = _locate(path, file.files, wanted), {}
+        places = _locate(path, file.files, wanted)
+        unused = {}
         for place, name in enumerate(file.files):
             shape, dtype = npy_header(file.zip, file.zip.namelist()[place])
             is_column = len(shape) == 1 or shape[1:] == (1,)
-            if place in places.values() or not is_column or not (dtype.kind in "US" or is_telling(name)):
+            may_matter = dtype.kind in "US" or is_telling(name)
+            if place in places.values() or not is_column or not may_matter:
                 continue
             if dtype.hasobject:
                 raise FileError(
@@ -324,21 +362,18 @@ def _from_parquet(path: Path, wanted: Sequence[str]) -> tuple[dict[str, Any], di
     """Give the wanted columns, and the others that are worth reading."""
     with unreadable_as(path, "Parquet"):
         frame = pd.read_parquet(path)
-        frame = frame.reset_index(drop=frame.index.names == [None] and frame.index.dtype.kind in "iu")
+        index_only_counts = frame.index.names == [None] and frame.index.dtype.kind in "iu"
+        frame = frame.reset_index(drop=index_only_counts)
         frame = pd.concat([frame, *(_fields_of(column) for _, column in frame.items())], axis=1)
         header = list(map(str, frame.columns))
         places = _locate(path, header, wanted)
         holds_numbers = [dtype.kind in "fiuM" for dtype in frame.dtypes]
-        others = _unused_places(header, places.values(), holds_numbers)
-        unused = {name: frame.iloc[:, place] for name, place in others.items()}
-        return (
-            {name: _unnested(frame.iloc[:, place]) for name, place in places.items()},
-            {
-                name: each
-                for name, each in unused.items()
-                if each.dtype != object or each.map(_is_plain).all()
-            },
-        )
+        unused = {}
+        for name, place in _unused_places(header, places.values(), holds_numbers).items():
+            column = frame.iloc[:, place]
+            if column.dtype != object or column.map(_is_plain).all():
+                unused[name] = column
+        return {name: _unnested(frame.iloc[:, place]) for name, place in places.items()}, unused
 
 
 def _fields_of(column: "pd.Series[Any]") -> pd.DataFrame:
@@ -353,13 +388,20 @@ def _is_plain(value: object) -> bool:
 
 
 def _as_column(array: Any) -> Any:
+    """Return an array as a Series of numbers or of text. A matrix of several columns stays as it is."""
     if array.ndim == 2 and array.shape[1] != 1:
         return array
-    if array.dtype.kind in "fiu":
-        return pd.Series(np.ravel(array).astype(np.float64) if array.dtype.kind == "f" else np.ravel(array))
-    values = array if isinstance(array, pd.Series) else pd.Series(array.ravel().astype(str))
-    return values.astype("str").where(values.notna(), "").str.strip()
+    if array.dtype.kind == "f":
+        return pd.Series(np.ravel(array).astype(np.float64))
+    if array.dtype.kind in "iu":
+        return pd.Series(np.ravel(array))
+    if not isinstance(array, pd.Series):
+        array = pd.Series(array.ravel().astype(str))
+    return array.astype("str").where(array.notna(), "").str.strip()
 
 
 def _unnested(column: "pd.Series[Any]") -> Any:
-    return np.stack(column.tolist()) if len(column) and isinstance(column.iloc[0], np.ndarray) else column
+    """Return a column that has a list in each row as a matrix, and any other as it is."""
+    if len(column) and isinstance(column.iloc[0], np.ndarray):
+        return np.stack(column.tolist())
+    return column
