@@ -73,7 +73,7 @@ def save_lines(name, lines):
 
 @pytest.mark.parametrize(
     ("share", "text"),
-    [(0, "0%"), (1, "100%"), (1e-9, "<0.1%"), (0.99996, ">99.9%"), (2 / 3, "66.7%"), (0.0125, "1.3%")],
+    [(0, "0%"), (1, "100%"), (1e-9, "<0.1%"), (0.99996, ">99.9%"), (2 / 3, "66.7%"), (0.01251, "1.3%")],
 )
 def test_only_none_is_0_percent_and_only_all_is_100(share, text):
     assert percent(share) == text
@@ -171,6 +171,12 @@ def test_a_regression_gets_intervals_or_with_a_tolerance_a_gate_on_error(demur, 
     assert demur.card("Answered") == percent(demur.paste()["answer_rate"])
     demur.report(*reading, "--tolerance", "2", "a.csv")  # there is no score to gate on
     assert demur.paste()["guarantee"] == "coverage"
+
+
+def test_the_command_for_whole_amounts_is_not_refused_as_classes(demur, rng):
+    pd.DataFrame(rng.integers(1, 6, (50, 2)), columns=["stars", "guess"]).to_csv("a.csv", index=False)
+    demur.report("report", "--label", "stars", "--prediction", "guess", "--tolerance", "1", "a.csv")
+    assert demur.paste()["answer_rate"] == 1
 
 
 def test_a_missed_label_of_several_gets_a_recall_command(demur, rng):

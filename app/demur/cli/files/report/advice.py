@@ -42,23 +42,25 @@ class Adviser:
     options: ReportOptions
     things: str
 
-    def on(self, gate: Proposal, trials: Trials) -> Advice:
+    def on(self, proposal: Proposal, trials: Trials) -> Advice:
         """Advise that gate at the wanted alpha, or at the strictest that works, or say what it lacks."""
         wanted = self.options.alpha
         trial = nearest_trial(trials, wanted)
-        shortfall = f"No gate for {gate.aim} can be certified on this file. {gate.need}"
+        shortfall = f"No gate for {proposal.aim} can be certified on this file. {proposal.need}"
         if "segment" in self.options.reading:
             shortfall += " Each segment needs that by itself, unless you calibrate with --no-per-segment."
         if trial is None:
             text = f"{shortfall} No looser alpha, up to 0.5, will do either."
             return Advice("No gate can be advised yet", text)
 
-        title = gate.title
-        text = gate.effect(trial) + _about_closed_segments(trial)
+        title = proposal.title
+        text = proposal.effect(trial) + _about_closed_segments(trial)
         if trial.alpha != wanted:
             title += f", with a looser alpha of {trial.alpha:g}"
             text = f"{shortfall} A looser alpha works. {text}"
-        return Advice(title, text, calibrate_command(self.source, self.options, trial.alpha, **gate.flags))
+        return Advice(
+            title, text, calibrate_command(self.source, self.options, trial.alpha, **proposal.flags)
+        )
 
     def on_error(self, best: Candidate, verb: str = "answers", averaged_over: str | None = None) -> Advice:
         """Advise a gate that bounds the share of its answers that are wrong.
@@ -89,14 +91,14 @@ class Adviser:
 
     def on_recall(self, name: str, trials: Trials, effect: Callable[[Trial], str], **flags: Any) -> Advice:
         """Advise a gate that bounds how much of one class is missed."""
-        gate = Proposal(
+        proposal = Proposal(
             title=f"To catch {in_quotes(name)}, calibrate for recall",
             aim=f"missing at most {level(self.options.alpha)} of {in_quotes(name)}",
             need=f"It takes at least {self.least_draws:,} independent examples of that class.",
             effect=effect,
             flags={"guarantee": "recall", "positive": name, **flags},
         )
-        advice = self.on(gate, trials)
+        advice = self.on(proposal, trials)
         return advice if advice.command else advice._replace(title=f"Label more of {in_quotes(name)}")
 
     @property

@@ -126,12 +126,17 @@ def _by_confidence(source: Source) -> Source:
     groupings = {name: values for name, values in source.inputs.items() if name != "values"}
     if isinstance(predictions.outputs, TopLabels):
         return replace(source, inputs={"values": 1 - predictions.outputs.confidence, **groupings})
+    outputs: dict[str, Any]
+    if predictions.logits is None:
+        outputs = {"probs": predictions.outputs}
+    elif predictions.is_one_probability:
+        outputs = {"logits": predictions.logits[:, 0], "activation": "sigmoid"}
+    else:
+        outputs = {"logits": predictions.logits}
     requested = list(source.classes.values())
-    return replace(
-        source,
-        inputs={"probs": predictions.outputs, "classes": predictions.class_names, **groupings},
-        truth={"labels": [requested[column] for column in predictions.truth.tolist()]},
-    )
+    labels = [requested[column] for column in predictions.truth.tolist()]
+    inputs = outputs | groupings | {"classes": predictions.class_names}
+    return replace(source, inputs=inputs, truth={"labels": labels})
 
 
 def _outcomes_of(predictions: Predictions, rows: CalibrationSet) -> EvaluationRows:
@@ -293,7 +298,10 @@ def _blocks(
     source: Source, tables: dict[str, Table], outcomes: EvaluationRows, best: Candidate
 ) -> list[Block]:
     """Lay out the page: the answer rates, the tables by class and by segment, and then the other plots."""
-    by_class = BY_LABEL if source.kind == "multi-label" else BY_CLASS
+    by_class = BY_CLASS
+    if source.kind == "multi-label":
+        by_class = BY_LABEL
+        tables = tables | {"dataset_summary": []}  # it counts only right and wrong rows, which is no balance
     most_missed_first = sorted(tables["by_class"], key=lambda row: (row["recall"] is None, row["recall"]))
     blocks = plotted_blocks(tables, outcomes)
     blocks[1:1] = blocks_of([by_class, BY_SEGMENT], tables | {"by_class": most_missed_first}, {})

@@ -147,7 +147,7 @@ def _objects(labelled: InputsWithTruth, source: Source) -> tuple[pd.DataFrame, p
     assert truth.true_labels is not None
     images = pd.DataFrame(source.columns)
     name_of = {label: name for name, label in source.classes.items()}
-    if len(set(name_of.values())) < len(name_of):
+    if len(set(name_of.values())) < len(name_of):  # two classes would pass for one
         name_of = {}
 
     def table_of(n_in_image: list[int], labels: Any) -> pd.DataFrame:
@@ -220,7 +220,8 @@ def _by_segment(detected: pd.DataFrame, true: pd.DataFrame, images: pd.DataFrame
 
 
 def _draw_cutoffs(figure: Figure, table: Table) -> None:
-    axes, frame = figure.subplots(), pd.DataFrame(table)
+    axes = figure.subplots()
+    frame = pd.DataFrame(table)
     for name in ("precision", "recall"):
         axes.plot(frame["least_score"], frame[name].astype(float), label=name.capitalize())
     axes.set_xlabel("Least score that is kept")

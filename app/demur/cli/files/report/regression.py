@@ -4,6 +4,7 @@ It advises intervals that hold the label. With --tolerance a prediction is right
 also gives its spread, a gate on error is advised in their place.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -96,11 +97,13 @@ def report_on_regression(source: Source, options: ReportOptions, begin: Begin) -
         candidate = Candidate.tried("uncertainty", _spread_of(options), rows, options.alpha)
         tables["answer_rates"] = answer_rates([candidate])
         blocks = plotted_blocks(tables, outcomes, only=["answer_rates"]) + blocks
-        advice, cards = [adviser.on_error(candidate)], [adviser.answered_card(candidate)]
+        advice = [adviser.on_error(candidate)]
+        cards = [adviser.answered_card(candidate)]
         if nearest_trial(candidate.trials, options.alpha) is None:
-            advice.append(_advice_on_intervals(adviser, intervals))
+            advice.append(_advice_on_intervals(adviser, intervals, frame))
     else:
-        advice, cards = [_advice_on_intervals(adviser, intervals)], _width_cards(intervals, options.alpha)
+        advice = [_advice_on_intervals(adviser, intervals, frame)]
+        cards = _width_cards(intervals, options.alpha)
 
     verdict = f"These {len(frame):,} predictions are off by {number(metrics['mae'])} on average."
     headlines = cards + headlines_of(metrics, _METRICS)
@@ -123,11 +126,14 @@ def _frame_of(source: Source, rows: CalibrationSet, uncertainty: Floats) -> pd.D
 def _spread_of(options: ReportOptions) -> str:
     """Name the columns that give the model's spread, or return nothing if there are none."""
     roles = [role for role in ("std", "variance", "lower", "upper") if role in options.reading]
-    columns = " and ".join(in_quotes(options.reading[role]) for role in roles)
-    return columns and f"the spread in {columns}"
+    if not roles:
+        return ""
+    return "the spread in " + " and ".join(in_quotes(options.reading[role]) for role in roles)
 
 
-def _advice_on_intervals(adviser: Adviser, intervals: Trials) -> Advice:
+def _advice_on_intervals(adviser: Adviser, intervals: Trials, frame: pd.DataFrame) -> Advice:
+    """Advise the coverage guarantee, which takes no tolerance."""
+
     def effect(trial: Trial) -> str:
         return (
             f"Calibrated to hold {level(1 - trial.alpha)} of the labels, they are "
@@ -135,17 +141,22 @@ def _advice_on_intervals(adviser: Adviser, intervals: Trials) -> Advice:
         )
 
     spread = _spread_of(adviser.options)
+    flags: dict[str, Any] = {"guarantee": "coverage", "tolerance": None}
+    if "tolerance" in adviser.options.reading and not spread:
+        # Without it, a few whole numbers would be taken for classes. No interval is as wide as this.
+        flags["max_width"] = math.ceil(2 * np.ptp(frame[["label", "prediction"]].to_numpy())) + 1
     proposal = Proposal(
         title=f"Give intervals that follow {spread}" if spread else "Give each prediction an interval",
         aim=f"intervals that hold {level(1 - adviser.options.alpha)} of the labels",
         need=f"It takes at least {adviser.least_draws:,} independent rows.",
         effect=effect,
-        flags={"guarantee": "coverage", "tolerance": None},
+        flags=flags,
     )
     return adviser.on(proposal, intervals)
 
 
 def _width_cards(intervals: Trials, alpha: float) -> list[Headline]:
+    """Return the headline figure of the advised intervals, if there are any."""
     trial = nearest_trial(intervals, alpha)
     if trial is None:
         return []
@@ -154,6 +165,7 @@ def _width_cards(intervals: Trials, alpha: float) -> list[Headline]:
 
 
 def _metrics(frame: pd.DataFrame, rows: CalibrationSet) -> dict[str, Any]:
+    """Measure the errors, and how well any spread that the model gives describes them."""
     view = rows.items.targets
     assert view is not None
     errors = frame["error"].to_numpy()
@@ -245,7 +257,8 @@ def _draw_labels(figure: Figure, frame: pd.DataFrame) -> None:
 
 
 def _draw_errors(figure: Figure, table: Table) -> None:
-    axes, frame = figure.subplots(), pd.DataFrame(table)
+    axes = figure.subplots()
+    frame = pd.DataFrame(table)
     for name in ("mae", "rmse"):
         axes.plot(frame["share_kept"], frame[name], ".-", label=name.upper())
     axes.set(xlabel="Surest rows kept", ylabel="Error")

@@ -191,8 +191,10 @@ def _maps_of(batch: dict[str, Any], image: _Scored) -> Maps:
 
 
 def _summarise(batch: dict[str, Any], place: int, tolerance: float | None) -> _Summary:
+    """Score one image, and reduce it to what the report keeps."""
     image = _score(batch, place, tolerance)
-    maps, pixels = _maps_of(batch, image), image.measured.pixels
+    maps = _maps_of(batch, image)
+    pixels = image.measured.pixels
     assert pixels is not None
     (dice,) = compare(pixels.scored, maps.label[None], pixels.n_classes, image.request.ignore_label, []).dice
     true = maps.label[maps.is_labelled]
@@ -204,6 +206,7 @@ def _summarise(batch: dict[str, Any], place: int, tolerance: float | None) -> _S
 
 
 def _rows_to_calibrate(images: Images, summaries: list[_Summary]) -> CalibrationSet:
+    """Join the images' scores and counts, as calibrating on the folder does."""
     scores = pd.DataFrame([summary.scores for summary in summaries])
     items = Items({name: scores[name].to_numpy() for name in scores.columns})
     if "subjects" in images.groups:
@@ -274,6 +277,7 @@ def _recall_gates(trials: dict[str, Trials]) -> Table:
 
 
 def _by_image(source: Source, summaries: list[_Summary]) -> pd.DataFrame:
+    """Tabulate each file with its Dice, its share of wrong pixels and its scores."""
     images: Images = source.details
     n_labelled, _, n_right = np.array([summary.by_class.sum(axis=1) for summary in summaries]).T
     columns: dict[str, Any] = {"file": [file.path.name for file in images.files]}

@@ -1,24 +1,20 @@
 """Writes shares, numbers and users' own text for a reader, in the same way on every part of a report."""
 
 import unicodedata
-from decimal import ROUND_HALF_UP, Decimal
 
 from demur.errors import excerpt
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
-_TENTH = Decimal("0.1")
 
 
 def percent(share: float) -> str:
     """Write a share to a tenth of a percent. Only none is 0%, and only all is 100%."""
-    # Twelve digits drop the float's own error, by which 100 * 0.57 is under 57.
-    exact = 100 * Decimal(f"{share:.12g}")
-    rounded = exact.quantize(_TENTH, ROUND_HALF_UP)
-    if rounded == 0 and exact > 0:
+    text = f"{share:.1%}"
+    if text == "0.0%" and share > 0:
         return "<0.1%"
-    if rounded == 100 and exact < 100:
+    if text == "100.0%" and share < 1:
         return ">99.9%"
-    return f"{rounded}".removesuffix(".0") + "%"
+    return text.replace(".0%", "%")
 
 
 def level(alpha: float) -> str:

@@ -20,7 +20,7 @@ from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, Evaluatio
 from demur.engine.analysis.evaluation.request import Columns, EvaluateRequest
 from demur.engine.analysis.evaluation.times import read_dates
 from demur.reading.wire.fields import at_path
-from demur.scoring.items.scored import Items
+from demur.scoring.items.scored import Items, Ranking
 from demur.scoring.items.views import Groups
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.labels import check_one_per_item
@@ -92,11 +92,11 @@ def outcomes_of(
     if truth.pixels is not None and not counted.all():
         raise InputError(("labels", int(counted.argmin())), "has no labelled pixel; leave that image out")
 
-    def ranking_at(alpha: float) -> Any:
+    def ranking_at(alpha: float) -> Ranking:
         return items.rank(labelled.scores[0], truth, as_written(alpha))
 
     def uncertainty_at(alpha: float) -> Floats:
-        return np.asarray(ranking_at(alpha).scores[counted])
+        return ranking_at(alpha).scores[counted]
 
     ranking = ranking_at(CalibrateRequest.model_fields["alpha"].default)
     uncertainties = {"uncertainty": ranking.scores}

@@ -146,7 +146,7 @@ class EvaluationRows:
 
     @property
     def remarks(self) -> list[str]:
-        """What a reader of the figures should know."""
+        """The sentences that qualify the figures, for a reply's warnings or a report's notes."""
         remarks = []
         for source, values in self.uncertainties.items():
             n_missing = np.count_nonzero(np.isnan(values))

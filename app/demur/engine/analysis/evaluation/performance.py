@@ -27,7 +27,7 @@ _MOST_UNCERTAIN = 20
 
 def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
     """Return the headline figures by name. Those that only a classifier has are otherwise None."""
-    correct, probs, truth = outcomes.correct, outcomes.probs, outcomes.truth
+    correct = outcomes.correct
     figures: dict[str, Any] = {"n": len(outcomes), "accuracy": float(correct.mean())}
     for source, values in outcomes.uncertainties.items():
         suffix = f"_{source}" if source == OWN_UNCERTAINTY else ""
@@ -41,6 +41,7 @@ def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
         figures |= {"ece": reliability.ece, "mce": reliability.mce}
     if counts := outcomes.counts(np.zeros(len(outcomes), np.int64), 1):
         figures["f1"] = float(counts.f1[0])
+    probs, truth = outcomes.probs, outcomes.truth
     if probs is not None and truth is not None:
         figures["brier"] = float(evaluation.brier_terms(probs, truth).mean())
         figures["nll"] = evaluation.nll(probs, truth)
