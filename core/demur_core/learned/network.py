@@ -4,11 +4,15 @@
 of episodes, such as a task, and has its own biases.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 from demur_core.arrays import Flags, Floats, Integers
 
@@ -22,6 +26,8 @@ _LEAST_ITERATIONS = 250
 _MOST_ITERATIONS = 800
 _ROWS_PER_ITERATION = 10
 
+_limiting_threads = threading.Lock()  # the limit is the process's, and must be put back as it was
+
 
 class Network(NamedTuple):
     """Holds a trained network that reads D inputs, as the plain arrays that are stored."""
@@ -31,6 +37,14 @@ class Network(NamedTuple):
     output: Floats  # [HIDDEN + 1]; the last is the intercept
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Multiply matrices on one thread. These are so small that several only wait for each other."""
+    with _limiting_threads, threadpool_limits(1, "blas"):
+        yield
+
+
+@_one_blas_thread()
 def train(
     rows: _Singles,
     segments: Integers,
