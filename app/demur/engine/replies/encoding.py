@@ -148,8 +148,12 @@ def _laid_out(result: UQResult, convert: Callable[[Array], Any] | None = None) -
 
 def _n_numbers(result: UQResult) -> int:
     """Estimate how many numbers a result holds, unless it has maps of pixels."""
-    mean = result.parts["mean"] if result.parts["probs"] is None else result.parts["probs"]
-    width = 0 if mean is None or mean.ndim < 2 else mean.shape[1]
+    widest = result.parts["probs"]
+    if widest is None:
+        widest = result.parts["mean"]
+    width = 0
+    if widest is not None and widest.ndim > 1:
+        width = widest.shape[1]
     return int(result.metadata["n_items"] * (width + _SCORES_PER_ITEM))
 
 

@@ -205,7 +205,9 @@ class UQResult:
             return None
         calibration, decisions = self._decided
         rows = decisions.rows(self._measured.items.class_view, calibration)
-        return rows if decisions.audit_ids is None else rows.with_audit_ids(decisions.audit_ids.of_item)
+        if decisions.audit_ids is None:
+            return rows
+        return rows.with_audit_ids(decisions.audit_ids.of_item)
 
     def tally(self) -> Tally | None:
         """Count the decisions, whether or not the reply shows them."""

@@ -27,7 +27,9 @@ def names_in(record: dict[Any, Any], may_be_a_row: bool) -> list[str] | None:
     if names is None:
         return None
     shape = record["array"].shape if "array" in record else record.get("shape")
-    width = shape[-1] if isinstance(shape, list | tuple) and shape else None
+    width = None  # the shape has not been checked yet
+    if isinstance(shape, list | tuple) and shape:
+        width = shape[-1]
     if not isinstance(names, list) or len(names) != width or not {str, int}.issuperset(map(type, names)):
         raise InputError((key,), "must be a name for each column")
     return list(map(str, names))

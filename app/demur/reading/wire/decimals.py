@@ -174,4 +174,6 @@ def read_number(text: Text, at: int) -> tuple[int, Any]:
     if digits == u64(0):
         return at, u64(is_negative and at > whole_end) << u64(63)  # -0 is an integer, which has one zero
     bits = _nearest_double(digits, power)
-    return (at if bits else DECLINED), bits | u64(is_negative) << u64(63)
+    if not bits:
+        return DECLINED, bits
+    return at, bits | u64(is_negative) << u64(63)

@@ -169,7 +169,9 @@ def _as_array(value: Any) -> Any:
     """Return an array-like value as a NumPy array, or as a tensor if it lies on a GPU."""
     try:
         # A subclass, such as np.matrix, has its own rules for shapes.
-        return np.asarray(value) if isinstance(value, np.ndarray) else where_it_lies(value)
+        if isinstance(value, np.ndarray):
+            return np.asarray(value)
+        return where_it_lies(value)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError((), f"cannot be read as an array ({excerpt(error, 120)})") from None
 
@@ -203,7 +205,9 @@ def _from_model(model: Any) -> Any:
     # An event's snapshot repeats the stream so far, which would make the work quadratic.
     # LangChain declares a field as a base class, which lacks the tool calls.
     fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"}, serialize_as_any=True)
-    return fields | {"snapshot": None} if hasattr(model, "snapshot") else fields
+    if hasattr(model, "snapshot"):
+        return fields | {"snapshot": None}
+    return fields
 
 
 def _entry_as_plain(key: str | int, value: Any, depth: int) -> Any:

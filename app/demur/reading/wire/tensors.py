@@ -162,7 +162,9 @@ def _from_bytes(data: object, dtype: np.dtype[Any], shape: list[int]) -> Array:
     values = np.frombuffer(data, dtype).reshape(shape)
     if dtype.kind == "b":
         return values.view(np.uint8) != 0
-    return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
+    if not dtype.isnative:
+        return values.astype(dtype.newbyteorder("="))
+    return values
 
 
 def _base64_fault(text: str) -> str:

@@ -155,7 +155,8 @@ class ClassifierOutputs:
     ) -> Measurement:
         """Gather the results of either way of scoring, and look for outputs that were sent by mistake."""
         n_passes, _, width = self.shape
-        items = Items(scores, classes=view) if view.predicted.ndim == 1 else Items(scores, multi_label=view)
+        is_multi_label = view.predicted.ndim == 2
+        items = Items(scores, multi_label=view) if is_multi_label else Items(scores, classes=view)
         identical = self._identical_passes(scores)
         measured = _with_warnings_and_traits(items, view, identical, self._likeness_to_probs(scores))
         measured.moments = moments

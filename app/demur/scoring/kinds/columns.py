@@ -40,8 +40,10 @@ def wanted_order(
     Gives their own order where there is no other, and None where they turn out to have no names.
     """
     calibrated = first_seen(kept, trait_name(field))
-    if are_numbered(names):
-        return [*names] if calibrated is None else matching_order(names, [calibrated])
+    if are_numbered(names):  # such names count only beside a calibration that had them too
+        if calibrated is None:
+            return [*names]
+        return matching_order(names, [calibrated])
     order = matching_order(names, [calibrated, by_option])
     if order is not None:
         return order

@@ -49,7 +49,9 @@ _NAMED_COLUMNS = Choice([], _IN_ORDER, binds=False, are_phrases=True)
 
 
 def _read_probs(value: Any) -> Array | PipelineRows:
-    return read_pipeline_rows(value) if are_pipeline_rows(value) else decode_where_it_lies(value)
+    if are_pipeline_rows(value):
+        return read_pipeline_rows(value)
+    return decode_where_it_lies(value)
 
 
 _Probs = Annotated[

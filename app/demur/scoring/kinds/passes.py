@@ -41,7 +41,9 @@ def identical_passes(outputs: Array) -> Flags:
 def identical_distributions(outputs: Array, scores: Mapping[str, Floats]) -> Flags:
     """Give `identical_passes` for a classifier. The outputs are read only where scores leave doubt."""
     may_be: Flags = scores["mutual_information"] <= 1e-9 * scores["entropy"] + 1e-280
-    return identical_passes(outputs) if may_be.any() else may_be
+    if not may_be.any():
+        return may_be
+    return identical_passes(outputs)
 
 
 def _are_identical(outputs: Array) -> Flags:

@@ -71,7 +71,9 @@ def of_softmax_logits(
     """Find the rows that are a distribution in every pass. The scores spare a look at nearly all others."""
     rows = np.empty(len(energy), np.int64)
     count = _list_suspects(energy, max_prob, shape[2], rows)
-    return of_rows(logits.reshape(shape), rows[:count]) if count else _UNLIKE
+    if count == 0:
+        return _UNLIKE
+    return of_rows(logits.reshape(shape), rows[:count])
 
 
 @compiled(nogil=False)

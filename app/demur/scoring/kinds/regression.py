@@ -135,7 +135,9 @@ class RegressionRequest(ScoreRequest):
             return self._measure_quantiles(means)
         members, _, outputs = regression.members_rows_outputs(means, name)
         placed = runtime.place(means) if name == "members" else means
-        on_gpu = None if needs.exact_scores else score_on_gpu(placed, self.variances, needs.thresholds)
+        on_gpu = None  # as it stays for values that lie on the host
+        if not needs.exact_scores:
+            on_gpu = score_on_gpu(placed, self.variances, needs.thresholds)
         identical: Flags | None
         if on_gpu is None:
             if name == "members":
@@ -224,7 +226,9 @@ class RegressionRequest(ScoreRequest):
 
     def fingerprints(self) -> Sequence[Hashable]:
         means, name = self._means()
-        return row_fingerprints(means.swapaxes(0, 1) if name == "members" else means)
+        if name == "members":
+            means = means.swapaxes(0, 1)  # so that the rows come first
+        return row_fingerprints(means)
 
 
 def _identical_members(members: Array, moments: regression.Moments) -> Flags:

@@ -47,7 +47,9 @@ class ImageForm(LazyForm):
     def is_normalised(self) -> bool | None:
         """Whether the boxes are in shares of the image. It is None if there are no boxes."""
         sizes = [np.abs(one_pass.boxes).max() for one_pass in self._image.passes if one_pass.labels]
-        return bool(max(sizes) <= _MOST_NORMALISED) if sizes else None
+        if not sizes:
+            return None
+        return bool(max(sizes) <= _MOST_NORMALISED)
 
 
 def image_traits(forms: Sequence[ImageForm], reads: Reads, groups_by_distance: bool) -> Traits:
@@ -70,12 +72,14 @@ def _class_traits(forms: Sequence[ImageForm], reads: Reads) -> Traits:
     """
     remedy = "calibrate again with the classes as this detector gives them"
     namings = {naming for form in forms for naming in form.namings}
+    if len(namings) > 1:  # a mix of names and numbers tells nothing
+        namings.clear()
     numbers = {number for form in forms for number in form.lowest_classes}
     true_numbers = [label for label in reads.true_classes if isinstance(label, int)]
     lowest_seen = min([*numbers, *true_numbers], default=0)
     numbering = "from 0" if 0 in numbers else "from 1"
     return {
-        "labels": Choice([*namings] if len(namings) == 1 else [], remedy, are_phrases=True),
+        "labels": Choice([*namings], remedy, are_phrases=True),
         "classes counted": Choice([numbering], remedy, binds=lowest_seen == 1),
     }
 
@@ -86,6 +90,5 @@ def _scale(forms: Sequence[ImageForm]) -> Choice:
     are_normalised = {form.is_normalised for form in forms} - {None}
     if not are_normalised:
         return Choice([], remedy)
-    return Choice(
-        ["normalised boxes" if all(are_normalised) else "boxes in pixels"], remedy, are_phrases=True
-    )
+    scale = "normalised boxes" if all(are_normalised) else "boxes in pixels"
+    return Choice([scale], remedy, are_phrases=True)

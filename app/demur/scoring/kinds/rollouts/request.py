@@ -150,7 +150,9 @@ class RolloutsRequest(RolloutsBody):
         shapes = []
         for number, new in enumerate(self._new_shapes):
             features = self._shapes_so_far(number).get("features")
-            shapes.append(new if features is None else new | {"features": features})
+            if features is not None:
+                new = new | {"features": features}
+            shapes.append(new)
         streams = set[str]().union(*shapes)
         return {"streams": ", ".join(sorted(streams)), **self._shapes_of(watched | streams, shapes)}
 

@@ -104,8 +104,9 @@ class Episode(Schema):
         for name, values in (self.signals or {}).items():
             if _has_steps(values):
                 own_signals[name] = _read_signal(values, name)
-        features = self.features if self.features is not None and _has_steps(self.features) else None
-        if features is not None:
+        features = None
+        if self.features is not None and _has_steps(self.features):
+            features = self.features
             checks.require_finite(features, "features")
         elif not streams and not own_signals and self.state is None:
             raise InputError((), f"needs a step of {', '.join(_SHAPES)}, features or signals")
@@ -170,7 +171,9 @@ def _read_stream(tensor: NDArray[Any], name: str) -> Floats:
     ranks, least_width, wording = _SHAPES[name]
     if tensor.ndim not in ranks or tensor.shape[1] < least_width or tensor.size == 0:
         raise InputError((name,), f"must be {wording}, not shape {list(tensor.shape)}")
-    rows = checks.finite(tensor[:, :3] if name == "tcp" else tensor, name)
+    if name == "tcp":
+        tensor = tensor[:, :3]  # only its position counts
+    rows = checks.finite(tensor, name)
     if name != "chunks":
         return rows
     if rows.ndim == 4 and rows.shape[1] > MAX_CHUNK_SAMPLES:

@@ -72,7 +72,9 @@ def _signal_of_each_stream(signals: tuple[str, ...], yielded: frozenset[str]) ->
 
 def _slack(stream: str, options: Options) -> int:
     """Return the steps by which a stream may run ahead. A chunk's actions may be sent all at once."""
-    return _SLACK_STEPS if stream == "chunks" else max(_SLACK_STEPS, options.stride)
+    if stream == "chunks":
+        return _SLACK_STEPS
+    return max(_SLACK_STEPS, options.stride)
 
 
 def _rate(counts: Sequence[tuple[int, int]], slack: int, other_slack: int) -> Range:
@@ -83,9 +85,9 @@ def _rate(counts: Sequence[tuple[int, int]], slack: int, other_slack: int) -> Ra
             spans.append(NO_SPAN)
             lenient.append(NO_SPAN)
             continue
-        at_most = (
-            (n_steps + slack) / (n_other_steps - other_slack) if n_other_steps > other_slack else math.inf
-        )
+        at_most = math.inf
+        if n_other_steps > other_slack:
+            at_most = (n_steps + slack) / (n_other_steps - other_slack)
         at_least = (n_steps - slack) / (n_other_steps + other_slack)
         spans.append((n_steps / n_other_steps, n_steps / n_other_steps))
         # The ends are swapped: a rate is too low only if the most that it can be is, and likewise too high.
