@@ -1,4 +1,7 @@
-"""The commands and methods that back a store up, when a path is wrong."""
+"""The commands and methods that back a store up, when a path is wrong, and who may read the files."""
+
+import os
+import stat
 
 import pytest
 from typer.testing import CliRunner
@@ -67,3 +70,41 @@ def test_a_missing_path_is_named(tmp_path, method):
     with pytest.raises(DemurError, match=r"nowhere.a\.json: No such file") as caught:
         method(Engine(), tmp_path / "nowhere" / "a.json")
     assert isinstance(caught.value, FileNotFoundError)
+
+
+@pytest.fixture
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def modes_in(folder):
+    return {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("through_a_link", [False, True])
+def test_only_its_owner_can_read_a_new_store_or_export(tmp_path, usual_umask, through_a_link):
+    folder = tmp_path / "data"
+    path = folder / "store.db"
+    if through_a_link:
+        folder.mkdir()
+        path = tmp_path / "link.db"
+        path.symlink_to(folder / "store.db")
+    with Engine(f"sqlite:///{path}") as engine:
+        engine.calibrate(ALARM)
+        engine.save(folder / "backup.json")
+        names = ["store.db", "store.db-wal", "store.db-shm", "backup.json"]
+        assert modes_in(folder) == dict.fromkeys(names, 0o600)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_a_store_or_an_export_that_exists_keeps_its_mode(tmp_path, usual_umask, mode):
+    for name in ("store.db", "backup.json"):
+        (tmp_path / name).touch()
+        (tmp_path / name).chmod(mode)
+    for _ in range(2):  # while the files are empty, and once they are not
+        with Engine(f"sqlite:///{tmp_path}/store.db") as engine:
+            engine.calibrate(ALARM)
+            engine.save(tmp_path / "backup.json")
+            assert set(modes_in(tmp_path).values()) == {mode}

@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from demur.errors import StoreUnavailableError
 
+OWNER_ONLY = 0o600  # the mode of a new store or export, since an audit's notes are users' prompts and replies
 PATIENCE_SECONDS = 3.5
 _AFTER_A_TIMEOUT_SECONDS = 0.1  # so that writes which queued behind it do not each wait as long again
 

@@ -8,9 +8,10 @@ import base64
 import hashlib
 import json
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal, NamedTuple
 
@@ -20,6 +21,7 @@ from demur.deciding.calibration.definition import unpack
 from demur.deciding.calibration.watch import Watch
 from demur.errors import FileError, excerpt
 from demur.reading.wire.fields import NAME_PATTERN
+from demur.store.database import OWNER_ONLY
 from demur.store.json_members import read_members
 from demur.store.released_format import in_format_2, in_format_3
 from demur.store.versions import identity
@@ -194,7 +196,9 @@ def write_export(path: Path, export: Export) -> int:
     """
     digest, count = hashlib.sha256(), 0
     with _naming_the_file("write", path), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        with Path(scratch, path.name).open("wb") as output:
+        draft = Path(scratch, path.name)
+        draft.touch(OWNER_ONLY)
+        with draft.open("wb") as output:
 
             def write(piece: bytes) -> None:
                 digest.update(piece)
@@ -217,8 +221,19 @@ def write_export(path: Path, export: Export) -> int:
                 f"The store has no calibrations, so {path} was not replaced. "
                 "Check that it is the right store, or remove the file first."
             )
-        Path(output.name).replace(path)
+        _copy_access(path, draft)
+        draft.replace(path)
     return count
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give `new` the mode, group and owner of the file that it will replace, as far as the system allows."""
+    with suppress(OSError):  # there is no old file, or this user may not give files away
+        status = old.stat()
+        new.chmod(stat.S_IMODE(status.st_mode))
+        if hasattr(os, "chown"):
+            os.chown(new, -1, status.st_gid)  # apart, since only root can change the owner too
+            os.chown(new, status.st_uid, -1)
 
 
 def _may_hold_versions(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """SQLite: a file that one machine's processes share, or memory."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -11,7 +12,11 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, StaticPool, create_engine, event
 
 from demur.errors import ConfigurationError, StoreUnavailableError
-from demur.store.database import PATIENCE_SECONDS, Database
+from demur.store.database import OWNER_ONLY, PATIENCE_SECONDS, Database
+
+# Closing any descriptor of a file drops all of the process's locks on it, SQLite's among them. So no thread
+# may connect to a new file until the thread that created it has closed it.
+_CREATING = threading.Lock()
 
 
 class SqliteFile(Database):
@@ -41,6 +46,10 @@ class SqliteFile(Database):
             raise ConfigurationError(
                 f"Cannot make the store's folder {self._path.parent}: {error.strerror}."
             ) from None
+        # SQLite takes an empty file for a new database, and gives its mode to the -wal and -shm files.
+        target = Path(os.path.realpath(self._path))
+        with _CREATING, suppress(OSError):  # it exists already, or connecting will say what is wrong
+            target.touch(OWNER_ONLY, exist_ok=False)
 
     def forget_what_was_erased(self) -> None:
         with self.reading() as connection:
