@@ -1,4 +1,9 @@
-"""Reading and writing audits and their records. Each function works within its caller's transaction."""
+"""Reads and writes audits and their records, within the transactions that `audits.py` opens.
+
+An audit picks a random share of a calibration's traffic for people to label. A record is one picked bundle,
+and is waiting until it has a label. Its lot is a random number under 1, so the order of the lots is a random
+order. Its form says what its input was like, and is stored once for all the records that share it.
+"""
 
 import hashlib
 import json
@@ -23,8 +28,9 @@ from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, R
 from demur.store.tables import audit_forms, audit_records, audits
 
 _AT_ONCE = 2000  # rows in one statement
+_RECORDS_IN_A_PAGE = 500
 _ROWS_IN_AN_INSERT = 100  # few, so that the database has mostly parsed the statement before
-_MOST_PASSED_OVER = 3  # in a row; a longer stretch was never come to
+_MOST_PASSED_OVER = 3  # waiting records in a row; a longer stretch was not skipped, but never reached
 _FEW_TO_SORT = 10_000  # so few recent records are found sooner by their times than by their lots
 _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
@@ -61,7 +67,7 @@ _NAMES_WITH_NO_AUDIT = select(_FORM.name).where(_FORM.name.not_in(select(audits.
 
 
 class Audit(NamedTuple):
-    """A row of `audits`. Times are microseconds since 1970."""
+    """Holds an audit's settings and counts, as a row of `audits`. Times are microseconds since 1970."""
 
     name: str
     share: float
@@ -80,41 +86,53 @@ class Audit(NamedTuple):
         return max(now - int(self.keep_days * _SECONDS_IN_A_DAY * MICROSECONDS), self.started_at)
 
     def violation_times(self) -> dict[str, int]:
+        """Return when each segment's promise was last refuted. The key "" is for the gate as a whole."""
         times: dict[str, int] = json.loads(self.violations)
         return times
 
 
 def note_violation(connection: Connection, name: str, segments: Collection[str], at: int) -> None:
-    """Note that the promise of those segments was refuted or, given none, that of a whole gate."""
-    if (audit := read_audit(connection, name)) is not None:
-        times = audit.violation_times() | dict.fromkeys(segments, at) if segments else {"": at}
-        change_audit(connection, name, violated_at=at, violations=json.dumps(times))
+    """Note when the segments' promises were refuted or, given no segments, that of the whole gate."""
+    audit = read_audit(connection, name)
+    if audit is None:
+        return
+    times = {"": at}  # the whole gate's refutation takes the place of its segments' earlier ones
+    if segments:
+        times = audit.violation_times() | dict.fromkeys(segments, at)
+    change_audit(connection, name, violated_at=at, violations=json.dumps(times))
 
 
 def read_audit(connection: Connection, name: str) -> Audit | None:
+    """Return a name's audit, or None if it has none."""
     row = connection.execute(_ONE_AUDIT, {"audit_name": name}).first()
     return None if row is None else Audit(*row)
 
 
 def read_audits(connection: Connection) -> list[Audit]:
+    """Return every audit, sorted by name."""
     return sorted(Audit(*row) for row in connection.execute(_ALL_AUDITS))
 
 
 def change_audit(connection: Connection, name: str, **values: Any) -> None:
+    """Set some columns of a name's audit."""
     connection.execute(update(audits).where(audits.c.name == name).values(values))
 
 
-def _count(connection: Connection, name: str, is_labelled: bool, n_records: int, n_bytes: int) -> None:
-    """Add to the counts, which spare each reply a look at every record."""
+def _add_to_counts(
+    connection: Connection, name: str, is_labelled: bool, n_records: int, n_bytes: int
+) -> None:
+    """Add to an audit's counts of waiting or labelled records, which spare each reply from counting them."""
     statement = _ADD_TO_LABELLED if is_labelled else _ADD_TO_WAITING
     connection.execute(statement, {"audit_name": name, "n_records": n_records, "n_bytes": n_bytes})
 
 
-def _of(name: str, is_labelled: bool) -> ColumnElement[bool]:
+def _in_state(name: str, is_labelled: bool) -> ColumnElement[bool]:
+    """Return the condition that selects a name's labelled records, or its waiting ones."""
     return (_ROW.name == name) & (_ROW.is_labelled == is_labelled)
 
 
-def _slices(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+def _chunks(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Split values into runs that are each short enough for one statement."""
     return (values[start : start + _AT_ONCE] for start in range(0, len(values), _AT_ONCE))
 
 
@@ -122,27 +140,33 @@ def add_records(connection: Connection, name: str, records: Sequence[Record]) ->
     """Store records that are not there yet."""
     digests = _add_forms(connection, name, records)
     values: list[Any] = []
-    counts, sizes = [0, 0], [0, 0]  # of the waiting and of the labelled
+    counts = {False: 0, True: 0}  # by whether the records are labelled
+    sizes = {False: 0, True: 0}
     for audit_id, at, lot, version, form, body, label in records:
-        size, is_labelled = len(body) + len(label or b""), label is not None
+        size = len(body) + len(label or b"")
+        is_labelled = label is not None
         values += name, audit_id, at, lot, version, digests[form], size, is_labelled, label, body
         counts[is_labelled] += 1
         sizes[is_labelled] += size
     _insert(connection, values)
     for is_labelled in (False, True):
         if counts[is_labelled]:
-            _count(connection, name, is_labelled, counts[is_labelled], sizes[is_labelled])
+            _add_to_counts(connection, name, is_labelled, counts[is_labelled], sizes[is_labelled])
 
 
 def _insert(connection: Connection, values: Sequence[Any]) -> None:
-    """Insert rows, given end to end, with one statement for many. Else each would wait for the GIL again."""
+    """Insert records, given as all their columns' values end to end.
+
+    One statement takes many rows, since the thread must wait for the GIL again after each statement.
+    """
     mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    columns, one_row = ", ".join(_ROW.keys()), f"({', '.join([mark] * len(_ROW))})"
+    columns = ", ".join(_ROW.keys())
+    one_row = f"({', '.join([mark] * len(_ROW))})"
     step = _ROWS_IN_AN_INSERT * len(_ROW)
     for start in range(0, len(values), step):
-        some = tuple(values[start : start + step])
-        rows = ", ".join([one_row] * (len(some) // len(_ROW)))
-        connection.exec_driver_sql(f"INSERT INTO {audit_records.name} ({columns}) VALUES {rows}", some)
+        chunk = tuple(values[start : start + step])
+        rows = ", ".join([one_row] * (len(chunk) // len(_ROW)))
+        connection.exec_driver_sql(f"INSERT INTO {audit_records.name} ({columns}) VALUES {rows}", chunk)
 
 
 def _add_forms(connection: Connection, name: str, records: Sequence[Record]) -> dict[bytes, str]:
@@ -159,12 +183,15 @@ def _add_forms(connection: Connection, name: str, records: Sequence[Record]) -> 
     return digests
 
 
-def _records(connection: Connection, name: str, query: Select[Any]) -> list[Record]:
+def _read_records(connection: Connection, name: str, query: Select[Any]) -> list[Record]:
+    """Run a query that narrows `_RECORDS`, and return the records with their forms."""
     rows: Sequence[Any] = connection.execute(query).all()
     forms: dict[str, bytes] = {}
-    for digests in _slices(list({row.digest for row in rows})):
-        those = (audit_forms.c.name == name) & audit_forms.c.digest.in_(digests)
-        forms.update(connection.execute(select(audit_forms.c.digest, audit_forms.c.form).where(those)).all())
+    for digests in _chunks(list({row.digest for row in rows})):
+        condition = (audit_forms.c.name == name) & audit_forms.c.digest.in_(digests)
+        forms.update(
+            connection.execute(select(audit_forms.c.digest, audit_forms.c.form).where(condition)).all()
+        )
     return [
         Record(audit_id, at, lot, version, forms[digest], body, label)
         for audit_id, at, lot, version, digest, body, label in rows
@@ -173,23 +200,40 @@ def _records(connection: Connection, name: str, query: Select[Any]) -> list[Reco
 
 
 def by_id(connection: Connection, name: str, ids: Collection[str]) -> dict[str, Record]:
-    queries = (_RECORDS.where(_ROW.name == name, _ROW.id.in_(some)) for some in _slices(list(ids)))
-    return {record.id: record for query in queries for record in _records(connection, name, query)}
+    """Return the name's records that have these ids, each under its id."""
+    records = {}
+    for chunk in _chunks(list(ids)):
+        query = _RECORDS.where(_ROW.name == name, _ROW.id.in_(chunk))
+        for record in _read_records(connection, name, query):
+            records[record.id] = record
+    return records
 
 
 def draw_waiting(connection: Connection, name: str, count: int, after: int) -> list[Record]:
-    """Draw waiting records at random: those whose lots follow a random one, going round at 1."""
-    start, is_recent = _lots.random(), _ROW.at > after
-    recent = select(_ROW.id).where(_of(name, False), is_recent).limit(_FEW_TO_SORT)
-    if after and (connection.scalar(select(func.count()).select_from(recent.subquery())) or 0) < _FEW_TO_SORT:
-        lot = _ROW.lot + 0  # a sum keeps the database from its index, here that of all the lots
+    """Draw up to `count` waiting records at random, from those later than the time `after`.
+
+    They are the ones whose lots follow a random number, going round from 1 to 0.
+    """
+    start = _lots.random()
+    # A database uses no index for a sum, so adding 0 to one column makes it search by the other.
+    if after and _are_few_waiting(connection, name, after):
+        lot = _ROW.lot + 0
+        is_recent = _ROW.at > after
     else:
-        lot, is_recent = _ROW.lot, _ROW.at + 0 > after
-    waiting = _RECORDS.where(_of(name, False), is_recent).order_by(lot)
-    drawn = _records(connection, name, waiting.where(lot >= start).limit(count))
+        lot = _ROW.lot
+        is_recent = _ROW.at + 0 > after
+    waiting = _RECORDS.where(_in_state(name, False), is_recent).order_by(lot)
+    drawn = _read_records(connection, name, waiting.where(lot >= start).limit(count))
     if len(drawn) < count:
-        drawn += _records(connection, name, waiting.where(lot < start).limit(count - len(drawn)))
+        drawn += _read_records(connection, name, waiting.where(lot < start).limit(count - len(drawn)))
     return drawn
+
+
+def _are_few_waiting(connection: Connection, name: str, after: int) -> bool:
+    """Say whether so few waiting records are later than `after` that sorting them all is quick."""
+    recent = select(_ROW.id).where(_in_state(name, False), _ROW.at > after).limit(_FEW_TO_SORT)
+    n_recent = connection.scalar(select(func.count()).select_from(recent.subquery())) or 0
+    return n_recent < _FEW_TO_SORT
 
 
 def lying_between(
@@ -199,39 +243,51 @@ def lying_between(
     gaps: Sequence[tuple[float, float]],
     period: tuple[int, int],
 ) -> list[Record]:
-    """Find a period's waiting records that lie alone, or nearly, in gaps in the order of `lot` or `at`."""
+    """Return the waiting records of a period that a labeller seems to have passed over.
+
+    `order` names a column, `lot` or `at`, and each gap is an open interval of its values. A gap's records
+    count only if it holds very few.
+    """
     in_gap = (_ROW[order] > bindparam("low")) & (_ROW[order] < bindparam("high"))
-    query = select(_ROW.id).where(_of(name, False), in_gap, (_ROW.at + 0).between(*period))
-    query, ids = query.limit(_MOST_PASSED_OVER + 1), list[str]()
+    query = select(_ROW.id).where(_in_state(name, False), in_gap, (_ROW.at + 0).between(*period))
+    query = query.limit(_MOST_PASSED_OVER + 1)
+    ids: list[str] = []
     for low, high in gaps:
-        if len(found := connection.scalars(query, {"low": low, "high": high}).all()) <= _MOST_PASSED_OVER:
-            ids += found
+        ids_in_gap = connection.scalars(query, {"low": low, "high": high}).all()
+        if len(ids_in_gap) <= _MOST_PASSED_OVER:
+            ids += ids_in_gap
     return list(by_id(connection, name, ids).values())
 
 
 def page(connection: Connection, name: str, is_labelled: bool, after: tuple[int, str]) -> list[Record]:
-    """Give the next few records in the order of their times and ids."""
+    """Return the next few records in the order of their times and ids. `after` is the last such pair seen."""
     at, audit_id = after
     follows = (_ROW.at >= at) & ((_ROW.at > at) | (_ROW.id > audit_id))
-    query = _RECORDS.where(_of(name, is_labelled), follows).order_by(_ROW.at, _ROW.id).limit(_AT_ONCE // 4)
-    return _records(connection, name, query)
+    query = (
+        _RECORDS.where(_in_state(name, is_labelled), follows)
+        .order_by(_ROW.at, _ROW.id)
+        .limit(_RECORDS_IN_A_PAGE)
+    )
+    return _read_records(connection, name, query)
 
 
 def count_labelled(connection: Connection, name: str, after: int) -> int:
-    return connection.scalar(select(func.count()).where(_of(name, True), _ROW.at > after)) or 0
+    """Count the labelled records that were picked later than the time `after`."""
+    return connection.scalar(select(func.count()).where(_in_state(name, True), _ROW.at > after)) or 0
 
 
 def are_all_waiting(connection: Connection, name: str, ids: Collection[str]) -> bool:
+    """Say whether every id is that of a record which has no label yet."""
     counting = select(func.count()).where(_ROW.name == name, _ROW.label.is_(None))
-    counts = (connection.scalar(counting.where(_ROW.id.in_(some))) or 0 for some in _slices(list(ids)))
+    counts = (connection.scalar(counting.where(_ROW.id.in_(chunk))) or 0 for chunk in _chunks(list(ids)))
     return sum(counts) == len(ids)
 
 
 def add_labels(connection: Connection, name: str, labels: Mapping[Record, bytes], now: int) -> None:
-    """Label waiting records."""
-    this = (_ROW.name == name) & (_ROW.id == bindparam("audit_id"))
+    """Store the labels of waiting records, and move those records to the audit's labelled counts."""
+    this_record = (_ROW.name == name) & (_ROW.id == bindparam("audit_id"))
     connection.execute(
-        update(audit_records).where(this),
+        update(audit_records).where(this_record),
         [
             {
                 "audit_id": record.id,
@@ -242,31 +298,34 @@ def add_labels(connection: Connection, name: str, labels: Mapping[Record, bytes]
             for record, label in labels.items()
         ],
     )
-    bodies = sum(len(record.body) for record in labels)
-    _count(connection, name, False, -len(labels), -bodies)
-    _count(connection, name, True, len(labels), bodies + sum(map(len, labels.values())))
+    body_bytes = sum(len(record.body) for record in labels)
+    _add_to_counts(connection, name, False, -len(labels), -body_bytes)
+    _add_to_counts(connection, name, True, len(labels), body_bytes + sum(map(len, labels.values())))
     change_audit(connection, name, last_label_at=now)
 
 
 def has_any_before(connection: Connection, name: str, moment: int) -> bool:
     """Say whether the name has a record from before that time."""
     for is_labelled in (False, True):
-        asked = {"audit_name": name, "labelled": is_labelled, "moment": moment}
-        if connection.scalar(_ONE_RECORD_BEFORE, asked) is not None:
+        parameters = {"audit_name": name, "labelled": is_labelled, "moment": moment}
+        if connection.scalar(_ONE_RECORD_BEFORE, parameters) is not None:
             return True
     return False
 
 
 def erase_some_before(connection: Connection, name: str, moment: int) -> bool:
-    """Erase a few of the records from before a time. Say whether they were the last."""
+    """Erase a few of the records from before a time, and return whether they were the last.
+
+    With the last go the forms that no later record uses.
+    """
     n_erased = 0
     for is_labelled in (False, True):
-        query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled), _ROW.at < moment)
+        query = select(_ROW.id, _ROW.size).where(_in_state(name, is_labelled), _ROW.at < moment)
         n_erased += _erase(connection, name, is_labelled, connection.execute(query.limit(_AT_ONCE)).all())
-    if n_erased < _AT_ONCE:
-        columns = audit_forms.c
-        connection.execute(delete(audit_forms).where(columns.name == name, columns.used_at < moment))
-    return n_erased < _AT_ONCE
+    were_the_last = n_erased < _AT_ONCE
+    if were_the_last:
+        connection.execute(delete(audit_forms).where(_FORM.name == name, _FORM.used_at < moment))
+    return were_the_last
 
 
 def keep_within_limits(connection: Connection, name: str) -> None:
@@ -278,7 +337,7 @@ def keep_within_limits(connection: Connection, name: str) -> None:
     for is_labelled in (False, True):
         while n_over := _n_over_the_limits(audit, is_labelled):
             order = _ROW.at if is_labelled else _ROW.lot.desc()
-            query = select(_ROW.id, _ROW.size).where(_of(name, is_labelled)).order_by(order)
+            query = select(_ROW.id, _ROW.size).where(_in_state(name, is_labelled)).order_by(order)
             rows = connection.execute(query.limit(min(n_over, _AT_ONCE))).all()
             if not _erase(connection, name, is_labelled, rows):
                 break
@@ -292,16 +351,19 @@ def _n_over_the_limits(audit: Audit | None, is_labelled: bool) -> int:
     count, size = audit.n_waiting, audit.waiting_bytes
     if is_labelled:
         count, size = audit.n_labelled, audit.labelled_bytes
-    fitting = MAX_RECORDS if size <= MAX_BYTES else min(MAX_RECORDS, count * MAX_BYTES // size)
-    return max(count - fitting, 0)
+    n_that_fit = MAX_RECORDS
+    if size > MAX_BYTES:
+        n_that_fit = min(MAX_RECORDS, count * MAX_BYTES // size)
+    return max(count - n_that_fit, 0)
 
 
 def _erase(connection: Connection, name: str, is_labelled: bool, rows: Sequence[Any]) -> int:
+    """Delete the records whose ids and sizes are in `rows`, lower the counts, and return how many went."""
     if rows:
         connection.execute(
             delete(audit_records).where(_ROW.name == name, _ROW.id.in_([row.id for row in rows]))
         )
-        _count(connection, name, is_labelled, -len(rows), -sum(row.size for row in rows))
+        _add_to_counts(connection, name, is_labelled, -len(rows), -sum(row.size for row in rows))
     return len(rows)
 
 

@@ -1,4 +1,7 @@
-"""Moving audits between stores: their settings with any export, and their records only when asked."""
+"""Exports and imports audits for `transfer.py`: their settings always, and their records only when asked.
+
+A record is one bundle that an audit picked. It is waiting until it has a label.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -21,13 +24,12 @@ def export_audits(
     connection: Connection, chosen: Sequence[str], with_records: bool
 ) -> dict[str, ExportedAudit]:
     """Give the settings of the chosen names' audits, or of all."""
-    return {
-        audit.name: ExportedAudit.model_validate(
-            audit._asdict() | {"has_records": with_records}, extra="ignore"
-        )
-        for audit in audit_rows.read_audits(connection)
-        if not chosen or audit.name in chosen
-    }
+    exported = {}
+    for audit in audit_rows.read_audits(connection):
+        if not chosen or audit.name in chosen:
+            fields = audit._asdict() | {"has_records": with_records}
+            exported[audit.name] = ExportedAudit.model_validate(fields, extra="ignore")
+    return exported
 
 
 def export_records(connection: Connection, name: str) -> Iterator[AuditRecords]:
@@ -37,34 +39,43 @@ def export_records(connection: Connection, name: str) -> Iterator[AuditRecords]:
     for is_labelled in (False, True):
         page = partial(audit_rows.page, connection)
         records = in_order(page, name, is_labelled, audit.oldest_kept(now()) - 1)
-        while some := list(islice(records, _RECORDS_IN_AN_ENTRY)):
-            yield AuditRecords(audit_of=name, records=msgpack.packb(some))
+        while chunk := list(islice(records, _RECORDS_IN_AN_ENTRY)):
+            yield AuditRecords(audit_of=name, records=msgpack.packb(chunk))
 
 
-def import_audit(connection: Connection, name: str, given: ExportedAudit) -> None:
-    """Turn the audit on. Only a file with its records starts again one that was stopped here."""
-    if (here := audit_rows.read_audit(connection, name)) is not None:
-        if given.has_records:
-            audit_rows.change_audit(connection, name, started_at=min(here.started_at, given.started_at))
+def import_audit(connection: Connection, name: str, exported: ExportedAudit) -> None:
+    """Turn an exported audit on in this store.
+
+    If it is off under a name that the store knows, it may have been stopped on purpose. Then only a file that
+    has its records starts it.
+    """
+    stored = audit_rows.read_audit(connection, name)
+    if stored is not None:
+        if exported.has_records:
+            audit_rows.change_audit(connection, name, started_at=min(stored.started_at, exported.started_at))
         return
     is_new_here = connection.scalar(select(names.c.name).where(names.c.name == name)) is None
-    if is_new_here or given.has_records:
-        audit = Audit(name, **given.model_dump(exclude={"has_records"}))
+    if is_new_here or exported.has_records:
+        audit = Audit(name, **exported.model_dump(exclude={"has_records"}))
         connection.execute(insert(audits).values(audit._asdict()))
         note_revision(connection)
 
 
-def import_records(connection: Connection, given: AuditRecords) -> None:
+def import_records(connection: Connection, exported: AuditRecords) -> None:
     """Add the records that this store lacks, and the labels of those that it has as waiting."""
-    name = given.audit_of
-    if (audit := audit_rows.read_audit(connection, name)) is None:
+    name = exported.audit_of
+    audit = audit_rows.read_audit(connection, name)
+    if audit is None:
         return
     oldest = audit.oldest_kept(now())
-    records = [record for record in map(Record._make, msgpack.unpackb(given.records)) if record.at >= oldest]
-    here = audit_rows.by_id(connection, name, [record.id for record in records])
-    if new := [record for record in records if record.id not in here]:
+    in_the_file = map(Record._make, msgpack.unpackb(exported.records))
+    records = [record for record in in_the_file if record.at >= oldest]
+    stored = audit_rows.by_id(connection, name, [record.id for record in records])
+    new = [record for record in records if record.id not in stored]
+    if new:
         audit_rows.add_records(connection, name, new)
-    waiting = (record for record in records if record.id in here and here[record.id].label is None)
-    if labels := {record: record.label for record in waiting if record.label is not None}:
+    waiting = (record for record in records if record.id in stored and stored[record.id].label is None)
+    labels = {record: record.label for record in waiting if record.label is not None}
+    if labels:
         audit_rows.add_labels(connection, name, labels, audit.last_label_at or now())
     audit_rows.keep_within_limits(connection, name)

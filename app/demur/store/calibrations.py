@@ -1,4 +1,8 @@
-"""The calibrations, as operations use them: read from memory, written through to the database."""
+"""Gives operations their calibrations: read from memory, and written through to the database.
+
+Scoring goes on from `VersionCache` while the store is down. A reference is `name@3`, or a bare `name` for the
+active version. A helper process calls these methods by name through a pipe, with positional arguments.
+"""
 
 import logging
 import os
@@ -20,28 +24,39 @@ from demur.store import accounts, adaptive_states, feedback, refutations, versio
 from demur.store.cache import VersionCache
 from demur.store.database import Database
 from demur.store.forks import between_forks
-from demur.store.known_refutations import Key, described
+from demur.store.known_refutations import VersionKey, described
 from demur.store.tables import revisions
 from demur_core.calibration.adaptive import Tracker
 
 _log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 _OUTAGE_POLL_SECONDS = 5.0  # where a caller's own thread does the asking
-_PROBE_SECONDS, _LEAST_PROBE, _LARGEST_PROBE = 1.0, 2**16, 2**23
+_RECENT_HANG_SECONDS = 1.0  # with no follower, a store that hung is tried again after this long
+# A probe is a trial write, about as large as the one that failed, to see whether writing works again.
+_PROBE_SECONDS = 1.0
+_LEAST_PROBE_BYTES = 2**16
+_MOST_PROBE_BYTES = 2**23
 
 
 class Calibrations:
-    """It starts no thread. Unless someone calls `keep_up` regularly, `serving` does so when it is due."""
+    """Reads and changes the calibrations of one store.
+
+    It starts no thread. A server has a follower, a thread that calls `keep_up` regularly. Where there is
+    none, `serving` does so when it is due.
+    """
 
     def __init__(self, database: Database) -> None:
-        self.database, self.cache = database, VersionCache(database)
-        self._followed_in: int | None = None
+        self.database = database
+        self.cache = VersionCache(database)
+        self._followed_in: int | None = None  # the id of the process that has a follower
         self._refutations = self.cache.refutations
-        self._failed_bytes, self._probed_at = 0, 0.0
+        self._failed_bytes = 0  # of the arrays of the last version that could not be written
+        self._probed_at = 0.0
         self.cache.refresh()
 
     @property
     def is_up(self) -> bool:
+        """Whether the store could be both read and written, when each was last tried."""
         return self.cache.is_current and self.database.is_writable
 
     @property
@@ -67,7 +82,11 @@ class Calibrations:
                 self._write_again()
 
     def serving(self, reference: str) -> tuple[Version, bool]:
-        """Also says whether the store is being followed, so that the version is as it stands there."""
+        """Return the version that serves a reference, and whether memory is in step with the store.
+
+        Every request with a calibration comes through here. It reads the store only when a poll is due, or
+        for a version that is not in memory.
+        """
         cache = self.cache
         is_fresh = self.is_followed or self._poll()
         if (version := cache.peek(reference)) is None:
@@ -76,6 +95,7 @@ class Calibrations:
         return version, is_fresh and cache.is_current
 
     def _load(self, reference: str) -> Version:
+        """Read a version that is not in memory."""
         try:
             return self.cache.load(reference)
         except UnknownCalibrationError:
@@ -87,19 +107,21 @@ class Calibrations:
     def _poll(self) -> bool:
         """Ask the store if that is due and no other thread is asking. Say whether memory is up to date."""
         age = time.monotonic() - self.cache.refreshed_at
-        if age <= POLL_SECONDS or (age <= _OUTAGE_POLL_SECONDS and self.cache.is_hanging):
+        if age <= POLL_SECONDS:
             return True
+        if age <= _OUTAGE_POLL_SECONDS and self.cache.is_hanging:
+            return True  # `serving` sees for itself that the cache is not current
         called = time.monotonic()
         self.keep_up(wait=False)
         return self.cache.is_fresh_for(called)
 
     def latest(self, reference: str) -> Version:
-        """As the store has it now or, while that is down, as it last did."""
+        """Return a version as the store has it now or, while the store is down, as it last did."""
         self.catch_up()
         return self.serving(reference)[0]
 
     def current(self) -> list[Version]:
-        """Of each name the active version or, if none is, the newest."""
+        """Return each name's active version or, if none is active, its newest. This needs the store."""
         with self.reading() as connection:
             versions.revision(connection)  # so that an outage is not passed off as the list
         self.catch_up()
@@ -109,10 +131,11 @@ class Calibrations:
         """Describe every version, oldest first, without reading any arrays."""
         self.catch_up()
         with self.reading() as connection:
-            found = versions.history(connection, name, self.cache.in_memory())
-            return [summarise(self._refutations.applied_to(version)) for version in found]
+            stored = versions.history(connection, name, self.cache.in_memory())
+            return [summarise(self._refutations.applied_to(version)) for version in stored]
 
     def stored(self, reference: str) -> Version:
+        """Return a version as the store has it now. A bare name with no active version means its newest."""
         with self.reading() as connection:
             head = versions.head(connection, reference)
         return self._version_at(head)
@@ -125,6 +148,7 @@ class Calibrations:
         return self._refutations.applied_to(head.applied_to(version))
 
     def arrays(self, name: str, number: int) -> bytes:
+        """Read the scores and outcomes of a version's calibration items, as an npz file."""
         with self.reading() as connection:
             return versions.arrays(connection, name, number)
 
@@ -148,6 +172,11 @@ class Calibrations:
         is_active: bool = True,
         trackers: Mapping[str, Tracker] | None = None,
     ) -> Version:
+        """Store a name's next version, and return it.
+
+        `definition` is its JSON, `arrays` and `fitted` are npz files of its items' scores and its parameters,
+        and `trackers` holds the first states of an adaptive gate. All are written in one transaction.
+        """
         new = Version.new(name, definition, arrays, fitted)
         try:
             with self.writing() as connection:
@@ -161,24 +190,28 @@ class Calibrations:
         return self._refutations.applied_to(version)
 
     def activate(self, name: str, number: int) -> Version:
+        """Make a version the one that its bare name means, and return it."""
         with self.writing() as connection:
             head = versions.activate(connection, name, number)
         return self._version_at(head)
 
     def standing(self, reference: str) -> Standing:
+        """Return a version with the totals of its feedback, if they can be read, and its last check."""
         with self.reading() as connection:
-            head, totals = versions.head(connection, reference), None
+            head = versions.head(connection, reference)
+            totals = None
             with suppress(MisfitError):
                 totals = accounts.read_totals(connection, head.name, head.number)
             last_check = feedback.read_check(connection, head.name, head.number)
         return Standing(self._version_at(head), head.active, totals, last_check)
 
     def note_check(self, name: str, number: int, check: LastCheck) -> None:
-        """Its caller has the result, so a store that cannot take it is no reason to fail."""
+        """Store a check for shift if the store can take it. The caller has the result either way."""
         with suppress(StoreUnavailableError), self.writing() as connection:
             feedback.write_check(connection, name, number, check)
 
     def delete(self, name: str) -> None:
+        """Delete all of a name's versions. What was refuted of them is remembered."""
         self.write_refutations()
         with self.writing() as connection:
             refutations.keep_all_of(connection, versions.whole_name(name))
@@ -186,20 +219,28 @@ class Calibrations:
         self.catch_up()
 
     def counted_subjects(self, name: str, number: int, digests: Sequence[str]) -> set[str]:
+        """Return the subjects' digests, among those given, that the version's feedback has counted."""
         with self.reading() as connection:
             return feedback.counted_subjects(connection, name, number, digests)
 
     def add_feedback(self, name: str, number: int, digest: str, batch: Batch) -> tuple[Totals, bool] | None:
-        """Also says whether the batch was new. Gives None, and adds nothing, if a subject of it is not."""
-        key = Key(name, number, digest)
+        """Count a batch in one transaction, and return the version's totals and whether the batch was new.
+
+        Returns None, and adds nothing, if a subject of the batch has been counted already. If the store is
+        down and the batch refutes the promise, this process acts on that before it raises. `digest` is that
+        of the version's definition.
+        """
+        key = VersionKey(name, number, digest)
         try:
             with self.writing() as connection:
                 before = versions.head(connection, key.reference).refuted
-                if (outcome := feedback.add_batch(connection, name, number, batch)) is None:
+                outcome = feedback.add_batch(connection, name, number, batch)
+                if outcome is None:
                     return None
-                totals, is_new = accounts.read_totals(connection, name, number), outcome[1]
+                totals = accounts.read_totals(connection, name, number)
         except StoreUnavailableError as error:
-            if not any(refuted := self._would_refute(name, number, batch)):
+            refuted = self._would_refute(name, number, batch)
+            if not any(refuted):
                 raise
             self._refutations.add_unwritten(key, refuted, batch)
             self.cache.apply_refutations(key.reference)
@@ -207,9 +248,9 @@ class Calibrations:
                 "This feedback refutes the promise, but the store is unavailable. This worker acts on it "
                 "now, and others will once it is written. Send it again shortly."
             ) from error.__cause__
-        self.log_refutation(key.reference, before, outcome[0].refuted)
+        self.log_refutation(key.reference, before, outcome.watch.refuted)
         self.catch_up()
-        return totals, is_new
+        return totals, outcome.is_new
 
     def log_refutation(self, reference: str, before: Refuted, after: Refuted) -> None:
         """Log what feedback has just refuted, if anything."""
@@ -224,14 +265,15 @@ class Calibrations:
             self._write_again_if_due()
 
     def _would_refute(self, name: str, number: int, batch: Batch) -> Refuted:
+        """Work out what a batch refutes: with the stored feedback if that can be read, or else alone."""
         if self.cache.is_current:
             with suppress(StoreUnavailableError), self.reading() as connection:
                 outcome = feedback.with_batch(connection, name, number, batch)
-                return Refuted() if outcome is None else outcome[0].refuted
+                return Refuted() if outcome is None else outcome.watch.refuted
         return Watch().after(batch.round).refuted
 
     def write_refutations(self) -> None:
-        """Write those that this process knows of and the store lacks."""
+        """Write the refutations that this process knows of and the store lacks."""
         if self._refutations and not self.cache.is_hanging:
             self.cache.refresh()
             if not (self.cache.is_current or self.cache.is_hanging):
@@ -247,21 +289,27 @@ class Calibrations:
                 raise self._refutations.unrecorded() from None
 
     def _write_again(self) -> None:
+        """Write any missing refutations, and then write and clear a probe. Raises if the store cannot."""
         self._refutations.write(self.database)
-        for probe in (bytes(min(self._failed_bytes + _LEAST_PROBE, _LARGEST_PROBE)), None):
+        n_bytes = min(self._failed_bytes + _LEAST_PROBE_BYTES, _MOST_PROBE_BYTES)
+        for probe in (bytes(n_bytes), None):
             with self.database.writing() as connection:
                 connection.execute(update(revisions).values(probe=probe))
         self._failed_bytes = 0
 
     def _refuse_while_hanging(self) -> None:
-        """At once, so that requests do not pile up on it."""
-        if self.cache.is_hanging and (self.is_followed or time.monotonic() - self.cache.refreshed_at < 1):
+        """Refuse at once while the store hangs, so that requests do not pile up on it."""
+        if not self.cache.is_hanging:
+            return
+        if self.is_followed or time.monotonic() - self.cache.refreshed_at < _RECENT_HANG_SECONDS:
             raise StoreUnavailableError
 
     def reading(self) -> AbstractContextManager[Connection]:
+        """Give a connection for queries, unless the store hangs."""
         self._refuse_while_hanging()
         return self.database.reading()
 
     def writing(self) -> AbstractContextManager[Connection]:
+        """Give a transaction that is the store's only writer, unless the store hangs."""
         self._refuse_while_hanging()
         return self.database.writing()

@@ -1,4 +1,6 @@
-"""The file that an export is: JSON, with a digest of everything in it.
+"""Writes and reads the file of an export: JSON with a header, a list of entries, and a digest of both.
+
+`transfer.py` makes and uses its content. Files of earlier releases are upgraded as they are read.
 
 It is written and read a version at a time, since all of them may not fit in memory. The digest is that of the
 content as `json.dumps` writes it with sorted keys, so other line endings or indentation change nothing.
@@ -55,10 +57,14 @@ _FILE_ERRORS: dict[type[OSError], type[UnusableFileError]] = {
 
 
 class _Part(BaseModel):
+    """A part of the file. Unknown fields are refused, and bytes are written as base64."""
+
     model_config = ConfigDict(extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class _Numbered(_Part):
+    """The fields that a version has in every format."""
+
     name: _Name
     version: _Number
     created_at: str = Field(max_length=32)
@@ -66,6 +72,8 @@ class _Numbered(_Part):
 
 
 class _StoredVersion(_Numbered):
+    """The fields that a version has in formats 2 and 3."""
+
     identity: str = Field(max_length=64)
     violated: bool
     violated_segments: str
@@ -75,7 +83,7 @@ class _StoredVersion(_Numbered):
 
 
 class ExportedVersion(_StoredVersion):
-    """As it is stored, so that one which this release cannot read is still backed up whole."""
+    """A version with its feedback, just as stored, so that even an unreadable one is backed up whole."""
 
     batches: dict[_Digest, _Digest | None]  # of feedback: the content under each id
     subjects: list[_Digest]
@@ -83,12 +91,14 @@ class ExportedVersion(_StoredVersion):
 
 
 class Activation(_Part):
+    """Says which version of a name is active, and since when."""
+
     version: _Number
     at: float = Field(allow_inf_nan=False)  # seconds since 1970; 0 where release 0.1.0 served its newest
 
 
 class KeptRefutation(_Part):
-    """What was refuted of a version that has since been deleted."""
+    """Holds what was refuted of a version that has since been deleted."""
 
     name: _Name
     version: _Number
@@ -98,6 +108,8 @@ class KeptRefutation(_Part):
 
 
 class ExportedAudit(_Part):
+    """Holds an audit's settings, and whether the file has its records."""
+
     share: float = Field(gt=0, le=1)
     keep_days: float = Field(gt=0, allow_inf_nan=False)
     started_at: int  # microseconds since 1970, as the next two are
@@ -108,7 +120,7 @@ class ExportedAudit(_Part):
 
 
 class AuditRecords(_Part):
-    """Some of an audit's records. They stand in the file's list after the versions."""
+    """Holds some of an audit's records. These entries follow the versions in the file's list."""
 
     audit_of: _Name
     records: bytes  # MessagePack
@@ -118,7 +130,7 @@ Entry = ExportedVersion | AuditRecords
 
 
 class Header(_Part):
-    """All of an export but its list."""
+    """Holds all of an export but its list of entries."""
 
     format: Literal["demur-calibrations-3"] = "demur-calibrations-3"
     last_versions: dict[_Name, _Number]
@@ -128,41 +140,50 @@ class Header(_Part):
 
 
 class Export(NamedTuple):
+    """The content of an export file."""
+
     header: Header
     entries: Iterator[Entry]  # each is read when it is asked for
 
 
-class _SecondVersion(_StoredVersion):
+class _Format2Version(_StoredVersion):
+    """A version as release 0.2.0 wrote it."""
+
     feedback_ids: list[_Digest]
 
     def upgraded(self) -> ExportedVersion:
+        """Return it in today's format."""
         fields = self.model_dump(exclude={"feedback_ids"}) | {"definition": in_format_3(self.definition)}
         return ExportedVersion(**fields, batches=dict.fromkeys(self.feedback_ids), subjects=[])
 
 
-class _SecondHeader(_Part):
-    """What release 0.2.0 wrote."""
+class _Format2Header(_Part):
+    """A header as release 0.2.0 wrote it."""
 
     format: Literal["demur-calibrations-2"]
     last_versions: dict[_Name, _Number]
     active: dict[_Name, Activation]
 
     def upgraded(self) -> Header:
+        """Return it in today's format."""
         return Header(last_versions=self.last_versions, active=self.active, refutations=[])
 
 
-class _FirstVersion(_Numbered):
+class _Format1Version(_Numbered):
+    """A version as release 0.1.0 wrote it, with a digest of its own and its arrays under `evidence`."""
+
     digest: str
     evidence: bytes
     watch: Watch
     feedback_ids: list[_Digest]
 
-    def upgraded(self) -> _SecondVersion:
+    def upgraded(self) -> _Format2Version:
+        """Check it, and return it in format 2."""
         if self.digest != identity(self.created_at, self.definition):
             raise ValueError(_CHANGED)
-        unpack(self.evidence)
+        unpack(self.evidence)  # raises if the arrays are damaged
         violated = self.watch.violated or self.watch.evidence >= REFUTES  # its digest does not cover the flag
-        return _SecondVersion(
+        return _Format2Version(
             **self.model_dump(include={"name", "version", "created_at", "feedback_ids"}),
             definition=in_format_2(self.definition, self.evidence),
             identity=self.digest,
@@ -174,15 +195,16 @@ class _FirstVersion(_Numbered):
         )
 
 
-class _FirstHeader(_Part):
-    """What release 0.1.0 wrote."""
+class _Format1Header(_Part):
+    """A header as release 0.1.0 wrote it."""
 
     format: Literal["demur-calibrations-1"]
     last_versions: dict[_Name, _Number]
 
     def upgraded(self, entries: Iterable[Entry]) -> Header:
-        versions = (each for each in entries if isinstance(each, ExportedVersion))
-        numbered = sorted((each.name, each.version) for each in versions)
+        """Return it in today's format. Each name's newest version is active, as that release served it."""
+        versions = (entry for entry in entries if isinstance(entry, ExportedVersion))
+        numbered = sorted((entry.name, entry.version) for entry in versions)
         if any(number > self.last_versions.get(name, 0) for name, number in numbered):
             raise ValueError(_CHANGED)
         active = {name: Activation(version=number, at=0) for name, number in numbered}
@@ -190,40 +212,49 @@ class _FirstHeader(_Part):
 
 
 def write_export(path: Path, export: Export) -> int:
-    """Write the file, and give the number of its versions.
+    """Write the file, and return the number of its versions.
 
-    It is renamed only when whole: half a backup would pass for one, and cost the last good one.
+    It is renamed into place only when whole: half a backup would pass for one, and cost the last good one. A
+    new file can be read by its owner alone, and one that is replaced keeps its mode.
     """
-    digest, count = hashlib.sha256(), 0
     with _naming_the_file("write", path), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
         draft.touch(OWNER_ONLY)
         with draft.open("wb") as output:
-
-            def write(piece: bytes) -> None:
-                digest.update(piece)
-                output.write(piece)
-
-            write(_opening(export.header.model_dump(mode="json")))
-            for place, entry in enumerate(export.entries):
-                if place > 0:
-                    write(b", ")
-                output.write(b"\n")
-                for piece in _pieces(dict(entry)):
-                    write(piece)
-                count += isinstance(entry, ExportedVersion)
-            digest.update(b"]}")
-            output.write(f'\n], "digest": "{digest.hexdigest()}"}}\n'.encode())
+            n_versions = _write_content(output, export)
             output.flush()
             os.fsync(output.fileno())
-        if count == 0 and _may_hold_versions(path):
+        if n_versions == 0 and _may_hold_versions(path):
             raise FileError(
                 f"The store has no calibrations, so {path} was not replaced. "
                 "Check that it is the right store, or remove the file first."
             )
         _copy_access(path, draft)
         draft.replace(path)
-    return count
+    return n_versions
+
+
+def _write_content(output: IO[bytes], export: Export) -> int:
+    """Write the JSON with an entry to a line and the digest last, and return the number of versions."""
+    digest = hashlib.sha256()
+
+    def write_and_digest(piece: bytes) -> None:
+        digest.update(piece)
+        output.write(piece)
+
+    write_and_digest(_opening(export.header.model_dump(mode="json")))
+    n_versions = 0
+    for place, entry in enumerate(export.entries):
+        if place > 0:
+            write_and_digest(b", ")
+        output.write(b"\n")
+        for piece in _json_pieces(dict(entry)):
+            write_and_digest(piece)
+        if isinstance(entry, ExportedVersion):
+            n_versions += 1
+    digest.update(b"]}")
+    output.write(f'\n], "digest": "{digest.hexdigest()}"}}\n'.encode())
+    return n_versions
 
 
 def _copy_access(old: Path, new: Path) -> None:
@@ -237,6 +268,7 @@ def _copy_access(old: Path, new: Path) -> None:
 
 
 def _may_hold_versions(path: Path) -> bool:
+    """Say whether there is a file at `path` that an empty export must not replace."""
     if not path.exists() or path.stat().st_size == 0:
         return False
     try:
@@ -253,7 +285,7 @@ def _opening(header: dict[str, Any]) -> bytes:
     return json.dumps(header, sort_keys=True).removesuffix("}").encode() + b', "versions": ['
 
 
-def _pieces(fields: dict[str, Any]) -> Iterator[bytes]:
+def _json_pieces(fields: dict[str, Any]) -> Iterator[bytes]:
     """Give an object as JSON with sorted keys. Bytes become base64, a little at a time."""
     yield b"{"
     for place, (name, value) in enumerate(sorted(fields.items())):
@@ -291,7 +323,7 @@ def _copy_versions(path: Path, lines: IO[bytes]) -> dict[str, Any]:
             for version in value:
                 if not isinstance(version, dict):
                     raise ValueError(_CHANGED)
-                for piece in _pieces(version):
+                for piece in _json_pieces(version):
                     lines.write(piece)
                 lines.write(b"\n")
     if "format" not in fields:
@@ -302,17 +334,19 @@ def _copy_versions(path: Path, lines: IO[bytes]) -> dict[str, Any]:
 
 
 def _header(path: Path, fields: dict[str, Any], lines: IO[bytes]) -> Header:
+    """Check the file's digest, and return its header in today's format."""
     if fields["format"] == "demur-calibrations-1":
-        first = _FirstHeader.model_validate(fields)
+        first = _Format1Header.model_validate(fields)
         return first.upgraded(_entries(path, first.format, lines))
     if fields.pop("digest", None) != _digest(fields, lines):
         raise ValueError(_CHANGED)
     if fields["format"] == "demur-calibrations-2":
-        return _SecondHeader.model_validate(fields).upgraded()
+        return _Format2Header.model_validate(fields).upgraded()
     return Header.model_validate(fields)
 
 
 def _digest(header: dict[str, Any], lines: IO[bytes]) -> str:
+    """Compute the digest of a header and of the entries that `_copy_versions` wrote to `lines`."""
     digest = hashlib.sha256(_opening(header))
     lines.seek(0)
     for place, line in enumerate(lines):
@@ -324,14 +358,15 @@ def _digest(header: dict[str, Any], lines: IO[bytes]) -> str:
 
 
 def _entries(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[Entry]:
+    """Parse the lines that `_copy_versions` wrote, and yield each entry in today's format."""
     lines.seek(0)
     for place, line in enumerate(lines):
         entry: Entry
         with _refusing_faults(path, "versions", place):
             if file_format == "demur-calibrations-1":
-                entry = _FirstVersion.model_validate_json(line).upgraded().upgraded()
+                entry = _Format1Version.model_validate_json(line).upgraded().upgraded()
             elif file_format == "demur-calibrations-2":
-                entry = _SecondVersion.model_validate_json(line).upgraded()
+                entry = _Format2Version.model_validate_json(line).upgraded()
             elif line.startswith(b'{"audit_of"'):
                 entry = AuditRecords.model_validate_json(line)
             else:
@@ -341,6 +376,7 @@ def _entries(path: Path, file_format: str, lines: IO[bytes]) -> Iterator[Entry]:
 
 @contextmanager
 def _naming_the_file(action: str, path: Path) -> Iterator[None]:
+    """Turn an OSError into a refusal that names the file, and is still an OSError."""
     try:
         yield
     except OSError as error:
@@ -352,11 +388,13 @@ def _naming_the_file(action: str, path: Path) -> Iterator[None]:
 
 @contextmanager
 def _refusing_faults(path: Path, *place: str | int) -> Iterator[None]:
+    """Turn a fault in the file's content into a FileError. `place` is the path to the part being read."""
     try:
         yield
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
-        problem = f"{'/'.join(map(str, (*place, *fault['loc'])))} {fault['msg']}"
+        location = "/".join(map(str, (*place, *fault["loc"])))
+        problem = f"{location} {fault['msg']}"
     except (ValueError, RecursionError) as error:
         problem = str(error)
     else:

@@ -1,7 +1,11 @@
-"""Feedback, kept in the store so that every replica adds to one account."""
+"""Counts batches of feedback in the store, so that every replica adds to one account.
+
+A batch is one call's labels. Digests of its id and of its subjects are noted, so that neither counts twice.
+The last check for shift is kept here too. Each function works within its caller's transaction.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
 from pydantic import ValidationError
 from sqlalchemy import Connection, delete, insert, select
@@ -20,39 +24,50 @@ from demur.store.versions import unknown
 _DIGESTS_AT_ONCE = 5000
 
 
+class BatchOutcome(NamedTuple):
+    """A version's watch once a batch is counted."""
+
+    watch: Watch  # of the segments, it holds only the batch's
+    is_new: bool  # False if the batch had been counted before, so that the watch is unchanged
+
+
 def counted_subjects(connection: Connection, name: str, number: int, digests: Sequence[str]) -> set[str]:
-    """Find those of the subjects that the version's feedback has counted."""
-    column, found = feedback_subjects.c.digest, set[str]()
+    """Return the subjects' digests, among those given, that the version's feedback has counted."""
+    column = feedback_subjects.c.digest
     query = select(column).where(of_version(feedback_subjects, name, number))
+    counted: set[str] = set()
     for start in range(0, len(digests), _DIGESTS_AT_ONCE):
-        found.update(connection.scalars(query.where(column.in_(digests[start : start + _DIGESTS_AT_ONCE]))))
-    return found
+        chunk = digests[start : start + _DIGESTS_AT_ONCE]
+        counted.update(connection.scalars(query.where(column.in_(chunk))))
+    return counted
 
 
-def with_batch(connection: Connection, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
-    """Give the account with this batch counted, and whether the batch is new to it. Nothing is written.
+def with_batch(connection: Connection, name: str, number: int, batch: Batch) -> BatchOutcome | None:
+    """Work out what counting a batch would give, and write nothing.
 
-    The account holds only the batch's segments. Gives None if the batch bets on a subject already counted.
+    Returns None if a subject of the batch has been counted already, so that the batch must be made again.
     """
     if connection.scalar(select(versions.c.name).where(of_version(versions, name, number))) is None:
         raise unknown(f"{name}@{number}")
     watch = read_watch(connection, name, number, batch.round.by_segment)
     same_id = of_version(feedback_ids, name, number) & (feedback_ids.c.digest == batch.id)
-    if (earlier := connection.execute(select(feedback_ids.c.content).where(same_id)).first()) is not None:
+    earlier = connection.execute(select(feedback_ids.c.content).where(same_id)).first()
+    if earlier is not None:
         if earlier.content not in (None, batch.content):
             raise MisfitError(
                 f"{name}@{number} has counted other feedback under this id, so this was not counted. "
                 "Give each batch its own id."
             )
-        return watch, False
+        return BatchOutcome(watch, is_new=False)
     if counted_subjects(connection, name, number, batch.subjects):
         return None
-    return watch.after(batch.round), True
+    return BatchOutcome(watch.after(batch.round), is_new=True)
 
 
-def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> tuple[Watch, bool] | None:
-    """Write what `with_batch` gives."""
-    if (outcome := with_batch(connection, name, number, batch)) is None:
+def add_batch(connection: Connection, name: str, number: int, batch: Batch) -> BatchOutcome | None:
+    """Count a batch, and write the watch and whatever it refutes. Returns what `with_batch` does."""
+    outcome = with_batch(connection, name, number, batch)
+    if outcome is None:
         return None
     watch, is_new = outcome
     if is_new:
@@ -66,13 +81,14 @@ def note_refutation(connection: Connection, name: str, number: int, refuted: Ref
     """Write what labels have refuted. If that is news, an audit's next calibration begins from now."""
     news = refute(connection, name, number, refuted)
     if any(news):
-        audit_rows.note_violation(connection, name, () if news.whole else news.segments, records.now())
+        segments = () if news.whole else news.segments
+        audit_rows.note_violation(connection, name, segments, records.now())
 
 
 def add_digests(
     connection: Connection, name: str, number: int, batches: Mapping[str, str | None], subjects: Iterable[str]
 ) -> None:
-    """Note batches, as the content under each id, and subjects as counted."""
+    """Note batches and subjects as counted. `batches` maps the digest of each id to that of its content."""
     key = {"name": name, "version": number}
     id_rows = [key | {"digest": batch_id, "content": content} for batch_id, content in batches.items()]
     subject_rows = [key | {"digest": subject} for subject in subjects]
@@ -82,24 +98,24 @@ def add_digests(
 
 
 def read_digests(connection: Connection, name: str, number: int) -> tuple[dict[str, str | None], set[str]]:
-    """Give all that `add_digests` has noted of a version."""
-    batches = select(feedback_ids.c.digest, feedback_ids.c.content).where(
-        of_version(feedback_ids, name, number)
-    )
+    """Return what `add_digests` has noted of a version: the content under each id, and the subjects."""
+    ids = feedback_ids.c
+    batches = select(ids.digest, ids.content).where(of_version(feedback_ids, name, number))
     subjects = select(feedback_subjects.c.digest).where(of_version(feedback_subjects, name, number))
-    contents = {
-        row.digest: row.content for row in connection.execute(batches.order_by(feedback_ids.c.digest))
-    }
+    contents = {row.digest: row.content for row in connection.execute(batches.order_by(ids.digest))}
     return contents, set(connection.scalars(subjects))
 
 
 def read_check(connection: Connection, name: str, number: int) -> LastCheck | None:
+    """Return a version's last check for shift, or None if it has none that can be read."""
     stored = connection.scalar(select(checks.c.result).where(of_version(checks, name, number)))
-    with suppress(ValidationError):
+    try:
         return LastCheck.model_validate_json(stored or "")
-    return None
+    except ValidationError:
+        return None
 
 
 def write_check(connection: Connection, name: str, number: int, check: LastCheck) -> None:
+    """Replace a version's last check for shift."""
     connection.execute(delete(checks).where(of_version(checks, name, number)))
     connection.execute(insert(checks).values(name=name, version=number, result=check.model_dump_json()))

@@ -33,21 +33,27 @@ Value = TypeVar("Value")
 
 
 class Closable(Protocol):
+    """A database, or anything else whose connections can be closed."""
+
     def close(self) -> None: ...
 
 
 class _Calls:
-    """The calls that are under way in this process."""
+    """Tracks the calls under way in this process, and holds a fork back until they have ended.
+
+    `_lock` protects the sets of calls and threads. A forking thread holds it from `before_fork` until after
+    the fork, except while it waits, so that no call begins in between.
+    """
 
     def __init__(self) -> None:
         self.to_close: WeakSet[Closable] = WeakSet()
         self._under_way: dict[int, object] = {}  # a token for each thread's outermost call
-        self._forking: set[int] = set()
+        self._forking: set[int] = set()  # the threads that are about to fork
         self._pausing: set[int] = set()  # the forking threads for which new calls wait
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._is_unusable = False
-        self._releases: list[Callable[[], None]] = []
+        self._releases: list[Callable[[], None]] = []  # of the locks to let go of after the fork
 
     def guard(self, function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
         """Mark a function whose calls no fork will cut through. Calls may be nested."""
@@ -74,13 +80,14 @@ class _Calls:
         return call
 
     def before_fork(self) -> None:
+        """Wait for other threads' calls, close the databases' connections, and take numba's lock."""
         self._lock.acquire()
         self._forking.add(threading.get_ident())
         if not self._wait_for_calls():
             _log.error("A fork has stopped waiting for a call to Demur. The child cannot use Demur.")
             return
-        for each in list(self.to_close):
-            each.close()
+        for database in list(self.to_close):
+            database.close()
         global_compiler_lock.acquire()  # the host may be compiling code of its own
         self._releases.append(global_compiler_lock.release)
 
@@ -90,7 +97,8 @@ class _Calls:
         New calls are paused only briefly, so that a fork that waits for a calibration holds up no scoring.
         The pause doubles with each try, so that calls which overlap cannot put the fork off for ever.
         """
-        thread, pause = threading.get_ident(), _FIRST_PAUSE_SECONDS
+        thread = threading.get_ident()
+        pause = _FIRST_PAUSE_SECONDS
         due = time.monotonic() + LONGEST_WAIT_SECONDS
         while time.monotonic() < due:
             self._pausing.add(thread)
@@ -103,13 +111,16 @@ class _Calls:
         return False
 
     def _wait_for(self, calls: set[object], seconds: float) -> bool:
+        """Wait up to `seconds` for these calls to end, and return whether they did."""
         return self._changed.wait_for(lambda: calls.isdisjoint(self._of_other_threads()), seconds)
 
     def _of_other_threads(self) -> set[object]:
+        """Return the tokens of the calls that other threads are in."""
         this_thread = threading.get_ident()
         return {call for thread, call in self._under_way.items() if thread != this_thread}
 
     def after_fork_in_parent(self) -> None:
+        """Release what `before_fork` took, and let the paused calls begin."""
         while self._releases:
             self._releases.pop()()
         self._forking.discard(threading.get_ident())
@@ -118,6 +129,7 @@ class _Calls:
         self._lock.release()
 
     def after_fork_in_child(self) -> None:
+        """Start the child with new locks, and mark Demur unusable if a call was cut through."""
         while self._releases:
             self._releases.pop()()
         if self._of_other_threads():  # the wait ran out, or was interrupted
@@ -139,5 +151,5 @@ if hasattr(os, "register_at_fork"):
 
 
 def close_before_each_fork(database: Closable) -> None:
-    """Have its connections closed first. A child that used an inherited one could lose what it writes."""
+    """Have a database's connections closed before each fork. A child that used one could lose its writes."""
     _calls.to_close.add(database)

@@ -1,4 +1,7 @@
-"""Reading a JSON object whose one long list may not fit in memory."""
+"""Reads a JSON object one member at a time, where one member is a list that may not fit in memory.
+
+`export_file.py` reads the versions of an export this way.
+"""
 
 import io
 import json
@@ -37,22 +40,25 @@ class _Reader:
     """Holds the text from the next value on, and reads more whenever that value is not yet whole."""
 
     def __init__(self, file: IO[str]) -> None:
-        self._file, self._text, self._place = file, "", 0
+        self._file = file
+        self._text = ""
+        self._place = 0  # in `_text`, of the first character that is not yet used
 
     def peek(self) -> str:
-        """Give the next character that is no space, or nothing at the end of the file."""
-        while (found := _NOT_SPACE.search(self._text, self._place)) is None:
+        """Return the next character that is not white space, or "" at the end of the file."""
+        while (match := _NOT_SPACE.search(self._text, self._place)) is None:
             if not self._read_more():
                 return ""
-        self._place = found.start()
-        return found[0]
+        self._place = match.start()
+        return match[0]
 
     def skip(self, mark: str) -> None:
-        found = self.peek()
-        if not found:
+        """Step over `mark`, and raise ValueError if something else comes next."""
+        character = self.peek()
+        if not character:
             raise ValueError("it ends too soon")
-        if found != mark:
-            raise ValueError(f"it has {found!r} where its JSON needs {mark!r}")
+        if character != mark:
+            raise ValueError(f"it has {character!r} where its JSON needs {mark!r}")
         self._place += 1
 
     def entries(self, opening: str, closing: str) -> Iterator[None]:
@@ -66,6 +72,7 @@ class _Reader:
         self.skip(closing)
 
     def value(self) -> Any:
+        """Parse and return the next JSON value."""
         self.peek()
         while True:
             try:
@@ -81,8 +88,12 @@ class _Reader:
                 raise ValueError(f"its JSON is broken or cut short ({fault})")
 
     def _read_more(self) -> bool:
-        """Double what is held, so that the tries at a long value take linear time in all."""
+        """Read more text, and return whether there was any.
+
+        It doubles what is held, so that the tries at a long value take linear time in all.
+        """
         more = self._file.read(max(_LEAST_READ, len(self._text) - self._place))
         if more:
-            self._text, self._place = self._text[self._place :] + more, 0
+            self._text = self._text[self._place :] + more
+            self._place = 0
         return bool(more)

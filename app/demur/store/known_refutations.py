@@ -1,6 +1,8 @@
-"""The refutations that this process knows of, which it keeps to even when the store lacks them.
+"""Remembers the refutations that this process knows of, and acts on them even if the store lacks them.
 
-A store lacks one if it was down when the feedback came, or if an older backup has taken its place.
+A refutation says that feedback has shown a promise to be broken. The store lacks one if it was down when the
+feedback came, or if an older backup has taken its place. `VersionCache` passes every version that it loads
+through here, and `Calibrations` has the missing refutations written back.
 """
 
 import logging
@@ -24,8 +26,8 @@ class UnrecordedRefutationError(StoreUnavailableError):
     """A process is letting go of its store, which has not taken a refutation."""
 
 
-class Key(NamedTuple):
-    """One very version. In a store that has been replaced, its number may be another's."""
+class VersionKey(NamedTuple):
+    """Identifies a version by its content too, since in a replaced store its number may be another's."""
 
     name: str
     number: int
@@ -33,6 +35,7 @@ class Key(NamedTuple):
 
     @property
     def reference(self) -> str:
+        """The version as callers name it, such as `gate@3`."""
         return f"{self.name}@{self.number}"
 
 
@@ -45,9 +48,17 @@ def described(reference: str, refuted: Refuted) -> str:
 
 
 class KnownRefutations:
+    """Holds what is refuted of each version, and which of that the store has yet to take.
+
+    The lock keeps two threads from losing each other's additions. It is never held while the store is asked.
+    An instance is true once it knows of any refutation.
+    """
+
     def __init__(self) -> None:
-        self._known: dict[Key, Refuted] = {}
-        self._unwritten: dict[Key, list[Batch]] = {}  # each with the feedback that is still to be counted
+        self._known: dict[VersionKey, Refuted] = {}
+        self._unwritten: dict[
+            VersionKey, list[Batch]
+        ] = {}  # each with the feedback that is still to be counted
         self._lock = threading.RLock()
 
     def __bool__(self) -> bool:
@@ -55,23 +66,26 @@ class KnownRefutations:
 
     @property
     def are_written(self) -> bool:
+        """Whether the store has them all, as far as this process knows."""
         return not self._unwritten
 
     def applied_to(self, version: Version) -> Version:
-        """Remember what is refuted of a version, and give it with all that is known to be."""
+        """Remember what a version says is refuted, and return it with every refutation known here."""
         if not version.digest:  # it is unreadable, and abstains anyway
             return version
-        refuted = self._learn(Key(version.name, version.number, version.digest), version.refuted)
-        return version if refuted == version.refuted else replace(version, refuted=refuted)
+        refuted = self._learn(VersionKey(version.name, version.number, version.digest), version.refuted)
+        if refuted == version.refuted:
+            return version
+        return replace(version, refuted=refuted)
 
-    def add_unwritten(self, key: Key, refuted: Refuted, batch: Batch) -> None:
+    def add_unwritten(self, key: VersionKey, refuted: Refuted, batch: Batch) -> None:
         """Remember a refutation that the store could not take, with the feedback that showed it."""
         with self._lock:
             before = self._known.get(key)
             is_news = self._learn(key, refuted) != before
             if not is_news and key not in self._unwritten:
                 return  # the store has had it all along
-            others = [each for each in self._unwritten.get(key, ()) if each.id != batch.id]
+            others = [earlier for earlier in self._unwritten.get(key, ()) if earlier.id != batch.id]
             self._unwritten[key] = [*others, batch]
         if is_news:
             _log.warning(
@@ -79,7 +93,8 @@ class KnownRefutations:
                 described(key.reference, refuted),
             )
 
-    def _learn(self, key: Key, refuted: Refuted) -> Refuted:
+    def _learn(self, key: VersionKey, refuted: Refuted) -> Refuted:
+        """Add to what is known of a version, and return all that is now known of it."""
         with self._lock:
             if key in self._known:
                 refuted = refuted.joined(self._known[key])
@@ -88,14 +103,15 @@ class KnownRefutations:
             return refuted
 
     def compare_with(self, connection: Connection) -> None:
-        """Find those that the store has lost, so that they are written back."""
+        """Find the refutations that the store has lost, and mark them to be written back."""
         known = self._known.copy()
         if not known:
             return
-        standing = dict(versions.standing(connection, {key.name for key in known}))
+        in_the_store = dict(versions.refuted_by_reference(connection, {key.name for key in known}))
         for key, refuted in known.items():
-            stored = standing.get(key.reference)
-            if stored is None or stored.joined(refuted) == stored or key in self._unwritten:
+            stored = in_the_store.get(key.reference)
+            is_lost = stored is not None and any(refuted.beyond(stored))
+            if not is_lost or key in self._unwritten:
                 continue
             if versions.digest(connection, key.name, key.number) == key.digest:
                 with self._lock:
@@ -106,10 +122,11 @@ class KnownRefutations:
                 )
 
     def write(self, database: Database) -> None:
-        """Write those that the store lacks."""
+        """Write each refutation that the store lacks, with its feedback, in a transaction of its own."""
         for key, batches in self._unwritten.copy().items():
             with database.writing() as connection:
-                if versions.digest(connection, key.name, key.number) in (None, key.digest):
+                stored_digest = versions.digest(connection, key.name, key.number)
+                if stored_digest in (None, key.digest):  # else another version now has its number
                     refutations.refute(connection, key.name, key.number, self._known[key])
                     for batch in batches:
                         with suppress(UnknownCalibrationError, MisfitError):  # deleted, or its id is taken
@@ -119,7 +136,7 @@ class KnownRefutations:
                     del self._unwritten[key]
 
     def unrecorded(self) -> UnrecordedRefutationError:
-        """Say which are about to be lost, and what to do about it."""
+        """Return an error that names the refutations about to be lost, and says what to do."""
         lost = ", ".join(described(key.reference, self._known[key]) for key in self._unwritten.copy())
         return UnrecordedRefutationError(
             f"Feedback has refuted {lost}, but the store is unavailable and has not recorded that, so other "

@@ -1,4 +1,7 @@
-"""Opening the database that a URL names, and bringing its schema up to date."""
+"""Opens the database that a URL names, and brings its schema up to date.
+
+`Engine` calls `open_database`. Commands that should not create a store call `require_store` first.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -18,9 +21,10 @@ _MIGRATION_SECONDS = 120  # to wait for another replica's
 
 
 def open_database(url: str | None) -> Database:
-    """None is a new store in memory."""
+    """Open the store at `url`, creating or migrating it if need be. None gives a new store in memory."""
     if url is None:
-        with (memory := Memory()).writing() as connection:
+        memory = Memory()
+        with memory.writing() as connection:
             tables.metadata.create_all(connection)
             connection.execute(insert(tables.revisions).values(revision=0))
         return memory
@@ -44,25 +48,25 @@ def require_store(url: str) -> None:
 
 @contextmanager
 def _refusing_an_outage(database: Database) -> Iterator[None]:
+    """Turn an outage into a ConfigurationError that names the store and the cause."""
     try:
         yield
     except StoreUnavailableError as error:
-        raise ConfigurationError(
-            f"Cannot open {database}: {' '.join(str(error.__cause__).split())}"
-        ) from None
+        cause_in_one_line = " ".join(str(error.__cause__).split())
+        raise ConfigurationError(f"Cannot open {database}: {cause_in_one_line}") from None
 
 
 def _database_at(url: str) -> Database:
+    """Return the database that a URL names, without connecting to it."""
+    scheme = str(url).partition(":")[0]
+    dialect = scheme.partition("+")[0]
     try:
-        if str(url).partition(":")[0].partition("+")[0] in ("postgresql", "postgres"):
+        if dialect in ("postgresql", "postgres"):
             from demur.store.postgresql import Postgresql
 
             return Postgresql(url)
-        if (parsed := make_url(str(url))).drivername == "sqlite" and parsed.database not in (
-            None,
-            "",
-            ":memory:",
-        ):
+        parsed = make_url(str(url))
+        if parsed.drivername == "sqlite" and parsed.database not in (None, "", ":memory:"):
             return SqliteFile(parsed)
     except ImportError:
         raise ConfigurationError(
@@ -82,6 +86,7 @@ def _is_up_to_date(database: Database) -> bool:
 
 
 def _migrate(database: Database) -> None:
+    """Run the migrations that the store lacks, all in one transaction that keeps other replicas out."""
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError

@@ -1,4 +1,7 @@
-"""Reading for the pages: a query for many versions, and no step that keeps the GIL for long."""
+"""Reads what the pages show of versions and their feedback.
+
+Each query covers many versions, and no step keeps the GIL for long, so a page does not hold up scoring.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -14,8 +17,12 @@ from demur.store.versions import refuted
 
 _QUICK_BYTES = 50_000  # parsed in under a millisecond
 
+_Key = tuple[str, int]  # a version's name and number
+
 
 class Listed(NamedTuple):
+    """A version, as a row in the list of a name's versions."""
+
     number: int
     created_at: str
     refuted: Refuted
@@ -23,7 +30,10 @@ class Listed(NamedTuple):
 
 
 class FeedbackSeen(NamedTuple):
-    """A watch without its wagers, which for thousands of segments would keep the collector busy."""
+    """Sums up the feedback on a version.
+
+    It leaves out the watch's wagers, which for thousands of segments would keep the garbage collector busy.
+    """
 
     n: int
     observed_error: float | None
@@ -32,14 +42,12 @@ class FeedbackSeen(NamedTuple):
     segments: dict[str, tuple[int, float]]  # the items and total loss of each that has some
 
 
-def feedback_on(
-    connection: Connection, keys: Collection[tuple[str, int]]
-) -> dict[tuple[str, int], FeedbackSeen | None]:
-    """None where this release cannot read it."""
+def feedback_on(connection: Connection, keys: Collection[_Key]) -> dict[_Key, FeedbackSeen | None]:
+    """Return the feedback on each of the versions, or None where this release cannot read it."""
     stored = connection.execute(select(tables.watches).where(_is_among(tables.watches, keys))).all()
     texts = {(name, number): text for name, number, text in stored}
-    segments: dict[tuple[str, int], dict[str, tuple[int, float]]] = {key: {} for key in keys}
-    strongest: dict[tuple[str, int], float] = {}
+    segments: dict[_Key, dict[str, tuple[int, float]]] = {key: {} for key in keys}
+    strongest: dict[_Key, float] = {}  # the most evidence against any segment
     columns = tables.segment_accounts.c["name", "version", "segment", "n", "total_loss", "evidence"]
     rows = connection.execute(select(*columns).where(_is_among(tables.segment_accounts, keys)))
     for name, number, segment, n, loss, evidence in with_rests(rows):
@@ -49,17 +57,19 @@ def feedback_on(
     return {key: _seen(texts.get(key, "{}"), segments[key], strongest.get(key)) for key in with_rests(keys)}
 
 
-def feedback_marks(connection: Connection) -> dict[tuple[str, int], int]:
+def feedback_marks(connection: Connection) -> dict[_Key, int]:
     """Return a number for each version that has feedback. It changes whenever more of that has counted."""
     rows = connection.execute(select(tables.watches))
     return {(name, number): hash(text) for name, number, text in with_rests(rows)}
 
 
-def _is_among(table: Table, keys: Collection[tuple[str, int]]) -> ColumnElement[bool]:
+def _is_among(table: Table, keys: Collection[_Key]) -> ColumnElement[bool]:
+    """Return the condition that selects the versions' rows. Its test of the names lets an index be used."""
     return table.c.name.in_({name for name, _ in keys}) & tuple_(table.c.name, table.c.version).in_(keys)
 
 
 def _seen(text: str, segments: dict[str, tuple[int, float]], strongest: float | None) -> FeedbackSeen | None:
+    """Sum up a stored watch with its segments' totals, or return None if it cannot be read."""
     try:
         watch = Watch.model_validate_json(text)
     except ValidationError:
@@ -70,15 +80,20 @@ def _seen(text: str, segments: dict[str, tuple[int, float]], strongest: float | 
 
 
 def count_versions(connection: Connection, name: str) -> int:
+    """Count the versions that a name has."""
     return connection.scalar(select(func.count()).where(tables.versions.c.name == name)) or 0
 
 
 def newest_versions(connection: Connection, name: str, skipped: int, most: int) -> Iterator[Listed]:
+    """Yield up to `most` of a name's versions, newest first, after skipping the newest `skipped`."""
     row = tables.versions.c
     is_small = func.length(row.definition) + func.coalesce(func.length(row.fitted), 0) <= _QUICK_BYTES
-    contents = case((is_small, row.definition)), case((is_small, row.fitted))
-    query = select(row.version, row.created_at, row.violated, row.violated_segments, *contents)
+    contents_if_small = case((is_small, row.definition)), case((is_small, row.fitted))
+    query = select(row.version, row.created_at, row.violated, row.violated_segments, *contents_if_small)
     query = query.where(row.name == name).order_by(row.version.desc()).offset(skipped).limit(most)
     for number, created_at, violated, segments, text, fitted in with_rests(connection.execute(query).all()):
-        known = number, str(created_at), refuted(violated, segments)
-        yield Listed(*known, None if text is None else Version.read(name, *known, text, fitted))
+        refutation = refuted(violated, segments)
+        version = None
+        if text is not None:
+            version = Version.read(name, number, str(created_at), refutation, text, fitted)
+        yield Listed(number, str(created_at), refutation, version)

@@ -1,4 +1,8 @@
-"""What feedback has refuted. Nothing ever stops being so, even when its version is deleted."""
+"""Records which promises feedback has refuted: a version's as a whole, or those of some of its segments.
+
+A refutation is never undone. When its version is deleted it is kept apart, and applies again if a backup
+brings the version back. Each function works within its caller's transaction.
+"""
 
 import json
 from typing import Any
@@ -13,28 +17,33 @@ _IS_REFUTED = versions.c.violated | (versions.c.violated_segments != "[]")
 
 
 def refute(connection: Connection, name: str, number: int, more: Refuted) -> Refuted:
-    """Add to what is refuted of the version that has this number here, or had it. Give what is news."""
+    """Add `more` to what is refuted of a version, and return the part that is new.
+
+    If the version has been deleted, the refutation is kept for it, and nothing counts as new.
+    """
     if not any(more):
         return Refuted()
-    this = of_version(versions, name, number)
-    row = connection.execute(select(versions.c.violated, versions.c.violated_segments).where(this)).first()
+    this_version = of_version(versions, name, number)
+    query = select(versions.c.violated, versions.c.violated_segments).where(this_version)
+    row = connection.execute(query).first()
     if row is None:
         if identity := connection.scalar(select(deleted.c.digest).where(of_version(deleted, name, number))):
             keep(connection, name, number, identity, more)
         return Refuted()
     before = refuted(*row)
-    if any(news := more.beyond(before)):
-        connection.execute(update(versions).where(this).values(_columns(more.joined(before))))
+    news = more.beyond(before)
+    if any(news):
+        connection.execute(update(versions).where(this_version).values(_columns(more.joined(before))))
         note_change(connection, name)
     return news
 
 
 def keep(connection: Connection, name: str, number: int, identity: str, more: Refuted) -> None:
     """Remember a refutation of a version that is not in this store."""
-    now = more.joined(take(connection, name, number, identity))
-    if any(now):
+    joined = more.joined(take(connection, name, number, identity))
+    if any(joined):
         key = {"name": name, "version": number, "identity": identity}
-        connection.execute(insert(kept_refutations).values(key | _columns(now)))
+        connection.execute(insert(kept_refutations).values(key | _columns(joined)))
 
 
 def keep_all_of(connection: Connection, name: str) -> None:
@@ -46,15 +55,16 @@ def keep_all_of(connection: Connection, name: str) -> None:
 
 
 def take(connection: Connection, name: str, number: int, identity: str) -> Refuted:
-    """Remove what `keep` has remembered of a version, and give it."""
+    """Remove what `keep` has remembered of a version, and return it."""
     kept = kept_refutations.c
-    this = of_version(kept_refutations, name, number) & (kept.identity == identity)
-    row = connection.execute(select(kept.violated, kept.violated_segments).where(this)).first()
+    this_version = of_version(kept_refutations, name, number) & (kept.identity == identity)
+    row = connection.execute(select(kept.violated, kept.violated_segments).where(this_version)).first()
     if row is None:
         return Refuted()
-    connection.execute(delete(kept_refutations).where(this))
+    connection.execute(delete(kept_refutations).where(this_version))
     return refuted(*row)
 
 
-def _columns(now: Refuted) -> dict[str, Any]:
-    return {"violated": now.whole, "violated_segments": json.dumps(sorted(now.segments))}
+def _columns(refutation: Refuted) -> dict[str, Any]:
+    """Return the two columns in which a refutation is stored."""
+    return {"violated": refutation.whole, "violated_segments": json.dumps(sorted(refutation.segments))}

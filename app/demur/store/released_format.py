@@ -1,6 +1,7 @@
-"""Definitions that earlier releases wrote, each in the next format. Migrations and imports both use these.
+"""Rewrites a version's definition, as an earlier release stored it, in the next format.
 
-What they do not know is carried over, so that such a version is found unreadable and not misread.
+Migrations and imports both use these functions. Fields that they do not know are carried over, so that such a
+version is found unreadable and not misread. The order of the keys is part of the stored text.
 """
 
 import io
@@ -15,12 +16,12 @@ _FIGURES = ("answer_rate", "observed_error", "caught", "caught_by_clock", "recal
 
 
 def in_format_2(text: str, arrays: bytes) -> str:
-    """Rewrite a definition of release 0.1.0."""
+    """Rewrite a definition of release 0.1.0 in format 2. `arrays` is the version's npz file."""
     return _rewritten(text, lambda old: _from_format_1(old, arrays))
 
 
 def in_format_3(text: str) -> str:
-    """Rewrite a definition of release 0.2.0."""
+    """Rewrite a definition of release 0.2.0 in format 3."""
     return _rewritten(text, _from_format_2)
 
 
@@ -31,12 +32,11 @@ def _rewritten(text: str, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Its facts, its conventions and its guard on identical passes are all traits now."""
+    """Turn the facts, the conventions and the guard on identical passes into traits."""
     if old["format"] != 2:
         raise ValueError("it is of another format")
-    traits = old.pop("facts") | {
-        topic: {"one of": [way]} for topic, way in old.pop("conventions", {}).items()
-    }
+    conventions = {topic: {"one of": [way]} for topic, way in old.pop("conventions", {}).items()}
+    traits = old.pop("facts") | conventions
     if old.pop("passes_differed"):
         traits["passes"] = {"one of": ["passes that differ"]}
     if old.get("learned"):
@@ -45,10 +45,13 @@ def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(old: dict[str, Any], arrays: bytes) -> dict[str, Any]:
-    gate, score, delta = old.pop("gate") | {"n": old.pop("n")}, old.pop("score"), old.pop("delta")
-    guarantee = {"name": old.pop("guarantee"), "alpha": old.pop("alpha")} | (
-        {} if delta is None else {"delta": delta}
-    )
+    """Gather the loose fields of format 1 into a gate, a guarantee and figures."""
+    gate = old.pop("gate") | {"n": old.pop("n")}
+    score = old.pop("score")
+    guarantee = {"name": old.pop("guarantee"), "alpha": old.pop("alpha")}
+    delta = old.pop("delta")
+    if delta is not None:
+        guarantee["delta"] = delta
     del old["threshold"]  # the gate has it too
     if gate["rule"] == "threshold":
         gate["thresholds"] = {gate.pop("score"): gate.pop("threshold")}
@@ -61,18 +64,19 @@ def _from_format_1(old: dict[str, Any], arrays: bytes) -> dict[str, Any]:
             "warm_ups": {name: gate["warm_ups"][name] for name in gate["thresholds"]},
         }
     elif gate["rule"] == "interval":
-        gate["unseen_scale"], guarantee["max_width"] = 1.0, gate["max_width"]
+        gate["unseen_scale"] = 1.0
+        guarantee["max_width"] = gate["max_width"]
     elif gate["rule"] == "set":
         guarantee |= {"method": gate["method"], "per_class": isinstance(gate["threshold"], list)}
         gate["class_sizes"] = None
         if guarantee["per_class"]:
-            true = np.load(io.BytesIO(arrays))["true_class"]
-            gate["class_sizes"] = np.bincount(true, minlength=len(gate["threshold"])).tolist()
+            true_classes = np.load(io.BytesIO(arrays))["true_class"]
+            gate["class_sizes"] = np.bincount(true_classes, minlength=len(gate["threshold"])).tolist()
     if old["options"].get("angles"):
         old["options"]["angle_unit"] = "radians"
     figures = {name: old.pop(name) for name in _FIGURES if name in old}
     # Only for detections was there a warning whenever any one item had identical passes.
-    differed = old["kind"] == "detections" and not any("dropout" in each for each in old["warnings"])
+    differed = old["kind"] == "detections" and not any("dropout" in warning for warning in old["warnings"])
     new = {
         "format": 2,
         "scoring_revision": 1,

@@ -1,4 +1,8 @@
-"""The tables as the newest migration leaves them."""
+"""Defines the tables as the newest migration leaves them.
+
+A store in memory is made from these. Any other is made by `migrations/`, so a change here needs a migration,
+and a new `SCHEMA`.
+"""
 
 from typing import Any
 
@@ -22,6 +26,7 @@ metadata = MetaData()
 
 
 def _per_version(name: str, *columns: Column[Any]) -> Table:
+    """Define a table whose key begins with a calibration's name and a version's number."""
     key = (
         Column("name", String(64), primary_key=True),
         Column("version", Integer, primary_key=True, autoincrement=False),
@@ -30,10 +35,11 @@ def _per_version(name: str, *columns: Column[Any]) -> Table:
 
 
 def of_version(table: Table, name: str, version: int) -> ColumnElement[bool]:
+    """Return the condition that selects one version's rows of a table."""
     return (table.c.name == name) & (table.c.version == version)
 
 
-SCHEMA = "0006"
+SCHEMA = "0006"  # the newest migration
 
 revisions = Table(  # one row
     "store_revision",
@@ -63,6 +69,7 @@ versions = _per_version(
     Column("identity", String(64), nullable=False, server_default=""),  # the same wherever it is copied to
     Column("violated_segments", Text, nullable=False, server_default="[]"),  # JSON
 )
+# A watch is the account of a version's feedback.
 watches = _per_version("calibration_watches", Column("watch", Text, nullable=False))  # JSON
 # Each segment's part of a watch, so that feedback rewrites only the segments that it has items of.
 segment_accounts = _per_version(
@@ -74,6 +81,7 @@ segment_accounts = _per_version(
     Column("violated", Boolean, nullable=False),
     Column("account", Text, nullable=False),  # JSON
 )
+# Where each adaptive gate stands, or each segment of one.
 adaptive_states = _per_version(
     "adaptive_states",
     Column("segment", LargeBinary, primary_key=True),  # UTF-8; empty for a gate that has none
@@ -86,16 +94,18 @@ adaptive_states = _per_version(
     Column("history", Text, nullable=False),  # JSON
     Column("memory", LargeBinary, nullable=False),  # MessagePack: the window, and the seats
 )
+# The result of the last check for shift.
 checks = _per_version("last_checks", Column("result", Text, nullable=False))  # JSON
+# The batches and the subjects that feedback has counted, so that none counts twice.
 feedback_ids = _per_version(
     "feedback_ids",
     Column("digest", String(64), primary_key=True),
     Column("content", String(64)),  # a digest; releases before 0.3.0 kept none
 )
 feedback_subjects = _per_version("feedback_subjects", Column("digest", String(64), primary_key=True))
-# So that an import can tell a restored version from another with its number.
+# The identities of deleted versions, so that an import can tell a restored one from another with its number.
 deleted = _per_version("deleted_versions", Column("digest", String(64), nullable=False))
-# Of versions that were deleted, here or in a store that was imported. They apply if the version comes back.
+# What was refuted of versions deleted here or in an imported store. It applies if the version comes back.
 kept_refutations = _per_version(
     "kept_refutations",
     Column("identity", String(64), primary_key=True),
@@ -127,13 +137,13 @@ audit_forms = Table(  # what many records share, such as the names of the classe
     Column("form", LargeBinary, nullable=False),  # JSON
     Column("used_at", BigInteger, nullable=False),  # by its newest record
 )
-audit_records = Table(
+audit_records = Table(  # the bundles that audits have picked
     "audit_records",
     metadata,
     Column("name", String(64), primary_key=True),
     Column("id", String(32), primary_key=True),
     Column("at", BigInteger, nullable=False),
-    Column("lot", Double, nullable=False),
+    Column("lot", Double, nullable=False),  # a random number under 1, by which records are drawn
     Column("version", Integer, nullable=False),
     Column("digest", String(32), nullable=False),  # of its form
     Column("size", Integer, nullable=False),  # of its body and its label

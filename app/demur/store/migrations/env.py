@@ -1,4 +1,4 @@
-"""Alembic's entry point. `demur.store.database` passes in the connection, inside its own transaction."""
+"""Alembic's entry point. `demur.store.opening` passes in the connection, inside its own transaction."""
 
 from alembic import context
 
