@@ -1,4 +1,7 @@
-"""The settings, each read from an environment variable that starts with DEMUR_."""
+"""Reads the service's settings, each from an environment variable that starts with DEMUR_.
+
+The server and the commands both get them from `load_settings`.
+"""
 
 import re
 
@@ -22,6 +25,8 @@ def _default_database_url() -> str:
 
 
 class Settings(BaseSettings):
+    """Holds the settings. The field `max_jobs` is read from DEMUR_MAX_JOBS, and so on."""
+
     model_config = SettingsConfigDict(env_prefix="DEMUR_", env_ignore_empty=True, frozen=True)
 
     database_url: str = Field(default_factory=_default_database_url, repr=False)
@@ -83,16 +88,21 @@ class Settings(BaseSettings):
     @field_validator("upstream_url", "fallback_url")
     @classmethod
     def _read_server_url(cls, given: str | None) -> str | None:
-        if given is not None and not _SERVER_URL.fullmatch(given := given.strip()):
+        """Return a server's base URL without the spaces around it, and refuse anything else."""
+        if given is None:
+            return None
+        url = given.strip()
+        if not _SERVER_URL.fullmatch(url):
             raise PydanticCustomError(
                 "url",
                 "must be a server's base URL with no user or password, such as http://127.0.0.1:8080/v1",
             )
-        return given
+        return url
 
     @field_validator("upstream_key", "fallback_key")
     @classmethod
     def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        """Refuse a key that cannot be sent in an HTTP header."""
         if key is not None and not re.fullmatch(r"\s*[!-~]+\s*", key.get_secret_value()):
             raise PydanticCustomError("key", "must be the key alone, in ASCII and with no space in it")
         return key
@@ -100,27 +110,38 @@ class Settings(BaseSettings):
     @field_validator("fallback_model")
     @classmethod
     def _goes_with_a_url(cls, model: str | None, known: ValidationInfo) -> str | None:
-        if "fallback_url" in known.data and (model is None) != (known.data["fallback_url"] is None):
+        """Refuse a fallback's model without its URL, or its URL without its model."""
+        if "fallback_url" not in known.data:  # it is invalid, and has its own error
+            return model
+        has_url = known.data["fallback_url"] is not None
+        has_model = model is not None
+        if has_url != has_model:
             raise PydanticCustomError("fallback", "must be set with DEMUR_FALLBACK_URL, and only with it")
         return model
 
     @property
     def has_keys(self) -> bool:
+        """Whether callers must send a key."""
         return bool(self.api_key or self.score_key or self.label_key)
 
     @property
     def has_text_models(self) -> bool:
+        """Whether an embedding model or an entailment model is named."""
         return bool(self.embedding_model or self.nli_model)
 
     @property
     def max_body_bytes(self) -> int:
+        """The size of the largest body that is taken."""
         return int(self.max_body_mb * 2**20)
 
     @property
     def max_in_flight_bytes(self) -> int:
-        return max(self.max_body_bytes, int((self.max_in_flight_mb or 2 * self.max_body_mb) * 2**20))
+        """The bytes that a worker's requests may hold at once. The largest body always fits."""
+        megabytes = self.max_in_flight_mb or 2 * self.max_body_mb
+        return max(self.max_body_bytes, int(megabytes * 2**20))
 
     def engine(self) -> Engine:
+        """Open an engine with this store, device and text models."""
         return Engine(
             self.database_url,
             device=self.device,
@@ -130,6 +151,7 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    """Read the settings from the environment, and refuse a bad one by the name of its variable."""
     try:
         return Settings()
     except ValidationError as error:

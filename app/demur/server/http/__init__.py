@@ -1,1 +1,1 @@
-"""The HTTP face of the service."""
+"""The routes and middleware of the service. Start at `app.py`, which puts them together."""

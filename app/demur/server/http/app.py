@@ -1,6 +1,11 @@
-"""The ASGI application."""
+"""Builds the ASGI application, and starts and stops what one worker process needs to serve it.
+
+A request passes through `Accounting`, `Guard`, `StraightToScoring` and `ToTheGateway`, in that order, and
+then reaches FastAPI's router. They all find the worker's engine, dispatcher and metrics in `app.state`.
+"""
 
 import logging
+import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import cache, partial
@@ -13,6 +18,7 @@ from starlette.datastructures import State
 from starlette.exceptions import HTTPException
 
 from demur import __version__
+from demur.engine.in_process import Engine
 from demur.server.http import health_routes, page_routes, problems
 from demur.server.http.accounting import Accounting
 from demur.server.http.description import describe
@@ -23,17 +29,48 @@ from demur.server.http.routes import StraightToScoring, asgi_routes
 from demur.server.http.upload import Intake
 from demur.server.jobs.dispatch import Dispatcher
 from demur.server.jobs.lanes import Lane
-from demur.server.jobs.process import tune_process
-from demur.server.jobs.service import serving_engine
+from demur.server.jobs.process import configure_torch, tune_process
 from demur.server.logs import RequestLog
 from demur.server.settings import Settings, load_settings
+from demur.store.calibrations import POLL_SECONDS
 from demur.store.known_refutations import UnrecordedRefutationError
 
 _log = logging.getLogger(__name__)
+_SWEEP_SECONDS = 1
+_FOLLOWER_EXIT_SECONDS = 2
+
+
+@contextmanager
+def _serving_engine(settings: Settings) -> Iterator[Engine]:
+    """Give an engine that is warmed up, with threads that follow the store and erase expired records."""
+    configure_torch(settings.threads)
+    with settings.engine() as engine:
+        calibrations = engine.resources.calibrations
+        closed = threading.Event()
+
+        def follow() -> None:
+            while not closed.wait(POLL_SECONDS):
+                calibrations.keep_up()
+
+        def sweep() -> None:  # apart, since erasing much must not hold up the news of a suspension
+            while not closed.wait(_SWEEP_SECONDS):
+                engine.resources.audits.sweep_if_due()
+
+        engine.warm_up()
+        calibrations.is_followed = True
+        follower = threading.Thread(target=follow, name="store-follower", daemon=True)
+        follower.start()
+        threading.Thread(target=sweep, name="audit-sweeper", daemon=True).start()
+        try:
+            yield engine
+        finally:
+            closed.set()
+            follower.join(_FOLLOWER_EXIT_SECONDS)
 
 
 @contextmanager
 def _logging_lost_refutations() -> Iterator[None]:
+    """Log it, and do not fail, if the worker stops with a refutation that the store has not taken."""
     try:
         yield
     except UnrecordedRefutationError as error:
@@ -42,6 +79,7 @@ def _logging_lost_refutations() -> Iterator[None]:
 
 @asynccontextmanager
 async def _gateway(state: State) -> AsyncIterator[object]:
+    """Give the gateway, or None if no model's server is set for it to call."""
     if state.settings.upstream_url is None:
         yield None
         return
@@ -56,9 +94,10 @@ async def _gateway(state: State) -> AsyncIterator[object]:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    """Fill `app.state` before the first request, and close its parts in reverse order after the last."""
     state = app.state
     with _logging_lost_refutations(), ExitStack() as stack:
-        engine = state.engine = stack.enter_context(serving_engine(state.settings))
+        engine = state.engine = stack.enter_context(_serving_engine(state.settings))
         runtime, state.calibrations, state.audits = engine.resources
         state.intake = Intake(state.settings)
         state.dispatcher = stack.enter_context(closing(Dispatcher(engine.resources, state.settings)))
@@ -77,6 +116,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
+    """Return the application, with these settings or else those of the environment."""
     app = FastAPIOffline(
         title="Demur",
         version=__version__,
@@ -95,6 +135,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.include_router(health_routes.router)
     app.include_router(page_routes.router)
     app.add_exception_handler(HTTPException, problems.handle_routing_error)
+    # The middleware that is added last is the first to see a request.
     app.add_middleware(ToTheGateway, state=app.state)
     app.add_middleware(StraightToScoring, state=app.state)
     app.add_middleware(Guard, settings=settings)

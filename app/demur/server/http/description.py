@@ -1,4 +1,8 @@
-"""The OpenAPI description. FastAPI describes its own routes, and the table of operations is added to them."""
+"""Builds the OpenAPI description that `/openapi.json` and `/docs` serve.
+
+FastAPI describes its own routes. The operations' routes are plain ASGI, which it cannot see, so they are
+described here from the table of operations.
+"""
 
 import json
 from typing import Any
@@ -8,6 +12,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
+from demur.engine.operations.base import Operation
 from demur.scoring.kinds.table import KINDS
 from demur.server.http import problems
 from demur.server.http.routes import ROUTES, Route
@@ -34,6 +39,7 @@ def _reference(model: type[BaseModel]) -> dict[str, str]:
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe the error replies with these statuses, and those for a key, which any route may give."""
     content = {problems.MEDIA_TYPE: {"schema": _reference(problems.Problem)}}
     return {
         str(status): {"description": _MEANINGS[status], "content": content}
@@ -41,33 +47,41 @@ def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
+def _describe_responses(operation: Operation) -> dict[int | str, Any]:
+    """Describe an operation's successes and refusals, by status."""
+    success: dict[str, Any] = {
+        "description": "Success. With `Accept: application/msgpack` it comes in that form."
+    }
+    if operation.reply is not None:
+        success["content"] = {"application/json": {"schema": _reference(operation.reply)}}
+    responses: dict[int | str, Any] = {}
+    if operation.status == 201:
+        responses["200"] = success | {"description": "A dry run"}
+    responses[str(operation.status)] = success
+    if operation.bodies:
+        return responses | refusals(*_MEANINGS)
+    return responses | refusals(404, 422, 429, 503)
+
+
 def _describe_route(route: Route) -> dict[str, Any]:
+    """Return the OpenAPI operation object for a route."""
     operation = route.operation
-    name = {
+    name_parameter = {
         "name": "name",
         "in": "path",
         "required": True,
         "schema": {"type": "string"},
         "examples": NAME_EXAMPLES,
     }
-    success: dict[str, Any] = {
-        "description": "Success. With `Accept: application/msgpack` it comes in that form."
-    }
-    if operation.reply is not None:
-        success["content"] = {"application/json": {"schema": _reference(operation.reply)}}
-    dry_run: dict[int | str, Any] = {"200": success | {"description": "A dry run"}}
-    described = {
+    described: dict[str, Any] = {
         "tags": [operation.tag],
         "summary": operation.summary,
         "operationId": "_".join(filter(None, (route.name, route.kind))),
-        "parameters": [name] if "{name}" in route.path else [],
-        "responses": {
-            **(dry_run if operation.status == 201 else {}),
-            str(operation.status): success,
-            **refusals(*_MEANINGS if operation.bodies else (404, 422, 429, 503)),
-        },
+        "parameters": [name_parameter] if "{name}" in route.path else [],
+        "responses": _describe_responses(operation),
     }
-    if bodies := [_reference(model) for model in operation.bodies]:
+    bodies = [_reference(model) for model in operation.bodies]
+    if bodies:
         content = {
             "schema": bodies[0] if len(bodies) == 1 else {"anyOf": bodies},
             "examples": {model.__name__: {"value": model.example} for model in operation.bodies},
@@ -81,6 +95,7 @@ def _describe_route(route: Route) -> dict[str, Any]:
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
+    """Return the OpenAPI description of the whole app."""
     description = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
@@ -88,19 +103,29 @@ def describe(app: FastAPI) -> dict[str, Any]:
     models: list[tuple[type[BaseModel], JsonSchemaMode]] = [(problems.Problem, "serialization")]
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _describe_route(route)
-        models += [(reply, "serialization") for reply in [route.operation.reply] if reply is not None]
+        if route.operation.reply is not None:
+            models.append((route.operation.reply, "serialization"))
         models += [(body, "validation") for body in route.operation.bodies]
     description["paths"] = paths | description["paths"]
-    schemas = models_json_schema(list(dict.fromkeys(models)), ref_template=_REFERENCE)[1]["$defs"]
-    for kind in KINDS.values():
-        # A generated client would send each default, and get 409 from a calibration made with another value.
-        for option in kind.kept_options:
-            field = schemas[kind.__name__]["properties"][option]
-            if (default := field.pop("default", None)) is not None:
-                stated = f"By default the calibration's, or else `{json.dumps(default)}`."
-                field["description"] = f"{field.get('description', '')} {stated}".strip()
+    _, definitions = models_json_schema(list(dict.fromkeys(models)), ref_template=_REFERENCE)
+    schemas = definitions["$defs"]
+    _put_kept_defaults_in_words(schemas)
     components = description["components"]
     components["schemas"] = dict(sorted((schemas | components["schemas"]).items()))
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    description["security"] = [{}, {"key": []}]
+    description["security"] = [{}, {"key": []}]  # with no key, or with one
     return description
+
+
+def _put_kept_defaults_in_words(schemas: dict[str, Any]) -> None:
+    """Move the default of each option that a calibration keeps from its schema into its description.
+
+    A generated client would send each default, and get 409 from a calibration made with another value.
+    """
+    for kind in KINDS.values():
+        for option in kind.kept_options:
+            field = schemas[kind.__name__]["properties"][option]
+            default = field.pop("default", None)
+            if default is not None:
+                stated = f"By default the calibration's, or else `{json.dumps(default)}`."
+                field["description"] = f"{field.get('description', '')} {stated}".strip()

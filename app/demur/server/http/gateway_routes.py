@@ -1,4 +1,7 @@
-"""The gateway's paths. Its code, and httpx, are loaded only where an upstream is set."""
+"""Routes requests to the gateway, which stands between an OpenAI SDK and a model's server (the upstream).
+
+`gateway_endpoint.py` serves them. It, and httpx, are loaded only where an upstream is set.
+"""
 
 import re
 from typing import NamedTuple
@@ -19,24 +22,32 @@ _SERVED = (
 
 
 class _Route(NamedTuple):
+    """Stands in for a router's route, of which the metrics and the log read only the path."""
+
     path: str  # the label in metrics and logs
 
 
 def is_for_the_gateway(scope: Scope) -> bool:
+    """Say whether a request is meant for the gateway, even if its path is not one that is served."""
     return route_path(scope).startswith(("/gate/", "/observe/", "/v1/"))
 
 
 class ToTheGateway:
-    """Middleware. Its callers are SDKs, which need replies in OpenAI's shape whatever the path."""
+    """The middleware that takes the gateway's requests.
+
+    It comes before the router, since SDKs need errors in OpenAI's shape whatever the path.
+    """
 
     def __init__(self, app: ASGIApp, state: State) -> None:
-        self._app, self._state = app, state
+        self._app = app
+        self._state = state
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not is_for_the_gateway(scope):
             await self._app(scope, receive, send)
             return
-        path, gateway = _PATH.fullmatch(route_path(scope)), self._state.gateway
+        path = _PATH.fullmatch(route_path(scope))
+        gateway = self._state.gateway
         if path is None or scope["method"] != _METHODS[path["rest"]]:
             raise NoGatewayError(_SERVED)
         scope["route"] = _Route(f"/{path['mode']}/{{name}}/v1/{path['rest']}")

@@ -1,4 +1,7 @@
-"""Health, information and metrics."""
+"""Serves the routes for operators: the health probes, `/info` and `/metrics`.
+
+The docstrings of these routes and models appear in the OpenAPI description.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The hosts that a server with no key answers as.
+"""Decides which `Host` headers a server with no key accepts, for `guard.py`.
 
 A web page can point its own name at this machine (DNS rebinding), and then read the replies. Its requests
 still carry that name as their `Host`, which is how they are told apart.
@@ -39,5 +39,6 @@ def _is_ip_address(host: str) -> bool:
 
 
 def _is_listed(host: str, allowed: Sequence[str]) -> bool:
+    """Tell whether a host is among those allowed, where `*.example.com` stands for any name under it."""
     domains = tuple(name.removeprefix("*") for name in allowed if name.startswith("*."))
     return host in allowed or host.endswith(domains)

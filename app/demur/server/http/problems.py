@@ -1,4 +1,7 @@
-"""Errors as application/problem+json (RFC 9457)."""
+"""Turns an error into a reply: application/problem+json (RFC 9457) or, for the gateway, OpenAI's shape.
+
+`Accounting` calls these for whatever a request raises. The message of an unforeseen error is never sent.
+"""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -13,6 +16,7 @@ from demur.server.http.guard import SignInError
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_BYTES = 4000
+_SHORTENED_DETAIL = 600  # characters, in a reply that would otherwise be too long
 
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -37,9 +41,11 @@ class Problem(BaseModel):
 
 
 def problem_response(error: Exception) -> Response:
+    """Return the reply for an error. Any that is not a refusal of Demur's or the router's gives 500."""
     if isinstance(error, HTTPException):
         return _respond(error.status_code, f"{error.detail}. /docs lists the routes.", [], error.headers)
-    error = as_refusal(error) if isinstance(error, FAULTS) else error
+    if isinstance(error, FAULTS):
+        error = as_refusal(error)
     if not isinstance(error, DemurError) or error.status == 500:
         return _respond(500, "Demur failed; the server's log has the cause. Treat this as abstain.", [], None)
     fields = [FieldProblem(**field) for field in error.errors]
@@ -51,7 +57,8 @@ def in_openais_shape(error: Exception) -> Response:
     """Give the same refusal as OpenAI's SDKs read it. They would send a 409 again, so that becomes 422."""
     problem = problem_response(error)
     status = 422 if problem.status_code == MisfitError.status else problem.status_code
-    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    general_kind = "server_error" if status >= 500 else "invalid_request_error"
+    kind = _OPENAI_TYPES.get(status, general_kind)
     described = {"message": orjson.loads(problem.body)["detail"], "type": kind, "param": None, "code": None}
     return Response(orjson.dumps({"error": described}), status, _HEADERS.get(status), "application/json")
 
@@ -59,13 +66,15 @@ def in_openais_shape(error: Exception) -> Response:
 def _respond(
     status: int, detail: str, fields: list[FieldProblem], headers: Mapping[str, str] | None
 ) -> Response:
+    """Build the reply. If it is too long, shorten the detail and drop the last fields until it fits."""
     title = "Client Closed Request" if status == HungUpError.status else HTTPStatus(status).phrase
     problem = Problem(title=title, status=status, detail=detail, errors=fields or None)
     body = problem.model_dump_json(exclude_none=True).encode()
     if len(body) > _MAX_BYTES:
-        return _respond(status, excerpt(detail, 600), fields[:-1], headers)
+        return _respond(status, excerpt(detail, _SHORTENED_DETAIL), fields[:-1], headers)
     return Response(body, status, headers, MEDIA_TYPE)
 
 
 async def handle_routing_error(_: Request, error: Exception) -> Response:
+    """Answer the router's own errors, such as 404 and 405, as problems too."""
     return problem_response(error)

@@ -1,6 +1,7 @@
-"""The table of operations as routes.
+"""Makes an HTTP route of each operation (one thing that Demur does, such as scoring or calibrating).
 
-Their endpoints are plain ASGI: FastAPI's cost as much as scoring a row.
+An endpoint reads the body, hands it to the dispatcher as a job, and sends the reply. The endpoints are plain
+ASGI, since FastAPI's would cost as much as scoring a row.
 """
 
 import asyncio
@@ -21,42 +22,42 @@ from demur.server.jobs.job import Job, Reply
 
 Value = TypeVar("Value")
 
-TALLY = "demur.tally"
-SENT_TO = "demur.sent_to"  # in the scope: the calibration to which the path sends a body
+# Keys of the ASGI scope, under which an endpoint leaves what `Accounting` counts.
+TALLY = "demur.tally"  # the counts of the reply's decisions
+SENT_TO = "demur.sent_to"  # the calibration to which the path sends a body
 
 
 class Route(NamedTuple):
+    """Holds a method and a path, and the operation that serves them."""
+
     method: str
     path: str
-    name: str
+    name: str  # of the operation
     operation: Operation
-    kind: str | None = None
+    kind: str | None = None  # of model output, where the path names it, as /score/logits does
 
 
 def _routes() -> list[Route]:
-    listed = [Route(each.method, each.path, name, each) for name, each in OPERATIONS.items()]
-    score = OPERATIONS["score"]
-    by_kind = [
-        Route(
-            "POST",
-            f"/score/{name}",
-            "score",
-            score._replace(summary=(kind.__doc__ or "").rstrip("."), bodies=(kind,)),
-            name,
-        )
-        for name, kind in KINDS.items()
-    ]
-    return listed[:1] + by_kind + listed[1:]  # a router tries them in order
+    """List a route for each operation, and one under /score for each kind."""
+    first, *others = (
+        Route(operation.method, operation.path, name, operation) for name, operation in OPERATIONS.items()
+    )
+    by_kind = []
+    for name, kind in KINDS.items():
+        summary = (kind.__doc__ or "").rstrip(".")
+        operation = OPERATIONS["score"]._replace(summary=summary, bodies=(kind,))
+        by_kind.append(Route("POST", f"/score/{name}", "score", operation, name))
+    return [first, *by_kind, *others]  # a router tries them in order, so scoring comes first
 
 
 ROUTES = _routes()
 
 
 def asgi_routes(state: State) -> list[routing.Route]:
+    """Return the operations' routes for Starlette's router."""
     # A POST with a slash at its end is served as it is, since few callers would follow a redirect.
-    paths = [(route.path, route) for route in ROUTES] + [
-        (f"{route.path}/", route) for route in ROUTES if route.operation.bodies
-    ]
+    paths = [(route.path, route) for route in ROUTES]
+    paths += [(f"{route.path}/", route) for route in ROUTES if route.operation.bodies]
     return [
         routing.Route(
             path, _Endpoint(route, state), methods=[route.method], name=route.name, include_in_schema=False
@@ -66,7 +67,10 @@ def asgi_routes(state: State) -> list[routing.Route]:
 
 
 class StraightToScoring:
-    """The innermost middleware. FastAPI's layers under it would add a sixth to a gated row."""
+    """The middleware that sends a scoring request straight to its endpoint, past FastAPI's router.
+
+    FastAPI's layers would add a sixth to the time of a gated row.
+    """
 
     def __init__(self, app: ASGIApp, state: State) -> None:
         self._app = app
@@ -78,36 +82,38 @@ class StraightToScoring:
 
 
 class _Endpoint:
+    """The ASGI app that serves one route. Every request runs it, so it makes as few calls as it can."""
+
     def __init__(self, route: Route, state: State) -> None:
-        self._route, self._state = route, state
+        self._route = route
+        self._state = state
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route, state, headers = self._route, self._state, dict(scope["headers"])
-        operation, scope["route"] = route.operation, route  # its path is the label in metrics and logs
-        named = scope.get("path_params", {}).get("name")
+        route = self._route
+        operation = route.operation
+        state = self._state
+        headers = dict(scope["headers"])
+        scope["route"] = route  # its path is the label in metrics and logs
+        name_in_path = scope.get("path_params", {}).get("name")
         if operation.bodies:
-            scope[SENT_TO] = named
+            scope[SENT_TO] = name_in_path
         require_right_to(operation, scope)
         if scope["query_string"]:  # ignored, ?calibration=name would drop the gate, and ?version=2 delete all
             raise InvalidRequestError(
                 "This route reads no query string. Options go in the body, a version as name@3."
             )
         reply_type = media_type_for(headers.get(b"accept", b"").decode("latin-1"))
-        job = Job(
-            route.name, named or route.kind, headers.get(b"content-type", b"").decode("latin-1"), reply_type
-        )
-        with Exchange(state.intake, int(headers.get(b"content-length", 0))) as exchange:
+        content_type = headers.get(b"content-type", b"").decode("latin-1")
+        job = Job(route.name, name_in_path or route.kind, content_type, reply_type)
+        announced_bytes = int(headers.get(b"content-length", 0))
+        with Exchange(state.intake, announced_bytes) as exchange:
             body = await exchange.read(receive, HAS_ARRIVED in scope) if operation.bodies else None
             reply = state.dispatcher.start(job, body)
             if not isinstance(reply, Reply):
                 reply = await while_the_caller_waits(reply, receive)
-            await exchange.reply(
-                send,
-                reply.status or operation.status,
-                reply.blocks,
-                reply_type,
-                not operation.changes_something,
-            )
+            status = reply.status or operation.status
+            may_be_dropped = not operation.changes_something
+            await exchange.reply(send, status, reply.blocks, reply_type, may_be_dropped)
             scope[TALLY] = reply.tally
 
 

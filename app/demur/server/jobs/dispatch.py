@@ -1,4 +1,9 @@
-"""Taking a job through its two stages, reading and running, each in the place that its cost calls for."""
+"""Takes a job through its two stages, reading and running, each in the place that its cost calls for.
+
+The routes hand every job to their worker's `Dispatcher`. Reading turns the body into a task, which can state
+what it will cost to run. `placement.py` maps a cost to a place, where "spot" is the event loop itself. Every
+request passes through `start`, so that makes as few calls as it can.
+"""
 
 import asyncio
 from functools import partial
@@ -22,56 +27,71 @@ _IDLE_SECONDS = 1.0
 
 
 class Dispatcher:
+    """Holds a worker's lanes of threads and its helper processes, and sends each job to one of them."""
+
     def __init__(self, resources: Resources, settings: Settings) -> None:
-        self._resources, self._settings = resources, settings
+        self._resources = resources
+        self._settings = settings
         self._helpers = Helpers(resources, settings) if settings.job_processes else None
         self._lanes = {where: Lane(settings.max_jobs, threads) for where, threads in _THREADS.items()}
         self._trimming: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
-        for each in (*self._lanes.values(), self._helpers):
-            if each is not None:
-                each.close()
+        """Drop the jobs that are waiting, and end the helpers."""
+        for lane in self._lanes.values():
+            lane.close()
+        if self._helpers is not None:
+            self._helpers.close()
 
     def start(self, job: Job, body: Body | None) -> Reply | asyncio.Task[Reply]:
-        """The reply, if all the work is so quick that it was done on the spot.
+        """Start a job, and return its reply if all the work was quick enough to do on the spot.
 
-        Else cancel it to drop the job.
+        Otherwise return an asyncio task that gives the reply. Cancelling that drops the job.
         """
-        reading, document = (
-            (Cost(0), {}) if body is None else glance(body, job.content_type, job.operation == "score")
-        )
-        body, where = body or b"", place(reading)
+        document: Document | None
+        if body is None:
+            reading_cost = Cost(0)
+            document = {}
+        else:  # the document is None unless judging the cost took parsing the body
+            reading_cost, document = glance(body, job.content_type, job.operation == "score")
+        body = body or b""
+        where = place(reading_cost)
         outcome = self._advance(job, body, document, where) if where == "spot" else None
         if isinstance(outcome, Reply):
             return outcome
-        return asyncio.create_task(self._within_the_limit(job, body, document, where, outcome))
+        return asyncio.create_task(self._finish_elsewhere(job, body, document, where, outcome))
 
     def _advance(self, job: Job, body: Body, document: Document | None, where: Place) -> Reply | Task:
-        """Read the job, and run it too if this is a place for that."""
+        """Read a job, and run it too if its cost allows that in `where`.
+
+        Return the reply, or else the task.
+        """
         task = self._read(job, body, document)
         try:
             cost = task.cost()
         except NotLoadedError:
             return task
-        return finish(job, task) if place(cost) in ("spot", where) else task._replace(cost=lambda: cost)
+        if place(cost) in ("spot", where):
+            return finish(job, task)
+        return task._replace(cost=lambda: cost)  # so that the cost is not worked out twice
 
     def _read(self, job: Job, body: Body, document: Document | None = None) -> Task:
-        return read(
-            self._resources,
-            job,
-            refusing(parse_body, body, job.content_type) if document is None else document,
-        )
+        """Make a job's task from its document, parsing the body first if there is no document yet."""
+        if document is None:
+            document = refusing(parse_body, body, job.content_type)
+        return read(self._resources, job, document)
 
-    async def _within_the_limit(
+    async def _finish_elsewhere(
         self, job: Job, body: Body, document: Document | None, where: Place, task: Task | Reply | None
     ) -> Reply:
+        """Read a job in `where` unless `task` has been read, and then run it within the time limit."""
         self._trim_once_idle()
         if task is None and where != "helper":
             task = await self._lanes[where].run(partial(self._advance, job, body, document, where))
         if isinstance(task, Reply):
             return task
-        where = where if task is None else place(await self._cost(task))
+        if task is not None:
+            where = place(await self._cost(task))
         if where == "helper" and self._helpers is not None:
             task = None  # the helper reads the body for itself, and the queue should hold no more than that
         limit = self._settings.job_timeout_s
@@ -84,12 +104,14 @@ class Dispatcher:
             ) from None
 
     def _trim_once_idle(self) -> None:
+        """Give freed memory back to the system once no job has left the spot for a second."""
         if self._trimming is not None:
             self._trimming.cancel()
         loop = asyncio.get_running_loop()
         self._trimming = loop.call_later(_IDLE_SECONDS, loop.run_in_executor, None, give_memory_back)
 
     async def _cost(self, task: Task) -> Cost:
+        """Return a task's cost, first loading any version that it needs to tell."""
         while True:
             try:
                 return task.cost()
@@ -103,9 +125,10 @@ class Dispatcher:
         return version
 
     async def _run(self, job: Job, body: Body, where: Place, task: Task | None) -> Reply:
+        """Run a job in its place. A helper has no text models, so a job that needs them comes back."""
         if where == "helper" and self._helpers is not None:
             try:
-                with self._lanes[where].place():
+                with self._lanes[where].slot():
                     return await self._helpers.perform(job, body)
             except NoModelError:
                 if not self._settings.has_text_models:

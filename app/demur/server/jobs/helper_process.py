@@ -1,4 +1,9 @@
-"""A helper's own side: it computes, and asks its worker for whatever is in the store."""
+"""Runs inside a helper process: takes jobs from a pipe, computes, and sends the replies back.
+
+`helpers.py` is the other end, in the worker (the server process that started this one). A helper has no
+database, and asks its worker for whatever is in the store. A message is a small pickled header, and then any
+number of bytes in pieces.
+"""
 
 import gc
 import logging.config
@@ -23,27 +28,34 @@ _BLOCK_BYTES = 64 * _PIECE_BYTES
 
 
 class StoreCall(NamedTuple):
-    part: str  # of the worker's resources
+    """Asks the worker to call a method of its `Calibrations` or `Audits`, and to send back the outcome."""
+
+    part: str  # "calibrations" or "audits"
     method: str
     arguments: tuple[Any, ...]
 
 
-def send(pipe: Connection, about: object, data: Body = b"") -> None:
-    pipe.send((about, len(data)))
+def send(pipe: Connection, header: object, data: Body = b"") -> None:
+    """Send a header, and then the data in pieces."""
+    pipe.send((header, len(data)))
     for start in range(0, len(data), _PIECE_BYTES):
         pipe.send_bytes(data, start, min(_PIECE_BYTES, len(data) - start))
 
 
 def receive(pipe: Connection) -> tuple[Any, bytearray]:
-    about, size = pipe.recv()
+    """Return the header and the data of the next message."""
+    header, size = pipe.recv()
     data = bytearray()
     while len(data) < size:
         data += pipe.recv_bytes()
-    return about, data
+    return header, data
 
 
 def receive_in_blocks(pipe: Connection, size: int) -> list[Body | mmap]:
-    """For a reply, which may be a gigabyte. To move or free that at once would hold up a robot's step."""
+    """Receive a reply's bytes as separate blocks of memory, of which there is at least one.
+
+    A reply may be a gigabyte, and to move or free that at once would hold up a robot's step.
+    """
     blocks = [mmap(-1, min(_BLOCK_BYTES, size - start)) for start in range(0, size, _BLOCK_BYTES)]
     for block in blocks:
         while block.tell() < len(block):
@@ -51,16 +63,22 @@ def receive_in_blocks(pipe: Connection, size: int) -> list[Body | mmap]:
     return [*blocks] or [b""]
 
 
-class _WorkersStore:
-    """Stands in for `Calibrations` or `Audits`. So a helper needs no database, and never lags its worker."""
+class _StoreProxy:
+    """Stands in for `Calibrations` or `Audits`, and has the worker make each call.
+
+    So a helper needs no database, and never lags behind its worker. Only methods with positional arguments
+    work.
+    """
 
     def __init__(self, pipe: Connection, part: str) -> None:
-        self._pipe, self._part = pipe, part
+        self._pipe = pipe
+        self._part = part
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             send(self._pipe, StoreCall(self._part, method, arguments))
-            if isinstance(outcome := receive(self._pipe)[0], Exception):
+            outcome, _ = receive(self._pipe)
+            if isinstance(outcome, Exception):
                 raise outcome
             return outcome
 
@@ -68,14 +86,15 @@ class _WorkersStore:
 
 
 def serve(pipe: Connection, device: str, threads: int) -> None:
-    """It ends when the worker does, and not on a signal meant for the whole group."""
+    """Answer jobs until the worker ends. Signals meant for the whole process group are ignored."""
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.SIG_IGN)
     end_with_the_parent()
     logging.config.dictConfig(LOG_CONFIG)
     configure_torch(threads)
     yield_to_small_calls()
-    calibrations, audits = (cast(Any, _WorkersStore(pipe, part)) for part in ("calibrations", "audits"))
+    calibrations = cast(Any, _StoreProxy(pipe, "calibrations"))
+    audits = cast(Any, _StoreProxy(pipe, "audits"))
     resources = Resources(Runtime(device), calibrations, audits)
     gc.freeze()
     gc.disable()  # it would walk a large document's lists again and again as they are made
@@ -86,6 +105,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
 
 
 def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -> None:
+    """Run one job, and send back its reply, its refusal, or where it failed."""
     try:
         reply = finish(job, read(resources, job, _take_document(job, body)))
     except DemurError as refusal:
@@ -95,7 +115,7 @@ def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -
         failure.add_note(frames_of(error))
         send(pipe, failure)
     else:
-        send(pipe, reply[1:], reply.blocks[0][:])
+        send(pipe, (reply.tally, reply.status), reply.blocks[0][:])
 
 
 def _take_document(job: Job, body: bytearray) -> Document:

@@ -1,4 +1,8 @@
-"""A request on its way through the service: what it asks, and what comes back."""
+"""Defines a job, which is a request on its way through the service, and its two stages.
+
+`read` turns the job's document (its parsed body) into a task, and `finish` runs the task and encodes the
+reply. The dispatcher and the helper processes both call them. A refusal is a DemurError for the caller.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,29 +22,33 @@ _LONGEST_REFERENCE = 80
 
 
 class Job(NamedTuple):
-    """Plain data, so that it can be sent to another process."""
+    """Says what a request asks for, apart from its body. It is plain data, so it can go to a helper."""
 
-    operation: str
+    operation: str  # a key of OPERATIONS
     subject: str | None  # the kind, or the calibration, that the path names
     content_type: str
     reply_type: str = JSON
 
 
 class Reply(NamedTuple):
+    """Holds a job's encoded result."""
+
     blocks: list[Body | mmap]  # of its body; sending takes each away
-    tally: Tally | None = None  # of its decisions
+    tally: Tally | None = None  # the counts of its decisions, for the metrics
     status: int | None = None  # where it is not the operation's own
 
 
 def read(resources: Resources, job: Job, document: Document) -> Task:
     """Read a job's document. A refusal, now or from the task, says which calibration the document named."""
-    named = document.get("calibration")
-    task = naming(named, OPERATIONS[job.operation].read, resources, document, job.subject)
-    return Task(partial(naming, named, task.cost), partial(naming, named, task.run), task.status)
+    calibration = document.get("calibration")
+    task = naming(calibration, OPERATIONS[job.operation].read, resources, document, job.subject)
+    cost = partial(naming, calibration, task.cost)
+    run = partial(naming, calibration, task.run)
+    return Task(cost, run, task.status)
 
 
 def naming(calibration: object, work: Callable[..., Value], *arguments: Any) -> Value:
-    """Do some part of a job, and note on a refusal which calibration the job was for."""
+    """Call `work`, and note on any refusal which calibration the job was for, so the metrics can count it."""
     try:
         return refusing(work, *arguments)
     except DemurError as refusal:
@@ -50,6 +58,7 @@ def naming(calibration: object, work: Callable[..., Value], *arguments: Any) -> 
 
 
 def finish(job: Job, task: Task) -> Reply:
+    """Run a task, and return its result encoded as the job asked."""
     return refusing(_finish, job, task)
 
 

@@ -1,4 +1,9 @@
-"""Where work of a given cost runs, so that it holds up nothing cheaper."""
+"""Chooses where work of a given cost runs, so that it holds up nothing cheaper.
+
+"spot" is the event loop itself, and "helper" is another process. The other places are lanes of threads, which
+`dispatch.py` keeps: "steps" for a robot's steps, "brief" and "batch" for short and longer computing, "store"
+for work that waits for the database, and "models" for text models.
+"""
 
 from typing import Literal
 
@@ -13,6 +18,7 @@ _THREAD_SECONDS = 0.25  # beyond this, one step of it might hold the GIL for too
 
 
 def place(cost: Cost) -> Place:
+    """Return the place for work of this cost."""
     if cost.uses_models:
         return "models"
     if cost.is_bulky or cost.seconds > _THREAD_SECONDS:
@@ -23,4 +29,6 @@ def place(cost: Cost) -> Place:
         return "spot"
     if cost.is_urgent and cost.seconds <= _STEP_SECONDS:
         return "steps"
-    return "brief" if cost.seconds <= _BRIEF_SECONDS else "batch"
+    if cost.seconds <= _BRIEF_SECONDS:
+        return "brief"
+    return "batch"
