@@ -1,4 +1,9 @@
-"""The Python client for Demur. It takes NumPy arrays and torch tensors, and never imports torch."""
+"""The Python client for Demur. It takes NumPy arrays and torch tensors, and never imports torch.
+
+Start with `Client` or `AsyncClient`, which have a method for each route. `Client.monitor` watches a robot's
+episodes, and `Cascade` falls back to another model where Demur abstains. `mc_dropout`, `detection_images`
+and `noise_study` help to get a model's outputs into the form that Demur scores.
+"""
 
 from demur_client.cascade import Cascade, Outcome
 from demur_client.clients import AsyncClient, Client

@@ -1,4 +1,8 @@
-"""The sync and the async client."""
+"""`Client` and `AsyncClient`, which carry out the calls that the methods in `routes.py` build.
+
+A call takes one of three ways: to an engine in this process (`in_process.py`), over a plain socket to a
+server on this machine (`local_socket.py`), or through httpx to any server (`over_http.py`).
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,9 @@ from typing import Any, TypeVar
 import httpx
 
 from demur_client.calls import Call
-from demur_client.direct import DirectLine
 from demur_client.in_process import Engine, perform
-from demur_client.monitor import AsyncEpisodeMonitor, EpisodeMonitor, Plan
+from demur_client.local_socket import SocketPool
+from demur_client.monitor import AsyncEpisodeMonitor, EpisodeMonitor, MonitorSettings
 from demur_client.over_http import http_options, local_address, request_of, result_of, transport_errors
 from demur_client.routes import Routes
 
@@ -22,12 +26,12 @@ _DEFAULT_TIMEOUT = 30.0
 
 
 class Client(Routes):
-    """A method for each route. It is safe to share between threads, and never retries by itself.
+    """Calls Demur, with a method for each route. It is safe to share between threads, and never retries.
 
     Args:
         url: A server's address (`http://...` or `unix:///...`), or a `demur.Engine` to work with no server.
         api_key: The server's key, if it has one.
-        timeout: Seconds to wait for a server's reply.
+        timeout: The seconds to wait for a server's reply. Long jobs wait for `long_job_timeout`.
         transport: An httpx transport, in place of the network.
 
     Example:
@@ -44,21 +48,25 @@ class Client(Routes):
         timeout: float = _DEFAULT_TIMEOUT,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._to: httpx.Client | Engine = (
-            httpx.Client(**http_options(url, api_key, timeout, transport, httpx.HTTPTransport))
-            if isinstance(url, str | httpx.URL)
-            else url
-        )
-        address = local_address(url) if isinstance(url, str | httpx.URL) and transport is None else None
-        self._line = DirectLine(self._to, address) if address and isinstance(self._to, httpx.Client) else None
+        self._backend: httpx.Client | Engine
+        self._sockets: SocketPool | None = None
+        if not isinstance(url, str | httpx.URL):
+            self._backend = url
+            return
+        self._backend = httpx.Client(**http_options(url, api_key, timeout, transport, httpx.HTTPTransport))
+        address = local_address(url) if transport is None else None
+        if address is not None:
+            self._sockets = SocketPool(self._backend, address)
 
     def send(self, call: Call[Result]) -> Result:
-        if not isinstance(self._to, httpx.Client):
-            return perform(self._to, call)
-        if self._line is not None and self._line.is_usable:
-            return self._line.send(call)
+        """Carry out a call, and return its result. Every route's method comes through here."""
+        if not isinstance(self._backend, httpx.Client):
+            return perform(self._backend, call)
+        if self._sockets is not None and self._sockets.is_usable:
+            return self._sockets.send(call)
         with transport_errors():
-            return result_of(call, self._to.send(request_of(call, self._to)))
+            response = self._backend.send(request_of(call, self._backend))
+            return result_of(call, response)
 
     def monitor(
         self,
@@ -71,10 +79,10 @@ class Client(Routes):
         free_runs: float = 0.0,
         **options: Any,
     ) -> EpisodeMonitor:
-        """Watch one episode, a step at a time, or record it, or both.
+        """Return a monitor that watches a robot's episodes a step at a time, or records them, or both.
 
         Args:
-            calibration: `name`, or `name@3`. With none, it only records, and calls no server.
+            calibration: A `name` or `name@3`. With none, the monitor only records, and calls no server.
             deadline: Each step gets a decision within this many seconds.
             segments: The episode's task, where the calibration was given tasks. `reset` can change it.
             stretch: For work with no end: begin the scores afresh after this many control steps.
@@ -82,17 +90,28 @@ class Client(Routes):
             record: A JSON Lines file, to which `finish` appends each episode for `demur episodes`.
             free_runs: The share of episodes, drawn beforehand, that are recorded and not watched. No alarm
                 stops them, so their outcomes are true. Use it only where a failure is safe.
-            options: The request's other fields, such as `context`.
+            **options: The request's other fields, such as `context`.
+
+        Raises:
+            DemurError: The settings cannot work, or `record` cannot be written.
+
+        Example:
+            monitor = demur.monitor("arm", deadline=0.05)
+            for action in policy:
+                if not monitor.step(action):
+                    break
+                robot.move(action)
         """
-        plan = Plan(calibration, deadline, options | {"segments": segments}, stretch, record, free_runs)
-        return EpisodeMonitor(self, plan, self._line)
+        options["segments"] = segments
+        settings = MonitorSettings(calibration, deadline, options, stretch, record, free_runs)
+        return EpisodeMonitor(self, settings, self._sockets)
 
     def close(self) -> None:
-        """An engine stays open: it is its owner's to close."""
-        if isinstance(self._to, httpx.Client):
-            self._to.close()
-        if self._line is not None:
-            self._line.close()
+        """Close the connections to the server. An engine stays open, since it is its owner's to close."""
+        if isinstance(self._backend, httpx.Client):
+            self._backend.close()
+        if self._sockets is not None:
+            self._sockets.close()
 
     def __enter__(self) -> Client:
         return self
@@ -102,7 +121,18 @@ class Client(Routes):
 
 
 class AsyncClient(Routes):
-    """Client's methods, to be awaited."""
+    """Calls Demur from asyncio. It has the methods of `Client`, to be awaited, and never retries.
+
+    Args:
+        url: A server's address (`http://...` or `unix:///...`), or a `demur.Engine` to work with no server.
+        api_key: The server's key, if it has one.
+        timeout: The seconds to wait for a server's reply. Long jobs wait for `long_job_timeout`.
+        transport: An httpx transport, in place of the network.
+
+    Example:
+        async with AsyncClient("http://127.0.0.1:8000") as demur:
+            result = await demur.score_logits(logits, calibration="pets")
+    """
 
     def __init__(
         self,
@@ -112,17 +142,20 @@ class AsyncClient(Routes):
         timeout: float = _DEFAULT_TIMEOUT,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._to: httpx.AsyncClient | Engine = (
-            httpx.AsyncClient(**http_options(url, api_key, timeout, transport, httpx.AsyncHTTPTransport))
-            if isinstance(url, str | httpx.URL)
-            else url
-        )
+        self._backend: httpx.AsyncClient | Engine
+        if isinstance(url, str | httpx.URL):
+            options = http_options(url, api_key, timeout, transport, httpx.AsyncHTTPTransport)
+            self._backend = httpx.AsyncClient(**options)
+        else:
+            self._backend = url
 
     async def send(self, call: Call[Result]) -> Result:
-        if not isinstance(self._to, httpx.AsyncClient):
-            return await asyncio.to_thread(perform, self._to, call)
+        """Carry out a call, and return its result. An engine does the work in a thread."""
+        if not isinstance(self._backend, httpx.AsyncClient):
+            return await asyncio.to_thread(perform, self._backend, call)
         with transport_errors():
-            return result_of(call, await self._to.send(request_of(call, self._to)))
+            response = await self._backend.send(request_of(call, self._backend))
+            return result_of(call, response)
 
     def monitor(
         self,
@@ -135,13 +168,18 @@ class AsyncClient(Routes):
         free_runs: float = 0.0,
         **options: Any,
     ) -> AsyncEpisodeMonitor:
-        """As `Client.monitor`, with steps to be awaited."""
-        plan = Plan(calibration, deadline, options | {"segments": segments}, stretch, record, free_runs)
-        return AsyncEpisodeMonitor(self, plan)
+        """Return a monitor whose `step`, `extend` and `finish` are awaited. This method itself is not.
+
+        It takes the arguments of `Client.monitor`.
+        """
+        options["segments"] = segments
+        settings = MonitorSettings(calibration, deadline, options, stretch, record, free_runs)
+        return AsyncEpisodeMonitor(self, settings)
 
     async def close(self) -> None:
-        if isinstance(self._to, httpx.AsyncClient):
-            await self._to.aclose()
+        """Close the connections to the server. An engine stays open, since it is its owner's to close."""
+        if isinstance(self._backend, httpx.AsyncClient):
+            await self._backend.aclose()
 
     async def __aenter__(self) -> AsyncClient:
         return self

@@ -1,8 +1,13 @@
-"""MC-dropout passes of a torch model."""
+"""MC dropout, which runs a torch model several times with its dropout on, to get passes for Demur to score.
+
+`model.train()` would also change batch norm and more, so dropout is turned on in two narrower ways: by the
+`training` flag of modules in which it does nothing else, and by intercepting torch's dropout functions.
+The functions here are given `torch`, because the client never imports it.
+"""
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +20,7 @@ from demur_client.training_flag import trains_only_dropout
 # By name, to take in timm's and torchvision's layers too.
 _STOCHASTIC = re.compile(r"Dropout|DropBlock|DropPath|StochasticDepth")
 _DROPOUT_FUNCTION = re.compile(r"(feature_)?(alpha_)?dropout([123]d|_)?")
+_ATTENTION_RATE_POSITION = 10  # of `dropout_p` among the arguments of `multi_head_attention_forward`
 _INSTEAD = (
     "Use the members of an ensemble as the passes, or test-time augmentation, or send one pass, "
     "which is scored by its confidence."
@@ -25,21 +31,35 @@ def mc_dropout(model: Any, /, *args: Any, passes: int = 10, **kwargs: Any) -> An
     """Run `model(*args, **kwargs)` several times, with its dropout on and all else in evaluation mode.
 
     That covers dropout layers, calls of `torch.nn.functional.dropout`, and the dropout of attention and
-    recurrent layers. Every mode is put back afterwards. Tensors come stacked as `[passes, ...]`, other
-    outputs as a list. A model with no dropout, or whose passes are identical, raises a `DemurError`.
+    recurrent layers. No gradients are kept, and every module's mode is restored afterwards.
+
+    Args:
+        model: A `torch.nn.Module`.
+        *args: The model's inputs.
+        passes: How many outputs to return.
+        **kwargs: The model's keyword arguments.
+
+    Returns:
+        A tensor `[passes, ...]` if the model returns a tensor, and otherwise a list of its outputs.
+
+    Raises:
+        DemurError: The model has no dropout, or its passes are identical.
+
+    Example:
+        result = demur.score_logits(mc_dropout(model, images, passes=10))
     """
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
         raise DemurError(f"MC dropout needs a torch.nn.Module, not a {type(model).__name__}.")
     if passes < 1:
         raise DemurError("MC dropout needs a pass or more.")
-    dropping = {module for module in model.modules() if _only_drops(torch, module)}
-    with _training_only(torch, model, dropping), _dropout_calls_on(torch) as calls, torch.no_grad():
+    dropout_modules = {module for module in model.modules() if _only_drops(torch, module)}
+    with _training_only(torch, model, dropout_modules), _dropout_calls_on(torch) as calls, torch.no_grad():
         outputs = [
             model(*map(_copy, args), **{name: _copy(value) for name, value in kwargs.items()})
             for _ in range(max(passes, 2))  # one pass would not show that the dropout does anything
         ]
-    if not dropping and not calls.dropped:
+    if not dropout_modules and not calls.dropped:
         raise DemurError(
             f"The model has no dropout layer, and applies no dropout, with a rate over 0. {_INSTEAD}"
         )
@@ -48,27 +68,32 @@ def mc_dropout(model: Any, /, *args: Any, passes: int = 10, **kwargs: Any) -> An
             "The passes are identical: the model has no dropout layer or call, with a rate over 0, "
             f"that reaches this output. {_INSTEAD}"
         )
-    return torch.stack(outputs[:passes]) if is_torch_tensor(outputs[0]) else outputs[:passes]
+    outputs = outputs[:passes]
+    return torch.stack(outputs) if is_torch_tensor(outputs[0]) else outputs
 
 
 def _copy(argument: Any) -> Any:
-    """In-place dropout would otherwise wear the caller's tensor down, pass by pass."""
+    """Clone a tensor, since in-place dropout would otherwise wear the caller's down, pass by pass."""
     return argument.clone() if is_torch_tensor(argument) else argument
 
 
 def _only_drops(torch: Any, module: Any) -> bool:
-    """Whether training mode gives this module dropout, and nothing else."""
+    """Say whether training mode gives this module dropout, and nothing else."""
     if isinstance(module, torch.nn.RNNBase | torch.nn.MultiheadAttention):
         return bool(module.dropout)
-    kind: type = type(module)
-    names = [getattr(module, "original_name", ""), *(each.__name__ for each in kind.__mro__)]
-    if next(module.children(), None) is None and any(map(_STOCHASTIC.search, names)):
-        return bool(getattr(module, "p", getattr(module, "drop_prob", 1)) != 0)
-    return trains_only_dropout(kind, torch.nn.Module)
+    module_class: type = type(module)
+    class_names = [ancestor.__name__ for ancestor in module_class.__mro__]
+    class_names.append(getattr(module, "original_name", ""))  # of a TorchScript module
+    is_leaf = next(module.children(), None) is None
+    if is_leaf and any(map(_STOCHASTIC.search, class_names)):
+        rate = getattr(module, "p", getattr(module, "drop_prob", 1))
+        return bool(rate != 0)
+    return trains_only_dropout(module_class, torch.nn.Module)
 
 
 @contextmanager
 def _training_only(torch: Any, model: Any, chosen: set[Any]) -> Iterator[None]:
+    """Put the chosen modules in training mode and all others in evaluation mode, and restore them after."""
     modes = {module: module.training for module in model.modules()}
     fast_path = torch.backends.mha.get_fastpath_enabled()
     try:
@@ -83,7 +108,10 @@ def _training_only(torch: Any, model: Any, chosen: set[Any]) -> Iterator[None]:
 
 
 def _dropout_calls_on(torch: Any) -> Any:
-    """A context in which torch's dropout functions drop, even for a module in evaluation mode."""
+    """Return a context in which torch's dropout functions drop, even for a module in evaluation mode.
+
+    Its `dropped` says whether any was called with a rate over 0.
+    """
 
     class DropoutOn(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         dropped = False
@@ -91,29 +119,40 @@ def _dropout_calls_on(torch: Any) -> Any:
         def __torch_function__(
             self, function: Callable[..., Any], _: object, args: Any = (), kwargs: Any = None
         ) -> Any:
-            name, kwargs = getattr(function, "__name__", ""), kwargs or {}
+            name = getattr(function, "__name__", "")
+            kwargs = kwargs or {}
             if name == "multi_head_attention_forward":
                 kwargs = kwargs | {"training": True}
-                self.dropped |= bool(args[10] > 0)  # dropout_p
+                self.dropped |= bool(args[_ATTENTION_RATE_POSITION] > 0)
             elif _DROPOUT_FUNCTION.fullmatch(name):
                 # torch.nn.functional names its flag `training`, and torch itself `train`.
-                args, kwargs = args[:2], kwargs | {"training" if "training" in kwargs else "train": True}
-                self.dropped |= bool((args[1] if len(args) > 1 else kwargs["p"]) > 0)
+                flag = "training" if "training" in kwargs else "train"
+                kwargs = kwargs | {flag: True}
+                args = args[:2]  # the input and the rate, without a flag that was given by position
+                rate = args[1] if len(args) > 1 else kwargs["p"]
+                self.dropped |= bool(rate > 0)
             return function(*args, **kwargs)
 
     return DropoutOn()
 
 
 def _identical(outputs: list[Any]) -> bool:
-    """Only real numbers tell: passes may well agree on a label, or that a frame is empty."""
+    """Say whether the passes hold real numbers, and all the same ones.
+
+    Only real numbers tell: passes may well agree on a label, or that a frame is empty.
+    """
     first = list(_real_numbers(outputs[0], set()))
-    others = (list(_real_numbers(output, set())) for output in outputs[1:])
-    return bool(first) and all(
-        len(other) == len(first) and all(map(_equal, first, other)) for other in others
-    )
+    if not first:
+        return False
+    for output in outputs[1:]:
+        other = list(_real_numbers(output, set()))
+        if len(other) != len(first) or not all(map(_equal, first, other)):
+            return False
+    return True
 
 
 def _real_numbers(output: Any, seen: set[int]) -> Iterator[Any]:
+    """Yield each array of floats anywhere in an output. `seen` holds the ids of the containers visited."""
     if is_torch_tensor(output):
         if output.is_floating_point() and output.numel():
             yield output
@@ -122,9 +161,17 @@ def _real_numbers(output: Any, seen: set[int]) -> Iterator[Any]:
             yield np.asarray(output)
     elif id(output) not in seen:
         seen.add(id(output))
-        fields = output if isinstance(output, Mapping) else getattr(output, "__dict__", {})
-        for part in output if isinstance(output, list | tuple) else fields.values():
+        for part in _parts_of(output):
             yield from _real_numbers(part, seen)
+
+
+def _parts_of(container: Any) -> Iterable[Any]:
+    """Return a list's entries, a mapping's values, or any other object's attributes."""
+    if isinstance(container, list | tuple):
+        return container
+    if isinstance(container, Mapping):
+        return container.values()
+    return getattr(container, "__dict__", {}).values()
 
 
 def _equal(first: Any, second: Any) -> bool:

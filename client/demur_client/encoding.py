@@ -1,4 +1,8 @@
-"""Arrays and tensors as MessagePack bytes, in the type that they already have."""
+"""Writing a request's body as MessagePack, with arrays in the numeric type that they already have.
+
+An array is sent as a *tensor*, `{shape, datatype, data}` with its numbers as bytes. Objects of torch, pandas,
+JAX and pydantic are known by what they offer, so that the client imports none of those.
+"""
 
 import os
 import sys
@@ -12,43 +16,53 @@ from numpy.typing import NDArray
 
 from demur_client.errors import EncodingError
 
-_TYPE_OF_KIND = {"f": "FP", "i": "INT", "u": "UINT"}
+_DATATYPE_PREFIXES = {"f": "FP", "i": "INT", "u": "UINT"}  # by NumPy's `dtype.kind`
 _MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
 _LEAST_UNCOPIED = 2**16  # bytes; for a shorter array, a copy costs less than a write of its own
-_STAND_IN = os.urandom(16)  # it holds a long array's place, and is never sent
+_PLACEHOLDER = os.urandom(16)  # it holds a long array's place, and is never sent
 _BIN_32 = b"\xc6"  # MessagePack's mark for bytes, before their count
+_BIN_32_LIMIT = 2**32  # the count has four bytes
 
 Part = bytes | memoryview
 
 
 def pack(body: Mapping[str, Any]) -> bytes:
+    """Return a request's body as MessagePack."""
     return b"".join(pack_in_parts(body))
 
 
 def pack_in_parts(body: Mapping[str, Any]) -> list[Part]:
-    """Give the bytes to be sent one after another. A long array is not copied, but is a part of its own."""
+    """Return a body's MessagePack in parts, to be sent one after another.
+
+    A long array is not copied. A placeholder is packed in its stead, and the array's own memory becomes the
+    part that goes there.
+    """
     long_arrays: list[memoryview] = []
 
     def encode(value: Any) -> Any:
         encoded = _encode(value)
         data = encoded.get("data") if isinstance(encoded, dict) else None
-        if not isinstance(data, memoryview) or not _LEAST_UNCOPIED <= data.nbytes < 2**32:
+        if not isinstance(data, memoryview) or not _LEAST_UNCOPIED <= data.nbytes < _BIN_32_LIMIT:
             return encoded
         long_arrays.append(data.cast("B"))
-        return encoded | {"data": _STAND_IN}
+        return encoded | {"data": _PLACEHOLDER}
 
     packed = _packed(body, encode)
     if not long_arrays:
         return [packed]
-    *befores, last = packed.split(msgpack.packb(_STAND_IN))
+    *before_arrays, tail = packed.split(msgpack.packb(_PLACEHOLDER))
     parts: list[Part] = []
-    for before, data in zip(befores, long_arrays, strict=True):
-        parts += before + _BIN_32 + len(data).to_bytes(4, "big"), data
-    return [*parts, last] if last else parts
+    for before, data in zip(before_arrays, long_arrays, strict=True):
+        header = _BIN_32 + len(data).to_bytes(4, "big")
+        parts += [before + header, data]
+    if tail:
+        parts.append(tail)
+    return parts
 
 
 def _packed(body: Mapping[str, Any], encode: Callable[[Any], Any]) -> bytes:
-    if _holds_steps(body) or _holds_steps(body.get("inputs")):
+    """Pack a body, with `encode` for each value that MessagePack does not know."""
+    if _has_logits_by_step(body) or _has_logits_by_step(body.get("inputs")):
         raise EncodingError(
             "token_logits may hold a [B,V] for each step, as generate() gives; "
             "send one [B,T,V], as from torch.stack(logits, dim=1)."
@@ -60,35 +74,44 @@ def _packed(body: Mapping[str, Any], encode: Callable[[Any], Any]) -> bytes:
     return packed
 
 
-def _holds_steps(fields: object) -> bool:
-    """The server would stack them as they come, and time would be the batch."""
-    given = fields.get("token_logits") if isinstance(fields, Mapping) else None
-    if not isinstance(given, tuple | list) or not given or getattr(given[0], "ndim", None) != 2:
+def _has_logits_by_step(fields: object) -> bool:
+    """Say whether `token_logits` looks like one `[B,V]` for each step, as transformers' `generate` gives.
+
+    The server would stack those as they come, and take time for the batch.
+    """
+    if not isinstance(fields, Mapping):
         return False
-    return isinstance(given, tuple) or (len(given) > 1 and given[0].shape[0] == 1)
+    logits = fields.get("token_logits")
+    if not isinstance(logits, tuple | list) or not logits or getattr(logits[0], "ndim", None) != 2:
+        return False
+    # A list may also hold a [T,V] for each text, unless its matrices have a single row.
+    return isinstance(logits, tuple) or (len(logits) > 1 and logits[0].shape[0] == 1)
 
 
 def is_torch_tensor(value: object) -> bool:
+    """Say whether a value is a torch tensor, without importing torch."""
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def as_floats(value: Any) -> NDArray[np.float64]:
-    """A copy on the CPU, with None as NaN."""
+    """Return a copy of any array, tensor or nested list as float64 on the CPU, with None as NaN."""
     if is_torch_tensor(value):
         value = value.detach().cpu().double().numpy()
     elif isinstance(value, list | tuple):
-        value = [each if isinstance(each, float) else as_floats(each) for each in value]
+        value = [entry if isinstance(entry, float) else as_floats(entry) for entry in value]
     elif isinstance(value, np.ma.MaskedArray):
         value = value.tolist()
     return np.array(value, dtype=np.float64)
 
 
 def _encode(value: Any) -> Any:
+    """Turn a value that MessagePack does not know into one that it does, or raise a `TypeError`."""
     if type(value) is np.ndarray:
         return _encode_array(value)
     if is_torch_tensor(value):
-        torch, tensor = sys.modules["torch"], value.detach().cpu()
+        torch = sys.modules["torch"]
+        tensor = value.detach().cpu()
         if tensor.ndim == 0:
             return tensor.item()
         if tensor.dtype == torch.bfloat16:  # NumPy has no such type, so its bits are sent
@@ -108,15 +131,22 @@ def _encode(value: Any) -> Any:
         if type(value).__name__ == "NAType":  # pandas' null
             return None
         raise TypeError(f"a {type(value).__name__} is not an array, a number or text")
-    array, names = np.asarray(value), names_of(value)
-    if names and array.dtype == object and all(isinstance(each, Real | np.bool_) for each in array.flat):
+    array = np.asarray(value)
+    names = names_of(value)
+    if names and array.dtype == object and all(isinstance(cell, Real | np.bool_) for cell in array.flat):
         array = array.astype(np.float64)  # a table that mixes flags and numbers
     encoded = _encode_array(array)
-    return encoded | names if names and isinstance(encoded, dict) else encoded
+    if names and isinstance(encoded, dict):
+        return encoded | names
+    return encoded
 
 
 def names_of(value: Any) -> dict[str, list[str]]:
-    """Read the column names of a pandas, Polars or Arrow table, or the index of a Series of named values."""
+    """Return the names that a value gives its numbers, as fields of a tensor.
+
+    That is `{"columns": ...}` for a pandas, Polars or Arrow table, `{"index": ...}` for a Series of named
+    values, and `{}` for anything else.
+    """
     if type(value) in (np.ndarray, list):
         return {}
     for attribute in ("column_names", "columns"):
@@ -129,16 +159,20 @@ def names_of(value: Any) -> dict[str, list[str]]:
 
 
 def _encode_model(model: Any) -> Any:
+    """Return the fields of a pydantic model, or of another object that has `model_dump`, as plain values."""
     if not hasattr(model, "__pydantic_serializer__"):
         return model.model_dump(mode="json")
     # The SDKs do not validate replies, so pydantic would warn of every value that is newer than they are.
     # An event's snapshot repeats the stream so far, which would make the body quadratic.
     # LangChain declares a field as a base class, which lacks the tool calls.
     fields = model.model_dump(mode="json", warnings=False, exclude={"snapshot"}, serialize_as_any=True)
-    return fields | {"snapshot": None} if hasattr(model, "snapshot") else fields
+    if hasattr(model, "snapshot"):
+        return fields | {"snapshot": None}
+    return fields
 
 
 def _encode_array(array: NDArray[Any]) -> Any:
+    """Return an array as a tensor or, if it is a scalar, is empty or holds no numbers, as plain values."""
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # JAX's
         return _tensor(array.view(np.int16), "BF16") if array.ndim else float(array)
     if array.dtype.names:
@@ -148,9 +182,12 @@ def _encode_array(array: NDArray[Any]) -> Any:
     if array.ndim == 0 or array.size == 0 or array.dtype.kind not in "fiub":
         return array.tolist()
     kind = array.dtype.kind
-    return _tensor(array, "BOOL" if kind == "b" else f"{_TYPE_OF_KIND[kind]}{8 * array.itemsize}")
+    if kind == "b":
+        return _tensor(array, "BOOL")
+    return _tensor(array, f"{_DATATYPE_PREFIXES[kind]}{8 * array.itemsize}")
 
 
 def _tensor(array: NDArray[Any], datatype: str) -> dict[str, Any]:
+    """Return an array in a tensor's form. Its memory is shared if it is contiguous and little-endian."""
     little_endian = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
     return {"shape": array.shape, "datatype": datatype, "data": little_endian.reshape(-1).view(np.uint8).data}

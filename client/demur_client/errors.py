@@ -1,49 +1,70 @@
-"""Everything that a call can raise is a DemurError."""
+"""The errors that the client raises. Everything that a call can raise is a `DemurError`.
+
+DemurError
+    EncodingError
+    TransportError
+        DeadlineError
+    ApiError
+        InvalidRequestError, AccessError, NotFoundError, MisfitError, UnavailableError
+"""
 
 from collections.abc import Sequence
 
 
 class DemurError(Exception):
-    reason = "error"  # what a fail-safe helper gives as its reason to abstain
+    """The base class of the client's errors. Whatever the cause, treat it as an abstention."""
+
+    reason = "error"
+    """The `Decision.reason` with which a monitor or a cascade abstains when it meets this error."""
 
 
 class EncodingError(DemurError):
-    """A value cannot be sent."""
+    """A value cannot be put into a request, so nothing was sent."""
 
 
 class TransportError(DemurError):
-    """No usable reply came."""
+    """The server could not be reached, or what came back was not a reply of Demur's."""
 
     reason = "unreachable"
 
 
 class DeadlineError(TransportError):
+    """No reply came in time. The server may still have carried out the request."""
+
     reason = "timeout"
 
 
 class ApiError(DemurError):
-    """The server refused. `errors` holds a `{pointer, detail}` for each bad field."""
+    """Demur refused the request, or failed on it.
+
+    Attributes:
+        status: The HTTP status, such as 422.
+        detail: What was wrong, in plain words.
+        errors: A `{"pointer": ..., "detail": ...}` for each bad field of the request.
+    """
 
     reason = "refused"
 
     def __init__(self, status: int, detail: str, errors: Sequence[dict[str, str]] = ()) -> None:
         super().__init__(status, detail, errors)
-        self.status, self.detail, self.errors = status, detail, list(errors)
+        self.status = status
+        self.detail = detail
+        self.errors = list(errors)
 
     def __str__(self) -> str:
         return f"{self.status}: {self.detail}"
 
 
 class InvalidRequestError(ApiError):
-    """Bad input, too much of it, or not enough evidence to calibrate."""
+    """The input is bad or too large, or holds too little evidence to calibrate on."""
 
 
 class AccessError(ApiError):
-    pass
+    """The API key is missing or wrong, or the request is not allowed."""
 
 
 class NotFoundError(ApiError):
-    pass
+    """The calibration, version, audit or route does not exist."""
 
 
 class MisfitError(ApiError):
@@ -66,4 +87,5 @@ _ERROR_OF_STATUS: dict[int, type[ApiError]] = {
 
 
 def refusal(status: int, detail: str, errors: Sequence[dict[str, str]] = ()) -> ApiError:
+    """Return the error that stands for an HTTP status, ready to be raised."""
     return _ERROR_OF_STATUS.get(status, ApiError)(status, detail, errors)

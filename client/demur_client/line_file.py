@@ -1,4 +1,8 @@
-"""A JSON Lines file that several threads and processes append to, and that a crash does not spoil."""
+"""A JSON Lines file that several threads and processes append to, and that a crash does not spoil.
+
+A monitor's `Recorder` writes its episodes through it. A last line that a crash cut short is *torn*. The next
+writer moves it to `<name>.torn`, so that the file can always be read.
+"""
 
 import json
 import mmap
@@ -17,7 +21,10 @@ if sys.platform != "win32":
 
 
 class LineFile:
-    """It is opened anew for each line, so it may be moved away between two."""
+    """Appends whole lines to a file. A path that cannot be written is refused at once.
+
+    The file is opened anew for each line, so it may be moved away between two.
+    """
 
     def __init__(self, path: "str | os.PathLike[str]") -> None:
         self.path = Path(path).expanduser().absolute()
@@ -25,7 +32,7 @@ class LineFile:
             raise DemurError(f"{self.path} would hold plain JSON Lines. Give it a name without .gz.")
         if self.path.exists() and not self.path.is_file():
             raise DemurError(f"{self.path} is no plain file. Name one, such as runs.jsonl.")
-        with self._naming_faults():
+        with self._explaining_os_errors():
             if self.path.exists():
                 self.path.open("a+b").close()
             else:
@@ -33,12 +40,14 @@ class LineFile:
 
     def append(self, line: bytes) -> None:
         """Put a line, with its line break, on the disk. If that fails, none of it stays."""
-        with self._naming_faults(), FileIO(self.path, "a+") as file, _locked(file):
+        with self._explaining_os_errors(), FileIO(self.path, "a+") as file, _locked(file):
             self._end_last_line(file)
-            start, rest = file.seek(0, os.SEEK_END), memoryview(line)
+            start = file.seek(0, os.SEEK_END)
+            unwritten = memoryview(line)
             try:
-                while rest:
-                    rest = rest[file.write(rest) :]
+                while unwritten:
+                    n_written = file.write(unwritten)
+                    unwritten = unwritten[n_written:]
                 os.fsync(file.fileno())
             except BaseException:
                 file.truncate(start)
@@ -59,7 +68,8 @@ class LineFile:
             file.write(b"\n")
 
     @contextmanager
-    def _naming_faults(self) -> Iterator[None]:
+    def _explaining_os_errors(self) -> Iterator[None]:
+        """Raise any `OSError` as a `DemurError` that names the file."""
         try:
             yield
         except OSError as error:
@@ -67,6 +77,7 @@ class LineFile:
 
 
 def _is_torn(unended: bytes) -> bool:
+    """Say whether the bytes after the last line break are the start of a line that was never finished."""
     try:
         json.loads(unended)
     except ValueError:
@@ -76,7 +87,7 @@ def _is_torn(unended: bytes) -> bool:
 
 @contextmanager
 def _locked(file: FileIO) -> Iterator[None]:
-    """Wait for the file's other writers. Windows has no such lock."""
+    """Wait for the file's other writers, and keep them out meanwhile. Windows has no such lock."""
     if sys.platform == "win32":
         yield
         return

@@ -1,4 +1,8 @@
-"""Carrying a call to a server."""
+"""Turning a call into an HTTP request, and a server's reply into its result or error.
+
+Both clients send through httpx with what is here. `local_socket.py` shares the routes and the reading of
+replies.
+"""
 
 import ipaddress
 import socket
@@ -11,8 +15,7 @@ from urllib.parse import quote, unquote
 import httpx
 
 from demur_client.calls import Call
-from demur_client.collector import collector_paused
-from demur_client.decoding import ACCEPT, unpack
+from demur_client.decoding import ACCEPT, collector_paused, unpack
 from demur_client.encoding import pack
 from demur_client.errors import DeadlineError, EncodingError, TransportError, refusal
 
@@ -24,7 +27,7 @@ _LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=IDLE_SECONDS)
 
 BODY_HEADERS = {"content-type": "application/msgpack", "accept": ACCEPT}
 
-# Those that are not a POST to their own name.
+# The operations that are not a POST to their own name. The call's subject goes in the braces.
 _ROUTES = {
     "start_audit": "PUT /calibrations/{}/audit",
     "read_audit": "GET /calibrations/{}/audit",
@@ -52,10 +55,13 @@ def http_options(
     transport: object,
     transport_class: type[httpx.HTTPTransport | httpx.AsyncHTTPTransport],
 ) -> dict[str, Any]:
+    """Return the keyword arguments of an httpx client for a server's URL, which may name a Unix socket."""
     if api_key and not api_key.isprintable():
         raise ValueError("The API key holds a line break or another control character. Strip it.")
-    if (path := _socket_path(url)) is not None:
-        url, transport = "http://localhost", transport or transport_class(uds=path, limits=_LIMITS)
+    socket_path = _socket_path(url)
+    if socket_path is not None:
+        url = "http://localhost"
+        transport = transport or transport_class(uds=socket_path, limits=_LIMITS)
     return {
         "base_url": url,
         "transport": transport,
@@ -67,26 +73,31 @@ def http_options(
 
 
 class Address(NamedTuple):
+    """Holds what a socket needs to connect."""
+
     family: int
-    place: str | tuple[str, int]
+    place: str | tuple[str, int]  # a Unix socket's path, or an IP address and a port
 
 
 def local_address(url: str | httpx.URL) -> Address | None:
-    """Where plain HTTP reaches a server on this machine, with no name to look up."""
-    if (path := _socket_path(url)) is not None:
-        return Address(socket.AF_UNIX, path)
+    """Return the URL's address if plain HTTP reaches it on this machine, with no name to look up."""
+    socket_path = _socket_path(url)
+    if socket_path is not None:
+        return Address(socket.AF_UNIX, socket_path)
     url = httpx.URL(url)
     if url.scheme != "http" or url.userinfo or url.host == "localhost" or not _is_loopback(url.host):
         return None
-    return Address(socket.AF_INET6 if ":" in url.host else socket.AF_INET, (url.host, url.port or 80))
+    family = socket.AF_INET6 if ":" in url.host else socket.AF_INET
+    return Address(family, (url.host, url.port or 80))
 
 
 def _socket_path(url: str | httpx.URL) -> str | None:
-    """Of unix:///run/demur.sock, or of unix:demur.sock for a relative one."""
+    """Return the path in `unix:///run/demur.sock` or `unix:demur.sock`, and None for any other URL."""
     scheme, _, rest = str(url).partition(":")
     if scheme.lower() != "unix":
         return None
-    if not (path := unquote(rest.removeprefix("//"))):
+    path = unquote(rest.removeprefix("//"))
+    if not path:
         raise ValueError("The address names no socket. Write it as unix:///run/demur.sock.")
     return path
 
@@ -100,21 +111,26 @@ def _is_loopback(host: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _joined(base: httpx.URL, path: str) -> httpx.URL:
-    """Parsing it anew would be a tenth of a robot's step."""
+    """Return the URL of a path below `base`. Parsing it anew would be a tenth of a robot's step."""
     return base.copy_with(raw_path=base.raw_path + path.encode())
 
 
 def route_of(operation: str, subject: str | None) -> tuple[str, str]:
-    """Give the method, and the path below the server's root."""
-    method, path = _ROUTES.get(operation, f"POST /{operation}{'/{}' if subject else ''}").split()
+    """Return an operation's HTTP method, and its path below the server's root."""
+    if operation in _ROUTES:
+        method, path = _ROUTES[operation].split()
+    else:
+        method = "POST"
+        path = operation + "/{}" if subject else operation
     if subject is not None:
-        if not subject.strip("."):
+        if not subject.strip("."):  # "", "." and ".." would lead to another route
             raise EncodingError(f"{subject!r} is not a calibration's name.")
         path = path.format(quote(subject, safe="@"))
     return method, path.lstrip("/")
 
 
 def request_of(call: Call[Any], http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+    """Build the httpx request for a call."""
     method, path = route_of(call.operation, call.subject)
     url = _joined(http.base_url, path)
     timeout = http.timeout if call.timeout is None else call.timeout
@@ -124,11 +140,13 @@ def request_of(call: Call[Any], http: httpx.Client | httpx.AsyncClient) -> httpx
 
 
 def result_of(call: Call[Result], response: httpx.Response) -> Result:
+    """Return a call's result from httpx's response, or raise the server's refusal."""
     media_type = response.headers.get("content-type", "")
     return read_reply(call, response.status_code, media_type, response.content, response.url.host)
 
 
 def read_reply(call: Call[Result], status: int, media_type: str, content: bytes, host: str) -> Result:
+    """Return a call's result from the parts of an HTTP reply, or raise the server's refusal."""
     try:
         with collector_paused():
             reply = unpack(content, media_type)
@@ -137,13 +155,13 @@ def read_reply(call: Call[Result], status: int, media_type: str, content: bytes,
         problem = reply if isinstance(reply, dict) else {}
     except (ValueError, KeyError, TypeError) as error:
         raise TransportError(f"The reply from {host} is not one of Demur's.") from error
-    raise refusal(
-        status, problem.get("detail", httpx.codes.get_reason_phrase(status)), problem.get("errors", ())
-    )
+    detail = problem.get("detail", httpx.codes.get_reason_phrase(status))
+    raise refusal(status, detail, problem.get("errors", ()))
 
 
 @contextmanager
 def transport_errors() -> Iterator[None]:
+    """Raise httpx's errors as the client's own."""
     try:
         yield
     except httpx.TimeoutException as error:

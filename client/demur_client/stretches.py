@@ -1,52 +1,81 @@
-"""Counting control steps, so that work with no end can be judged a stretch at a time."""
+"""Counting control steps, so that work with no end can be judged a stretch at a time.
 
-from collections.abc import Mapping
+A *stretch* is a fixed number of control steps that is scored as an episode of its own. A row of `chunks`
+covers `stride` control steps, and a row of any other stream covers one. `StepQueue` asks here where a
+stretch ends, by giving the `counts` of the rows in one call's streams.
+"""
 
-Counts = Mapping[str, int]  # the rows of each stream
+from demur_client.steps import RowCounts
 
 
 class Stretch:
-    """The one under way. It is full once a stream has covered `length` control steps."""
+    """Counts the control steps of the stretch under way. It is full once a stream has covered `length`.
+
+    `start` is the control step of the episode at which it began.
+    """
 
     def __init__(self, length: int, stride: int | None, start: int = 0) -> None:
-        self.length, self.stride, self.start = length, stride, start
-        self._covered: dict[str, int] = {}
+        self.length = length
+        self.stride = stride
+        self.start = start
+        self._covered: dict[str, int] = {}  # the control steps of each stream
 
-    def _pace(self, stream: str) -> int:
-        return self.stride or 1 if stream == "chunks" else 1
+    def _steps_per_row(self, stream: str) -> int:
+        if stream == "chunks":
+            return self.stride or 1
+        return 1
 
-    def _reached(self, counts: Counts) -> int:
-        return max(
-            (self._covered.get(name, 0) + rows * self._pace(name) for name, rows in counts.items()), default=0
+    def _covered_after(self, counts: RowCounts) -> int:
+        """Return the most control steps that one of these streams covers, once it has these rows too."""
+        covered = (
+            self._covered.get(name, 0) + rows * self._steps_per_row(name) for name, rows in counts.items()
         )
+        return max(covered, default=0)
 
-    def is_full_for(self, counts: Counts) -> bool:
-        """Only a call's own streams count: a chunk's actions may come in the calls after it."""
-        return self._reached(dict.fromkeys(counts, 0)) >= self.length
+    def is_full_for(self, counts: RowCounts) -> bool:
+        """Say whether the stretch is full before a call with these streams.
 
-    def plus(self, counts: Counts) -> "Stretch":
+        Only the call's own streams count: a chunk's actions may come in the calls after it.
+        """
+        no_rows = dict.fromkeys(counts, 0)
+        return self._covered_after(no_rows) >= self.length
+
+    def plus(self, counts: RowCounts) -> "Stretch":
+        """Return a copy of the stretch that has these rows too."""
         longer = Stretch(self.length, self.stride, self.start)
-        longer._covered = self._covered | {name: self._reached({name: rows}) for name, rows in counts.items()}
+        newly_covered = {name: self._covered_after({name: rows}) for name, rows in counts.items()}
+        longer._covered = self._covered | newly_covered
         return longer
 
-    def following(self, counts: Counts) -> "Stretch":
-        return Stretch(self.length, self.stride, self.start + self._reached(dict.fromkeys(counts, 0)))
+    def following(self, counts: RowCounts) -> "Stretch":
+        """Return the next stretch, which is empty and starts where these streams have got to."""
+        no_rows = dict.fromkeys(counts, 0)
+        return Stretch(self.length, self.stride, self.start + self._covered_after(no_rows))
 
-    def cuts(self, counts: Counts) -> list[Counts]:
-        """The rows before each boundary inside a call. One falls only between steps of its slowest stream."""
-        ticks = min(counts.values(), default=0)
-        if ticks < 2 or self._reached(counts) <= self.length:
+    def cuts(self, counts: RowCounts) -> list[RowCounts]:
+        """Return, for each end of a stretch inside a call, how many of each stream's rows come before it.
+
+        A stretch ends only between two *ticks*, which are the steps of the call's slowest stream.
+        """
+        n_ticks = min(counts.values(), default=0)
+        if n_ticks < 2 or self._covered_after(counts) <= self.length:
             return []
-        found: list[Counts] = []
-        stretch, last = self, dict.fromkeys(counts, 0)
-        for tick in range(1, ticks):
-            before = {name: self._rows_before(tick, ticks, rows) for name, rows in counts.items()}
-            if stretch._reached({name: before[name] - last[name] for name in counts}) >= self.length:
-                found.append(before)
-                stretch, last = Stretch(self.length, self.stride), before
-        return found
+        cuts: list[RowCounts] = []
+        stretch = self
+        last_cut = dict.fromkeys(counts, 0)
+        for tick in range(1, n_ticks):
+            before_tick = {name: self._rows_before(tick, n_ticks, rows) for name, rows in counts.items()}
+            since_last_cut = {name: before_tick[name] - last_cut[name] for name in counts}
+            if stretch._covered_after(since_last_cut) >= self.length:
+                cuts.append(before_tick)
+                stretch = Stretch(self.length, self.stride)
+                last_cut = before_tick
+        return cuts
 
-    def _rows_before(self, tick: int, ticks: int, rows: int) -> int:
-        if self.stride and -(-rows // self.stride) == ticks:  # the last chunk may be executed in part
-            return tick * self.stride
-        return tick * rows // ticks
+    def _rows_before(self, tick: int, n_ticks: int, n_rows: int) -> int:
+        """Return how many of a stream's `n_rows` come before a tick."""
+        if self.stride:
+            n_chunks = (n_rows + self.stride - 1) // self.stride  # the last may be executed in part
+            if n_chunks == n_ticks:
+                return tick * self.stride
+        return tick * n_rows // n_ticks

@@ -1,7 +1,8 @@
-"""Reading a module's source to see whether its `training` flag switches dropout and nothing else.
+"""Reading a torch module's source, to see whether its `training` flag switches dropout and nothing else.
 
-`0.0 if not self.training else self.attention_dropout` hides the rate from everything outside the module, so
-only the flag can turn it on. But in other modules the flag skips layers, masks inputs or computes a loss.
+`mc_dropout` sets the flag on such modules alone. `0.0 if not self.training else self.attention_dropout` hides
+the rate from everything outside the module, so only the flag can turn it on. But in other modules the flag
+skips layers, masks inputs or computes a loss.
 """
 
 import ast
@@ -17,20 +18,29 @@ _LAYER_DROP = re.compile(r"layer_?drop", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
-def trains_only_dropout(kind: type, base: type) -> bool:
-    """Of the methods that `kind` adds to `base`. False where their source cannot be read."""
+def trains_only_dropout(module_class: type, base: type) -> bool:
+    """Say whether the methods that a class adds to `base` read `training`, and only to switch dropout.
+
+    The answer is no where their source cannot be read.
+    """
+    nodes: list[ast.AST] = []
     try:
-        trees = [ast.parse(textwrap.dedent(inspect.getsource(code))) for code in _flag_readers(kind, base)]
+        for code in _methods_reading_flag(module_class, base):
+            source = textwrap.dedent(inspect.getsource(code))
+            nodes += ast.walk(ast.parse(source))
     except (OSError, SyntaxError):
         return False
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    reads = {node for node in nodes if isinstance(node, ast.Attribute) and node.attr == "training"}
-    for_dropout = {part for node in nodes for switch in _switches(node) for part in _operands(switch)}
-    return bool(reads) and reads <= for_dropout
+    flag_reads = {node for node in nodes if isinstance(node, ast.Attribute) and node.attr == "training"}
+    in_switches: set[ast.expr] = set()
+    for node in nodes:
+        for switch in _dropout_switches(node):
+            in_switches.update(_operands(switch))
+    return bool(flag_reads) and flag_reads <= in_switches
 
 
-def _flag_readers(kind: type, base: type) -> Iterator[CodeType]:
-    for ancestor in set(kind.__mro__) - set(base.__mro__):
+def _methods_reading_flag(module_class: type, base: type) -> Iterator[CodeType]:
+    """Yield the code of each method or property that the class adds to `base`, and that names `training`."""
+    for ancestor in set(module_class.__mro__) - set(base.__mro__):
         for member in vars(ancestor).values():
             method = member.fget if isinstance(member, property) else member
             if inspect.isfunction(method):
@@ -40,33 +50,43 @@ def _flag_readers(kind: type, base: type) -> Iterator[CodeType]:
 
 
 def _reads_flag(code: CodeType) -> bool:
-    nested = (each for each in code.co_consts if isinstance(each, CodeType))
+    """Say whether some code, or a function inside it, names `training`."""
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
     return "training" in code.co_names or any(map(_reads_flag, nested))
 
 
-def _switches(node: ast.AST) -> list[ast.expr]:
-    """The expressions in `node` that decide only whether, or how much, to drop."""
+def _dropout_switches(node: ast.AST) -> list[ast.expr]:
+    """Return the expressions in `node` that decide only whether, or how much, to drop."""
     match node:
-        case ast.Call(function, args, keywords):
-            if _names_dropout(function):
-                return [*args[1:], *(each.value for each in keywords)]
-            return [each.value for each in keywords if _is_dropout(each.arg or "")]
+        # dropout(x, rate, SWITCH)
+        case ast.Call(function, args, keywords) if _names_dropout(function):
+            return [*args[1:], *(keyword.value for keyword in keywords)]
+        # attention(..., dropout_p=SWITCH)
+        case ast.Call(_, _, keywords):
+            return [keyword.value for keyword in keywords if _is_dropout(keyword.arg or "")]
+        # dropout_rate = rate if SWITCH else 0
         case ast.Assign([target], ast.IfExp(test, ast.Constant(0), _) | ast.IfExp(test, _, ast.Constant(0))):
-            return [test] if _names_dropout(target) else []
+            is_switch = _names_dropout(target)
+        # self.dropout_rate if SWITCH else 0
         case ast.IfExp(test, ast.Constant(0), rate) | ast.IfExp(test, rate, ast.Constant(0)):
-            return [test] if _names_dropout(rate) else []
+            is_switch = _names_dropout(rate)
+        # dropout(x) if SWITCH else x
         case ast.IfExp(test, ast.Name(), call) | ast.IfExp(test, call, ast.Name()):
-            return [test] if _calls_dropout(call) else []
+            is_switch = _calls_dropout(call)
+        # if SWITCH: x = dropout(x)
         case ast.If(test, body, []):
-            drops = (
-                isinstance(each, ast.Assign | ast.Return) and _calls_dropout(each.value) for each in body
-            )
-            return [test] if all(drops) else []
-    return []
+            is_switch = all(map(_only_applies_dropout, body))
+        case _:
+            return []
+    return [test] if is_switch else []
+
+
+def _only_applies_dropout(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assign | ast.Return) and _calls_dropout(statement.value)
 
 
 def _operands(switch: ast.expr) -> Iterator[ast.expr]:
-    """Itself, and the conditions that it is made of."""
+    """Yield a switch, and the conditions that it is made of."""
     yield switch
     match switch:
         case ast.BoolOp(_, parts):
@@ -85,4 +105,5 @@ def _names_dropout(node: ast.expr) -> bool:
 
 
 def _is_dropout(name: str) -> bool:
+    """Say whether a name speaks of dropout. LayerDrop, which skips whole layers, does not count."""
     return bool(_DROPOUT.search(name)) and not _LAYER_DROP.search(name)

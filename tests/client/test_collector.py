@@ -8,7 +8,7 @@ import pytest
 import demur
 from demur.engine.replies.encoding import DISTINCT_DECISIONS, encode
 from demur_client.calls import Call
-from demur_client.collector import collector_paused
+from demur_client.decoding import collector_paused
 from demur_client.over_http import read_reply
 from demur_client.results import UQResult
 from demur_core.collector import without_collections

@@ -59,10 +59,10 @@ def test_threads_get_their_own_replies(client):
 
 def test_a_forked_child_opens_a_connection_of_its_own(client, monkeypatch):
     client.live()
-    (parents,) = client._line._idle
+    (parents,) = client._sockets._idle
     monkeypatch.setattr(os, "getpid", lambda: parents.process + 1)
     client.live()
-    assert parents.connection not in [each.connection for each in client._line._idle]
+    assert parents.connection not in [each.connection for each in client._sockets._idle]
 
 
 @pytest.mark.parametrize(
