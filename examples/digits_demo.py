@@ -10,7 +10,7 @@ import json
 import signal
 import sys
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +18,24 @@ from local_server import local_server
 from sklearn.datasets import load_digits
 
 ALPHA = 0.03
-MEMBERS, N_TRAIN, N_FIRST = 5, 150, 900  # few training images, so that there are errors to catch
-BATCHES, GOOD_BATCHES = 8, 3
+MEMBERS = 5
+N_TRAIN = 150  # few, so that there are errors to catch
+N_FIRST = 900  # the images that are served before there is a gate
+BATCHES = 8
+GOOD_BATCHES = 3  # those before the scanner slips
 LATER_SHARE = 0.5  # of the images, which are labelled once there is a gate
 
 
+class Served(NamedTuple):
+    """Holds what became of some images, and the state in which their labels left the gate."""
+
+    is_wrong: np.ndarray
+    is_answered: np.ndarray
+    state: str
+
+
 def train_member(images: torch.Tensor, labels: torch.Tensor) -> torch.nn.Module:
+    """Train one small network of the ensemble."""
     model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=1e-3)
     for _ in range(150):
@@ -34,6 +46,7 @@ def train_member(images: torch.Tensor, labels: torch.Tensor) -> torch.nn.Module:
 
 
 def send(port: int, method: str, path: str, body: dict[str, Any]) -> Any:
+    """Send a request to the server, and return its reply. Exit with the server's message if it refuses."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         connection.request(method, path, json.dumps(body))
         response = connection.getresponse()
@@ -44,7 +57,7 @@ def send(port: int, method: str, path: str, body: dict[str, Any]) -> Any:
 
 
 def serve_and_label(port: int, name: str, logits: torch.Tensor, labels: torch.Tensor) -> tuple[Any, Any]:
-    """Score some images, and label those that the audit picks. Give both replies."""
+    """Score some images, and label those that the audit picks. Return both replies."""
     result = send(port, "POST", "/score/logits", {"logits": logits.tolist(), "calibration": name})
     items = [
         {"id": decision["audit_id"], "label": label}
@@ -63,16 +76,15 @@ def make_first_gate(port: int, name: str, logits: torch.Tensor, labels: torch.Te
     return calibration
 
 
-def serve_in_batches(
-    port: int, name: str, logits: torch.Tensor, labels: torch.Tensor
-) -> tuple[Any, Any, str]:
-    """Give which predictions were wrong, which were answered, and the state that the labels left."""
-    wrong, answered = [], []
+def serve_in_batches(port: int, name: str, logits: torch.Tensor, labels: torch.Tensor) -> Served:
+    """Serve the images a batch at a time, so that each batch's labels count before the next."""
+    is_wrong = []
+    is_answered = []
     for rows in torch.arange(len(labels)).tensor_split(BATCHES):
         result, audit = serve_and_label(port, name, logits[:, rows], labels[rows])
-        wrong += (np.array(result["prediction"]) != labels[rows].numpy()).tolist()
-        answered += [decision["action"] == "answer" for decision in result["decisions"]]
-    return np.array(wrong), np.array(answered), audit["state"]
+        is_wrong += (np.array(result["prediction"]) != labels[rows].numpy()).tolist()
+        is_answered += [decision["action"] == "answer" for decision in result["decisions"]]
+    return Served(np.array(is_wrong), np.array(is_answered), audit["state"])
 
 
 def main() -> None:
@@ -83,11 +95,12 @@ def main() -> None:
         default=sys.stdin.isatty() and sys.stdout.isatty(),
         help="go on serving, to show the two gates on a page (the default in a terminal)",
     )
-    stays = parser.parse_args().ui
+    keeps_serving = parser.parse_args().ui
 
     torch.manual_seed(0)
     pixels, digits = load_digits(return_X_y=True)
-    images, labels = torch.tensor(pixels / 16, dtype=torch.float32), torch.tensor(digits)
+    images = torch.tensor(pixels / 16, dtype=torch.float32)
+    labels = torch.tensor(digits)
     train, first, held_out = torch.randperm(len(labels)).tensor_split([N_TRAIN, N_TRAIN + N_FIRST])
     print(f"Training {MEMBERS} small networks on {N_TRAIN} images...")
     members = [train_member(images[train], labels[train]) for _ in range(MEMBERS)]
@@ -96,7 +109,8 @@ def main() -> None:
     def logits_of(batch: torch.Tensor) -> torch.Tensor:
         return torch.stack([member(batch) for member in members])
 
-    scanned, slip = images[held_out], len(held_out) * GOOD_BATCHES // BATCHES
+    scanned = images[held_out]
+    slip = len(held_out) * GOOD_BATCHES // BATCHES
     scanned[slip:] = scanned[slip:].roll(2, dims=1)  # two pixels to the right
 
     with local_server() as server:
@@ -107,18 +121,19 @@ def main() -> None:
         wrong, answered, state = serve_in_batches(
             server.port, "digits", logits_of(images[held_out]), labels[held_out]
         )
-        print(f"{f'{len(wrong)} held-out images':<22}{'answered':>9}{'wrong':>7}{'error':>8}")
-        for title, given in (("without the gate", wrong), ("with the gate", wrong[answered])):
-            print(f"{title:<22}{len(given):>9}{given.sum():>7}{given.mean():>8.1%}")
+        heading = f"{len(wrong)} held-out images"
+        print(f"{heading:<22}{'answered':>9}{'wrong':>7}{'error':>8}")
+        for title, errors in (("without the gate", wrong), ("with the gate", wrong[answered])):
+            print(f"{title:<22}{len(errors):>9}{errors.sum():>7}{errors.mean():>8.1%}")
         verdict = "have refuted" if state == "violated" else "have not refuted"
         print(f"Labels on a random {LATER_SHARE:.0%} of them {verdict} the promise.")
 
         make_first_gate(server.port, "slipped-scanner", logits_of(images[first]), labels[first])
-        *_, state = serve_in_batches(server.port, "slipped-scanner", logits_of(scanned), labels[held_out])
-        outcome = "suspended it" if state == "violated" else "have not suspended it yet"
+        slipped = serve_in_batches(server.port, "slipped-scanner", logits_of(scanned), labels[held_out])
+        outcome = "suspended it" if slipped.state == "violated" else "have not suspended it yet"
         print(f"\nA second gate's scanner slipped by two pixels, and its labels {outcome}.")
 
-        if stays:
+        if keeps_serving:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server ends too
             with suppress(KeyboardInterrupt):
                 print(f"See both at {server.url}/ui and end with Ctrl-C.", flush=True)

@@ -46,7 +46,8 @@ def ask(model: OpenAI, question: str) -> ChatCompletion:
 
 
 def main(url: str) -> None:
-    rng, demur = random.Random(0), Client(url)
+    rng = random.Random(0)
+    demur = Client(url)
 
     print(f"1. Observing {N_OBSERVED} replies...", flush=True)
     demur.start_audit("sums", share=1)
@@ -67,7 +68,8 @@ def main(url: str) -> None:
     model = OpenAI(base_url=f"{url}/gate/sums/v1", api_key="none")
     for terms in NEW_SUMS:
         question = f"What is {terms}?"
-        print(f"   {question:22} {ask(model, question).choices[0].message.content}")
+        reply = ask(model, question)
+        print(f"   {question:22} {reply.choices[0].message.content}")
 
 
 if __name__ == "__main__":

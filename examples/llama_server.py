@@ -1,4 +1,4 @@
-"""llama.cpp's OpenAI-compatible server on loopback, for as long as an example needs a language model.
+"""Run llama.cpp's OpenAI-compatible server on loopback, for as long as an example needs a language model.
 
 `llama-server` must be on the PATH: `micromamba install -c conda-forge llama.cpp`.
 """
@@ -23,12 +23,14 @@ _START_SECONDS = 120
 
 
 def _read(name: str) -> dict:
+    """Download one of the model's JSON files, and return its content."""
     return json.loads(Path(hf_hub_download(MODEL, name)).read_text("utf-8"))
 
 
 def write_gguf(path: Path) -> None:
-    """The model's makers publish it as safetensors, and llama.cpp reads GGUF."""
-    config, writer = _read("config.json"), gguf.GGUFWriter(path, "llama")
+    """Download the model's safetensors, and write them as the GGUF file that llama.cpp reads."""
+    config = _read("config.json")
+    writer = gguf.GGUFWriter(path, "llama")
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -42,9 +44,11 @@ def write_gguf(path: Path) -> None:
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, weights in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
-        if count := heads.get(name.split(".")[-2]):
+        layer = name.split(".")[-2]
+        if layer in heads:
             # transformers rotates a head's two halves against each other, and llama.cpp neighbouring rows.
-            weights = weights.reshape(count, 2, -1, weights.shape[1]).transpose(1, 2).reshape(weights.shape)
+            halves = weights.reshape(heads[layer], 2, -1, weights.shape[1])
+            weights = halves.transpose(1, 2).reshape(weights.shape)
         # Matrices of 8 bits run faster on a CPU.
         dtype = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
         stored = gguf.quantize(weights.float().numpy(), dtype)
@@ -57,13 +61,14 @@ def write_gguf(path: Path) -> None:
 
 def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
     tokenizer = _read("tokenizer.json")
-    vocabulary, special = tokenizer["model"]["vocab"], {each["content"] for each in tokenizer["added_tokens"]}
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
     )
     writer.add_token_merges(tokenizer["model"]["merges"])
     writer.add_bos_token_id(config["bos_token_id"])
@@ -81,12 +86,13 @@ def _is_ready(port: int) -> bool:
 
 @contextmanager
 def llama_server(*options: str) -> Iterator[str]:
-    """Run `llama-server` with these further options, and give the `base_url` for an OpenAI client."""
+    """Run `llama-server` with these further options, and yield the `base_url` for an OpenAI client."""
     if shutil.which("llama-server") is None:
         raise SystemExit("llama-server is not on the PATH. Install llama.cpp; conda-forge has it.")
     port = free_port()
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        write_gguf(model := Path(scratch, "model.gguf"))
+        model = Path(scratch, "model.gguf")
+        write_gguf(model)
         command = ["llama-server", "--model", model, "--alias", MODEL]
         command += ["--host", "127.0.0.1", "--port", str(port), *options]
         command += ["--ctx-size", "2048", "--threads", "1"]  # more would fight Demur for a small machine

@@ -1,4 +1,4 @@
-"""A real Demur server with a scratch store, for as long as an example or a benchmark needs one."""
+"""Run a real Demur server with a scratch store, for as long as an example, test or benchmark needs one."""
 
 import http.client
 import os
@@ -17,6 +17,8 @@ _START_SECONDS = 120
 
 @dataclass(frozen=True)
 class Server:
+    """Holds a running server's port and process, and the file that has its output."""
+
     port: int
     process: subprocess.Popen[bytes]
     log: Path
@@ -26,6 +28,7 @@ class Server:
         return f"http://127.0.0.1:{self.port}"
 
     def is_ready(self) -> bool:
+        """Say whether the server can serve yet."""
         with (
             suppress(OSError),
             closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection,
@@ -36,6 +39,7 @@ class Server:
 
 
 def free_port() -> int:
+    """Return a loopback port that nothing listens on just now."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port: int = probe.getsockname()[1]
         return port
@@ -51,7 +55,8 @@ def local_server(*options: str, port: int | None = None, **settings: str) -> Ite
         command = [sys.executable, "-m", "demur", "serve", "--port", str(port), *options]
         with subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process:
             try:
-                server, deadline = Server(port, process, Path(log.name)), time.monotonic() + _START_SECONDS
+                server = Server(port, process, Path(log.name))
+                deadline = time.monotonic() + _START_SECONDS
                 while not server.is_ready():
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise RuntimeError(f"Demur did not start:\n{server.log.read_text()}")

@@ -16,7 +16,11 @@ from torch import Tensor, nn
 
 from demur import Engine
 
-TILE, N_TRAINING, N_CALIBRATION, N_SHOWN = 32, 16, 140, 8
+TILE = 32  # pixels along a side
+N_TRAINING = 16
+N_CALIBRATION = 140
+N_SHOWN = 8
+MASK_COLOUR = torch.tensor([0.1, 0.6, 1, 0.6])  # RGBA
 
 
 def shuffled_tiles(name: str) -> Tensor:
@@ -27,8 +31,9 @@ def shuffled_tiles(name: str) -> Tensor:
 
 
 def train() -> tuple[nn.Module, Tensor, Tensor]:
-    """Give a network, and the images and true masks that it was not trained on. Class 1 is a nucleus."""
-    images, labels = shuffled_tiles("image")[:, None] / 64, shuffled_tiles("mask").long()
+    """Return a network, and the images and true masks that it was not trained on. Class 1 is a nucleus."""
+    images = shuffled_tiles("image")[:, None] / 64
+    labels = shuffled_tiles("mask").long()
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(1, 8, 3, padding=1), nn.Tanh(), nn.Conv2d(8, 2, 3, padding=1))
     optimizer = torch.optim.Adam(network.parameters(), lr=0.02)
@@ -46,7 +51,7 @@ def draw(images: Tensor, labels: Tensor, masks: dict[str, Tensor], path: str) ->
         row[0].set_ylabel(title, rotation=0, ha="right", va="center")
         for axes, image, true, mask in zip(row, images, labels, shown, strict=False):
             axes.imshow(image[0], cmap="gray", vmin=0, vmax=2.5, interpolation="nearest")
-            axes.imshow(mask[..., None] * torch.tensor([0.1, 0.6, 1, 0.6]), interpolation="nearest")
+            axes.imshow(mask[..., None] * MASK_COLOUR, interpolation="nearest")
             axes.contour(true, levels=[0.5], colors="orange", linewidths=1)
             axes.set(xticks=[], yticks=[])
     figure.savefig(path, dpi=90)
@@ -54,12 +59,15 @@ def draw(images: Tensor, labels: Tensor, masks: dict[str, Tensor], path: str) ->
 
 def main(path: str) -> None:
     network, images, labels = train()
-    logits, engine = network(images), Engine()
-    known = {"inputs": {"pixel_logits": logits[:N_CALIBRATION]}, "labels": labels[:N_CALIBRATION]}
-    engine.calibrate(known | {"name": "nuclei", "guarantee": "recall", "positive": 1, "alpha": 0.05})
-    engine.calibrate(known | {"name": "sure", "alpha": 0.05})
+    logits = network(images)
+    engine = Engine()
+    labelled = {"inputs": {"pixel_logits": logits[:N_CALIBRATION]}, "labels": labels[:N_CALIBRATION]}
+    engine.calibrate(labelled | {"name": "nuclei", "guarantee": "recall", "positive": 1, "alpha": 0.05})
+    engine.calibrate(labelled | {"name": "sure", "alpha": 0.05})
 
-    new = N_CALIBRATION + labels[N_CALIBRATION:].flatten(1).any(1).nonzero()[:N_SHOWN, 0]
+    # Show the first tiles after the calibration's that hold a nucleus.
+    has_nucleus = labels[N_CALIBRATION:].flatten(1).any(1)
+    new = N_CALIBRATION + has_nucleus.nonzero()[:N_SHOWN, 0]
     flagged = engine.score_arrays({"pixel_logits": logits[new], "calibration": "nuclei"})
     answered = engine.score_arrays({"pixel_logits": logits[new], "calibration": "sure"})
     masks = {

@@ -12,32 +12,44 @@ from numpy.typing import NDArray
 from demur_client import Client
 
 Array = NDArray[np.float64]
-HORIZON, MAX_STEPS, ALPHA = 8, 120, 0.05
+HORIZON = 8  # the steps in a chunk
+MAX_STEPS = 120
+ALPHA = 0.05  # the share of successes that may be stopped
+BLINDED_SHARE = 0.2  # of the episodes
+REACHED_WITHIN = 0.04
 
 
 def hand(joints: Array) -> Array:
+    """Return where the hand is, for the angles of two links of length 1."""
     angles = joints.cumsum()
     return np.array([np.cos(angles).sum(), np.sin(angles).sum()])
 
 
 class Reach:
-    """One episode. A policy plans a chunk of joint positions each step, and the arm follows the first."""
+    """Simulates one episode. A policy plans a chunk of joint positions, and the arm takes the first."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
         self.joints, self.goal = rng.uniform(-1.5, 1.5, (2, 2))
-        self.blinded_from = rng.integers(3, 12) if rng.random() < 0.2 else MAX_STEPS
+        self.blinded_from = MAX_STEPS
+        if rng.random() < BLINDED_SHARE:
+            self.blinded_from = rng.integers(3, 12)
         self.succeeded = False
 
     def chunks(self) -> Iterator[Array]:
-        seen = self.goal
+        """Yield each step's chunk and then move the arm, until it reaches the goal or time runs out."""
+        seen_goal = self.goal
         for step in range(MAX_STEPS):
             blinded = step >= self.blinded_from
-            seen = seen + self.rng.normal(0, 0.15, 2) if blinded else self.goal + self.rng.normal(0, 0.04, 2)
-            chunk = seen + (self.joints - seen) * 0.9 ** np.arange(1, HORIZON + 1)[:, None]
+            if blinded:  # the policy's idea of the goal wanders
+                seen_goal = seen_goal + self.rng.normal(0, 0.15, 2)
+            else:
+                seen_goal = self.goal + self.rng.normal(0, 0.04, 2)
+            share_left = 0.9 ** np.arange(1, HORIZON + 1)  # each planned step closes a tenth of the gap
+            chunk = seen_goal + (self.joints - seen_goal) * share_left[:, None]
             yield chunk
             self.joints = chunk[0]
-            if not blinded and np.linalg.norm(hand(self.joints) - hand(self.goal)) < 0.04:
+            if not blinded and np.linalg.norm(hand(self.joints) - hand(self.goal)) < REACHED_WITHIN:
                 self.succeeded = True
                 return
 
@@ -57,7 +69,9 @@ def main(client: Client) -> None:
 
     stopped_at: dict[bool, list[int | None]] = {True: [], False: []}
     for _ in range(200):
-        reach, monitor, stop = Reach(rng), client.monitor("example-arm", deadline=0.5), None
+        reach = Reach(rng)
+        monitor = client.monitor("example-arm", deadline=0.5)
+        stop = None
         chunks = reach.chunks()
         for step, chunk in enumerate(chunks):
             if not monitor.step(action=chunk[0], chunk=chunk):
