@@ -1,4 +1,8 @@
-"""Whether an audit's labelled items can stand for the traffic: not chosen, and not from before a change."""
+"""Whether an audit's labelled items can stand for the traffic: not chosen, and not from before a change.
+
+An *audit* keeps a random sample of live items for labelling. A calibration on them holds only if the labelled
+ones are still a random sample of today's items. These checks refuse one where they clearly are not.
+"""
 
 from collections.abc import Sequence
 
@@ -21,32 +25,50 @@ from demur_core.arrays import Floats
 from demur_core.calibration.monitoring import mix_difference, score_difference
 
 # Two samples clearly differ if they are this far apart, in shares, and chance would hardly make them so.
-_FAR, _BY_CHANCE = 0.1, 2e-4
-_TIMES_ALPHA, _FEWEST_NEWEST = 2, 20
+_FAR = 0.1
+_BY_CHANCE = 2e-4
+
+_TIMES_ALPHA = 2  # the rate on the newest items at which a gate is far from its promise
+_FEWEST_NEWEST = 20  # items, to tell that by
 
 
 def refuse_unlike(
-    labelled: ScoreRequest, others: ScoreRequest, whose: str, asked: CalibrateRequest, runtime: Runtime
+    labelled: ScoreRequest, others: ScoreRequest, which_others: str, body: CalibrateRequest, runtime: Runtime
 ) -> None:
-    """Refuse labelled items whose scores, predictions or mix of segments are clearly not the others'."""
-    _, measured, (score, *_) = score_for_gate(labelled, runtime)
-    sides = measured.items, score_for_gate(others, runtime).measured.items
-    if score not in sides[1].scores:
-        sides[1].scores = {score: np.full(len(sides[1]), np.nan)}
-    found = {"scores": score_difference(*(one_for_each_draw(each, each.scores[score]) for each in sides))}
-    if sides[0].targets is not None:
-        found["predictions"] = score_difference(*map(_first_outputs, sides))
-    elif sides[0].classes is not None and not asked.per_class:
-        found["predictions"] = mix_difference(*map(_predicted_classes, sides))
-    if sides[0].segments is not None and not asked.per_segment:
-        found["segments"] = mix_difference(*_segment_numbers(*sides))
-    for what, difference in found.items():
+    """Refuse labelled items whose scores, predictions or mix of segments are clearly not the others'.
+
+    `which_others` describes those in the refusal. A promise for each class, or for each segment, holds
+    whatever their mix, which is then not compared.
+    """
+    _, measured, scores = score_for_gate(labelled, runtime)
+    score = scores[0]
+    labelled_items = measured.items
+    other_items = score_for_gate(others, runtime).measured.items
+    if score not in other_items.scores:
+        other_items.scores = {score: np.full(len(other_items), np.nan)}
+
+    differences = {}
+    differences["scores"] = score_difference(
+        one_for_each_draw(labelled_items, labelled_items.scores[score]),
+        one_for_each_draw(other_items, other_items.scores[score]),
+    )
+    if labelled_items.targets is not None:
+        differences["predictions"] = score_difference(
+            _first_outputs(labelled_items), _first_outputs(other_items)
+        )
+    elif labelled_items.classes is not None and not body.per_class:
+        differences["predictions"] = mix_difference(
+            _predicted_classes(labelled_items), _predicted_classes(other_items)
+        )
+    if labelled_items.segments is not None and not body.per_segment:
+        differences["segments"] = mix_difference(*_segment_numbers(labelled_items, other_items))
+    for what, difference in differences.items():
         if difference.size >= _FAR and difference.p_value < _BY_CHANCE:
             raise InvalidRequestError(
                 Message(
-                    f"The {what} of the labelled items clearly differ from those of the items {whose}, so a "
-                    "promise made on them would not hold for the rest. Label the items as the audit lists "
-                    "them, and skip none. If the inputs have changed, give ",
+                    f"The {what} of the labelled items clearly differ from those of the items "
+                    f"{which_others}, so a promise made on them would not hold for the rest. Label the items "
+                    "as the audit lists them, and skip none. If the inputs have changed, give ",
                     Option("since"),
                     ".",
                 )
@@ -76,21 +98,25 @@ def _segment_numbers(labelled: Items, waiting: Items) -> tuple[Floats, Floats]:
 
 
 def refuse_if_the_newest_fail(
-    version: Version, asked: CalibrateRequest, labelled: ScoreRequest, times: Sequence[int], runtime: Runtime
+    version: Version, body: CalibrateRequest, labelled: ScoreRequest, times: Sequence[int], runtime: Runtime
 ) -> None:
     """Refuse a new gate that is far from its promise on the newest half of its items, or quarter, and so on.
 
-    The older items are then from before some change, and have diluted it.
+    The older items are then from before some change, and have diluted it. `times` say when each labelled
+    bundle was decided, in microseconds and oldest first.
     """
     guarantee = version.usable_definition().guarantee
     # A request's items are a microsecond apart, and their order says nothing of time.
-    starts = np.flatnonzero(np.diff(times) > 1) + 1
-    if version.is_adaptive or not guarantee.promises or len(starts) == 0:
+    request_starts = np.flatnonzero(np.diff(times) > 1) + 1
+    if version.is_adaptive or not guarantee.promises or len(request_starts) == 0:
         return
-    judged, count = judge_inputs(asked, labelled, version, runtime)[0], len(times)
-    while (count := count // 2) >= _FEWEST_NEWEST:
-        start = int(starts[np.abs(starts - (len(times) - count)).argmin()])
-        losses = losses_of(guarantee, judged.take(np.arange(start, len(times))))
+    decided, _ = judge_inputs(body, labelled, version, runtime)
+    n_newest = len(times) // 2
+    while n_newest >= _FEWEST_NEWEST:
+        nearest_request = np.abs(request_starts - (len(times) - n_newest)).argmin()
+        start = int(request_starts[nearest_request])
+        n_newest //= 2
+        losses = losses_of(guarantee, decided.take(np.arange(start, len(times))))
         chance = special.bdtrc(np.floor(losses.sum()) - 1, len(losses), guarantee.alpha)
         if len(losses) and losses.mean() >= _TIMES_ALPHA * guarantee.alpha and chance < _BY_CHANCE:
             raise InvalidRequestError(

@@ -1,11 +1,16 @@
-"""Labels for an adaptive gate. Each counts against the decision as it was served, however late it comes."""
+"""Labels for an adaptive gate, whose threshold follows them.
+
+Each label counts against the decision as it was served, which its audit record holds, however late the label
+comes. The threshold may have moved since, and to decide again would hide the errors that were really made.
+The store applies the result to the gate's state.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.deciding.audit.labels import LabelledBundle, judged_by, require_usable_labels
+from demur.deciding.audit.labels import LabelledBundle, judge_bundles, require_usable_labels
 from demur.deciding.calibration.adaptive import WHOLE, rule_of
 from demur.deciding.calibration.version import Version
 from demur.deciding.gates.wrappers import AdaptiveGate
@@ -24,43 +29,49 @@ class Followed(NamedTuple):
     by_segment: dict[str, Labels]
 
 
-def to_follow(version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime) -> Followed:
-    """Judge the items, and leave out those of segments that have no gate."""
-    require_usable_labels(labelled, version)
+def to_follow(version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime) -> Followed:
+    """Read what the labels tell an adaptive version. Those of segments that have no gate are left out."""
+    require_usable_labels(labelled_bundles, version)
     definition = version.usable_definition()
-    rule, gate = rule_of(definition.guarantee), definition.gate
-    judged = judged_by(version, labelled, runtime)[1]
-    rows_by_segment = {WHOLE: np.arange(len(labelled))}
-    if gate.description.segments and judged.items.segments is not None:
-        rows_by_segment = judged.items.segments.members()
+    rule = rule_of(definition.guarantee)
+    _, decided, _ = judge_bundles(version, labelled_bundles, runtime)
+    rows_by_segment = {WHOLE: np.arange(len(labelled_bundles))}
+    if definition.gate.description.segments and decided.items.segments is not None:
+        rows_by_segment = decided.items.segments.members()
     by_segment = {}
     for segment, rows in rows_by_segment.items():
-        if isinstance(own := gate.for_segment(segment), AdaptiveGate):
-            bundles = [labelled[row] for row in rows.tolist()]
-            by_segment[segment] = _labels(rule, own, judged.take(rows), bundles)
+        gate = definition.gate.for_segment(segment)
+        if isinstance(gate, AdaptiveGate):
+            bundles = [labelled_bundles[row] for row in rows.tolist()]
+            by_segment[segment] = _labels(rule, gate, decided.take(rows), bundles)
     return Followed(version.number, rule, definition.guarantee.alpha, by_segment)
 
 
 def _labels(
-    rule: Rule, gate: AdaptiveGate, judged: DecisionsWithTruth, labelled: Sequence[LabelledBundle]
+    rule: Rule, gate: AdaptiveGate, decided: DecisionsWithTruth, labelled_bundles: Sequence[LabelledBundle]
 ) -> Labels:
-    items, _, truth = judged
-    contents = [each.record.content() for each in labelled]
-    served = [content.decisions[0] for content in contents]
+    """Say of each item whether it was served an answer, set or interval, and whether that was a loss."""
+    items, _, truth = decided
+    contents = [labelled.record.content() for labelled in labelled_bundles]
+    served = [content.decisions[0] for content in contents]  # a record's decision has no null fields
     answered = np.array(["reason" not in decision for decision in served])
-    scores, n_seen = gate.gate.least_thresholds(items, truth), [content.n_seen for content in contents]
+    scores = gate.gate.least_thresholds(items, truth)
+    n_seen = [content.n_seen for content in contents]
     if rule == "error":
-        return Labels(scores, truth.wrong, answered, answered, answered & truth.wrong, n_seen)
+        return Labels(
+            scores, truth.wrong, answered, exposed=answered, lost=answered & truth.wrong, n_seen=n_seen
+        )
 
     if items.classes is not None and truth.classes is not None:
         exposed = np.array(["set" in decision for decision in served])
         pairs = zip(served, items.classes.named(truth.classes), strict=True)
-        missed = np.array([true not in decision.get("set", ()) for decision, true in pairs])
+        missed = np.array([true_class not in decision.get("set", ()) for decision, true_class in pairs])
     else:
         assert truth.targets is not None
         exposed = np.array(["interval" in decision for decision in served])
         missed = _lie_outside(truth.targets, served)
-    return Labels(scores, np.zeros(len(served), np.bool_), answered, exposed, exposed & missed, n_seen)
+    none_wrong = np.zeros(len(served), np.bool_)
+    return Labels(scores, none_wrong, answered, exposed=exposed, lost=exposed & missed, n_seen=n_seen)
 
 
 def _lie_outside(targets: Floats, served: Sequence[dict[str, Any]]) -> Flags:

@@ -1,4 +1,9 @@
-"""Labels by id: reading each against its record, and making them feedback for the version that decided."""
+"""Labels by id: reading each against its record, and making them feedback for the version that decided.
+
+An audit keeps a *record* of each *bundle* that it picks: an image, a response, or a single item. A label for
+one is either `correct` (whether it was right) or `label` (the truth). It is checked and stored once, and can
+never be changed.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -27,6 +32,8 @@ from demur_core.errors import InputError
 
 
 class LabelledBundle(NamedTuple):
+    """A record, the scored bundle that it holds, and its label."""
+
     record: Record
     bundle: KeptBundle
     label: Label
@@ -43,9 +50,11 @@ def new_labels(
     items: Sequence[LabelledItem], records: Mapping[str, Record], name: str, runtime: Runtime
 ) -> list[LabelledBundle]:
     """Give the labels that their records lack, in the order sent. A faulty one refuses them all."""
-    given, alike = [], defaultdict(list)
+    given = []
+    alike = defaultdict(list)  # the numbers of those that can be checked as one request
     for number, item in enumerate(items):
-        if (record := records.get(item.id)) is None:
+        record = records.get(item.id)
+        if record is None:
             problem = f"{excerpt(item.id)!r} is not in the audit of {name}; it may have expired"
             raise InputError(("items", number, "id"), problem)
         label = Label("label", item.label) if item.correct is None else Label("correct", item.correct)
@@ -54,15 +63,20 @@ def new_labels(
     for numbers in alike.values():
         values = _checked_values(given, numbers, runtime)
         for number, value in zip(numbers, values, strict=True):
-            given[number] = given[number]._replace(label=given[number].label._replace(value=value))
+            record, bundle, label = given[number]
+            given[number] = LabelledBundle(record, bundle, Label(label.field, value))
+    return _not_yet_stored(given)
 
+
+def _not_yet_stored(given: Sequence[LabelledBundle]) -> list[LabelledBundle]:
+    """Leave out the labels that repeat an earlier one. Refuse any that contradicts one."""
     new: dict[str, LabelledBundle] = {}
-    for each in given:
-        audit_id = each.record.id
-        earlier = new[audit_id].label if audit_id in new else each.record.given_label()
+    for labelled in given:
+        audit_id = labelled.record.id
+        earlier = new[audit_id].label if audit_id in new else labelled.record.given_label()
         if earlier is None:
-            new[audit_id] = each
-        elif earlier != each.label:
+            new[audit_id] = labelled
+        elif earlier != labelled.label:
             raise MisfitError(
                 f"{audit_id} is already labelled, with {earlier.field} {excerpt(repr(earlier.value), 80)}, "
                 "and a label cannot be changed. Leave it out; nothing was stored."
@@ -77,7 +91,8 @@ def _checked_values(given: Sequence[LabelledBundle], numbers: list[int], runtime
     except InputError as error:
         if len(numbers) == 1:
             record, _, label = given[numbers[0]]
-            path = ("items", numbers[0], label.field, *error.path[2:])
+            within_the_label = error.path[2:]  # after the field, and the place in the list of one
+            path = ("items", numbers[0], label.field, *within_the_label)
             raise type(error)(path, f"{error.problem} (id {record.id})") from None
     half = len(numbers) // 2
     return _checked_values(given, numbers[:half], runtime) + _checked_values(given, numbers[half:], runtime)
@@ -85,18 +100,20 @@ def _checked_values(given: Sequence[LabelledBundle], numbers: list[int], runtime
 
 def _in_one_spelling(alike: Sequence[LabelledBundle], runtime: Runtime) -> list[Any]:
     """Give plain values, spelt so that labels which mean the same are equal and can stand in one list."""
-    request = as_request([each.bundle for each in alike])
+    request = as_request([labelled.bundle for labelled in alike])
     measured = request.measure(runtime)
     if alike[0].label.field == "correct":
-        flags = [_flag_for_each_item(each, measured.items) for each in alike]
+        flags = [_flag_for_each_item(labelled, measured.items) for labelled in alike]
         return _by_bundle(read_correct(flags, measured.items).tolist(), measured.items)
-    values = [_plain(each.label.value) for each in alike]
-    return _spelt(request.judge(measured, values, None, runtime), measured.items) or values
+    values = [_plain(labelled.label.value) for labelled in alike]
+    truth = request.judge(measured, values, None, runtime)
+    return _standard_spelling(truth, measured.items) or values
 
 
 def _flag_for_each_item(given: LabelledBundle, items: Items) -> Any:
     """Let one flag stand for an image or a response, unless it leaves open which items are wrong."""
-    value, size = _plain(given.label.value), len(given.bundle.predictions)
+    value = _plain(given.label.value)
+    size = len(given.bundle.predictions)
     if items.bundles is None or isinstance(value, list):
         return value
     if not isinstance(value, int | float):
@@ -109,22 +126,24 @@ def _flag_for_each_item(given: LabelledBundle, items: Items) -> Any:
 
 
 def _by_bundle(of_items: list[Any], items: Items) -> list[Any]:
+    """Split the items' values into a list for each image or response, where there are such."""
     if items.bundles is None:
         return of_items
     ends = np.cumsum([0, *items.bundles.sizes]).tolist()
     return [of_items[start:end] for start, end in pairwise(ends)]
 
 
-def _spelt(truth: Truth, items: Items) -> list[Any] | None:
+def _standard_spelling(truth: Truth, items: Items) -> list[Any] | None:
     """Write true classes and values as Demur would. Give None for other labels."""
     if items.classes is not None and truth.classes is not None:
         return items.classes.named(truth.classes)
-    if (view := items.multi_label) is not None and truth.flags is not None:
-        if view.order_is_guessed:
-            return [view.named(np.flatnonzero(row)) for row in truth.flags]
+    if items.multi_label is not None and truth.flags is not None:
+        if items.multi_label.order_is_guessed:
+            return [items.multi_label.named(np.flatnonzero(row)) for row in truth.flags]
         return list(truth.flags.tolist())
     if truth.targets is not None:
-        return list((truth.targets[:, 0] if truth.targets.shape[1] == 1 else truth.targets).tolist())
+        targets = truth.targets[:, 0] if truth.targets.shape[1] == 1 else truth.targets
+        return list(targets.tolist())
     return None
 
 
@@ -137,28 +156,38 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_plain, value))
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise InputError((), "holds a whole number of over 64 bits; send it as text")
     return value
 
 
-def as_inputs(labelled: Sequence[LabelledBundle]) -> ScoreRequest:
+def as_inputs(labelled_bundles: Sequence[LabelledBundle]) -> ScoreRequest:
     """Make one request of the bundles. Where only some have a subject, each of the others is its own."""
-    bundles = [each.bundle for each in labelled]
+    bundles = [labelled.bundle for labelled in labelled_bundles]
     if any(bundle.subject is not None for bundle in bundles):
-        bundles = [each.bundle._replace(subject=each.bundle.subject or each.record.id) for each in labelled]
+        bundles = [
+            labelled.bundle._replace(subject=labelled.bundle.subject or labelled.record.id)
+            for labelled in labelled_bundles
+        ]
     return as_request(bundles)
 
 
-def as_truth(labelled: Sequence[LabelledBundle], tolerance: float | None, runtime: Runtime) -> dict[str, Any]:
-    """Give a body's `labels`. If some have only `correct`, judge the others, and give that for all."""
-    values = [each.label.value for each in labelled]
-    with_truth = [number for number, each in enumerate(labelled) if each.label.field == "label"]
-    if len(with_truth) == len(labelled):
+def as_truth(
+    labelled_bundles: Sequence[LabelledBundle], tolerance: float | None, runtime: Runtime
+) -> dict[str, Any]:
+    """Return the `labels` and `correct` of a body that holds these bundles.
+
+    If only some have their true value, those are judged by it, and all are given as `correct`.
+    """
+    values = [labelled.label.value for labelled in labelled_bundles]
+    with_truth = [
+        number for number, labelled in enumerate(labelled_bundles) if labelled.label.field == "label"
+    ]
+    if len(with_truth) == len(labelled_bundles):
         return {"labels": values, "correct": None}
     if with_truth:
-        request = as_request([labelled[number].bundle for number in with_truth])
+        request = as_request([labelled_bundles[number].bundle for number in with_truth])
         if request.takes_tolerance and tolerance is None:
             raise InputError(("tolerance",), "is required: some items have true values, and others correct")
         measured = request.measure(runtime)
@@ -168,29 +197,33 @@ def as_truth(labelled: Sequence[LabelledBundle], tolerance: float | None, runtim
     return {"labels": None, "correct": values}
 
 
-def feedback_on(version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime) -> Feedback | None:
+def feedback_on(
+    version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime
+) -> Feedback | None:
     """Make feedback of the labels on what a version decided. Give None if none of them bears on a promise."""
     definition = version.definition
     if definition is None or version.fault or not definition.guarantee.promises:
         return None
     if definition.guarantee.is_per_pixel:  # the audit keeps no pixels
         return None
-    require_usable_labels(labelled, version)
+    require_usable_labels(labelled_bundles, version)
     if definition.by_subject:
-        labelled = [each for each in labelled if each.bundle.subject is not None]
-    if not labelled:
+        labelled_bundles = [labelled for labelled in labelled_bundles if labelled.bundle.subject is not None]
+    if not labelled_bundles:
         return None
-    return vet(*judged_by(version, labelled, runtime), version)
+    body, decided, content = judge_bundles(version, labelled_bundles, runtime)
+    return vet(body, decided, content, version)
 
 
-def judged_by(
-    version: Version, labelled: Sequence[LabelledBundle], runtime: Runtime
+def judge_bundles(
+    version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime
 ) -> tuple[FeedbackRequest, DecisionsWithTruth, str]:
-    """Take the bundles as a batch of feedback, and judge them. Also give the digest of their content."""
-    batch_id = " ".join(["audit", *sorted(each.record.id for each in labelled)])
-    truth = as_truth(labelled, version.usable_definition().tolerance, runtime)
-    asked = FeedbackRequest.model_construct(id=batch_id, inputs={}, random=True, **truth)
-    return asked, *judge_inputs(asked, as_inputs(labelled), version, runtime)
+    """Take the bundles as a batch of feedback. Return its body, its decided items, and their digest."""
+    batch_id = " ".join(["audit", *sorted(labelled.record.id for labelled in labelled_bundles)])
+    truth = as_truth(labelled_bundles, version.usable_definition().tolerance, runtime)
+    body = FeedbackRequest.model_construct(id=batch_id, inputs={}, random=True, **truth)
+    decided, content = judge_inputs(body, as_inputs(labelled_bundles), version, runtime)
+    return body, decided, content
 
 
 def field_needed_by(version: Version) -> str | None:
@@ -198,7 +231,7 @@ def field_needed_by(version: Version) -> str | None:
     definition = version.definition
     if definition is None or version.fault or not definition.guarantee.promises:
         return None
-    if definition.kind == "pixels":
+    if KINDS[definition.kind].labels_need_inputs:  # which the audit does not keep
         return "correct"
     if definition.guarantee.needs == "values":
         return "label"
@@ -207,24 +240,26 @@ def field_needed_by(version: Version) -> str | None:
     return None
 
 
-def require_usable_labels(labelled: Sequence[LabelledBundle], version: Version) -> None:
+def require_usable_labels(labelled_bundles: Sequence[LabelledBundle], version: Version) -> None:
     """Refuse labels that cannot say whether the version's promise was kept."""
-    if (needed := field_needed_by(version)) is None:
+    needed = field_needed_by(version)
+    if needed is None:
         return
     why = f"{version.reference} has no tolerance by which to judge a true value"
     if needed == "label":
         why = f"the promise of {version.reference} is about the true value"
-    for record, _, label in labelled:
+    for record, _, label in labelled_bundles:
         if label.field != needed:
             raise InvalidRequestError(f"{record.id} needs {needed}, since {why}. Nothing was stored.")
 
 
-def are_all_abstentions(labelled: Sequence[LabelledBundle]) -> bool:
-    return not any(_has_an_answer(each.record) for each in labelled)
+def are_all_abstentions(labelled_bundles: Sequence[LabelledBundle]) -> bool:
+    return not any(_has_an_answer(labelled.record) for labelled in labelled_bundles)
 
 
 def refuse_a_review_queue(abstentions: Sequence[LabelledBundle], waiting: Sequence[Record]) -> None:
     """Refuse labels on nothing but abstentions, if a random draw of the waiting would hardly be that."""
+    # The 1 allows for abstentions even where none of the waiting items is one.
     share = 1 - sum(map(_has_an_answer, waiting)) / (len(waiting) + 1)
     if share ** len(abstentions) < 1 / REFUTES:
         raise InvalidRequestError(

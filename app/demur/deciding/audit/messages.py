@@ -1,4 +1,8 @@
-"""The bodies and replies of the audit's routes."""
+"""The bodies and replies of the audit's routes.
+
+An *audit* keeps a random share of a calibration's live items, so that someone can label them. The docstrings
+and descriptions here are part of the API's schema.
+"""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -8,10 +12,11 @@ from demur.deciding.calibration.version import State
 from demur.reading.wire.fields import Schema
 from demur_core.errors import InputError
 
-MAX_LABELS = 100_000
-N_SHOWN = 100
+MAX_LABELS = 100_000  # in one call
+N_SHOWN = 100  # of the waiting items, in one reply
 USUAL_KEEP_DAYS = 30
 
+# The item's kind reads such a value, once its record has been found.
 _AsGiven = Annotated[Any, PlainValidator(lambda value: value, json_schema_input_type=Any)]
 
 

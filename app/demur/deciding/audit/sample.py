@@ -1,4 +1,9 @@
-"""The labelled items that a calibration from the audit rests on."""
+"""The labelled items that a calibration `from_audit` rests on.
+
+An audit's records may span changes of model or of options. Each has a *form*: what its input was like,
+without the content. `sample_from` takes the labelled records whose forms fit the newest, checks that they can
+stand for the unlabelled ones, and lays them out as an ordinary `/calibrate` body.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +22,7 @@ from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
-N_COMPARED = 2000  # of the waiting items, at most
+N_COMPARED = 2000  # the most waiting items that the labelled ones are compared with
 
 
 class Unlabelled(NamedTuple):
@@ -30,65 +35,70 @@ class Unlabelled(NamedTuple):
 class AuditSample(NamedTuple):
     """A /calibrate body and its inputs, as if the audit's labelled items had been sent."""
 
-    asked: CalibrateRequest
+    body: CalibrateRequest
     request: ScoreRequest
     times: list[int]  # at which its bundles were decided
     remarks: list[str]
 
 
 def sample_from(
-    asked: CalibrateRequest,
+    body: CalibrateRequest,
     labelled_records: Sequence[Record],
     unlabelled: Unlabelled,
     since: int | None,
     runtime: Runtime,
 ) -> AuditSample:
     """Take the labelled records that are like the newest. They come oldest first."""
-    every = list(map(LabelledBundle.stored, labelled_records))
-    if not every:
+    all_labelled = list(map(LabelledBundle.stored, labelled_records))
+    if not all_labelled:
         period = "" if since is None else f" that were decided after {as_text(since)}"
-        raise NotEnoughEvidenceError(f"The audit of {asked.name} has no labelled items{period}. Label some.")
-    drawn, passed_over = ([record.content().bundle for record in records] for records in unlabelled)
-    newest_first = [each.bundle for each in reversed(every)]
-    forms = forms_like_the_first([*newest_first, *drawn, *passed_over], asked, runtime)
-    labelled = [each for each in every if each.bundle.form in forms]
+        raise NotEnoughEvidenceError(f"The audit of {body.name} has no labelled items{period}. Label some.")
+    drawn = [record.content().bundle for record in unlabelled.drawn]
+    passed_over = [record.content().bundle for record in unlabelled.passed_over]
+    newest_first = [labelled.bundle for labelled in reversed(all_labelled)]
+    forms = forms_like_the_first([*newest_first, *drawn, *passed_over], body, runtime)
+    chosen = [labelled for labelled in all_labelled if labelled.bundle.form in forms]
 
-    request = as_inputs(labelled)
-    if asked.kind not in (None, request.kind_name):
+    request = as_inputs(chosen)
+    if body.kind not in (None, request.kind_name):
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
-    choose_guarantee(asked, request)  # so that its refusals come first
-    _require_usable_labels(labelled, asked.guarantee or request.default_guarantee)
-    for whose, bundles in (("that were passed over", passed_over), ("still waiting", drawn)):
+    choose_guarantee(body, request)  # so that its refusals come first
+    _require_usable_labels(chosen, body.guarantee or request.default_guarantee)
+    # Very few others cannot move the rate, and an adaptive gate's promise does not rest on these items.
+    very_few = body.alpha / 10 * min(len(chosen), N_COMPARED)
+    for which_others, bundles in (("that were passed over", passed_over), ("still waiting", drawn)):
         others = [bundle for bundle in bundles if bundle.form in forms]
-        # Very few cannot move the rate, and an adaptive gate's promise does not rest on these items.
-        if len(others) > asked.alpha / 10 * min(len(labelled), N_COMPARED) and not asked.adaptive:
-            refuse_unlike(request, as_request(others), whose, asked, runtime)
+        if len(others) > very_few and not body.adaptive:
+            refuse_unlike(request, as_request(others), which_others, body, runtime)
 
-    truth = as_truth(labelled, asked.tolerance, runtime)
-    if truth["labels"] is None and any(each.label.field == "label" for each in labelled):
+    truth = as_truth(chosen, body.tolerance, runtime)
+    if truth["labels"] is None and any(labelled.label.field == "label" for labelled in chosen):
         truth["tolerance"] = None  # it has judged the true values among them
     remarks = []
-    if left_out := len(every) - len(labelled):
+    n_left_out = len(all_labelled) - len(chosen)
+    if n_left_out:
         remarks.append(
-            f"{left_out} labelled items were left out, since their model, shape or options differ from the "
+            f"{n_left_out} labelled items were left out, since their model, shape or options differ from the "
             "newest one's."
         )
-    return AuditSample(
-        asked.model_copy(update=truth), request, [each.record.at for each in labelled], remarks
-    )
+    times = [labelled.record.at for labelled in chosen]
+    return AuditSample(body.model_copy(update=truth), request, times, remarks)
 
 
 def forms_like_the_first(
-    bundles: Sequence[KeptBundle], asked: CalibrateRequest, runtime: Runtime
+    bundles: Sequence[KeptBundle], body: CalibrateRequest, runtime: Runtime
 ) -> set[bytes]:
-    """Find the forms that a calibration on the first would serve. What that leaves open, the next settles."""
+    """Find the forms that a calibration on the first bundle would serve.
+
+    Where that bundle leaves a trait open, the next one that fits settles it.
+    """
     first = Layout.read(bundles[0].form)
     if first.kind not in KINDS or first.scoring_revision != KINDS[first.kind].scoring_revision:
         raise NotEnoughEvidenceError("The labelled items were scored by another release. Label newer ones.")
-    reads = _reads(asked, bundles[0], runtime)
+    reads = _reads(body, bundles[0], runtime)
     one_of_each_form = {bundle.form: bundle for bundle in bundles}
     kept: Kept = {}
-    found = set()
+    forms = set()
     for form, bundle in one_of_each_form.items():
         layout = Layout.read(form)
         if (layout.setting, layout.has_segment) != (first.setting, first.has_segment):
@@ -96,31 +106,34 @@ def forms_like_the_first(
         traits = as_request([bundle]).traits(reads, runtime)
         if all(difference.items is not None for difference in differences(traits, kept)):
             kept = to_keep(traits) | dict(kept)
-            found.add(form)
-    return found
+            forms.add(form)
+    return forms
 
 
-def _reads(asked: CalibrateRequest, newest: KeptBundle, runtime: Runtime) -> Reads:
+def _reads(body: CalibrateRequest, newest: KeptBundle, runtime: Runtime) -> Reads:
     """Say what the gate will depend on. To leave items out for anything else could bias the sample."""
     measured = as_request([newest]).measure(runtime)
-    named = [asked.score] if isinstance(asked.score, str) else asked.score or []
-    own = [score for score in named if score in measured.items.scores]
+    named = body.named_scores
+    measured_scores = [score for score in named if score in measured.items.scores]
     return Reads(
-        scores=own or [str(measured.default_score)],
+        scores=measured_scores or [str(measured.default_score)],
         learned_from=list(measured.items.scores) if LEARNED in named else (),
-        features=LEARNED in named or asked.novelty is not None,
-        names_classes=asked.per_class or asked.positive is not None,
+        features=LEARNED in named or body.novelty is not None,
+        names_classes=body.per_class or body.positive is not None,
         true_classes=[0],  # one image cannot show how the classes are counted
     )
 
 
-def _require_usable_labels(labelled: Sequence[LabelledBundle], guarantee: str) -> None:
-    """Leaving out the items that have no true value would keep those whose labeller chose to give one."""
-    n_verdicts = sum(each.label.field == "correct" for each in labelled)
+def _require_usable_labels(chosen: Sequence[LabelledBundle], guarantee: str) -> None:
+    """Refuse items that say only right or wrong, if the guarantee needs true values.
+
+    To leave them out would bias the sample towards those whose labeller chose to give a value.
+    """
+    n_verdicts = sum(labelled.label.field == "correct" for labelled in chosen)
     if n_verdicts and GUARANTEES[guarantee].needs == "values":
         raise InvalidRequestError(
             Message(
-                f"{n_verdicts} of the {len(labelled)} labelled items say only right or wrong, and "
+                f"{n_verdicts} of the {len(chosen)} labelled items say only right or wrong, and "
                 f"{guarantee} needs the true values. Use ",
                 Option("guarantee", "error"),
                 ", or label newer items with their true values and give ",

@@ -1,4 +1,9 @@
-"""Calibrating on batches that are read once. Of each, only the scores and what the labels say are kept."""
+"""Calibrating on batches that are read once, such as a generator's, where all of them would not fit in
+memory.
+
+Of each batch, only the scores and what the labels say are kept. `Engine.calibrate` then goes on as if they
+had come in one request, so the batches must be alike in their options and their shapes.
+"""
 
 from typing import Any
 
@@ -15,47 +20,48 @@ from demur.scoring.runtime import Runtime
 from demur_core.errors import InputError
 
 
-def read_batches(asked: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateRequest, ScoreRequest]:
+def read_batches(body: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateRequest, ScoreRequest]:
     """Give a body and its inputs as if all the batches had been sent together."""
-    assert asked.batches is not None
+    assert body.batches is not None
     bundles: list[KeptBundle] = []
     truths: list[Truth] = []
     first_setting: dict[str, Any] = {}
-    kept: Kept = {}
-    for number, document in enumerate(asked.batches):
+    kept_traits: Kept = {}
+    for number, document in enumerate(body.batches):
         with at_path("batches", number):
             batch = LabelledInputs.parse(document)
-            request = batch.parse_inputs(asked.kind)
-        own = asked.model_copy(update={"labels": batch.labels, "correct": batch.correct})
-        guarantee, request = choose_guarantee(own, request)
-        if not request.is_audited:
+            request = batch.parse_inputs(body.kind)
+        batch_body = body.model_copy(update={"labels": batch.labels, "correct": batch.correct})
+        guarantee, request = choose_guarantee(batch_body, request)
+        if not request.is_audited:  # batches are kept as the audit keeps its items
             raise InputError(("batches",), f"cannot hold {request.kind_name}; send them all in inputs")
 
         with at_path("batches", number):
             with at_path("inputs"):
                 gate_input = score_for_gate(request, runtime)
             request, measured, _ = gate_input
-            setting, traits = _setting_of(batch, request), request.traits(Reads(), runtime)
+            setting = _setting_of(batch, request)
+            traits = request.traits(Reads(), runtime)
             first_setting = first_setting or setting
             _refuse_another_setting(setting, first_setting)
-            for difference in differences(traits, kept):
+            for difference in differences(traits, kept_traits):
                 if difference.items is None:
                     raise InputError((), f"follows batches {difference.was}, and has {difference.now}")
-            truths.append(judge(own, gate_input, guarantee.needs, asked.tolerance, runtime))
-        kept = to_keep(traits) | dict(kept)
+            truths.append(judge(batch_body, gate_input, guarantee.needs, body.tolerance, runtime))
+        kept_traits = to_keep(traits) | dict(kept_traits)
         bundles += keep(request, measured, np.arange(measured.items.n_bundles), runtime)
         # The next batch is made before the loop would let go of this one.
-        del document, batch, own, request, gate_input, measured
+        del document, batch, batch_body, request, gate_input, measured
     if not bundles:
         raise InputError(("batches",), "is empty. A generator can be read only once")
 
     truth = Truth.joined(truths)
-    given: dict[str, Any] = {}
+    truth_fields: dict[str, Any] = {}
     if first_setting["labels"]:
-        given["labels"] = truth
+        truth_fields["labels"] = truth
     elif first_setting["correct"]:
-        given["correct"] = truth.correct.tolist()
-    return asked.model_copy(update=given), as_request(bundles)
+        truth_fields["correct"] = truth.correct.tolist()
+    return body.model_copy(update=truth_fields), as_request(bundles)
 
 
 def _setting_of(batch: LabelledInputs, request: ScoreRequest) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""`chance_wrong`: curves fitted to the scores and outcomes that a version has stored, and their use."""
+"""The reply field `chance_wrong`: how often the calibration items with a like score were wrong.
+
+A version stores its items' scores and outcomes. The first request that asks for the field has a curve fitted
+to those, from score to chance. It is an estimate, and no part of the promise.
+"""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -29,6 +33,7 @@ class ScoreCurve(NamedTuple):
     curve: ChanceCurve | None  # None if no calibration item had that score
 
     def of(self, items: Items) -> Floats:
+        """Read each item's chance off the curve."""
         if self.curve is None:
             return np.full(len(items), np.nan)
         return rounded(self.curve.at(items.final_scores(self.score, self.warm_up)))
@@ -45,7 +50,8 @@ class Chances(NamedTuple):
     @classmethod
     def fit(cls, definition: Definition, kept: Arrays) -> "Chances":
         """Fit the curves to a version's stored arrays."""
-        if (problem := _why_there_are_none(definition, kept.get("correct"))) is not None:
+        problem = _why_there_are_none(definition, kept.get("correct"))
+        if problem is not None:
             return cls(problem=problem)
         counted = np.flatnonzero(kept.get("counted", np.ones(len(kept["correct"]), np.bool_)))
         gates = definition.gate.description.segments
@@ -53,12 +59,12 @@ class Chances(NamedTuple):
             return cls(_fit_curve(definition, definition.gate, kept, counted))
         if "segments" not in kept:
             return cls(_fit_curve(definition, definition.gate, kept, counted), warnings=(_POOLED,))
+        # Each item's segment is stored as its place among the sorted names of those that have a gate.
         rows_by_place = rows_by_value(kept["segments"][counted])
-        by_segment = {
-            name: _fit_curve(definition, gates[name], kept, counted[rows_by_place[place]])
-            for place, name in enumerate(sorted(gates))
-            if place in rows_by_place
-        }
+        by_segment = {}
+        for place, name in enumerate(sorted(gates)):
+            if place in rows_by_place:
+                by_segment[name] = _fit_curve(definition, gates[name], kept, counted[rows_by_place[place]])
         return cls(by_segment=by_segment)
 
     def of(self, items: Items, decisions: Decisions, refuted_segments: Set[str]) -> Floats:
@@ -77,7 +83,7 @@ class Chances(NamedTuple):
 
 
 @dataclass
-class FittedOnce:
+class ChancesCache:
     """Holds a version's chances from the first call that asks for them. Copies of the version share it."""
 
     chances: Chances | None = None
@@ -88,7 +94,7 @@ def _why_there_are_none(definition: Definition, correct: Flags | None) -> str | 
     guarantee = definition.guarantee
     if guarantee.needs == "values" and KINDS[definition.kind].takes_tolerance:
         return "has no tolerance by which an item is right or wrong; use guarantee error with one"
-    if correct is None:  # as coverage in 0.1.0
+    if correct is None:  # release 0.1.0 stored none under coverage
         return "did not store which of its items were right; calibrate again"
     if guarantee.needs == "nothing" and correct.all():
         return "was made with no failures; calibrate on a sample that has its share of them"
@@ -100,7 +106,7 @@ def _why_there_are_none(definition: Definition, correct: Flags | None) -> str | 
 
 
 def _fit_curve(definition: Definition, gate: Gate, kept: Arrays, rows: Integers) -> ScoreCurve:
-    """Fit those rows, by the first score that the gate reads."""
+    """Fit a curve to some of the stored items, on the first score that the gate reads."""
     score = (gate.description.scores or definition.scores)[0]
     scores = kept["scores"][definition.scores.index(score), rows]
     curve = fit_chance_curve(scores, ~kept["correct"][rows])

@@ -1,4 +1,8 @@
-"""The stored format: everything that is fixed when a version is made."""
+"""The stored format: everything that is fixed when a version of a calibration is made.
+
+`calibrate.py` writes a `Definition`, the store keeps it as JSON, and `version.py` reads it back. Beside it
+lie npz files, which `pack` writes: the calibration items' scores and outcomes, and whatever was learned.
+"""
 
 import io
 import zipfile
@@ -13,11 +17,16 @@ from pydantic import Field, InstanceOf, JsonValue, model_validator
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import AnyGate
 from demur.deciding.guarantees.table import AnyGuarantee
-from demur.deciding.learned.stored import Parts
+from demur.deciding.learned.stored import LearnedParts
 from demur.reading.wire.fields import Stored
 from demur.scoring.items.traits import is_readable
 from demur.scoring.kinds.table import KINDS
 from demur_core.calibration.monitoring import UNLUCKY
+
+Arrays = Mapping[str, NDArray[Any]]
+
+_AT_MOST_CHANCE = 0.1  # that a gate's own rate is over its `at_most`
+_MOST_TRIES = 20  # to read an npz file
 
 _Warning = InstanceOf[str]  # validated as a plain str, a Message would lose its parts
 
@@ -47,13 +56,15 @@ class Figures(Stored):
 
 
 class SegmentFigures(Stored):
+    """How the gate did on one segment's calibration items, and how many draws it had there."""
+
     n: int
     answer_rate: float | None
     observed_error: float | None
 
 
 class Classes(Stored):
-    """So that sets and labels can be read with no inputs beside them."""
+    """A classifier's classes, by which sets and labels can be read with no inputs beside them."""
 
     count: int
     names: list[bool | int | str] | None
@@ -61,12 +72,15 @@ class Classes(Stored):
 
 
 class Definition(Stored):
-    """Read strictly. A field may be added with a default; any other change takes a new `format`."""
+    """All that is fixed when a version is made.
+
+    It is read strictly. A field may be added with a default, and any other change takes a new `format`.
+    """
 
     format: Literal[3]
     kind: str
     scoring_revision: int
-    options: dict[str, JsonValue]
+    options: dict[str, JsonValue]  # the kind's, which later requests are scored with
     traits: dict[str, JsonValue]  # what its inputs were like
     context: str | None
     tolerance: float | None
@@ -75,14 +89,14 @@ class Definition(Stored):
     gate: AnyGate
     figures: Figures
     statement: str
-    warnings: list[_Warning]
+    warnings: list[_Warning]  # repeated in every reply that it decides
     on_violation: Literal["suspend", "report"]
     by_subject: bool = False  # its draws were subjects
     segments: dict[str, SegmentFigures] | None = None
     classes: Classes | None = None
     true_classes: list[bool | int | str] | None = None  # for detections: those of its true boxes
     remarks: list[_Warning] = Field(default_factory=list)  # warnings for the calibration's own reply alone
-    learned: Parts | None = None
+    learned: LearnedParts | None = None
     longest: dict[str, int] | None = None  # for episodes: the most steps that each input had
 
     @model_validator(mode="after")
@@ -99,15 +113,18 @@ class Definition(Stored):
 
     @property
     def shown_score(self) -> str | list[str]:
+        """The gated score's name as replies show it: a list only where there are several."""
         return self.scores[0] if len(self.scores) == 1 else self.scores
 
     @property
     def loses_shares(self) -> bool:
-        """Whether a draw's loss may lie between 0 and 1."""
-        if self.kind in ("detections", "pixels") and self.guarantee.needs == "values":
+        """Whether a draw's loss may lie between 0 and 1, and not be all or nothing."""
+        if self.by_subject or self.guarantee.is_per_pixel:
             return True
+        if KINDS[self.kind].bundles_of_items is not None and self.guarantee.needs == "values":
+            return True  # an image loses a share of its objects
         has_one_label = self.classes is not None and not self.classes.is_multi_label
-        return self.by_subject or (self.guarantee.loses_shares_of_labels and not has_one_label)
+        return self.guarantee.loses_shares_of_labels and not has_one_label
 
     @property
     def unlucky(self) -> float:
@@ -116,19 +133,15 @@ class Definition(Stored):
 
     def at_most(self, gate: Gate) -> float | None:
         """Give the rate of its gate or of a segment's, at 90% confidence, where alpha is just an average."""
-        return self.guarantee.own_rate(gate, 0.1, self.loses_shares)
+        return self.guarantee.own_rate(gate, _AT_MOST_CHANCE, self.loses_shares)
 
     def tested_rate(self, gate: Gate) -> float:
         """Give the rate that feedback on its gate, or on a segment's, bets against."""
         return self.guarantee.tested_rate(gate, self.unlucky, self.loses_shares)
 
 
-Arrays = Mapping[str, NDArray[Any]]
-
-_MOST_TRIES = 20
-
-
 def pack(arrays: Arrays) -> bytes:
+    """Write named arrays as the bytes of an npz file, which hold numbers and never a pickle."""
     packed = io.BytesIO()
     # np.savez takes allow_pickle only from NumPy 2.2 on. Before that, it stores it as one more array.
     with zipfile.ZipFile(packed, "w") as archive:
@@ -139,6 +152,7 @@ def pack(arrays: Arrays) -> bytes:
 
 
 def unpack(packed: bytes) -> Arrays:
+    """Read back what `pack` wrote. Raise ValueError if it is damaged."""
     try:
         for _ in range(_MOST_TRIES - 1):
             # NumPy reads headers with `ast`, which in Python 3.11 can fail when two threads use it at once.

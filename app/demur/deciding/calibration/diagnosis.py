@@ -1,4 +1,8 @@
-"""What the calibration items themselves say is amiss: slips in labels or scores."""
+"""What the calibration items themselves say is amiss, such as shifted labels or a score of the wrong sign.
+
+`calibrate.py` and the reports add these sentences to their refusals and warnings. In each function, `judges`
+says that the guarantee is about items that are right or wrong, and not about sets, intervals or recall.
+"""
 
 from collections.abc import Sequence
 
@@ -12,26 +16,33 @@ from demur.scoring.items.truth import Truth
 from demur_core.arrays import Floats
 from demur_core.evaluation import auroc
 
-_HARDLY_ANY, _FEW_FOUND = 0.02, 0.6
-_BY_CHANCE = 0.01
+_HARDLY_ANY = 0.02  # the share of right items at which the labels are suspect
+_FEW_FOUND = 0.6  # the share of true objects found, under which the boxes are suspect
+_BY_CHANCE = 0.01  # the p-value under which a score is taken to be upside down
 
 
-def likely_causes(labelled: InputsWithTruth, labels: object, judges: bool) -> list[str]:
-    """Why no threshold was found, where more rows would not help."""
-    truth, noticed = labelled.truth, labelled.measured.warnings[:2]
-    n, n_right = int(truth.counted.sum()), int(truth.correct.sum())
-    found = truth.figures(truth.correct).get("recall")
-    if found is not None and found < _FEW_FOUND and n_right > _HARDLY_ANY * n:
+def likely_causes(inputs: InputsWithTruth, labels: object, judges: bool) -> list[str]:
+    """Say why no threshold was found, where more rows would not help."""
+    truth = inputs.truth
+    noticed = inputs.measured.warnings[:2]
+    n_counted = int(truth.counted.sum())
+    n_right = int(truth.correct.sum())
+    hardly_any_are_right = n_right <= _HARDLY_ANY * n_counted
+    recall = truth.figures(truth.correct).get("recall")  # None but for detections
+    if recall is not None and recall < _FEW_FOUND and not hardly_any_are_right:
         noticed.append(
-            f"All the detections find only {found:.0%} of the true objects. If the detector is better "
+            f"All the detections find only {recall:.0%} of the true objects. If the detector is better "
             "than that, check that both have the same box format and scale, and number their classes alike."
         )
-    if not (judges or found is not None) or n_right > _HARDLY_ANY * n:
-        return noticed + doubts(labelled, judges)
+    needs_right_items = judges or recall is not None
+    if not (needs_right_items and hardly_any_are_right):
+        return noticed + doubts(inputs, judges)
     if labels is None:
-        return [f"{n_right} of {n} items are marked correct. The flag is true where the model was right."]
-    hint = labelled.request.mismatch(labelled.measured, labels, truth)
-    return [f"{n_right} of {n} predictions matched their labels. {hint}", *noticed]
+        return [
+            f"{n_right} of {n_counted} items are marked correct. The flag is true where the model was right."
+        ]
+    hint = inputs.request.mismatch(inputs.measured, labels, truth)
+    return [f"{n_right} of {n_counted} predictions matched their labels. {hint}", *noticed]
 
 
 def about_outliers(outliers: Sequence[Outlier]) -> Message:
@@ -46,36 +57,46 @@ def about_outliers(outliers: Sequence[Outlier]) -> Message:
     )
 
 
-def doubts(labelled: InputsWithTruth, judges: bool) -> list[str]:
-    found = below_chance(labelled)
-    for score in labelled.scores if judges else ():
-        if _ranks_errors_first(labelled.measured.items.scores[score], labelled.truth):
-            found.append(
+def doubts(inputs: InputsWithTruth, judges: bool) -> list[str]:
+    """Warn of an accuracy below chance, and of each score that seems to have the wrong sign."""
+    warnings = below_chance(inputs)
+    if not judges:
+        return warnings
+    for score in inputs.scores:
+        if _ranks_errors_first(inputs.measured.items.scores[score], inputs.truth):
+            warnings.append(
                 f"Wrong items have a lower {excerpt(score)} than right ones, so it looks like a score where "
                 "higher is surer. Demur needs one where higher is less sure: negate it."
             )
-    return found
+    return warnings
 
 
-def below_chance(labelled: InputsWithTruth) -> list[str]:
-    view, correct = labelled.measured.items.classes, labelled.truth.correct
-    if (
-        view is None
-        or labelled.truth.classes is None
-        or correct.mean() >= 1 / (n_classes := view.probs.shape[1])
-    ):
+def below_chance(inputs: InputsWithTruth) -> list[str]:
+    """Warn of a classifier that does worse than guessing, as one does whose labels are out of order."""
+    view = inputs.measured.items.classes
+    if view is None or inputs.truth.classes is None:
+        return []
+    accuracy = inputs.truth.correct.mean()
+    n_classes = view.probs.shape[1]
+    if accuracy >= 1 / n_classes:
         return []
     return [
-        f"Accuracy is {correct.mean():.1%}, below chance for {n_classes} classes. Check that the labels "
+        f"Accuracy is {accuracy:.1%}, below chance for {n_classes} classes. Check that the labels "
         "count from 0, and that the columns are in the classes' order."
     ]
 
 
 def _ranks_errors_first(scores: Floats, truth: Truth) -> bool:
-    """By the Mann-Whitney test, which ties only make more cautious."""
-    correct, known = truth.correct, truth.counted & ~np.isnan(scores)
-    n, n_right = int(known.sum()), int(correct[known].sum())
+    """Say whether wrong items clearly have the lower scores.
+
+    This is the Mann-Whitney test, which ties only make more cautious.
+    """
+    is_known = truth.counted & ~np.isnan(scores)
+    correct = truth.correct[is_known]
+    n = len(correct)
+    n_right = int(correct.sum())
     if n_right in (0, n):
         return False
-    spread = np.sqrt((n + 1) / (12 * n_right * (n - n_right)))
-    return bool(special.ndtr((auroc(scores[known], correct[known]) - 0.5) / spread) < _BY_CHANCE)
+    spread_by_chance = np.sqrt((n + 1) / (12 * n_right * (n - n_right)))
+    z_score = (auroc(scores[is_known], correct) - 0.5) / spread_by_chance
+    return bool(special.ndtr(z_score) < _BY_CHANCE)

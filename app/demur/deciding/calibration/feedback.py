@@ -1,4 +1,9 @@
-"""Feedback: later outcomes, which bet against a calibration's promise."""
+"""Feedback: later outcomes, which bet against a calibration's promise.
+
+A batch takes three steps. It is judged, by `judge_inputs` here or from its decisions in `returned.py`. `vet`
+refuses it if it cannot be a fair sample. `batch_of` turns its losses into bets, which the store adds to the
+version's `Watch`. The bets gain only by luck while the promise holds, so a large gain refutes it.
+"""
 
 import json
 from collections.abc import Set
@@ -53,6 +58,7 @@ class FeedbackRequest(LabelledInputs):
 
     @model_validator(mode="after")
     def _is_of_one_form(self) -> Self:
+        """Require an id, and either inputs or decisions with the fields that go with those."""
         if self.id == "":
             raise InputError(("id",), "must not be empty; give each batch its own")
         if one_of(self, "inputs", "decisions") == "inputs":
@@ -70,6 +76,7 @@ class FeedbackReply(FeedbackSoFar):
 
 
 def promised_by(version: Version) -> Definition:
+    """Return a version's definition. Refuse a version that promises nothing."""
     definition = version.usable_definition()
     if not definition.guarantee.promises:
         raise InvalidRequestError(
@@ -89,47 +96,59 @@ class Feedback(NamedTuple):
 
 
 def judge_inputs(
-    asked: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime
+    body: LabelledInputs, request: ScoreRequest, version: Version, runtime: Runtime
 ) -> tuple[DecisionsWithTruth, str]:
-    """Decide the inputs again and judge them. Also give the digest of their content."""
-    definition, gate_input = version.usable_definition(), rescore_for_gate(request, runtime, version)
+    """Decide the inputs again, and read their labels. Also return the digest of their content."""
+    definition = version.usable_definition()
+    gate_input = rescore_for_gate(request, runtime, version)
     # Later items, unlike those of a calibration, cannot be taken to be all good.
     needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
     items = gate_input.measured.items
-    truth = judge(asked, gate_input, needs, definition.tolerance, runtime, version)
-    judged = DecisionsWithTruth(items, version.decide_by_gate(items), truth)
+    truth = judge(body, gate_input, needs, definition.tolerance, runtime, version)
+    decided = DecisionsWithTruth(items, version.decide_by_gate(items), truth)
     # A promise about the episodes that went on does not depend on how the stopped ones would have ended.
     if isinstance(items, Episodes) and definition.guarantee.ranks_good_items:
-        require_none_ends_at_its_alarm(items.end_at_alarm(judged.decisions), truth.correct)
+        require_none_ends_at_its_alarm(items.end_at_alarm(decided.decisions), truth.correct)
     measured = gate_input.measured
-    return judged, digests.of_content(judged, None if measured.pixels else measured.prediction)
+    predictions = None if measured.pixels else measured.prediction  # the truth has the pixels' counts
+    return decided, digests.of_content(decided, predictions)
 
 
-def vet(asked: FeedbackRequest, judged: DecisionsWithTruth, content: str, version: Version) -> Feedback:
+def vet(body: FeedbackRequest, decided: DecisionsWithTruth, content: str, version: Version) -> Feedback:
     """Refuse a batch that must not count, and leave out the part of which nothing was promised."""
-    definition, warnings = promised_by(version), []
-    if definition.by_subject and judged.items.subjects is None:
-        path = ("subjects",) if asked.inputs is None else ("inputs", "subjects")
+    definition = promised_by(version)
+    if definition.by_subject and decided.items.subjects is None:
+        path = ("subjects",) if body.inputs is None else ("inputs", "subjects")
         raise InputError(path, f"is required: the promise of {version.reference} is for the average subject")
-    version.close_suspended(judged.items, judged.decisions)  # so that their decisions would count the same
-    served, subjects = judged.in_service(), None
-    if left_out := judged.items.n_bundles - (served.items.n_bundles if served else 0):
+    # A suspended segment is left out, as it would be if the batch had come as decisions.
+    version.close_suspended(decided.items, decided.decisions)
+    served = decided.in_service()
+    n_served = 0 if served is None else served.items.n_bundles
+    n_left_out = decided.items.n_bundles - n_served
+    warnings = []
+    if n_left_out:
         warnings.append(
-            f"{left_out} of these are in segments that are uncalibrated or suspended, and do not count."
+            f"{n_left_out} of these are in segments that are uncalibrated or suspended, and do not count."
         )
+    subjects = None
     if served is not None:
         vetting.refuse_another_naming(served, version)
-        if not asked.random:
+        if not body.random:
             vetting.refuse_a_review_queue(served, definition)
         warnings += vetting.doubts_on_sampling(served, definition)
         warnings += vetting.doubts_on_outcomes(served, version)
         subjects = digests.of_subjects(served.items, version)
-    return Feedback(digests.of_id(asked.id), content, served, subjects, warnings)
+    return Feedback(digests.of_id(body.id), content, served, subjects, warnings)
 
 
 def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definition) -> Batch:
-    """Place the bets, on all but the subjects that earlier batches have counted."""
-    served, subjects, new_subjects = feedback.served, feedback.subjects, []
+    """Place the bets, on all but the subjects that earlier batches have counted.
+
+    More rows of such a subject would be no independent evidence.
+    """
+    served = feedback.served
+    subjects = feedback.subjects
+    new_subjects = []
     if served is not None and subjects is not None:
         new_subjects = [name for name in subjects.names if name not in counted_subjects]
         is_new = np.array([name not in counted_subjects for name in subjects.names])
@@ -138,33 +157,33 @@ def batch_of(feedback: Feedback, counted_subjects: Set[str], definition: Definit
 
 
 def _round(served: DecisionsWithTruth | None, definition: Definition) -> Round:
-    gate, n_segments = definition.gate, len(definition.gate.description.segments)
+    """Place a batch's bets on the whole gate or, where each segment has a promise, on each of those."""
+    gates = definition.gate.description.segments
     if served is None:
-        return Round(now(), None, {}, n_segments)
-    if not n_segments:
-        return Round(now(), _bets(definition, gate, served), {}, 0)
+        return Round(now(), None, {}, len(gates))
+    if not gates:
+        return Round(now(), _bets(definition, definition.gate, served), {}, 0)
     by_segment = {
-        name: _bets(definition, own, part)
-        for name, part in served.by_segment()
-        if (own := gate.for_segment(name)) is not None
+        name: _bets(definition, gates[name], part) for name, part in served.by_segment() if name in gates
     }
-    return Round(now(), None, by_segment, n_segments)
+    return Round(now(), None, by_segment, len(gates))
 
 
-def _bets(definition: Definition, gate: Gate, judged: DecisionsWithTruth) -> Bets:
+def _bets(definition: Definition, gate: Gate, decided: DecisionsWithTruth) -> Bets:
+    """Bet that a gate's losses exceed their bounds: all together, and in each class with a promise."""
     guarantee = definition.guarantee
-    losses = guarantee.losses(*judged)
-    bounds = guarantee.loss_bounds(gate, losses, definition.unlucky, definition.loses_shares)
-    bearing = np.flatnonzero(~np.isnan(bounds))
-    by_class = {} if losses.classes is None else rows_by_value(losses.classes[bearing])
-    values, bounds = losses.values[bearing], bounds[bearing]
-    outcomes = {
-        json.dumps(number if losses.names is None else losses.names[number]): Outcome.of(
-            values[rows], bounds[rows]
-        )
-        for number, rows in by_class.items()
-    }
+    losses = guarantee.losses(*decided)
+    all_bounds = guarantee.loss_bounds(gate, losses, definition.unlucky, definition.loses_shares)
+    has_promise = ~np.isnan(all_bounds)
+    values = losses.values[has_promise]
+    bounds = all_bounds[has_promise]
+
+    by_class = {}
+    if losses.classes is not None:
+        for number, rows in rows_by_value(losses.classes[has_promise]).items():
+            name = number if losses.names is None else losses.names[number]
+            by_class[json.dumps(name)] = Outcome.of(values[rows], bounds[rows])
     overall = Outcome.of(values, bounds)
     if not losses.are_independent:  # so nothing may be staked on them together
         overall = overall._replace(log_gains=(0.0,) * len(overall.log_gains))
-    return Bets(overall, outcomes, guarantee.n_promises(gate))
+    return Bets(overall, by_class, guarantee.n_promises(gate))

@@ -1,4 +1,9 @@
-"""From a guarantee and labelled items to the gate, with a part for each segment where that is asked for."""
+"""From a guarantee and labelled items to a whole gate.
+
+The guarantee fits a plain gate. This file adds what any guarantee may have around that: a threshold on
+*novelty* (how far an item's features lie from the calibration's), and a gate of its own for each *segment* (a
+named group, such as a customer).
+"""
 
 from dataclasses import replace
 from itertools import compress
@@ -10,7 +15,7 @@ from demur.deciding.calibration import diagnosis
 from demur.deciding.calibration.adaptive import first_gate
 from demur.deciding.calibration.learning import generator_for, shuffled_draws
 from demur.deciding.gates.base import Gate
-from demur.deciding.gates.table import BySegment, OwnGate, PlainGate, UnlessNovel
+from demur.deciding.gates.table import BySegment, GateOfSegment, PlainGate, UnlessNovel
 from demur.deciding.guarantees.base import CalibrationSet, Guarantee
 from demur.deciding.guarantees.false_alarm import alarm_threshold
 from demur.errors import Message, Option, excerpt
@@ -20,8 +25,13 @@ from demur_core.calibration.conformal import conformal_threshold, items_needed
 from demur_core.errors import NotEnoughEvidenceError
 from demur_core.learned.novelty import FARTHEST
 
+_MOST_SEGMENT_REMARKS = 5
+_NOVELTY_PART = 4  # where draws hold several items, one in so many sets the threshold on novelty
 
-class Fitted(NamedTuple):
+
+class GateWithWarnings(NamedTuple):
+    """A new gate, with what its user should know of it."""
+
     gate: Gate
     warnings: list[str]  # for every reply that the gate decides
     remarks: list[str]  # for the calibration's own reply: one caller's segment is no business of another's
@@ -29,75 +39,98 @@ class Fitted(NamedTuple):
 
 def fit_gate(
     guarantee: Guarantee,
-    labelled: CalibrationSet,
+    calibration_set: CalibrationSet,
     per_segment: bool,
     novelty: float | None = None,
     adaptive: bool = False,
-) -> Fitted:
-    def fit(part: CalibrationSet) -> Gate:
-        return first_gate(guarantee, part) if adaptive else _fit(guarantee, part, novelty)
+) -> GateWithWarnings:
+    """Fit one gate or, with `per_segment`, one for each segment that has enough evidence by itself."""
 
-    items = labelled.items
+    def fit(part: CalibrationSet) -> Gate:
+        if adaptive:
+            return first_gate(guarantee, part)
+        return _fit_or_name_outliers(guarantee, part, novelty)
+
+    items = calibration_set.items
     if items.segments is None or not per_segment:
-        gate = fit(labelled)
-        return Fitted(gate, guarantee.warnings(gate, items), [])
-    gates, refusals, remarks = {}, {}, []
-    for name, bundles in sorted(items.segments.members().items(), key=lambda each: (-len(each[1]), each[0])):
-        own = labelled.take(bundles)
+        gate = fit(calibration_set)
+        return GateWithWarnings(gate, guarantee.warnings(gate, items), [])
+
+    gates = {}
+    refusals = {}
+    remarks = []
+    members = items.segments.members()
+    for name in sorted(members, key=lambda name: (-len(members[name]), name)):  # the largest first
         try:
-            gates[name] = gate = fit(own)
+            gates[name] = fit(calibration_set.take(members[name]))
         except NotEnoughEvidenceError as error:
             refusals[name] = error.message
-        else:
-            remarks += [f"In segment {excerpt(name)!r}: {each}" for each in guarantee.warnings(gate, items)]
-    why = next(
-        (Message(f"For the largest, {excerpt(name)!r}: ", each) for name, each in refusals.items()), ""
-    )
+            continue
+        for warning in guarantee.warnings(gates[name], items):
+            remarks.append(f"In segment {excerpt(name)!r}: {warning}")
+    remarks = remarks[:_MOST_SEGMENT_REMARKS]
+
+    why: str = ""
+    if refusals:
+        largest = next(iter(refusals))
+        why = Message(f"For the largest, {excerpt(largest)!r}: ", refusals[largest])
+        names = excerpt(", ".join(map(repr, refusals)), 200)
+        remarks.insert(0, f"These segments certified no threshold, and abstain: {names}. {why}")
     if not gates:
         pooled = Option("per_segment", False)
         raise NotEnoughEvidenceError(
             Message("No segment certifies a threshold by itself; ", pooled, " makes one for the mix. ", why)
         )
-    lacking = (
-        f"These segments certified no threshold, and abstain: {excerpt(', '.join(map(repr, refusals)), 200)}."
-    )
-    whole = BySegment(n=sum(gate.n for gate in gates.values()), gates=cast(dict[str, OwnGate], gates))
-    return Fitted(whole, [], ([f"{lacking} {why}"] if refusals else []) + remarks[:5])
+    whole = BySegment(n=sum(gate.n for gate in gates.values()), gates=cast(dict[str, GateOfSegment], gates))
+    return GateWithWarnings(whole, [], remarks)
 
 
-def _fit(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) -> Gate:
+def _fit_or_name_outliers(
+    guarantee: Guarantee, calibration_set: CalibrationSet, novelty: float | None
+) -> Gate:
     """Fit one gate. Where only outlying episodes stand in its way, the refusal names them."""
     try:
-        return _fit_with_novelty(guarantee, labelled, novelty)
+        return _fit_with_novelty(guarantee, calibration_set, novelty)
     except NotEnoughEvidenceError:
-        outliers = list(filter(None, compress(labelled.outliers, labelled.truth.correct)))
+        of_successes = compress(calibration_set.outliers, calibration_set.truth.correct)
+        outliers = [outlier for outlier in of_successes if outlier is not None]
         if not outliers:
             raise
-    _fit_with_novelty(guarantee, labelled._replace(outliers=()), novelty)  # any other cause comes first
+    # If it fails without the outliers too, that refusal is the one to give.
+    _fit_with_novelty(guarantee, calibration_set._replace(outliers=()), novelty)
     raise NotEnoughEvidenceError(diagnosis.about_outliers(outliers))
 
 
-def _fit_with_novelty(guarantee: Guarantee, labelled: CalibrationSet, novelty: float | None) -> Gate:
+def _fit_with_novelty(guarantee: Guarantee, calibration_set: CalibrationSet, novelty: float | None) -> Gate:
+    """Fit the guarantee's gate and, if `novelty` is given, a threshold that stops that share of usual items.
+
+    Under `false_alarm`, to be stopped as novel is an alarm too, so the two share alpha. Any other promise is
+    about the items that are not novel, so its gate is fitted on a fair sample of those.
+    """
     if novelty is None:
-        return guarantee.fit(labelled)
-    items, truth = labelled.items, labelled.truth
+        return guarantee.fit(calibration_set)
+    items = calibration_set.items
+    truth = calibration_set.truth
     distances = items.final_scores(NOVELTY, None)
     if guarantee.ranks_good_items:
         good_bundles, farthest = items.worst_of_each_bundle(distances, truth.correct)
         _require_usual_items(farthest, items.countings[-1].count_among(good_bundles), novelty, items)
         threshold = alarm_threshold(items, distances, truth.correct, novelty).value
-        gate: Gate = guarantee.less(novelty).fit(labelled)
-    elif items.countings[-1].name is None:
+        gate: Gate = guarantee.less(novelty).fit(calibration_set)
+    elif items.countings[-1].name is None:  # each item is a draw
         threshold = _novelty_threshold(distances, novelty, items)
         # The others under a threshold are a fair sample of what it lets by; the one that sets it is not.
-        usual = np.setdiff1d(np.flatnonzero(distances <= threshold), np.argmax(distances == threshold))
-        gate = guarantee.fit(labelled.take(usual))
+        at_the_threshold = np.argmax(distances == threshold)
+        usual = np.setdiff1d(np.flatnonzero(distances <= threshold), at_the_threshold)
+        gate = guarantee.fit(calibration_set.take(usual))
     else:  # a draw may be partly novel, so those that set the threshold certify nothing
         draws, order = shuffled_draws(items, generator_for(items, truth))
-        setting, others = map(draws.bundles_of, np.split(order, [max(len(order) // 4, 1)]))
+        n_setting = max(len(order) // _NOVELTY_PART, 1)
+        setting = draws.bundles_of(order[:n_setting])
+        certifying = np.sort(draws.bundles_of(order[n_setting:]))
         threshold = _novelty_threshold(distances[items.rows_of(setting)], novelty, items)
-        truth = replace(truth, counted=truth.counted & (distances <= threshold))
-        gate = guarantee.fit(labelled._replace(truth=truth).take(np.sort(others)))
+        truth_of_usual = replace(truth, counted=truth.counted & (distances <= threshold))
+        gate = guarantee.fit(calibration_set._replace(truth=truth_of_usual).take(certifying))
     return UnlessNovel(n=gate.n, share=novelty, threshold=threshold, gate=cast(PlainGate, gate))
 
 
@@ -107,6 +140,7 @@ def _novelty_threshold(distances: Floats, share: float, items: Items) -> float:
 
 
 def _require_usual_items(distances: Floats, n_draws: int, share: float, items: Items) -> None:
+    """Refuse items that are too few, or too often blank, to set a threshold that stops just that share."""
     if n_draws < items_needed(share):
         draws = "items" if n_draws == len(distances) else items.countings[-1].called("items")
         raise NotEnoughEvidenceError(

@@ -1,6 +1,9 @@
 """Splitting a calibration's draws into those that teach and those that certify, and learning from the first.
 
-No draw does both, and nothing is fitted again afterwards: either would void the promise.
+A learned score, and the reference for novelty, are fitted on the *teaching* draws. The gate's threshold is
+then set on the *certifying* ones. No draw does both, and nothing is fitted again afterwards: either would
+void the promise. A *draw* is an independent part of the sample, so every split here keeps a subject, and a
+set of exact copies, whole.
 """
 
 from collections import Counter
@@ -15,10 +18,10 @@ from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.guarantees.base import Guarantee
 from demur.deciding.learned import episode_score
-from demur.deciding.learned.episode_score import Lesson
-from demur.deciding.learned.fitted import Learned
+from demur.deciding.learned.episode_score import TrainingSet
+from demur.deciding.learned.fitted import LearnedModels
 from demur.deciding.learned.item_score import ItemScore, most_fitting_rows
-from demur.deciding.learned.novelty import Reference, most_reference_rows
+from demur.deciding.learned.novelty import NoveltyReference, most_reference_rows
 from demur.deciding.learned.timing import find_rhythm, usual_inputs
 from demur.errors import excerpt
 from demur.scoring.items.draws import Draws
@@ -35,154 +38,205 @@ from demur_core.rollouts.episode import FEATURES
 LEAST_EPISODES = 3  # of each outcome, to fit on
 ENOUGH_FAILURES = 15  # for a learned score to be the best choice
 
-_ITEM_SHARE = 0.2
+# The most of the draws that are set aside, where the items are not episodes.
+_SHARE_FOR_A_SCORE = 0.2
+_SHARE_FOR_NOVELTY = 0.5
+
+_SEEDING_COLUMNS = 4  # of the features, which go into the seed of a split
+_POPULAR = 2  # times the usual number of copies
 
 
-class Learning(NamedTuple):
-    learned: Learned
+class Training(NamedTuple):
+    """What was learned, and which of the calibration's bundles are left to fit the gate on."""
+
+    learned: LearnedModels
     certifying: Integers  # the bundles of the draws that taught nothing
-    lesson: Lesson | None  # where every failure was fitted on, so that only cross-fitting can judge it
+    # Kept where the score was trained on every failure, so that only cross-fitting can measure it.
+    training_set: TrainingSet | None
     remarks: list[str]
 
 
-def check(asked: CalibrateRequest, guarantee: Guarantee, items: Items, scores: Sequence[str]) -> None:
-    drops_by_score = guarantee.answer_keeps_the_object and items.object_classes is not None
-    if LEARNED in scores and guarantee.needs == "values" and not drops_by_score:
+def check(body: CalibrateRequest, guarantee: Guarantee, items: Items, scores: Sequence[str]) -> None:
+    """Refuse a learned score, or novelty, that the guarantee or the labels leave no room for."""
+    drops_objects_by_score = guarantee.answer_keeps_the_object and items.object_classes is not None
+    reads_a_score = guarantee.needs != "values" or drops_objects_by_score
+    if LEARNED in scores and not reads_a_score:
         raise InputError(("score",), f"cannot be learned under {guarantee.name}, whose gate reads no score")
-    if LEARNED in scores and asked.labels is None and asked.correct is None:
+    if LEARNED in scores and body.labels is None and body.correct is None:
         raise InputError(("correct",), "is required: a learned score needs failures to learn from")
-    if asked.novelty is None:
+    if body.novelty is None:
         return
     if guarantee.name == "recall":
         raise InputError(("novelty",), "cannot go with recall, where to abstain is to miss; leave it out")
-    if guarantee.ranks_good_items and asked.novelty >= guarantee.alpha:
+    if guarantee.ranks_good_items and body.novelty >= guarantee.alpha:
         raise InputError(("novelty",), f"is taken out of alpha, so it must be below {guarantee.alpha}")
 
 
-def _named_scores(asked: CalibrateRequest, request: ScoreRequest) -> Sequence[str | None]:
-    return asked.score if isinstance(asked.score, list) else [asked.score or request.score]
+def _named_scores(body: CalibrateRequest, request: ScoreRequest) -> Sequence[str | None]:
+    return body.named_scores or [request.score]
 
 
-def fits_a_regression(asked: CalibrateRequest, request: ScoreRequest) -> bool:
+def fits_a_regression(body: CalibrateRequest, request: ScoreRequest) -> bool:
     """Say whether calibrating will import scikit-learn, which a worker should not keep."""
-    return request.kind_name != "rollouts" and LEARNED in _named_scores(asked, request)
+    return request.kind_name != "rollouts" and LEARNED in _named_scores(body, request)
 
 
-def seconds(asked: CalibrateRequest, request: ScoreRequest) -> float:
-    """What learning takes at most, from the shapes alone."""
-    named = _named_scores(asked, request)
+def seconds(body: CalibrateRequest, request: ScoreRequest) -> float:
+    """Estimate the most that learning takes, from the shapes alone. The factors are seconds."""
+    named = _named_scores(body, request)
     if request.kind_name == "rollouts":
-        return 2.0 if asked.novelty or LEARNED in named or "auto" in named else 0.0
-    rows, width = request.extent()[1], request.n_features()
-    fitting = 0.05 + rows * (1e-5 + 2e-7 * width) if LEARNED in named else 0
-    return fitting + (1e-7 * rows * (width + 20) if asked.novelty else 0)
+        may_learn = body.novelty or LEARNED in named or "auto" in named
+        return 2.0 if may_learn else 0.0
+    _, n_rows = request.extent()
+    width = request.n_features()
+    total = 0.0
+    if LEARNED in named:
+        total += 0.05 + n_rows * (1e-5 + 2e-7 * width)
+    if body.novelty:
+        total += 1e-7 * n_rows * (width + 20)
+    return total
 
 
-def is_best(asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth) -> bool:
-    """Whether there are failures to learn from, and successes to spare in each segment that certifies."""
+def is_best(body: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth) -> bool:
+    """Say whether `auto` should learn a score: there must be enough failures, and successes to spare."""
     if not guarantee.ranks_good_items:
         return False
-    teaching = _teaching_episodes(asked, guarantee, episodes, truth, 1)
+    teaching = _teaching_episodes(body, guarantee, episodes, truth, 1)
     n_good = np.count_nonzero(truth.correct[teaching])
     return bool(min(n_good, len(teaching) - n_good) >= ENOUGH_FAILURES)
 
 
-def learn(asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth) -> Learning | None:
-    items = labelled.measured.items
-    if LEARNED not in labelled.scores and asked.novelty is None:
+def learn(body: CalibrateRequest, guarantee: Guarantee, inputs: InputsWithTruth) -> Training | None:
+    """Fit what the body asks to have learned, or return None if it asks for nothing."""
+    items = inputs.measured.items
+    if LEARNED not in inputs.scores and body.novelty is None:
         return None
-    if LEARNED in labelled.scores and not labelled.truth.wrong.any():
+    if LEARNED in inputs.scores and not inputs.truth.wrong.any():
         raise NotEnoughEvidenceError("A learned score needs failures to learn from, and there are none.")
-    width = labelled.request.n_features()
-    if asked.novelty is not None and width < 2:
+    width = inputs.request.n_features()
+    if body.novelty is not None and width < 2:
         raise InputError(
             ("novelty",), "needs features of two columns or more in the inputs, such as embeddings"
         )
     if isinstance(items, Episodes):
-        return _from_episodes(asked, guarantee, labelled, items)
-    return _from_items(asked, guarantee, labelled)
+        return _from_episodes(body, guarantee, inputs, items)
+    return _from_items(body, guarantee, inputs)
 
 
-def _from_items(asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth) -> Learning:
-    request, measured, scores, truth, _ = labelled
-    items, width, remarks = measured.items, request.n_features(), []
-    per_bundle = (
+def _from_items(body: CalibrateRequest, guarantee: Guarantee, inputs: InputsWithTruth) -> Training:
+    """Learn from the first draws of a random order. A score and a reference may use the same ones."""
+    request, measured, scores, truth, _ = inputs
+    items = measured.items
+    width = request.n_features()
+    features_per_bundle = (
         items.bundles is not None
         and request.features is not None
         and len(request.features) == items.n_bundles
     )
-    learned = Learned(width, per_bundle)
-    features, used = learned.features_of(request, items), 0
+    learned = LearnedModels(width, features_per_bundle)
+    features = learned.features_of(request, items)
     draws, order = shuffled_draws(items, generator_for(items, truth, request.features))
 
-    def first(share: float, most_rows: int) -> int:
-        return max(1, min(int(share * len(order)), most_rows * len(order) // len(items)))
+    def n_draws_for(share: float, most_rows: int) -> int:
+        with_most_rows = most_rows * len(order) // len(items)
+        return max(1, min(int(share * len(order)), with_most_rows))
 
+    n_teaching = 0
+    remarks = []
     if LEARNED in scores:
-        used, usual = first(_ITEM_SHARE, most_fitting_rows(width)), request.usable_score(measured, None)
-        score = ItemScore.fit(items, truth, features, draws.bundles_of(order[:used]), usual)
+        n_teaching = n_draws_for(_SHARE_FOR_A_SCORE, most_fitting_rows(width))
+        usual = request.usable_score(measured, None)
+        score = ItemScore.fit(items, truth, features, draws.bundles_of(order[:n_teaching]), usual)
         learned = replace(learned, score=score)
         if not score.parts.is_fitted:
             remarks.append(
                 f"Nothing was learned that clearly beats {usual}, so that is the score. Naming it in place "
                 "of learned would certify on all the rows."
             )
-    if asked.novelty is not None:
-        most = most_reference_rows(width)
-        used = max(used, first(0.5, most))
-        rows = items.rows_of(draws.bundles_of(order[:used]))
-        rows = rows[truth.correct[rows]] if guarantee.ranks_good_items else rows
-        learned = replace(learned, reference=Reference.of(features[rows[:most]], asked.novelty))
-    return Learning(learned, np.sort(draws.bundles_of(order[used:])), None, remarks)
+    if body.novelty is not None:
+        most_rows = most_reference_rows(width)
+        n_teaching = max(n_teaching, n_draws_for(_SHARE_FOR_NOVELTY, most_rows))
+        rows = items.rows_of(draws.bundles_of(order[:n_teaching]))
+        if guarantee.ranks_good_items:
+            rows = rows[truth.correct[rows]]
+        learned = replace(learned, reference=NoveltyReference.of(features[rows[:most_rows]], body.novelty))
+    certifying = np.sort(draws.bundles_of(order[n_teaching:]))
+    return Training(learned, certifying, None, remarks)
 
 
 def _from_episodes(
-    asked: CalibrateRequest, guarantee: Guarantee, labelled: InputsWithTruth, episodes: Episodes
-) -> Learning:
-    correct, learns, remarks = labelled.truth.correct, LEARNED in labelled.scores, []
+    body: CalibrateRequest, guarantee: Guarantee, inputs: InputsWithTruth, episodes: Episodes
+) -> Training:
+    """Learn from about half of the episodes or, under `false_alarm`, of the successes and every failure."""
+    correct = inputs.truth.correct
+    learns_a_score = LEARNED in inputs.scores
+    # `usual` are the episodes from which a reference for novelty is made.
     if guarantee.ranks_good_items:
-        set_aside = _teaching_episodes(asked, guarantee, episodes, labelled.truth, len(labelled.scores))
+        set_aside = _teaching_episodes(body, guarantee, episodes, inputs.truth, len(inputs.scores))
         usual = set_aside[correct[set_aside]]
-        teaching = set_aside if learns else usual
+        teaching = set_aside if learns_a_score else usual
     else:
-        draws, order = shuffled_draws(episodes, generator_for(episodes, labelled.truth))
-        usual = teaching = np.sort(draws.bundles_of(order[: len(order) // 2]))
-    n_good, n_failed = int(correct[teaching].sum()), int((~correct[teaching]).sum())
-    if min(n_good, n_failed if learns else n_good) < LEAST_EPISODES:
-        those = episodes.countings[-1].called("episodes")
-        raise NotEnoughEvidenceError(
-            f"Learning needs {LEAST_EPISODES} successful episodes{' and as many failures' * learns} beyond "
-            f"the {those} that set the threshold, and "
-            f"has {n_good}{f' and {n_failed}' * learns}. Send more, or "
-            f"raise alpha{' or novelty' * bool(asked.novelty)}."
-        )
-    learned, lesson = Learned(0), None
-    if learns:
-        lesson = episode_score.prepare(episodes, correct, teaching, as_written(guarantee.alpha))
-        learned = Learned(len(lesson.inputs.feature_centre), score=lesson.score())
-        if lesson.left_out:
-            names = excerpt(", ".join(name or "features" for name in lesson.left_out), 200)
+        draws, order = shuffled_draws(episodes, generator_for(episodes, inputs.truth))
+        teaching = np.sort(draws.bundles_of(order[: len(order) // 2]))
+        usual = teaching
+    n_good = int(correct[teaching].sum())
+    n_failed = len(teaching) - n_good
+    _require_enough_episodes(body, episodes, n_good, n_failed if learns_a_score else None)
+
+    learned = LearnedModels(0)
+    training_set = None
+    remarks = []
+    if learns_a_score:
+        training_set = episode_score.prepare(episodes, correct, teaching, as_written(guarantee.alpha))
+        learned = LearnedModels(len(training_set.tick_maker.feature_centre), score=training_set.train())
+        if training_set.left_out:
+            names = excerpt(", ".join(name or "features" for name in training_set.left_out), 200)
             remarks.append(
                 f"Most episodes have no value of these, so the learned score leaves them out: {names}."
             )
         if n_failed < ENOUGH_FAILURES:
             remarks.append(f"Only {n_failed} failures were learned from, so a plain score may do better.")
-    if asked.novelty is not None:
-        lengths, width = (
-            [episodes.updates[n].progress.lengths() for n in usual],
-            labelled.request.n_features(),
-        )
-        if FEATURES not in (inputs := usual_inputs(lengths)):
-            raise InputError(("novelty",), "needs features in every episode")
-        rows = episodes.sample_features(usual, most_reference_rows(width))
-        reference = Reference.of(rows, asked.novelty, find_rhythm(episodes, lengths, inputs))
+    if body.novelty is not None:
+        width = inputs.request.n_features()
+        reference = _reference_of_episodes(episodes, usual, width, body.novelty)
         learned = replace(learned, n_features=width, reference=reference)
     certifying = np.setdiff1d(np.arange(len(episodes)), teaching)
-    return Learning(learned, certifying, lesson if guarantee.ranks_good_items else None, remarks)
+    return Training(learned, certifying, training_set if guarantee.ranks_good_items else None, remarks)
+
+
+def _require_enough_episodes(
+    body: CalibrateRequest, episodes: Episodes, n_good: int, n_failed: int | None
+) -> None:
+    """Refuse to learn from too few teaching episodes. `n_failed` is None where no failures are needed."""
+    if n_good >= LEAST_EPISODES and (n_failed is None or n_failed >= LEAST_EPISODES):
+        return
+    needed = f"{LEAST_EPISODES} successful episodes"
+    at_hand = str(n_good)
+    if n_failed is not None:
+        needed += " and as many failures"
+        at_hand += f" and {n_failed}"
+    draws = episodes.countings[-1].called("episodes")
+    to_raise = "alpha or novelty" if body.novelty else "alpha"
+    raise NotEnoughEvidenceError(
+        f"Learning needs {needed} beyond the {draws} that set the threshold, and has {at_hand}. "
+        f"Send more, or raise {to_raise}."
+    )
+
+
+def _reference_of_episodes(
+    episodes: Episodes, usual: Integers, n_features: int, share: float
+) -> NoveltyReference:
+    """Make a reference for novelty from the features of some episodes."""
+    lengths = [episodes.updates[number].progress.lengths() for number in usual]
+    names = usual_inputs(lengths)
+    if FEATURES not in names:
+        raise InputError(("novelty",), "needs features in every episode")
+    rows = episodes.sample_features(usual, most_reference_rows(n_features))
+    return NoveltyReference.of(rows, share, find_rhythm(episodes, lengths, names))
 
 
 def _teaching_episodes(
-    asked: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth, n_scores: int
+    body: CalibrateRequest, guarantee: Guarantee, episodes: Episodes, truth: Truth, n_scores: int
 ) -> Integers:
     """Choose the episodes that an alarm may learn from, in whole draws.
 
@@ -190,49 +244,48 @@ def _teaching_episodes(
     where the rest of a segment could then set no threshold.
     """
     draws, order = shuffled_draws(episodes, generator_for(episodes, truth))
-    segments_of_draw = _segments_with_a_success(asked, episodes, truth, draws)
+    segments_of_draw = _segments_with_a_success(body, episodes, truth, draws)
     sizes = Counter(segment for segments in segments_of_draw.values() for segment in segments)
-    needed = _draws_needed(asked, guarantee, n_scores)
-    to_spare = {
-        segment: min(size // 2, size - needed) if size >= needed else size // 2
-        for segment, size in sizes.items()
-    }
+    needed = _draws_needed(body, guarantee, n_scores)
+    to_spare = {}
+    for segment, size in sizes.items():
+        to_spare[segment] = size // 2
+        if size >= needed:
+            to_spare[segment] = min(size // 2, size - needed)
     has_success = np.bincount(draws.of_bundle, truth.correct) > 0
     teaching = np.flatnonzero(~has_success).tolist()
     for draw in order.tolist():
         segments = segments_of_draw.get(draw, set())
         if segments and all(to_spare[segment] > 0 for segment in segments):
             teaching.append(draw)
-            to_spare |= {segment: to_spare[segment] - 1 for segment in segments}
+            for segment in segments:
+                to_spare[segment] -= 1
     return np.sort(draws.bundles_of(np.array(teaching, np.int64)))
 
 
 def _segments_with_a_success(
-    asked: CalibrateRequest, episodes: Episodes, truth: Truth, draws: Draws
+    body: CalibrateRequest, episodes: Episodes, truth: Truth, draws: Draws
 ) -> dict[int, set[int]]:
     """Give, for each draw that has a whole successful episode, the segments whose thresholds it bears on."""
     segment_of = np.zeros(len(episodes), np.int64)
-    if asked.per_segment and episodes.segments is not None:
+    if body.per_segment and episodes.segments is not None:
         segment_of = episodes.segments.of
     bearing = truth.correct if episodes.partial is None else truth.correct & ~episodes.partial
-    found: dict[int, set[int]] = {}
+    segments_of_draw: dict[int, set[int]] = {}
     for draw, segment in zip(draws.of_bundle[bearing].tolist(), segment_of[bearing].tolist(), strict=True):
-        found.setdefault(draw, set()).add(segment)
-    return found
+        segments_of_draw.setdefault(draw, set()).add(segment)
+    return segments_of_draw
 
 
-def _draws_needed(asked: CalibrateRequest, guarantee: Guarantee, n_scores: int) -> int:
-    novelty = as_written(asked.novelty or 0)
+def _draws_needed(body: CalibrateRequest, guarantee: Guarantee, n_scores: int) -> int:
+    """Count the successful draws that it takes to set a threshold for each score, and for novelty."""
+    novelty = as_written(body.novelty or 0)
     level_of_each_score = (as_written(guarantee.alpha) - novelty) / n_scores
     return max(items_needed(level) for level in (level_of_each_score, novelty) if level)
 
 
-_SEEDING_COLUMNS = 4
-_POPULAR = 2  # times the usual number of copies
-
-
 def generator_for(items: Items, truth: Truth, features: NDArray[Any] | None = None) -> np.random.Generator:
-    """Make a random generator that the data themselves seed."""
+    """Make a random generator that the data themselves seed, so that the same data give the same split."""
     known = [
         *items.scores.values(),
         truth.correct,
@@ -240,7 +293,7 @@ def generator_for(items: Items, truth: Truth, features: NDArray[Any] | None = No
         truth.targets,
         None if features is None else features[:, :_SEEDING_COLUMNS],
     ]
-    return np.random.default_rng(seed_from(*(each for each in known if each is not None)))
+    return np.random.default_rng(seed_from(*(array for array in known if array is not None)))
 
 
 def shuffled_draws(items: Items, generator: np.random.Generator) -> tuple[Draws, Integers]:

@@ -1,4 +1,9 @@
-"""Holding a request to what its calibration was made on: its options, and the traits of its inputs."""
+"""Holding a request to what its calibration was made on: its options, and the traits of its inputs.
+
+A promise holds only for inputs like the calibration's. A *trait* is something about an input that can be
+compared, such as its number of classes. `pipeline.py` calls these functions around scoring. A request that
+differs as a whole is refused, and single items that differ are abstained on.
+"""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -17,7 +22,7 @@ Request = TypeVar("Request", bound=ScoreRequest)
 def with_calibrations_options(request: Request, version: Version) -> Request:
     """Give the request the calibration's options and column order. Refuse it if it asks for others."""
     definition = version.definition
-    if definition is None:
+    if definition is None:  # it cannot be read, so it abstains on anything
         return version.with_options(request)
     if request.kind_name != definition.kind:
         raise _misfit(difference_of("kind", definition.kind, request.kind_name), version)
@@ -46,30 +51,31 @@ def with_calibrations_options(request: Request, version: Version) -> Request:
 
 
 def refuse_if_unlike(traits: Traits, version: Version) -> list[Difference]:
-    """Refuse a request that is unlike the calibration's as a whole. Give the differences of single items."""
-    found = differences(traits, version.traits)
-    for difference in found:
+    """Refuse a request that is unlike the calibration's as a whole. Return how single items differ."""
+    all_differences = differences(traits, version.traits)
+    for difference in all_differences:
         if difference.items is None:
             raise _misfit(difference, version)
-    return found
+    return all_differences
 
 
 def stop_unlike_items(
-    measured: Measurement, known: Traits, found: list[Difference], version: Version
+    measured: Measurement, known_traits: Traits, known_differences: list[Difference], version: Version
 ) -> None:
     """Compare the traits that scoring has shown, and mark all the items that differ.
 
-    `known` are the traits that the request had before it was scored, and `found` their differences.
+    `known_traits` are those that the request had before it was scored, and `known_differences` theirs.
     """
     items = measured.items
     traits = measured.traits(version.reads) if measured.traits else {}
     for name in version.traits_to_report:
-        if name not in known and name not in traits:
+        if name not in known_traits and name not in traits:
             traits[name] = None
-    for difference in found + refuse_if_unlike(traits, version):
+    for difference in known_differences + refuse_if_unlike(traits, version):
         items.mark_unlike(difference)
         measured.warnings.append(_warning(difference, version))
-    if items.unlike is not None and items.unlike.all():  # so a score that none of them has is no fault
+    if items.unlike is not None and items.unlike.all():
+        # All are to abstain, so a gated score that they lack is no fault. It is added, last, as null.
         nulls = {score: np.full(len(items), np.nan) for score in version.usable_definition().scores}
         items.scores = {**items.scores, **nulls, **items.scores}
 
@@ -82,7 +88,12 @@ def with_advice_to_calibrate(warnings: Sequence[str], request: ScoreRequest) -> 
             return Message("calibrate with ", part.option)
         return part
 
-    return [Message(*map(reworded, each.parts)) if isinstance(each, Message) else each for each in warnings]
+    advice = []
+    for warning in warnings:
+        if isinstance(warning, Message):
+            warning = Message(*map(reworded, warning.parts))
+        advice.append(warning)
+    return advice
 
 
 def _misfit(difference: Difference, version: Version) -> MisfitError:
@@ -93,8 +104,10 @@ def _misfit(difference: Difference, version: Version) -> MisfitError:
 
 
 def _warning(difference: Difference, version: Version) -> str:
+    """Say which items are abstained on for a difference, and why."""
     assert difference.items is not None
-    count, first = np.count_nonzero(difference.items), difference.items.argmax()
+    count = np.count_nonzero(difference.items)
+    first = difference.items.argmax()
     return (
         f"{count} of the items, the first being {first}, are {difference.reason}: {version.reference} was "
         f"made {difference.was}, and that one has {difference.now}. "

@@ -1,4 +1,8 @@
-"""The bodies that bring labelled items."""
+"""The bodies that bring labelled items, and the guarantee that a `/calibrate` body asks for.
+
+These classes' docstrings and descriptions are part of the API's schema. Their `inputs` are parsed later, as a
+request of some kind, and that kind reads the labels.
+"""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -48,6 +52,7 @@ _DATETIME = TypeAdapter(datetime)
 
 
 def read_moment(value: object) -> datetime:
+    """Read a time in ISO 8601, or in seconds since 1970. One with no zone is taken as UTC."""
     try:
         moment = _DATETIME.validate_python(value)
     except ValidationError:
@@ -59,6 +64,8 @@ _Moment = Annotated[datetime, PlainValidator(read_moment, json_schema_input_type
 
 
 class LabelledInputs(Schema):
+    """Model outputs, with their labels or with whether each was right."""
+
     inputs: dict[str, Any] = Field(fail_fast=True, description="The body that `/score/<kind>` takes.")
     labels: _Labels = Field(default=None, description="The truth for each item.")
     correct: _Flags = Field(default=None, description="Or, for any kind: whether each item was right.")
@@ -66,7 +73,8 @@ class LabelledInputs(Schema):
     @model_validator(mode="before")
     @classmethod
     def _options_belong_in_inputs(cls, document: Any) -> Any:
-        for name in ("match_iou", "ignore_label"):  # they are about the labels too
+        """Refuse a kind's option that was put beside `inputs`, or move it in if it is about labels too."""
+        for name in ("match_iou", "ignore_label"):
             if name in document and isinstance(document.get("inputs"), dict):
                 document = dict(document)
                 moved = document.pop(name)
@@ -74,16 +82,18 @@ class LabelledInputs(Schema):
                 if document["inputs"][name] != moved:
                     raise InputError((name,), "differs from that in inputs; give only that one")
         options = {name for kind in KINDS.values() for name in kind.model_fields} - cls.model_fields.keys()
-        for name in sorted(options.intersection(document) - {"calibration"}):
-            raise InputError((name,), "belongs inside inputs")
+        misplaced = options.intersection(document) - {"calibration"}
+        if misplaced:
+            raise InputError((min(misplaced),), "belongs inside inputs")
         return document
 
     def seconds(self) -> float:
-        """What reading the labels takes, where they may be far more than the items."""
+        """Estimate how long reading the labels takes, where they may be far more than the items."""
         lists = self.labels if isinstance(self.labels, list) else ()
-        return 2e-3 + 2e-5 * sum(len(each) for each in lists if isinstance(each, list | dict))
+        return 2e-3 + 2e-5 * sum(len(entry) for entry in lists if isinstance(entry, list | dict))
 
     def parse_inputs(self, kind: str | None, takes_calibration: bool = False) -> ScoreRequest:
+        """Parse `inputs` as a request of that kind or, for None, of the kind that its data show."""
         with at_path("inputs"):
             request = parse_request(self.inputs, kind)
         if request.calibration is not None and not takes_calibration:
@@ -92,6 +102,8 @@ class LabelledInputs(Schema):
 
 
 class KindAndLabels(LabelledInputs):
+    """Labelled inputs, with what it takes to read them where no calibration says so."""
+
     kind: str | None = Field(
         default=None, description="By default, that of the data.", json_schema_extra={"examples": list(KINDS)}
     )
@@ -162,45 +174,66 @@ class CalibrateRequest(GuaranteeOptions, KindAndLabels):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        source = "from_audit" if self.from_audit else "batches" if self.batches is not None else None
-        if source is None and self.inputs is None:
+        """Require the items to come from just one of `inputs`, `batches` and the audit."""
+        if not self.from_audit and self.batches is None and self.inputs is None:
             raise InputError(("inputs",), "is required")
         if not self.from_audit and self.since is not None:
             raise InputError(("since",), "applies only with from_audit; leave it out")
-        for field in ("inputs", "labels", "correct", "batches") if source else ():
+        if not self.from_audit and self.batches is None:
+            return self
+        source = "from_audit" if self.from_audit else "batches"
+        for field in ("inputs", "labels", "correct", "batches"):
             if field != source and getattr(self, field) is not None:
                 raise InputError((field,), f"does not go with {source}, which has its own; leave it out")
         return self
+
+    @property
+    def named_scores(self) -> list[str]:
+        """The names in `score`, each once."""
+        if isinstance(self.score, str):
+            return [self.score]
+        return list(dict.fromkeys(self.score or ()))
 
     _check_batches = one_message("batches", "is only for Engine.calibrate; send inputs and labels")
     _check_score = one_message("score", f"must be a score's name, or a list of 1 to {MAX_SCORES} names")
 
 
-def choose_guarantee(asked: CalibrateRequest, request: ScoreRequest) -> tuple[Guarantee, ScoreRequest]:
+def choose_guarantee(body: CalibrateRequest, request: ScoreRequest) -> tuple[Guarantee, ScoreRequest]:
     """Give the guarantee, and the request with any option that it takes from it."""
-    name = asked.guarantee or request.default_guarantee
-    if not isinstance(request, PixelsRequest):
-        return asked.for_guarantee(name, asked.alpha), request
+    name = body.guarantee or request.default_guarantee
+    if isinstance(request, PixelsRequest):
+        return _guarantee_for_segmentation(body, request, name)
+    return body.for_guarantee(name, body.alpha), request
 
-    if asked.from_audit:  # its items may have been scored for a recall gate, whose option no score reads
+
+def _guarantee_for_segmentation(
+    body: CalibrateRequest, request: PixelsRequest, name: str
+) -> tuple[Guarantee, ScoreRequest]:
+    """Choose between a promise on pixels and one on whole images.
+
+    `recall` is on pixels, and so is `error` with labels and no tolerance. Scoring for `recall` needs the
+    positive classes, which may be named in the body or in its inputs.
+    """
+    if body.from_audit:  # its items may have been scored for a recall gate, whose option no score reads
         request = request.model_copy(update={"positive": None})
-    if asked.positive is None:
-        asked = asked.model_copy(update={"positive": request.positive})
-    elif request.positive not in (None, asked.positive):
+    if body.positive is None:
+        body = body.model_copy(update={"positive": request.positive})
+    elif request.positive not in (None, body.positive):
         raise InputError(("inputs", "positive"), "differs from positive; give only that one")
-    guarantee = asked.for_guarantee(name, asked.alpha)
+    guarantee = body.for_guarantee(name, body.alpha)
     if name == "recall":
-        _check_a_gate_on_pixels(asked)
-        if asked.positive is None:
+        _check_a_gate_on_pixels(body)
+        if body.positive is None:
             raise InputError(("positive",), "is required: the class that must not be missed")
-        return PixelRecall(**dict(guarantee)), request.model_copy(update={"positive": asked.positive})
-    if name == "error" and asked.labels is not None and asked.tolerance is None:
-        _check_a_gate_on_pixels(asked)
+        return PixelRecall(**dict(guarantee)), request.model_copy(update={"positive": body.positive})
+    if name == "error" and body.labels is not None and body.tolerance is None:
+        _check_a_gate_on_pixels(body)
         return PixelError(**dict(guarantee)), request
     return guarantee, request
 
 
-def _check_a_gate_on_pixels(asked: CalibrateRequest) -> None:
+def _check_a_gate_on_pixels(body: CalibrateRequest) -> None:
+    """Refuse the options that a promise on pixels cannot take."""
     for option in ("tolerance", "novelty", "adaptive", "from_audit"):
-        if getattr(asked, option) is not CalibrateRequest.model_fields[option].default:
+        if getattr(body, option) is not CalibrateRequest.model_fields[option].default:
             raise InputError((option,), "goes only with a gate on whole images, and this one is on pixels")

@@ -1,6 +1,12 @@
-"""Feedback by decisions: what a caller kept of the replies, read back as judged items."""
+"""Feedback by decisions: what a caller kept of the replies, read back as decided items with their truth.
+
+The caller need not keep the inputs. The reasons, sets and intervals that were returned are enough for most
+guarantees' losses, with the labels. Whatever could not have come from this version is refused, since it would
+count against the wrong promise.
+"""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,81 +36,89 @@ from demur_core.arrays import Flags, Floats
 from demur_core.errors import InputError, TooLargeError
 from demur_core.rounding import rounded
 
-_MOST_CELLS = 100_000_000
+_MOST_CELLS = 100_000_000  # decisions times classes, or times outputs
 _AS_RETURNED = "must be a decision as it was returned"
 _OTHER_SEGMENT = "is of a segment that this version has no threshold for; spell segments as they were scored"
 
 
-def judge_decisions(asked: FeedbackRequest, version: Version) -> tuple[DecisionsWithTruth, str]:
-    """Read the decisions as judged items. Also give the digest of their content."""
+def judge_decisions(body: FeedbackRequest, version: Version) -> tuple[DecisionsWithTruth, str]:
+    """Read the decisions and their labels. Also return the digest of their content."""
     definition = version.usable_definition()
     orders = calibrated_orders(KINDS[definition.kind].table_fields, definition.traits)
     class_names = definition.classes.names if definition.classes else None
     with at_path("labels"):
-        asked = asked.model_copy(update={"labels": in_named_order(asked.labels, [class_names, *orders])})
-    judged = _judge(asked, version)
-    rows = _flat(asked.decisions or [], judged.items.bundles, "decisions")
-    decided = [[row.get(key) for key in ("reason", "set", "step")] for row in rows]
-    return judged, digests.of_content(judged, [decided, judged.decisions.intervals])
+        body = body.model_copy(update={"labels": in_named_order(body.labels, [class_names, *orders])})
+    decided = _read_decided_items(body, version)
+    rows = _flattened(body.decisions or [], decided.items.bundles, "decisions")
+    outputs = [[row.get("reason"), row.get("set"), row.get("step")] for row in rows]
+    return decided, digests.of_content(decided, [outputs, decided.decisions.intervals])
 
 
-def _judge(asked: FeedbackRequest, version: Version) -> DecisionsWithTruth:
-    """The items have no scores, which losses never read."""
-    definition, given = promised_by(version), asked.decisions or []
+def _read_decided_items(body: FeedbackRequest, version: Version) -> DecisionsWithTruth:
+    """Rebuild the items, their decisions and their truth. They have no scores, which losses never read."""
+    definition = promised_by(version)
     if definition.guarantee.is_per_pixel:
         raise InputError(("decisions",), "say nothing of single pixels; send inputs")
-    if definition.kind == "pixels" and asked.labels is not None:
-        raise InputError(("labels",), "of pixels need inputs; with decisions, send correct")
-    bundles = _bundles(given, definition)
-    rows = _flat(given, bundles, "decisions")
+    if KINDS[definition.kind].labels_need_inputs and body.labels is not None:
+        raise InputError(("labels",), f"of {definition.kind} need inputs; with decisions, send correct")
+
+    given = body.decisions or []
+    bundles = _read_bundles(given, definition)
+    rows = _flattened(given, bundles, "decisions")
     items = Items({"": np.zeros(len(rows))}, bundles=bundles)
-    if asked.segments is not None:
-        items.segments = asked.segments.of(items, "segments")
+    if body.segments is not None:
+        items.segments = body.segments.of(items, "segments")
     elif definition.gate.description.segments:
         raise InputError(("segments",), "is required: this calibration has a promise for each segment")
-    if asked.subjects is not None:
-        items.subjects = asked.subjects.of(items, "subjects")
+    if body.subjects is not None:
+        items.subjects = body.subjects.of(items, "subjects")
+
     decisions = Decisions.answering(len(rows))
-    decisions.codes[:] = [_code(row, number) for number, row in enumerate(rows)]
+    decisions.codes[:] = [_reason_code(row, number) for number, row in enumerate(rows)]
     _refuse_other_versions(rows, version)
     _close_the_undecided(items, decisions, version)
-    predictions = None if asked.predictions is None else _flat(asked.predictions, bundles, "predictions")
-    if predictions is not None:
+
+    predictions = None
+    if body.predictions is not None:
+        predictions = _flattened(body.predictions, bundles, "predictions")
         check_one_per_item(len(predictions), len(rows), "predictions")
     if definition.guarantee.needs == "values":
-        return DecisionsWithTruth(items, decisions, _read_values(asked, rows, items, decisions, definition))
-    if one_of(asked, "labels", "correct") == "correct":
-        truth = Truth.of(read_correct(asked.correct, items, are_episodes=definition.kind == "rollouts"))
+        return DecisionsWithTruth(items, decisions, _read_values(body, rows, items, decisions, definition))
+    if one_of(body, "labels", "correct") == "correct":
+        correct = read_correct(body.correct, items, are_episodes=definition.kind == "rollouts")
     else:
-        truth = Truth.of(_compare(asked.labels, predictions, decisions.answered, definition))
-    if getattr(definition.guarantee, "per_class", False):
+        correct = _match_labels(body.labels, predictions, len(rows), definition)
+    if definition.guarantee.is_per_class:
         items.object_classes = _predicted_classes(predictions, decisions.answered, items, definition)
-    return DecisionsWithTruth(items, decisions, truth)
+    return DecisionsWithTruth(items, decisions, Truth.of(correct))
 
 
-def _bundles(given: list[Any], definition: Definition) -> Bundles | None:
+def _read_bundles(given: list[Any], definition: Definition) -> Bundles | None:
+    """Read how many decisions each image or response has. Return None for a kind of single items."""
     if not given:
         raise InputError(("decisions",), "must not be empty")
-    if (names := KINDS[definition.kind].bundles_of_items) is None:
+    nouns = KINDS[definition.kind].bundles_of_items
+    if nouns is None:
         return None
+    bundle, its_items = nouns
     if definition.guarantee.needs == "values":
-        raise InputError(("decisions",), f"cannot show how the {names[1]} fit the true ones; send inputs")
-    if not all(isinstance(each, list) for each in given):
-        raise InputError(
-            ("decisions",), f"must hold a list for each {names[0]}, of its {names[1]}' decisions"
-        )
-    return Bundles(*names, list(map(len, given)))
+        raise InputError(("decisions",), f"cannot show how the {its_items} fit the true ones; send inputs")
+    if not all(isinstance(entry, list) for entry in given):
+        raise InputError(("decisions",), f"must hold a list for each {bundle}, of its {its_items}' decisions")
+    return Bundles(bundle, its_items, list(map(len, given)))
 
 
-def _flat(given: list[Any], bundles: Bundles | None, name: str) -> list[Any]:
-    if bundles is None or not all(isinstance(each, list) for each in given):
+def _flattened(given: list[Any], bundles: Bundles | None, name: str) -> list[Any]:
+    """Return an entry for each item, from a field that may have a list for each bundle."""
+    if bundles is None or not all(isinstance(entry, list) for entry in given):
         return given
     if list(map(len, given)) != bundles.sizes:
         raise InputError((name,), f"must have as many for each {bundles.name} as decisions does")
-    return [each for part in given for each in part]
+    return list(chain.from_iterable(given))
 
 
-def _code(row: object, number: int) -> int:
+def _reason_code(row: object, number: int) -> int:
+    """Check a returned decision, and give its reason as `Decisions` keeps it."""
     if not isinstance(row, dict) or (reason := row.get("reason")) not in REASONS:
         raise InputError(("decisions", number), f"{_AS_RETURNED}, with its action and reason")
     if row.get("action") != ("answer" if reason is None else "abstain"):
@@ -113,9 +127,10 @@ def _code(row: object, number: int) -> int:
 
 
 def _refuse_other_versions(rows: Sequence[Any], version: Version) -> None:
-    """Another version's errors say nothing of this one's promise."""
+    """Refuse decisions that another version made, whose errors say nothing of this one's promise."""
     for number, row in enumerate(rows):
-        if (made_by := row.get("calibration")) not in (None, version.reference):
+        made_by = row.get("calibration")
+        if made_by not in (None, version.reference):
             raise MisfitError(
                 f"Decision {number} was made by {excerpt(made_by, 80)}, and not by {version.reference}. "
                 "Send each version its own decisions; nothing was counted."
@@ -123,31 +138,41 @@ def _refuse_other_versions(rows: Sequence[Any], version: Version) -> None:
 
 
 def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -> None:
-    definition, every = version.usable_definition(), np.ones(len(items), np.bool_)
+    """Mark the bundles that no gate decided, so that they do not count. Refuse any that cannot be told."""
+    definition = version.usable_definition()
+    guarantee = definition.guarantee
     reasons = np.array(REASONS, object)[decisions.codes]
-    bundle_of = items.bundles.of_item if items.bundles else every.nonzero()[0]
-    unknown = np.bincount(bundle_of, reasons == "uncalibrated", items.n_bundles) > 0
-    if getattr(definition.guarantee, "per_class", False) and definition.guarantee.needs != "values":
-        unknown[:] = False  # there it is a class that has no threshold
+    bundle_of = items.bundle_of_item
+
+    has_no_gate = np.bincount(bundle_of, reasons == "uncalibrated", items.n_bundles) > 0
+    if guarantee.is_per_class and guarantee.needs != "values":
+        has_no_gate[:] = False  # there the reason means a class that has no threshold
     if items.segments is not None:
-        lacking = [definition.gate.for_segment(name) is None for name in items.segments.names]
-        unknown |= np.array(lacking)[items.segments.of]
-    if (odd := unknown[bundle_of] & (reasons != "uncalibrated") & (reasons != "unscorable")).any():
-        raise InputError(("decisions", int(odd.argmax())), _OTHER_SEGMENT)
-    if unknown.any():
-        items.close(decisions, unknown.nonzero()[0], "uncalibrated")
+        segment_has_none = [definition.gate.for_segment(name) is None for name in items.segments.names]
+        has_no_gate |= np.array(segment_has_none)[items.segments.of]
+    came_from_a_gate = (reasons != "uncalibrated") & (reasons != "unscorable")
+    is_misplaced = has_no_gate[bundle_of] & came_from_a_gate
+    if is_misplaced.any():
+        raise InputError(("decisions", int(is_misplaced.argmax())), _OTHER_SEGMENT)
+    if has_no_gate.any():
+        items.close(decisions, np.flatnonzero(has_no_gate), "uncalibrated")
     version.close_suspended(items, decisions)
-    is_open = every if decisions.closed is None else decisions.closed[bundle_of] == 0
-    if (lost := is_open & np.isin(reasons, ("suspended", "outdated", "unreadable"))).any():
+
+    hides_the_gate = np.isin(reasons, ("suspended", "outdated", "unreadable"))
+    if decisions.closed is not None:
+        hides_the_gate &= decisions.closed[bundle_of] == 0
+    if hides_the_gate.any():
+        first = hides_the_gate.argmax()
         raise MisfitError(
-            f"Decision {lost.argmax()} is {reasons[lost.argmax()]}, so it does not show what the gate "
+            f"Decision {first} is {reasons[first]}, so it does not show what the gate "
             "would have done. Send inputs, or only decisions from before that."
         )
 
 
 def _class_view(definition: Definition, count: int) -> ClassView | None:
-    """The classes' names, with no probabilities behind them."""
-    if (classes := definition.classes) is None:
+    """Make a view that has the classes' names and no probabilities, or None if there are no classes."""
+    classes = definition.classes
+    if classes is None:
         return None
     if count * classes.count > _MOST_CELLS:
         raise TooLargeError(("decisions",), f"times the classes are over {_MOST_CELLS}; send fewer at a time")
@@ -156,39 +181,41 @@ def _class_view(definition: Definition, count: int) -> ClassView | None:
 
 
 def _read_values(
-    asked: FeedbackRequest, rows: Sequence[Any], items: Items, decisions: Decisions, definition: Definition
+    body: FeedbackRequest, rows: Sequence[Any], items: Items, decisions: Decisions, definition: Definition
 ) -> Truth:
-    if asked.labels is None or asked.correct is not None:
+    """Read the true classes or targets, and put the returned sets or intervals into `decisions`."""
+    if body.labels is None or body.correct is not None:
         raise InputError(("labels",), "must hold each item's true value: this guarantee takes no correct")
-    reasons, right = np.array(REASONS, object)[decisions.codes], np.ones(len(rows), np.bool_)
-    may_lack = np.isin(reasons, ("unscorable", "uncalibrated", "suspended", "novel"))
     view = _class_view(definition, len(rows))
     field = "interval" if view is None else "set"
+    reasons = np.array(REASONS, object)[decisions.codes]
+    may_lack_it = np.isin(reasons, ("unscorable", "uncalibrated", "suspended", "novel"))
+    if view is None:
+        may_lack_it |= reasons == "empty_set"  # an interval whose ends crossed
     for number, row in enumerate(rows):
-        if (
-            not isinstance(row.get(field), list)
-            and not may_lack[number]
-            and (view or reasons[number] != "empty_set")
-        ):
+        if not isinstance(row.get(field), list) and not may_lack_it[number]:
             raise InputError(("decisions", number), f"{_AS_RETURNED}, with its {field}")
+
+    right = np.ones(len(rows), np.bool_)  # these guarantees read only the true values
     if view is None:
         decisions.intervals = _intervals(rows, definition)
         items.targets = TargetView(decisions.intervals[..., 0], None)
-        return Truth.of(right, targets=read_targets(asked.labels, items.targets))
-    decisions.members = _flags([row.get("set") or [] for row in rows], view, "decisions")
+        return Truth.of(right, targets=read_targets(body.labels, items.targets))
+    decisions.members = _class_flags([row.get("set") or [] for row in rows], view, "decisions")
     if definition.classes and definition.classes.is_multi_label:
         items.multi_label = view
-        return Truth(right, right, flags=read_label_sets(asked.labels, view))
+        return Truth(right, right, flags=read_label_sets(body.labels, view))
     items.classes = view
-    return Truth.of(right, classes=read_classes(asked.labels, view))
+    return Truth.of(right, classes=read_classes(body.labels, view))
 
 
-def _flags(sets: Sequence[Any], view: ClassView, name: str) -> Flags:
+def _class_flags(sets: Sequence[Any], view: ClassView, name: str) -> Flags:
+    """Turn a list of classes for each item into `[B, C]` flags. `name` is their field, for errors."""
     for number, members in enumerate(sets):
-        if not isinstance(members, list) or not all(isinstance(each, str | int) for each in members):
+        if not isinstance(members, list) or not all(isinstance(entry, str | int) for entry in members):
             raise InputError((name, number), "must list classes")
     rows = np.repeat(np.arange(len(sets)), list(map(len, sets)))
-    columns = view.columns_of(each for members in sets for each in members)
+    columns = view.columns_of(chain.from_iterable(sets))
     if None in columns:
         raise InputError((name, int(rows[columns.index(None)])), "has a class that the calibration lacks")
     flags = np.zeros(view.probs.shape, np.bool_)
@@ -196,31 +223,41 @@ def _flags(sets: Sequence[Any], view: ClassView, name: str) -> Flags:
     return flags
 
 
+def _n_outputs(definition: Definition) -> int:
+    return int(str(definition.traits["n_outputs"]))
+
+
 def _intervals(rows: Sequence[Any], definition: Definition) -> Floats:
-    """`[B, D, 2]`. An end is null where it is infinite or, if the row is unscorable, unknown."""
-    n_outputs = int(str(definition.traits["n_outputs"]))
+    """Read the returned intervals as `[B, D, 2]`, for B decisions and D outputs.
+
+    A null end was infinite if the interval was too wide, and is otherwise unknown.
+    """
+    n_outputs = _n_outputs(definition)
     if len(rows) * n_outputs > _MOST_CELLS:
         raise TooLargeError(("decisions",), f"times the outputs are over {_MOST_CELLS}; send fewer at a time")
     intervals = np.full((len(rows), n_outputs, 2), np.nan)
     for number, row in enumerate(rows):
-        if row.get("interval") is not None:
-            with at_path("decisions", number, "interval"):
-                if (ends := decode_tensor(row["interval"])).shape not in ((2 * n_outputs,), (n_outputs, 2)):
-                    raise InputError((), f"must be [low, high] for each of {n_outputs} outputs")
-            ends = ends.reshape(-1, 2)
-            is_unbounded = np.isnan(ends) & (row.get("reason") == "too_wide")
-            intervals[number] = np.where(is_unbounded, (-np.inf, np.inf), ends)
+        if row.get("interval") is None:
+            continue
+        with at_path("decisions", number, "interval"):
+            ends = decode_tensor(row["interval"])
+            if ends.shape not in ((2 * n_outputs,), (n_outputs, 2)):
+                raise InputError((), f"must be [low, high] for each of {n_outputs} outputs")
+        ends = ends.reshape(-1, 2)
+        is_unbounded = np.isnan(ends) & (row.get("reason") == "too_wide")
+        intervals[number] = np.where(is_unbounded, (-np.inf, np.inf), ends)
     return intervals
 
 
-def _compare(labels: Any, predictions: list[Any] | None, answered: Flags, definition: Definition) -> Flags:
-    view, count = _class_view(definition, len(answered)), len(answered)
+def _match_labels(labels: Any, predictions: list[Any] | None, count: int, definition: Definition) -> Flags:
+    """Flag the predictions that match their labels or, for a regression, lie within the tolerance."""
+    view = _class_view(definition, count)
     if view is None and definition.tolerance is None:
         raise InputError(("labels",), f"cannot judge {definition.kind} by decisions alone; send correct")
     if predictions is None:
         raise InputError(("predictions",), "is required with labels; or send correct")
     if view is None:
-        outputs = TargetView(np.broadcast_to(0.0, (count, int(str(definition.traits["n_outputs"])))), None)
+        outputs = TargetView(np.broadcast_to(0.0, (count, _n_outputs(definition))), None)
         with at_path("predictions"):
             predicted = decode_tensor(predictions)
         if predicted.size != outputs.mean.size:
@@ -228,31 +265,34 @@ def _compare(labels: Any, predictions: list[Any] | None, answered: Flags, defini
         misses = np.abs(read_targets(labels, outputs) - predicted.reshape(count, -1)).max(axis=1)
         return np.asarray(rounded(misses) <= (definition.tolerance or 0))
     if definition.classes and definition.classes.is_multi_label:
-        return np.asarray(
-            (_flags(predictions, view, "predictions") == read_label_sets(labels, view)).all(axis=1)
-        )
-    flags = _flags([[] if each is None else [each] for each in predictions], view, "predictions")
-    return flags[np.arange(count), read_classes(labels, view)]
+        agree = _class_flags(predictions, view, "predictions") == read_label_sets(labels, view)
+        return np.asarray(agree.all(axis=1))
+    as_sets = [[] if prediction is None else [prediction] for prediction in predictions]
+    is_predicted = _class_flags(as_sets, view, "predictions")
+    return is_predicted[np.arange(count), read_classes(labels, view)]
 
 
 def _predicted_classes(
     predictions: list[Any] | None, answered: Flags, items: Items, definition: Definition
 ) -> Groups:
+    """Group the items by their predicted class. Refuse an answer in a class that has no threshold."""
     if predictions is None:
         raise InputError(("predictions",), "is required: this calibration has a promise for each class")
-    segments, names = items.segments, []
-    of_item = (
-        None if segments is None else segments.of[items.bundles.of_item] if items.bundles else segments.of
-    )
-    for number, name in enumerate(predictions):
-        with at_path("predictions", number):
-            names.append(name if name is None or isinstance(name, bool) else as_identifier(name))
-        segment = "" if segments is None or of_item is None else segments.names[of_item[number]]
-        if answered[number] and not (
-            (gate := definition.gate.for_segment(segment))
-            and gate.description.certified_classes.get(names[-1])
-        ):
+    segment_of_item = [""] * len(items)
+    if items.segments is not None:
+        places = items.segments.of[items.bundle_of_item]
+        segment_of_item = [items.segments.names[place] for place in places.tolist()]
+    names = []
+    for number, prediction in enumerate(predictions):
+        name = prediction
+        if prediction is not None and not isinstance(prediction, bool):
+            with at_path("predictions", number):
+                name = as_identifier(prediction)
+        names.append(name)
+        gate = definition.gate.for_segment(segment_of_item[number])
+        is_certified = gate is not None and gate.description.certified_classes.get(name)
+        if answered[number] and not is_certified:
             raise InputError(
-                ("predictions", number), f"is {excerpt(repr(name))}, which this version never answers"
+                ("predictions", number), f"is {excerpt(repr(prediction))}, which this version never answers"
             )
     return Groups.named(names)

@@ -1,4 +1,9 @@
-"""How a version stands: whether it serves, and how far anyone has checked its promise."""
+"""How a version stands: whether it serves, and how far anyone has checked its promise.
+
+The store reads a `Standing`, and `status_of` lays it out as the reply of the status route. A fixed gate is
+checked by feedback, whose totals its *watch* holds. An adaptive gate has a *position* instead, for itself or
+for each segment.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -30,8 +35,10 @@ class ActivateRequest(Schema):
 
 
 class Standing(NamedTuple):
+    """All that the store holds on how a version is doing."""
+
     version: Version
-    active: int | None
+    active: int | None  # the version that the bare name means
     watch: Totals | None  # None if this release cannot read it
     last_check: LastCheck | None
 
@@ -89,17 +96,19 @@ class Status(BaseModel):
 
 
 def status_of(standing: Standing, is_audited: bool) -> Status:
+    """Lay out a version's standing as a reply. `is_audited` says that its name's audit is running."""
     version, active, watch, last_check = standing
     warnings = _why_violated(version, watch)
     if version.is_adaptive and not is_audited:
         warnings.append(_AUDIT_STOPPED)
+    has_feedback = watch is not None and watch.n > 0
+    has_followed_labels = any(position.n_counted for position in version.positions.values())
     return Status(
         name=version.name,
         version=version.number,
         state=version.state,
         active=active,
-        watched=(watch is not None and watch.n > 0)
-        or any(each.n_counted for each in version.positions.values()),
+        watched=has_feedback or has_followed_labels,
         violated_segments=sorted(version.refuted.segments),
         feedback=None if watch is None else FeedbackSoFar(**feedback_so_far(version, watch)),
         adaptive=adaptive_status(version),
@@ -112,7 +121,8 @@ def adaptive_status(version: Version) -> AdaptiveStatus | None:
     """Say where an adaptive gate stands, or give None for any other."""
     if version.definition is None or not version.is_adaptive:
         return None
-    alpha, positions = version.definition.guarantee.alpha, version.positions
+    alpha = version.definition.guarantee.alpha
+    positions = version.positions
     if not version.definition.gate.description.segments:
         return {**_figures([positions.get(WHOLE, Position())], alpha), "segments": None}
     segments = {name: _figures([position], alpha) for name, position in positions.items()}
@@ -120,15 +130,18 @@ def adaptive_status(version: Version) -> AdaptiveStatus | None:
 
 
 def _figures(positions: Sequence[Position], alpha: float) -> AdaptiveFigures:
-    n_labelled = sum(each.n_labelled for each in positions)
-    n_counted = sum(each.n_counted for each in positions)
+    """Add up the positions of one or more parts of an adaptive gate."""
+    n_labelled = sum(position.n_labelled for position in positions)
+    n_counted = sum(position.n_counted for position in positions)
+    n_answered = sum(position.n_answered for position in positions)
+    n_lost = sum(position.n_lost for position in positions)
     return {
         "threshold": positions[0].threshold if positions else None,
-        "balance": min((each.balance for each in positions), default=0),
-        "allowance": sum(each.allowance(alpha) for each in positions),
+        "balance": min((position.balance for position in positions), default=0),
+        "allowance": sum(position.allowance(alpha) for position in positions),
         "n_labelled": n_labelled,
-        "answer_rate": sum(each.n_answered for each in positions) / n_labelled if n_labelled else None,
-        "observed_error": sum(each.n_lost for each in positions) / n_counted if n_counted else None,
+        "answer_rate": n_answered / n_labelled if n_labelled else None,
+        "observed_error": n_lost / n_counted if n_counted else None,
     }
 
 
@@ -138,9 +151,9 @@ def _why_violated(version: Version, totals: Totals | None) -> list[str]:
         return [_AT_THE_FLOOR] if version.violated else []
     if totals is None:
         return []
-    shown = {name for name, (_, _, _, violated) in totals.segments.items() if violated}
+    refuted_here = {name for name, (_, _, _, violated) in totals.segments.items() if violated}
     is_whole_unexplained = version.refuted.whole and not totals.whole.violated
-    if is_whole_unexplained or version.refuted.segments - shown:
+    if is_whole_unexplained or version.refuted.segments - refuted_here:
         return [_REFUTED_ELSEWHERE]
     return []
 
@@ -148,7 +161,8 @@ def _why_violated(version: Version, totals: Totals | None) -> list[str]:
 def feedback_so_far(version: Version, totals: Totals) -> dict[str, Any]:
     """Give the fields of `FeedbackSoFar`."""
     n_segments = len(version.definition.gate.description.segments) if version.definition else 0
-    tested_rates, refuted = version.rates.tested, version.refuted.segments
+    tested_rates = version.rates.tested
+    refuted = version.refuted.segments
     segments: dict[str, SegmentFeedback] = {
         name: {
             "state": "violated" if violated or name in refuted else "holding",

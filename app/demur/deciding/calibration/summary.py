@@ -1,4 +1,8 @@
-"""What users see of a version."""
+"""What users see of a version: the reply of `/calibrate`, and of the routes that list calibrations.
+
+`summarise` draws it from the stored definition, and from what feedback has refuted since. The classes'
+docstrings and descriptions are part of the API's schema.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -7,9 +11,11 @@ from typing_extensions import TypedDict
 
 from demur.deciding.calibration.definition import Definition, Figures
 from demur.deciding.calibration.version import State, Version
+from demur.deciding.gates.base import Gate
 from demur.deciding.guarantees.table import GuaranteeName
 from demur.scoring.items.traits import plain_values
 
+# The fields of `Figures`, each made optional, since an unreadable version has none.
 _figures: dict[str, Any] = {
     name: (float | None, Field(default=None, description=field.description))
     for name, field in Figures.model_fields.items()
@@ -95,8 +101,10 @@ class CalibrationList(BaseModel):
 
 
 def summarise(version: Version) -> CalibrationSummary:
-    definition, fault = version.definition, [version.fault] if version.fault else []
-    known = {
+    """Describe a version for its user."""
+    definition = version.definition
+    faults = [version.fault] if version.fault else []
+    always_known = {
         "name": version.name,
         "version": version.number or None,
         "is_active": version.is_active,
@@ -104,16 +112,20 @@ def summarise(version: Version) -> CalibrationSummary:
         "created_at": version.created_at.replace("+00:00", "Z"),
     }
     if definition is None:
-        return CalibrationSummary(**known, warnings=fault)
-    gate, guarantee = definition.gate, definition.guarantee
-    gates = gate.own_gates()
-    warm_ups = [
-        steps
-        for score in gate.description.scores
-        if (steps := gate.description.warm_ups.get(score)) is not None
-    ]
+        return CalibrationSummary(**always_known, warnings=faults)
+
+    gate = definition.gate
+    guarantee = definition.guarantee
+    segments = None
+    per_segment = None
+    if definition.segments is not None:
+        segments = {name: _segment(version, definition, name) for name in definition.segments}
+        per_segment = len(gate.description.segments) > 0
+    novelty = None
+    if definition.learned and definition.learned.novelty:
+        novelty = definition.learned.novelty.share
     return CalibrationSummary(
-        **known,
+        **always_known,
         **dict(definition.figures),
         **definition.model_dump(
             include={"kind", "statement", "on_violation", "context", "tolerance", "options"}
@@ -127,33 +139,49 @@ def summarise(version: Version) -> CalibrationSummary:
         by_subject=definition.by_subject,
         score=definition.shown_score,
         threshold=gate.description.shown_threshold,
-        threshold_classes=next(
-            (list(found) for each in gates if (found := each.description.certified_classes)), None
-        ),
+        threshold_classes=_threshold_classes(gate),
         positive=getattr(guarantee, "positive", None),
-        segments=definition.segments
-        and {name: _segment(version, definition, name) for name in definition.segments},
-        per_segment=None if definition.segments is None else len(gate.description.segments) > 0,
+        segments=segments,
+        per_segment=per_segment,
         n=gate.n,
         longest_episode=_control_steps(definition.longest, version.options.get("stride", 1)),
-        novelty=(definition.learned and definition.learned.novelty and definition.learned.novelty.share)
-        or None,
+        novelty=novelty,
         novelty_threshold=gate.description.novelty_threshold,
-        warm_up=warm_ups[0] if len(warm_ups) == 1 else warm_ups or None,
-        two_valued_columns=[each.column for each in version.options.get("two_valued", ())] or None,
-        warnings=definition.warnings + definition.remarks + (fault or version.refutation()),
+        warm_up=_warm_up(gate),
+        two_valued_columns=[entry.column for entry in version.options.get("two_valued", ())] or None,
+        warnings=definition.warnings + definition.remarks + (faults or version.refutation()),
     )
 
 
+def _threshold_classes(gate: Gate) -> list[Any] | None:
+    """List the predicted classes in the order of their thresholds, where each has its own."""
+    for part in gate.own_gates():
+        if part.description.certified_classes:
+            return list(part.description.certified_classes)
+    return None
+
+
+def _warm_up(gate: Gate) -> int | list[int] | None:
+    """Give the warm-up of an episode gate's score, or a list of them where it reads several."""
+    warm_ups = gate.description.warm_ups
+    steps = [warm_ups[score] for score in gate.description.scores if score in warm_ups]
+    if len(steps) == 1:
+        return steps[0]
+    return steps or None
+
+
 def _control_steps(longest: dict[str, int] | None, stride: int) -> int | None:
+    """Give the longest episode's length in control steps. A chunk of actions lasts `stride` of those."""
     if not longest:
         return None
     return max(steps * (stride if name == "chunk_magnitude" else 1) for name, steps in longest.items())
 
 
 def _segment(version: Version, definition: Definition, name: str) -> SegmentSummary:
+    """Describe one segment, which may have its own gate, share the whole mix's, or have none."""
     assert definition.segments is not None
-    figures, gate = definition.segments[name], definition.gate.for_segment(name)
+    figures = definition.segments[name]
+    gate = definition.gate.for_segment(name)
     summary: SegmentSummary = {
         "n": figures.n,
         "score": None,

@@ -1,4 +1,8 @@
-"""Whether a batch of feedback can be a fair sample, and whether its labels can be about this gate."""
+"""Whether a batch of feedback can be a fair sample, and whether its labels can be about this gate.
+
+Feedback can suspend a gate, so a batch that would mislead must not count. `feedback.vet` refuses the clear
+cases and warns of the doubtful ones. In each function, `served` is the part of the batch that a gate decided.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,16 +18,19 @@ from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur_core.arrays import Flags, Floats
 from demur_core.calibration.monitoring import REFUTES
 
-_FAR, _BY_CHANCE, _TELLING_LOSSES = 0.2, 0.005, 30
-_TELLING_BOXES = 8
+# A batch's answer rate is doubted if it is this far from the gate's, and chance would hardly make it so.
+_FAR = 0.2
+_BY_CHANCE = 0.005
+_TELLING_LOSSES = 30  # the fewest whose mean may raise a doubt
+_TELLING_BOXES = 8  # so many true boxes hardly all have unknown classes by chance
 
 
 def refuse_a_review_queue(served: DecisionsWithTruth, definition: Definition) -> None:
     """Refuse a batch of nothing but abstentions, where a random sample would hardly ever be that."""
     if served.decisions.answered.any():
         return
-    telling, answer_rates = _usual_answer_rates(served, definition)
-    n_draws = len(np.unique(served.items.draws.of_item[telling]))
+    has_known_rate, answer_rates = _usual_answer_rates(served, definition)
+    n_draws = len(np.unique(served.items.draws.of_item[has_known_rate]))
     if n_draws == 0:
         return
     # A calibration that abstained on none of its n draws may still do so about once in n.
@@ -39,7 +46,8 @@ def refuse_a_review_queue(served: DecisionsWithTruth, definition: Definition) ->
 
 def refuse_another_naming(served: DecisionsWithTruth, version: Version) -> None:
     """Refuse true boxes whose classes are not named as the gate's are. They would count as nothing."""
-    definition, items = version.usable_definition(), served.items
+    definition = version.usable_definition()
+    items = served.items
     given = [label for labels in served.truth.true_labels or () for label in labels]
     positive = getattr(definition.guarantee, "positive", None)
     sought = set(positive if isinstance(positive, list) else [positive]) - {None}
@@ -51,7 +59,7 @@ def refuse_another_naming(served: DecisionsWithTruth, version: Version) -> None:
         return
     is_of_another_type = set(map(type, unknown)).isdisjoint(map(type, known))
     is_spelt_otherwise = not _folded(unknown).isdisjoint(_folded(known))
-    is_shifted = 0 in unknown and 1 in known
+    is_shifted = 0 in unknown and 1 in known  # these count from 0, and the calibration's from 1
     is_all_unknown = len(given) >= _TELLING_BOXES and unknown == set(given) and bool(definition.true_classes)
     if is_of_another_type or is_spelt_otherwise or is_shifted or is_all_unknown:
         raise MisfitError(
@@ -66,7 +74,8 @@ def doubts_on_outcomes(served: DecisionsWithTruth, version: Version) -> list[str
     losses = guarantee.losses(*served).values
     if len(losses) == 0:
         return ["None of these bears on the promise, so they count for nothing."]
-    far_over = min(3 * guarantee.alpha + 0.1, (1 + guarantee.alpha) / 2)
+    halfway_to_one = (1 + guarantee.alpha) / 2
+    far_over = min(3 * guarantee.alpha + 0.1, halfway_to_one)
     if len(losses) < _TELLING_LOSSES or losses.mean() < far_over:
         return []
     return [
@@ -78,11 +87,12 @@ def doubts_on_outcomes(served: DecisionsWithTruth, version: Version) -> list[str
 
 def doubts_on_sampling(served: DecisionsWithTruth, definition: Definition) -> list[str]:
     """Warn of a batch whose share of answers is far from the gate's."""
-    telling, answer_rates = _usual_answer_rates(served, definition)
-    n_draws = len(np.unique(served.items.draws.of_item[telling]))
+    has_known_rate, answer_rates = _usual_answer_rates(served, definition)
+    n_draws = len(np.unique(served.items.draws.of_item[has_known_rate]))
     if n_draws == 0:
         return []
-    share, usual = float(served.decisions.answered[telling].mean()), float(answer_rates.mean())
+    share = float(served.decisions.answered[has_known_rate].mean())
+    usual = float(answer_rates.mean())
     count = round(share * n_draws)
     if share < usual:
         chance = special.bdtr(count, n_draws, usual)
@@ -102,9 +112,11 @@ def _usual_answer_rates(served: DecisionsWithTruth, definition: Definition) -> t
     if definition.guarantee.ranks_good_items:  # its calibration may have had no failures
         return truth.correct, np.full(truth.correct.sum(), 1 - definition.guarantee.alpha)
     rates = np.full(len(items), definition.figures.answer_rate)
-    for name, bundles in (items.segments.members() if items.segments else {}).items():
-        if (own := (definition.segments or {}).get(name)) and own.answer_rate is not None:
-            rates[items.rows_of(bundles)] = own.answer_rate
+    if items.segments is not None and definition.segments is not None:
+        for name, bundles in items.segments.members().items():
+            figures = definition.segments.get(name)
+            if figures is not None and figures.answer_rate is not None:
+                rates[items.rows_of(bundles)] = figures.answer_rate
     return np.ones(len(items), np.bool_), rates
 
 

@@ -1,4 +1,10 @@
-"""What the feedback on one version adds up to: bets against its promise, and the rate that was seen."""
+"""What the feedback on one version adds up to: bets against its promise, and the rate that was seen.
+
+A *wager* begins with a capital of 1 and bets, batch by batch, that the losses exceed the promise. Its capital
+is the *evidence*. While the promise holds the bets are at best fair, so the evidence ever reaches 1,000 with
+a chance of 1 in 1,000 at most, however often it is read. Reaching that refutes the promise. `feedback.py`
+makes each `Round`, and the store adds it to the version's `Watch`.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,8 +14,8 @@ from pydantic import BaseModel, ConfigDict
 from demur.deciding.calibration.version import Refuted
 from demur_core.calibration.monitoring import REFUTES, Outcome, Wager
 
-_OVERALL = "all"
-_MOST_PERIODS = 120
+_OVERALL = "all"  # names the wager on all the classes together
+_MOST_PERIODS = 120  # in a history
 
 
 class Bets(NamedTuple):
@@ -31,7 +37,10 @@ class Round(NamedTuple):
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [bets.overall for bets in ([self.whole] if self.whole else self.by_segment.values())]
+        """The outcome of the whole gate, or else of each segment."""
+        if self.whole is not None:
+            return [self.whole.overall]
+        return [bets.overall for bets in self.by_segment.values()]
 
 
 class Batch(NamedTuple):
@@ -52,7 +61,7 @@ class Period(NamedTuple):
 
 
 class Account(BaseModel):
-    """Of one promise. Its JSON is part of the store's format."""
+    """The wagers against one promise. Its JSON is part of the store's format."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
@@ -66,14 +75,17 @@ class Account(BaseModel):
         return self.wagers.get(_OVERALL, Wager()).n
 
     def settled(self, bets: Bets, refutes: float) -> "Account":
+        """Return the account after a batch's bets. Evidence of `refutes` violates it, for good."""
         wagers = dict(self.wagers)
         for name, outcome in {_OVERALL: bets.overall, **bets.by_class}.items():
             wagers[name] = wagers.get(name, Wager()).after(outcome)
         evidence = wagers[_OVERALL].evidence
-        if bets.n_classes:  # half the capital is on single classes, which the rest would hide
+        if bets.n_classes:
+            # Half the capital is shared among single classes, whose failure the rest would hide.
             gains = sum(wager.evidence - 1 for name, wager in wagers.items() if name != _OVERALL)
             evidence = (evidence + 1 + gains / bets.n_classes) / 2
-        evidence = max(evidence, self.evidence) if self.violated else evidence
+        if self.violated:
+            evidence = max(evidence, self.evidence)
         return Account(
             violated=self.violated or evidence >= refutes,
             evidence=evidence,
@@ -90,23 +102,26 @@ class Watch(Account):
 
     @property
     def observed_error(self) -> float | None:
+        """The mean loss over the history, or None if that is empty."""
         n = sum(period.n for period in self.history)
         return sum(period.total_loss for period in self.history) / n if n else None
 
     @property
     def refuted(self) -> Refuted:
-        return Refuted(
-            self.violated, frozenset(name for name, each in self.segments.items() if each.violated)
-        )
+        segments = frozenset(name for name, account in self.segments.items() if account.violated)
+        return Refuted(self.violated, segments)
 
     def after(self, batch: Round) -> "Watch":
+        """Return the watch with one more batch counted."""
         whole = self if batch.whole is None else self.settled(batch.whole, REFUTES)
-        segments = self.segments | {
-            name: self.segments.get(name, Account()).settled(bets, refutes_at(batch.n_segments))
-            for name, bets in batch.by_segment.items()
-        }
-        n, loss = (sum(each.n for each in batch.outcomes), sum(each.total_loss for each in batch.outcomes))
-        history = _thinned([*self.history, Period(batch.at, n, loss)]) if n else self.history
+        segments = dict(self.segments)
+        for name, bets in batch.by_segment.items():
+            segments[name] = self.segments.get(name, Account()).settled(bets, refutes_at(batch.n_segments))
+        n = sum(outcome.n for outcome in batch.outcomes)
+        total_loss = sum(outcome.total_loss for outcome in batch.outcomes)
+        history = self.history
+        if n:
+            history = _thinned([*history, Period(batch.at, n, total_loss)])
         return Watch(**dict(whole) | {"segments": segments, "history": history})
 
 
@@ -122,10 +137,12 @@ class Totals(NamedTuple):
 
     @property
     def n(self) -> int:
+        """The draws that have counted, in all the segments."""
         return self.whole.n_bet_on + sum(n for n, _, _, _ in self.segments.values())
 
     @property
     def strongest_evidence(self) -> float:
+        """The most evidence against any segment or, with none, against the whole gate."""
         return max((evidence for _, _, evidence, _ in self.segments.values()), default=self.whole.evidence)
 
     @property
@@ -134,12 +151,15 @@ class Totals(NamedTuple):
 
 
 def refutes_at(n_segments: int) -> float:
-    """Segments share the risk of refuting a promise that holds."""
+    """Return the evidence that refutes one promise. Segments share the risk of refuting one that holds."""
     return REFUTES * max(n_segments, 1)
 
 
 def _thinned(history: list[Period]) -> list[Period]:
-    """The two smallest neighbours become one, but never the latest, so the record stays even and fresh."""
+    """Keep a history within its length, by joining the two neighbours that are smallest together.
+
+    The latest period is never joined, so the record stays both even and fresh.
+    """
     if len(history) <= _MOST_PERIODS:
         return history
     place = min(range(len(history) - 2), key=lambda first: history[first].n + history[first + 1].n)

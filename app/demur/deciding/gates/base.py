@@ -1,4 +1,9 @@
-"""What every gate does: decide, and describe itself."""
+"""What every gate does: decide on scored items, and describe itself.
+
+A *gate* is the stored rule that a guarantee fits, such as "answer when the entropy is at most 0.4". A gate
+knows nothing of the promise that it keeps. Its fields are part of the store's format, and `rule` names its
+class there.
+"""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -11,10 +16,10 @@ from demur_core.caching import computed_once
 
 
 @dataclass(frozen=True, slots=True)
-class Description:
+class GateDescription:
     """All that the rest of Demur needs to know of a gate."""
 
-    shown_threshold: float | list[float | None] | None
+    shown_threshold: float | list[float | None] | None  # what a calibration's summary gives as `threshold`
     # The named scores that the decision depends on, each with every threshold that it is compared with.
     thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)
     reads_probs: bool = False  # those of every class
@@ -29,10 +34,13 @@ class Description:
 
     @property
     def scores(self) -> list[str]:
+        """The names of the scores that the gate compares with thresholds."""
         return list(self.thresholds)
 
 
 class Gate(Stored):
+    """A stored rule that turns scored items into decisions."""
+
     n: int  # the draws that it rests on
 
     @abstractmethod
@@ -40,14 +48,15 @@ class Gate(Stored):
         """Decide on each item, by that item alone."""
 
     @abstractmethod
-    def describe(self) -> Description:
-        """Work out its description."""
+    def describe(self) -> GateDescription:
+        """Work out the gate's description. Callers read `description`, which keeps it."""
 
     @computed_once
-    def description(self) -> Description:
+    def description(self) -> GateDescription:
         return self.describe()
 
     def decide_unless_novel(self, items: Items, threshold: float) -> Decisions:
+        """Decide, and also abstain on the items whose novelty is over the threshold."""
         decisions = self.decide(items)
         decisions.abstain(items.scores[NOVELTY] > threshold, "novel", NOVELTY)
         return decisions
@@ -55,7 +64,9 @@ class Gate(Stored):
     def for_segment(self, name: str) -> "Gate | None":
         """Give the gate that decides for a segment, or None if it certified none."""
         segments = self.description.segments
-        return segments.get(name) if segments else self
+        if not segments:
+            return self
+        return segments.get(name)
 
     def own_gates(self) -> "list[Gate]":
         """Give the gate of each segment that has one, or else this gate."""

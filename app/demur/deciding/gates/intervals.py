@@ -1,9 +1,14 @@
+"""The gates that `coverage` fits around numbers: intervals for a regressor, and outer boxes for a detector.
+
+Here the threshold is not compared with a score. It says how far each prediction is widened.
+"""
+
 from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from demur.deciding.gates.base import Description, Gate
+from demur.deciding.gates.base import Gate, GateDescription
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
@@ -16,17 +21,21 @@ from demur_core.rounding import rounded
 
 
 class IntervalGate(Gate):
-    """Answers when no output's interval is wider than `max_width`."""
+    """Gives each output the interval mean ± threshold * scale, and answers if none is over `max_width`.
+
+    The scale follows the model's standard deviation, and is 1 where the model gives none.
+    """
 
     rule: Literal["interval"] = "interval"
     threshold: float
-    scale_floor: list[float]
+    scale_floor: list[float]  # for each output: what keeps a tiny deviation from giving a tiny scale
     unseen_scale: float  # for a variance in an output where the calibration had none
     max_width: float | None
 
     def decide(self, items: Items) -> Decisions:
-        view, decisions = items.targets, Decisions.answering(len(items))
+        view = items.targets
         assert view is not None
+        decisions = Decisions.answering(len(items))
         largest_scales, ends = self._largest_scales_and_ends(view)
         with np.errstate(over="ignore"):
             # Not high - low, whose rounding depends on the mean.
@@ -37,7 +46,10 @@ class IntervalGate(Gate):
         return decisions
 
     def _largest_scales_and_ends(self, view: TargetView) -> tuple[Floats, Array]:
-        """The ends of means that lie on a GPU stay there, until the decisions are listed."""
+        """Return each item's largest scale, and the ends of all the intervals.
+
+        The ends of means that lie on a GPU stay there, until the decisions are listed.
+        """
         floor = np.array(self.scale_floor)
         if is_tensor(view.mean) and floor.all():
             from demur_core.gpu.members import intervals_around
@@ -57,8 +69,8 @@ class IntervalGate(Gate):
         scale = intervals.interval_scale(view.std, np.array(self.scale_floor), self.unseen_scale)
         return intervals.residual_scores(truth.targets, view.outputs, scale)
 
-    def describe(self) -> Description:
-        return Description(self.threshold)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold)
 
 
 class QuantileGate(Gate):
@@ -69,15 +81,17 @@ class QuantileGate(Gate):
     max_width: float | None
 
     def decide(self, items: Items) -> Decisions:
-        view, decisions = items.targets, Decisions.answering(len(items))
+        view = items.targets
         assert view is not None
         assert view.quantiles is not None
+        decisions = Decisions.answering(len(items))
         ends, widths = intervals.moved_out(view.quantiles.ravel(), self.threshold)
         widths = widths.reshape(len(items), view.quantiles.shape[1])
         widest = row_maxima(widths)
         if self.max_width is not None:
             decisions.abstain(rounded(widest) > self.max_width, "too_wide")
-        decisions.abstain(row_maxima(widths < 0), "empty_set")
+        has_crossed_ends = row_maxima(widths < 0)
+        decisions.abstain(has_crossed_ends, "empty_set")
         decisions.abstain(np.isnan(widest), "unscorable")
         decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
@@ -89,8 +103,8 @@ class QuantileGate(Gate):
         assert truth.targets is not None
         return intervals.quantile_scores(truth.targets, items.targets.quantiles)
 
-    def describe(self) -> Description:
-        return Description(self.threshold)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold)
 
 
 class BoxGate(Gate):
@@ -107,5 +121,5 @@ class BoxGate(Gate):
         decisions.abstain(np.flatnonzero(~is_finite), "unscorable")
         return decisions
 
-    def describe(self) -> Description:
-        return Description(self.threshold)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold)

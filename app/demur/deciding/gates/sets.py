@@ -1,9 +1,15 @@
+"""The gates that give each item a set of classes: `SetGate` for `coverage`, and `FlagGate` for `recall`.
+
+A class is in the set when its *nonconformity* is at most the threshold. Under the method `lac` that is 1 less
+the class's probability.
+"""
+
 from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeInt
 
-from demur.deciding.gates.base import Description, Gate
+from demur.deciding.gates.base import Gate, GateDescription
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
@@ -19,17 +25,20 @@ class SetGate(Gate):
     rule: Literal["set"] = "set"
     method: sets.SetMethod
     threshold: float | list[float | None]  # per class, None is always in the set
-    class_sizes: list[int] | None
+    class_sizes: list[int] | None  # per class: the draws that each threshold rests on
 
     @computed_once
     def _limits(self) -> Floats:
+        """The threshold, or each class's, as an array. A class that has none gets infinity."""
         limits = np.array(self.threshold, dtype=np.float64)
         return np.where(np.isnan(limits), np.inf, limits)
 
     def decide(self, items: Items) -> Decisions:
-        view, decisions = items.classes, Decisions.answering(len(items))
+        view = items.classes
         assert view is not None
-        members = decisions.members = view.members(self.method, self._limits)
+        members = view.members(self.method, self._limits)
+        decisions = Decisions.answering(len(items))
+        decisions.members = members
         sizes = sets.sizes_of(members)
         n_unpredicted = sizes - view.count_predicted_among(members)
         decisions.abstain(n_unpredicted > 0, "ambiguous_set")
@@ -43,8 +52,8 @@ class SetGate(Gate):
         assert truth.classes is not None
         return sets.of_true_classes(items.classes.probs, truth.classes, self.method)
 
-    def describe(self) -> Description:
-        return Description(self.threshold, reads_probs=True, class_sizes=self.class_sizes)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold, reads_probs=True, class_sizes=self.class_sizes)
 
 
 class FlagGate(Gate):
@@ -52,25 +61,27 @@ class FlagGate(Gate):
 
     rule: Literal["flags"] = "flags"
     threshold: float  # on 1 - p
-    columns: list[NonNegativeInt]
+    columns: list[NonNegativeInt]  # of the positive classes
 
     def decide(self, items: Items) -> Decisions:
-        view, decisions = items.class_view, Decisions.answering(len(items))
+        view = items.class_view
         assert view is not None
         limits = np.full(view.probs.shape[1], -np.inf)  # only the positive classes are ever flagged
         limits[self.columns] = self.threshold
-        members = decisions.members = view.members("lac", limits)
+        members = view.members("lac", limits)
+        decisions = Decisions.answering(len(items))
+        decisions.members = members
         n_unpredicted = sets.sizes_of(members) - view.count_predicted_among(members)
         decisions.abstain(n_unpredicted > 0, "ambiguous_set")
         decisions.abstain(view.unscorable, "unscorable")
         return decisions
 
-    def describe(self) -> Description:
-        return Description(self.threshold, reads_probs=True)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold, reads_probs=True)
 
 
 def improbability(items: Items) -> Floats:
-    """1 - p of each class, `[B, C]`."""
+    """Return 1 - p for each item and class, which is what a `FlagGate`'s threshold is on."""
     if items.multi_label is not None:
         return round_in_place(np.subtract(1, items.multi_label.probs, order="C"))
     assert items.classes is not None

@@ -1,4 +1,8 @@
-"""Every gate that a stored version may hold."""
+"""Every gate that a stored version may hold, as the unions by which pydantic reads one back.
+
+A plain gate may be wrapped for novelty, or be adaptive. Any of those may be one segment's gate. The two
+subclasses here give generic classes a name, so that they can be pickled for a helper process.
+"""
 
 from typing import Annotated
 
@@ -24,14 +28,14 @@ PlainGate = Annotated[_Plain, Field(discriminator="rule")]
 
 
 class UnlessNovel(NoveltyGate[PlainGate]):
-    """Named, so that it can be pickled for a helper process."""
+    """A `NoveltyGate` around a plain gate."""
 
 
-OwnGate = Annotated[_Plain | UnlessNovel | AdaptiveGate, Field(discriminator="rule")]
+GateOfSegment = Annotated[_Plain | UnlessNovel | AdaptiveGate, Field(discriminator="rule")]
 
 
-class BySegment(SegmentGate[OwnGate]):
-    """Likewise."""
+class BySegment(SegmentGate[GateOfSegment]):
+    """A `SegmentGate` whose parts are any other gates."""
 
 
 AnyGate = Annotated[_Plain | UnlessNovel | AdaptiveGate | BySegment, Field(discriminator="rule")]

@@ -1,9 +1,15 @@
+"""The gates that compare a score with a threshold: for all items, by class, for objects, and for pixels.
+
+The guarantees `error`, `empirical` and `false_alarm` fit them, as does `recall` for detections and pixels. A
+higher score is less sure.
+"""
+
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from demur.deciding.gates.base import Description, Gate
+from demur.deciding.gates.base import Gate, GateDescription
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.scored import NOVELTY, Items
 from demur.scoring.items.truth import Truth
@@ -17,7 +23,7 @@ class ThresholdGate(Gate):
     rule: Literal["threshold"] = "threshold"
     thresholds: dict[str, float] = Field(min_length=1)
     warm_ups: dict[str, int]  # for episodes; otherwise empty
-    reason: Literal["alarm", "above_threshold"]
+    reason: Literal["alarm", "above_threshold"]  # what its abstentions say
 
     @model_validator(mode="after")
     def _each_score_has_its_warm_up(self) -> Self:
@@ -29,7 +35,7 @@ class ThresholdGate(Gate):
         return items.compare(self.thresholds, self.warm_ups, self.reason)
 
     def decide_unless_novel(self, items: Items, threshold: float) -> Decisions:
-        """In an episode, whichever comes first gives the reason."""
+        """Compare novelty as one more score, so that in an episode whichever comes first gives the reason."""
         return items.compare(self.thresholds | {NOVELTY: threshold}, self.warm_ups, self.reason)
 
     def least_thresholds(self, items: Items, truth: Truth) -> Floats:
@@ -37,10 +43,11 @@ class ThresholdGate(Gate):
         (score,) = self.thresholds
         return np.asarray(items.scores[score], np.float64)
 
-    def describe(self) -> Description:
-        first, *others = self.thresholds.values()
+    def describe(self) -> GateDescription:
+        values = list(self.thresholds.values())
+        shown: float | list[float | None] = values[0] if len(values) == 1 else [*values]
         by_score = {score: [threshold] for score, threshold in self.thresholds.items()}
-        return Description([first, *others] if others else first, by_score, warm_ups=self.warm_ups)
+        return GateDescription(shown, by_score, warm_ups=self.warm_ups)
 
 
 class ClassGate(Gate):
@@ -62,25 +69,27 @@ class ClassGate(Gate):
         return dict(zip(self.classes, self.thresholds, strict=True))
 
     def decide(self, items: Items) -> Decisions:
-        predicted, scores = items.predicted_classes, items.scores[self.score]
+        predicted = items.predicted_classes
         assert predicted is not None
+        scores = items.scores[self.score]
         places, place_of = np.unique(predicted.of, return_inverse=True)
         names = [predicted.names[place] for place in places.tolist()]
-        limits = np.array(list(map(self._by_class.get, names)), np.float64)[place_of]
+        limit_of_class = np.array(list(map(self._by_class.get, names)), np.float64)  # None becomes NaN
+        limits = limit_of_class[place_of]
         decisions = Decisions.answering(len(items))
         decisions.abstain(scores > limits, "above_threshold", self.score)
         decisions.abstain(np.isnan(limits), "uncalibrated")
         decisions.abstain(np.isnan(scores), "unscorable", self.score)
         return decisions
 
-    def describe(self) -> Description:
+    def describe(self) -> GateDescription:
         certified = [threshold for threshold in self.thresholds if threshold is not None]
         by_class = {name: threshold is not None for name, threshold in self._by_class.items()}
-        return Description(self.thresholds, {self.score: certified}, certified_classes=by_class)
+        return GateDescription(self.thresholds, {self.score: certified}, certified_classes=by_class)
 
 
 class KeepGate(Gate):
-    """An answer keeps a detected object. Only a score over the threshold drops one, so a null does not."""
+    """Keeps a detected object by answering it. Only a score over the threshold drops one, never a null."""
 
     rule: Literal["keep"] = "keep"
     score: str
@@ -91,8 +100,8 @@ class KeepGate(Gate):
         decisions.abstain(items.scores[self.score] > self.threshold, "above_threshold", self.score)
         return decisions
 
-    def describe(self) -> Description:
-        return Description(self.threshold, {self.score: [self.threshold]})
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold, {self.score: [self.threshold]})
 
 
 class MaskGate(Gate):
@@ -104,8 +113,9 @@ class MaskGate(Gate):
     def decide(self, items: Items) -> Decisions:
         decisions = Decisions.answering(len(items))
         decisions.pixel_thresholds = np.full(len(items), self.threshold)
+        # An image's own score is null where its pixels cannot be scored.
         decisions.abstain(np.isnan(items.scores["dice_doubt"]), "unscorable")
         return decisions
 
-    def describe(self) -> Description:
-        return Description(self.threshold)
+    def describe(self) -> GateDescription:
+        return GateDescription(self.threshold)

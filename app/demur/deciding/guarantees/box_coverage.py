@@ -1,7 +1,8 @@
 """`coverage` for detections: in the average image, few outer boxes fail to hold their true box.
 
-A draw's loss is the share of its matched objects that fail. Matching reads the boxes as they were detected,
-so that loss can only fall as they grow, which is what conformal risk control needs.
+`Coverage` hands its work here when the items have boxes. A draw's loss is the share of its matched objects
+that fail. Matching reads the boxes as they were detected, so that loss can only fall as they grow, which is
+what conformal risk control needs.
 """
 
 import numpy as np

@@ -1,4 +1,8 @@
-"""A set of classes, an interval or an outer box holds the truth with probability 1 - alpha or more."""
+"""The `coverage` guarantee: a set, an interval or an outer box holds the truth with probability 1 - alpha.
+
+Each calibration item is scored by the least threshold at which its set or interval would hold the truth. The
+gate's threshold is the conformal quantile of those scores, as `conformal.py` explains.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -19,7 +23,7 @@ from demur.deciding.guarantees.base import (
     for_the_average_subject,
     percent,
 )
-from demur.deciding.guarantees.conformal import Conformal, Threshold, threshold_of
+from demur.deciding.guarantees.conformal import Conformal, ConformalThreshold, threshold_of
 from demur.errors import Option, excerpt
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.draws import mean_of_each
@@ -34,6 +38,8 @@ from demur_core.errors import InputError
 
 
 class CoverageOptions(PerClassOption):
+    """The options of `coverage`, which `/calibrate` lists among its own."""
+
     method: sets.SetMethod | None = Field(
         default=None, description="`coverage` of classes; `lac` by default."
     )
@@ -41,10 +47,13 @@ class CoverageOptions(PerClassOption):
 
 
 class Coverage(CoverageOptions, Conformal):
+    """Promises that an item's set, interval or outer box holds the truth."""
+
     name: Literal["coverage"] = "coverage"
     needs = "values"
 
     def check(self, items: Items, scores: Sequence[str]) -> None:
+        """Refuse items that have no set, interval or box to give, and options for another of those."""
         if items.multi_label is not None:
             raise InputError(("guarantee",), "coverage needs one true class to an item; use recall or error")
         if items.classes is None and items.targets is None and items.boxes is None:
@@ -53,43 +62,47 @@ class Coverage(CoverageOptions, Conformal):
             )
         if len(scores) > 1:
             raise InputError(("score",), "must be one name: coverage does not choose between scores")
-        for option, given, view, where in (
+        for option, is_given, view, where in (
             ("method", self.method is not None, items.classes, "classes"),
             ("per_class", self.per_class, items.classes, "classes"),
             ("max_width", self.max_width is not None, items.targets, "intervals"),
         ):
-            if given and view is None:
+            if is_given and view is None:
                 raise InputError((option,), f"applies only to {where}; leave it out")
 
-    def fit(self, labelled: CalibrationSet) -> Gate:
-        items, truth = labelled.items, labelled.truth
+    def fit(self, calibration_set: CalibrationSet) -> Gate:
+        """Fit a gate that gives outer boxes, sets or intervals, whichever suits the items."""
+        items = calibration_set.items
+        truth = calibration_set.truth
         if items.boxes is not None:
             return box_coverage.fit(items, truth, self.alpha)
         if not truth.counted.all():
-            return self.fit(labelled.take(np.flatnonzero(truth.counted)))
+            return self.fit(calibration_set.take(np.flatnonzero(truth.counted)))
         if items.classes is not None and truth.classes is not None:
             return self._fit_sets(items, items.classes, truth.classes)
         assert items.targets is not None
         assert truth.targets is not None
         return self._fit_intervals(items, items.targets, truth.targets)
 
-    def _threshold(self, items: Items, scores: Floats) -> Threshold:
+    def _threshold(self, items: Items, scores: Floats) -> ConformalThreshold:
         return threshold_of(items, np.arange(len(items)), scores, self.alpha, "rows")
 
-    def _fit_sets(self, items: Items, view: ClassView, true: Integers) -> SetGate:
+    def _fit_sets(self, items: Items, view: ClassView, true_classes: Integers) -> SetGate:
+        """Fit one threshold for all classes or, with `per_class`, one within each true class."""
         method = self.method or "lac"
-        scores = sets.of_true_classes(view.probs, true, method)
+        scores = sets.of_true_classes(view.probs, true_classes, method)
         if not self.per_class:
             threshold, n = self._threshold(items, scores)
             return SetGate(n=n, method=method, threshold=threshold, class_sizes=None)
         limits = np.full(view.probs.shape[1], -np.inf)
         for draws in items.countings:
-            own = sets.per_class_thresholds(
-                scores, true, view.all_names, self.alpha, draws.of_item, draws.called("rows")
+            thresholds = sets.per_class_thresholds(
+                scores, true_classes, view.all_names, self.alpha, draws.of_item, draws.called("rows")
             )
-            limits = np.maximum(limits, own)
+            limits = np.maximum(limits, thresholds)
+        draws = items.countings[-1]
         class_sizes = [0] * len(limits)
-        for number, rows in rows_by_value(true).items():
+        for number, rows in rows_by_value(true_classes).items():
             class_sizes[number] = draws.count_among(rows)
         return SetGate(
             n=draws.size,
@@ -99,24 +112,29 @@ class Coverage(CoverageOptions, Conformal):
         )
 
     def _fit_intervals(self, items: Items, view: TargetView, targets: Floats) -> IntervalGate | QuantileGate:
+        """Fit how far to move a quantile regressor's ends, or else how far to go from the mean."""
         if view.quantiles is not None:
             threshold, n = self._threshold(items, intervals.quantile_scores(targets, view.quantiles))
             return QuantileGate(n=n, threshold=threshold, max_width=self.max_width)
-        lower, upper = intervals.scale_floors(view.std, targets.shape[1])
-        scores = intervals.residual_scores(targets, view.outputs, intervals.interval_scale(view.std, lower))
+        # The floor comes from these same items. Ranking by the lower and serving by the upper allows for it.
+        lower_floor, upper_floor = intervals.scale_floors(view.std, targets.shape[1])
+        scale = intervals.interval_scale(view.std, lower_floor)
+        scores = intervals.residual_scores(targets, view.outputs, scale)
         threshold, n = self._threshold(items, scores)
         return IntervalGate(
             n=n,
             threshold=threshold,
-            scale_floor=upper.tolist(),
+            scale_floor=upper_floor.tolist(),
             unseen_scale=intervals.UNSEEN_VARIANCE_SCALE,
             max_width=self.max_width,
         )
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
+        """Give each draw the share of its items that are missed. Nothing is promised of novel items."""
         if items.boxes is not None:
             return box_coverage.losses(items, decisions, truth)
-        usual, missed = np.flatnonzero(~decisions.novel), _missed(decisions, truth)
+        usual = np.flatnonzero(~decisions.novel)
+        missed = _missed(decisions, truth)
         if not self.per_class:
             return Losses(mean_of_each(items.draws.of_item[usual], missed[usual]))
         assert items.classes is not None
@@ -125,19 +143,22 @@ class Coverage(CoverageOptions, Conformal):
         return Losses.by_class(items.draws, usual, columns, missed)
 
     def own_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
-        """With `per_class`, it is that of the class which may fare worst."""
+        """Return the gate's own rate or, with `per_class`, that of the class which may fare worst."""
         sizes = gate.description.class_sizes or [gate.n]
         promised = {size for size in sizes if size >= items_needed(self.alpha)}
         return max(conformal_miss_bound(size, self.alpha, chance, in_shares) for size in promised)
 
     def tested_rate(self, gate: Gate, chance: float, in_shares: bool) -> float:
+        """Return the gate's own rate, with the chance shared among the classes that have a promise."""
         return self.own_rate(gate, chance / max(self.n_promises(gate), 1), in_shares)
 
     def loss_bounds(self, gate: Gate, losses: Losses, chance: float, in_shares: bool) -> Floats:
+        """Give each loss the bound of its own class, where each class has a promise."""
         sizes = gate.description.class_sizes
         if sizes is None or losses.classes is None:
             return super().loss_bounds(gate, losses, chance, in_shares)
-        bounds, chance_of_each = np.full(len(sizes), np.nan), chance / self.n_promises(gate)
+        bounds = np.full(len(sizes), np.nan)
+        chance_of_each = chance / self.n_promises(gate)
         for number in np.unique(losses.classes).tolist():
             if sizes[number] >= items_needed(self.alpha):
                 bounds[number] = conformal_miss_bound(sizes[number], self.alpha, chance_of_each, in_shares)
@@ -150,6 +171,7 @@ class Coverage(CoverageOptions, Conformal):
         return {} if items.boxes is None else box_coverage.figures(decisions, truth)
 
     def warnings(self, gate: Gate, items: Items) -> list[str]:
+        """Name the classes that are too rare to have a threshold of their own."""
         needed = items_needed(self.alpha)
         rare = np.flatnonzero(np.array(gate.description.class_sizes or ()) < needed)
         if items.classes is None or len(rare) == 0:
@@ -161,6 +183,7 @@ class Coverage(CoverageOptions, Conformal):
         ]
 
     def subgroups(self, items: Items, decisions: Decisions, truth: Truth) -> Iterator[Subgroups]:
+        """Group the misses by true class, unless each has a promise already."""
         if items.classes is not None and truth.classes is not None and not self.per_class:
             yield Subgroups(
                 Groups(items.classes.all_names, truth.classes[~decisions.novel]),
@@ -173,8 +196,9 @@ class Coverage(CoverageOptions, Conformal):
         if items.boxes is not None:
             return box_coverage.statement(items, self.alpha)
         within = ", within every true class" if self.per_class else ""
+        given = "interval" if items.classes is None else "set"
         return (
-            f"The {'interval' if items.classes is None else 'set'} holds the truth with probability at least "
+            f"The {given} holds the truth with probability at least "
             f"{percent(self.alpha, complement=True)}{within}, {LIKE_THESE}; this does not bound the error "
             f"among answers.{for_the_average_subject(items)}"
         )

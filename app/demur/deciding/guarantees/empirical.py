@@ -1,4 +1,7 @@
-"""No promise: the loosest threshold whose observed error is at most alpha."""
+"""The `empirical` choice of a threshold: the loosest one whose observed error is at most alpha.
+
+It is fitted as `error` is, but it makes no allowance for chance, and so it promises nothing.
+"""
 
 from typing import Literal
 
@@ -10,6 +13,8 @@ from demur_core.calibration.cuts import Cuts
 
 
 class Empirical(Selective):
+    """Chooses a threshold by the calibration items' own error, with no promise about new ones."""
+
     name: Literal["empirical"] = "empirical"
     promises = False
 

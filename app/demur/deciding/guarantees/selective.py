@@ -1,4 +1,8 @@
-"""What `error` and `empirical` share: one threshold, judged by the share of wrong answers under it."""
+"""What `error` and `empirical` share: one threshold, judged by the share of wrong answers under it.
+
+The candidate thresholds are the *cuts* between the calibration items' distinct scores. The two guarantees
+differ only in how they select among those.
+"""
 
 from abc import abstractmethod
 
@@ -17,16 +21,22 @@ from demur_core.calibration.selective import Selection
 
 
 class Selective(Guarantee):
+    """A guarantee about the share of wrong answers, under a gate that answers the items with low scores."""
+
     may_abstain_freely = True
 
     @abstractmethod
-    def select(self, candidates: list[Cuts]) -> Selection: ...
+    def select(self, candidates: list[Cuts]) -> Selection:
+        """Choose a score and its threshold, given the cuts of each score that the gate may read."""
 
-    def fit(self, labelled: CalibrationSet) -> Gate:
-        items, truth, scores, *_ = labelled
+    def fit(self, calibration_set: CalibrationSet) -> Gate:
+        """Fit a threshold on the one score that `select` chooses."""
+        items, truth, scores, *_ = calibration_set
         rankings = [items.rank(score, truth, as_written(self.alpha)) for score in scores]
-        chosen = self.select([cuts_for(each.scores, truth.correct, items.countings) for each in rankings])
-        score, warm_up = scores[chosen.score], rankings[chosen.score].warm_up
+        candidates = [cuts_for(ranking.scores, truth.correct, items.countings) for ranking in rankings]
+        chosen = self.select(candidates)
+        score = scores[chosen.score]
+        warm_up = rankings[chosen.score].warm_up
         return ThresholdGate(
             n=n_draws_with_items(items),
             thresholds={score: chosen.threshold},
@@ -35,12 +45,16 @@ class Selective(Guarantee):
         )
 
     def losses(self, items: Items, decisions: Decisions, truth: Truth) -> Losses:
-        given = decisions.answered & truth.counted
-        return Losses(mean_of_each(items.draws.of_item[given], truth.wrong[given]))
+        """Give each draw that has an answer the share of its answers that are wrong."""
+        is_answer = decisions.answered & truth.counted
+        return Losses(mean_of_each(items.draws.of_item[is_answer], truth.wrong[is_answer]))
 
     def figures(self, items: Items, decisions: Decisions, truth: Truth) -> dict[str, float]:
-        given = decisions.answered & truth.counted
-        return {"pooled_error": float(truth.wrong[given].mean())} if items.bundles and given.any() else {}
+        """Return the share of all the answers that is wrong, where items come in bundles."""
+        is_answer = decisions.answered & truth.counted
+        if not items.bundles or not is_answer.any():
+            return {}
+        return {"pooled_error": float(truth.wrong[is_answer].mean())}
 
 
 def n_draws_with_items(items: Items) -> int:

@@ -13,40 +13,44 @@ from demur.deciding.guarantees.pixels import PerPixel, PixelError, PixelRecall
 from demur.deciding.guarantees.recall import Recall, RecallOptions
 from demur_core.errors import InputError
 
-_Listed = Error | Coverage | FalseAlarm | Recall | Empirical
+_OnItems = Error | Coverage | FalseAlarm | Recall | Empirical
 GuaranteeName = Literal["error", "coverage", "false_alarm", "recall", "empirical"]
 
-_Whole = Annotated[_Listed, Field(discriminator="name"), Tag("items")]
-_PerPixel = Annotated[PixelError | PixelRecall, Field(discriminator="name"), Tag("pixels")]
+_TaggedOnItems = Annotated[_OnItems, Field(discriminator="name"), Tag("items")]
+_TaggedOnPixels = Annotated[PixelError | PixelRecall, Field(discriminator="name"), Tag("pixels")]
 
 
 def _what_it_is_about(guarantee: object) -> str:
-    is_per_pixel = (
-        "per_pixel" in guarantee if isinstance(guarantee, dict) else isinstance(guarantee, PerPixel)
-    )
-    return "pixels" if is_per_pixel else "items"
+    """Tell a guarantee on pixels from the one of the same name on items, whether it is stored or made."""
+    if isinstance(guarantee, dict) and "per_pixel" in guarantee:
+        return "pixels"
+    return "pixels" if isinstance(guarantee, PerPixel) else "items"
 
 
-AnyGuarantee = Annotated[_Whole | _PerPixel, Discriminator(_what_it_is_about)]
+AnyGuarantee = Annotated[_TaggedOnItems | _TaggedOnPixels, Discriminator(_what_it_is_about)]
 GUARANTEES: dict[str, type[Guarantee]] = {
-    each.model_fields["name"].default: each for each in get_args(_Listed)
+    guarantee.model_fields["name"].default: guarantee for guarantee in get_args(_OnItems)
 }
 
 
 class GuaranteeOptions(ErrorOptions, CoverageOptions, RecallOptions):
-    """Every guarantee's, as `/calibrate` takes them."""
+    """The options of all the guarantees together, as `/calibrate` takes them."""
 
     def for_guarantee(self, name: str, alpha: float) -> Guarantee:
-        """An option that would be ignored lets the caller believe in a promise that was not made."""
-        kind, given = GUARANTEES[name], {}
+        """Make the named guarantee with its options, and refuse any other option that is given.
+
+        To ignore an option would let the caller believe in a promise that was not made.
+        """
+        guarantee_type = GUARANTEES[name]
+        options = {}
         for option, field in GuaranteeOptions.model_fields.items():
-            if option in kind.model_fields:
-                given[option] = getattr(self, option)
+            if option in guarantee_type.model_fields:
+                options[option] = getattr(self, option)
             elif getattr(self, option) != field.default:
                 takers = " or ".join(
-                    other for other, each in GUARANTEES.items() if option in each.model_fields
+                    other for other in GUARANTEES if option in GUARANTEES[other].model_fields
                 )
                 raise InputError(
                     (option,), f"applies only to guarantee {takers}; leave it out, or change guarantee"
                 )
-        return kind(name=name, alpha=alpha, **given)
+        return guarantee_type(name=name, alpha=alpha, **options)

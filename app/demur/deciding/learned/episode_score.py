@@ -1,146 +1,83 @@
-"""The learned score of episodes, whole or a few steps at a time."""
+"""The learned score of episodes: a small network that tells failures from successes as the steps come.
 
-import math
+`prepare` makes a `TrainingSet` from a calibration's teaching episodes, and that trains an `EpisodeScore`. The
+network reads one row for each *tick*, a step of the episode's slowest stream, which `timing.py` makes. An
+episode gets the same score whether it is sent whole or a few steps at a time.
+"""
+
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from itertools import compress
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from demur.deciding.learned.segments import commonest_segments, segment_places
 from demur.deciding.learned.stored import ArrayReader, EpisodeScoreParts
-from demur.deciding.learned.timing import find_rhythm, usual_inputs
+from demur.deciding.learned.timing import TickMaker, find_rhythm, usual_inputs
 from demur.scoring.items.episodes import Episodes, Memory, Track
 from demur.scoring.items.scored import LEARNED
 from demur_core.arrays import Flags, Floats, Integers
-from demur_core.errors import InputError, NotEnoughEvidenceError
-from demur_core.learned import detector, rhythm
-from demur_core.learned.columns import N_KNOTS, own_doubles, project, whitening
+from demur_core.errors import NotEnoughEvidenceError
+from demur_core.learned import detector
+from demur_core.learned.columns import N_KNOTS, whitening
 from demur_core.learned.detector import Examples, Footing
 from demur_core.learned.network import HIDDEN, Network
-from demur_core.rollouts.episode import FEATURES, Update
+from demur_core.rollouts.episode import FEATURES, Progress
 from demur_core.rollouts.signals import allowed_warm_up
 
-MAX_TICKS_AHEAD = 256
-
-_COMPONENTS, _WHITENING_ROWS = 32, 4000
-_NO_VALUES = np.empty(0)
-
-
-class Ticked(NamedTuple):
-    ticks: Floats  # the new ones, [T, signals + components]
-    silent_from: float  # the first tick that should have come and did not
-    waiting: list[Floats] | None  # each input's rows for later ticks; None if there will be none
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What brings an episode's signals and features into step."""
-
-    parts: EpisodeScoreParts
-    feature_centre: Floats
-    feature_matrix: Floats
-
-    @cached_property
-    def _periods(self) -> list[tuple[str, float]]:
-        """Signals first, as the detector has them."""
-        periods = self.parts.rhythm.periods
-        return [(name, periods[name]) for name in (*self.parts.warm_ups, FEATURES) if name in periods]
-
-    def tick(self, update: Update, features: NDArray[Any] | None, before: Memory) -> Ticked:
-        progress, warm_ups, width = update.progress, self.parts.warm_ups, self.parts.n_components
-        if before.waiting is None:
-            return Ticked(np.empty((0, len(warm_ups) + width)), before.ticks, None)
-        silent, reached, rows = math.inf, [], []
-        for name, period in self._periods:
-            if name == FEATURES:
-                reached.append(rhythm.ticks_in(progress.feature_steps, period))
-                rows.append(self._components(features))
-                continue
-            signal = progress.signals.get(name)
-            reached.append(0 if signal is None else rhythm.ticks_in(signal.steps, period))
-            rows.append(update.values.get(name, _NO_VALUES)[:, None])
-            if (step := 0 if signal is None else signal.silent_from(warm_ups[name])) is not None:
-                silent = min(silent, rhythm.ticks_in(step, period))
-        ready, lead = int(min(*reached, silent)), max(reached)
-        count = ready - before.ticks
-        if not before.waiting and all(len(each) == count for each in rows) and self._is_in_step:
-            return Ticked(np.concatenate(rows, axis=1), silent, [])
-
-        ticks, waiting = self._pooled(rows, before, count)
-        if ready == silent or lead - ready > max(MAX_TICKS_AHEAD, self.parts.rhythm.lag):
-            return Ticked(ticks, ready, None)
-        return Ticked(ticks, ready if lead - ready > self.parts.rhythm.lag else silent, waiting)
-
-    @cached_property
-    def _is_in_step(self) -> bool:
-        return all(period == 1 for _, period in self._periods)
-
-    def _components(self, features: NDArray[Any] | None) -> Floats:
-        if features is None:
-            return np.empty((0, self.feature_matrix.shape[1]))
-        return project(own_doubles(features), self.feature_centre, self.feature_matrix)
-
-    def _pooled(self, rows: list[Floats], before: Memory, count: int) -> tuple[Floats, list[Floats]]:
-        kept, columns, waiting = before.waiting or [_NO_VALUES] * len(rows), [], []
-        if len(kept) != len(rows) or count < 0:
-            raise _misfit()
-        for (_, period), new, old in zip(self._periods, rows, kept, strict=True):
-            taken = rhythm.rows_for(before.ticks + count, period) - rhythm.rows_for(before.ticks, period)
-            if (width := new.shape[1]) == 0:  # features that never varied
-                waiting.append(_NO_VALUES)
-                continue
-            if len(old) % width or len(old) // width + len(new) < taken:
-                raise _misfit()
-            own = np.concatenate([old.reshape(-1, width), new])
-            columns.append(rhythm.pooled(own, before.ticks, count, period))
-            waiting.append(own[taken:].ravel())
-        return np.concatenate([np.empty((count, 0)), *columns], axis=1), waiting if any(
-            map(len, waiting)
-        ) else []
+_MOST_COMPONENTS = 32  # to which the features are reduced
+_WHITENING_ROWS = 4000  # of features, from which those components are found
 
 
 @dataclass(frozen=True)
 class EpisodeScore:
-    inputs: Inputs
-    footing: Footing
+    """A trained network, with all that turns an episode's steps into its input."""
+
+    tick_maker: TickMaker
+    footing: Footing  # puts the network's terms on a common scale, in each segment
     network: Network
 
     @classmethod
     def read(cls, parts: EpisodeScoreParts, n_features: int, arrays: ArrayReader) -> Self:
-        if parts.rhythm.periods.keys() != {*parts.warm_ups, *[FEATURES] * (n_features > 0)}:
+        """Rebuild a stored score. Raise ValueError if its parts and its arrays do not fit each other."""
+        inputs = set(parts.warm_ups)
+        if n_features > 0:
+            inputs.add(FEATURES)
+        if parts.rhythm.periods.keys() != inputs:
             raise ValueError("its periods are of other inputs")
-        n_signals, n_segments = len(parts.warm_ups), len(parts.segments) + 1
-        n_terms, take = detector.n_terms(n_signals, parts.n_components), arrays.take
-        return cls(
-            Inputs(
-                parts,
-                take("feature_centre", n_features),
-                take("feature_matrix", n_features, parts.n_components),
-            ),
-            Footing(
-                take("knots", n_signals, N_KNOTS),
-                *(take(n, n_segments, n_terms) for n in ("centres", "scales")),
-            ),
-            Network(
-                take("weights", n_terms, HIDDEN),
-                take("biases", n_segments, HIDDEN),
-                take("output", HIDDEN + 1),
-            ),
+        n_signals = len(parts.warm_ups)
+        n_segments = len(parts.segments) + 1  # the last stands for all others
+        n_terms = detector.n_terms(n_signals, parts.n_components)
+        tick_maker = TickMaker(
+            parts,
+            arrays.take("feature_centre", n_features),
+            arrays.take("feature_matrix", n_features, parts.n_components),
         )
+        footing = Footing(
+            arrays.take("knots", n_signals, N_KNOTS),
+            arrays.take("centres", n_segments, n_terms),
+            arrays.take("scales", n_segments, n_terms),
+        )
+        network = Network(
+            arrays.take("weights", n_terms, HIDDEN),
+            arrays.take("biases", n_segments, HIDDEN),
+            arrays.take("output", HIDDEN + 1),
+        )
+        return cls(tick_maker, footing, network)
 
     def arrays(self) -> dict[str, Floats]:
-        features = {
-            "feature_centre": self.inputs.feature_centre,
-            "feature_matrix": self.inputs.feature_matrix,
+        """Return the arrays to store, by the names that `read` asks for."""
+        of_features = {
+            "feature_centre": self.tick_maker.feature_centre,
+            "feature_matrix": self.tick_maker.feature_matrix,
         }
-        return features | self.footing._asdict() | self.network._asdict()
+        return of_features | self.footing._asdict() | self.network._asdict()
 
     @property
     def parts(self) -> EpisodeScoreParts:
-        return self.inputs.parts
+        return self.tick_maker.parts
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -148,79 +85,97 @@ class EpisodeScore:
 
     @cached_property
     def _start(self) -> Memory:
-        return Memory(
-            values=np.zeros(detector.n_remembered(len(self.parts.warm_ups), self.parts.n_components))
-        )
+        """The memory with which an episode begins."""
+        size = detector.n_remembered(len(self.parts.warm_ups), self.parts.n_components)
+        return Memory(values=np.zeros(size))
 
     def follow(self, episodes: Episodes) -> list[Track]:
-        tracks, start, rate = [], self._start, self.parts.rhythm.control_steps
+        """Run the network over each episode's new ticks, from where its last call left off."""
+        tracks = []
         for number, segment in enumerate(segment_places(episodes, self._places).tolist()):
-            before = episodes.memory(number, LEARNED, start)
-            features = episodes.features[number] if len(self.inputs.feature_centre) else None
-            ticks, silent, waiting = self.inputs.tick(episodes.updates[number], features, before)
-            values = before.values.copy()
+            before = episodes.memory(number, LEARNED, self._start)
+            features = episodes.features[number] if len(self.tick_maker.feature_centre) else None
+            ticks, silent_from, waiting = self.tick_maker.new_ticks(
+                episodes.updates[number], features, before
+            )
+            values = before.values.copy()  # which the network brings up to date
             peaks = detector.follow(
                 self.footing, self.network, ticks, segment, before.ticks, before.peak, values
             )
             peak = float(peaks[-1]) if len(peaks) else before.peak
-            tracks.append(
-                Track(Memory(before.ticks + len(peaks), peak, values, waiting), peaks, silent, rate)
-            )
+            after = Memory(before.ticks + len(peaks), peak, values, waiting)
+            tracks.append(Track(after, peaks, silent_from, self.parts.rhythm.control_steps))
         return tracks
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """Labelled episodes, prepared once for the several networks that are trained on them."""
 
-    inputs: Inputs
+    tick_maker: TickMaker
     examples: Examples
-    numbers: Integers  # of the examples among the episodes; one whose inputs never came is none
-    left_out: list[str]  # signals
+    numbers: Integers  # each example's place among the episodes; an episode with no tick is no example
+    left_out: list[str]  # the inputs that too few episodes have
 
-    def score(self, without: Integers | None = None) -> EpisodeScore:
-        used = ~np.isin(self.numbers, [] if without is None else without)
-        return EpisodeScore(self.inputs, self.examples.footing, self.examples.train(used))
+    def train(self, without: Integers | None = None) -> EpisodeScore:
+        """Train a network on the examples, or on all but some episodes."""
+        is_used = ~np.isin(self.numbers, [] if without is None else without)
+        return EpisodeScore(self.tick_maker, self.examples.footing, self.examples.train(is_used))
 
 
-def prepare(episodes: Episodes, correct: Flags, chosen: Integers, alpha: Fraction) -> Lesson:
-    """The warm-ups are allowed a share of `alpha` between them, as a plain score's is."""
-    progresses = [episodes.updates[number].progress for number in chosen]
-    lengths = [each.lengths() for each in progresses]
-    started = [
-        {name: n for name, n in own.items() if name == FEATURES or each.signals[name].first_value is not None}
-        for own, each in zip(lengths, progresses, strict=True)
-    ]
-    names = usual_inputs(started)
-    signals, good = [name for name in names if name != FEATURES], np.flatnonzero(correct[chosen])
-    warm_ups = {
-        name: allowed_warm_up([progresses[n].signals.get(name) for n in good], alpha / 2 / len(signals))[0]
-        for name in signals
-    }
-    timing = find_rhythm(episodes, [lengths[n] for n in good], names)
-    centre, matrix = _whitening(episodes, chosen) if FEATURES in names else (np.zeros(0), np.zeros((0, 0)))
-    segments = commonest_segments(episodes, chosen)
-    parts = EpisodeScoreParts(
-        warm_ups=warm_ups, segments=segments, n_components=matrix.shape[1], rhythm=timing
-    )
-    inputs = Inputs(parts, centre, matrix)
-
-    ticks = [inputs.tick(episodes.updates[n], episodes.features[n], Memory()).ticks for n in chosen]
-    numbers = chosen[[len(each) > 0 for each in ticks]]
-    if len({*correct[numbers].tolist()}) < 2:
+def prepare(episodes: Episodes, correct: Flags, chosen: Integers, alpha: Fraction) -> TrainingSet:
+    """Turn the chosen episodes into examples to train on. `alpha` is the guarantee's."""
+    tick_maker = _fit_tick_maker(episodes, correct, chosen, alpha)
+    parts = tick_maker.parts
+    ticks = [tick_maker.new_ticks(episodes.updates[n], episodes.features[n], Memory()).rows for n in chosen]
+    numbers = chosen[[len(rows) > 0 for rows in ticks]]
+    if correct[numbers].all() or not correct[numbers].any():
         raise NotEnoughEvidenceError(
             "A learned score needs successes and failures that have the same streams."
         )
-    places = segment_places(episodes, {name: place for place, name in enumerate(segments)})
+    places = segment_places(episodes, {name: place for place, name in enumerate(parts.segments)})
     examples = detector.examples(
-        [each for each in ticks if len(each)], len(signals), places[numbers], len(segments), ~correct[numbers]
+        [rows for rows in ticks if len(rows)],
+        len(parts.warm_ups),
+        places[numbers],
+        len(parts.segments),
+        ~correct[numbers],
     )
-    return Lesson(inputs, examples, numbers, sorted(set().union(*lengths) - {*names}))
+    all_inputs = {name for number in chosen for name in episodes.updates[number].progress.lengths()}
+    return TrainingSet(tick_maker, examples, numbers, sorted(all_inputs - parts.rhythm.periods.keys()))
 
 
-def _whitening(episodes: Episodes, chosen: Integers) -> tuple[Floats, Floats]:
-    rows = episodes.sample_features(chosen, _WHITENING_ROWS)
-    return whitening(rows.astype(np.float64), _COMPONENTS)
+def _fit_tick_maker(episodes: Episodes, correct: Flags, chosen: Integers, alpha: Fraction) -> TickMaker:
+    """Find which inputs the chosen episodes share, how those keep time, and how to reduce the features."""
+    progresses = [episodes.updates[number].progress for number in chosen]
+    of_successes = list(compress(progresses, correct[chosen]))
+    names = usual_inputs([_started_inputs(progress) for progress in progresses])
+    signals = [name for name in names if name != FEATURES]
+
+    # Between them, the warm-ups may stop half of alpha of the successes, as a plain score's one may.
+    warm_ups = {}
+    for name in signals:
+        good_signals = [progress.signals.get(name) for progress in of_successes]
+        warm_ups[name], _ = allowed_warm_up(good_signals, alpha / 2 / len(signals))
+    rhythm = find_rhythm(episodes, [progress.lengths() for progress in of_successes], names)
+
+    centre: Floats = np.zeros(0)
+    matrix: Floats = np.zeros((0, 0))
+    if FEATURES in names:
+        rows = episodes.sample_features(chosen, _WHITENING_ROWS)
+        centre, matrix = whitening(rows.astype(np.float64), _MOST_COMPONENTS)
+    parts = EpisodeScoreParts(
+        warm_ups=warm_ups,
+        segments=commonest_segments(episodes, chosen),
+        n_components=matrix.shape[1],
+        rhythm=rhythm,
+    )
+    return TickMaker(parts, centre, matrix)
 
 
-def _misfit() -> InputError:
-    return InputError(("episodes",), "hold a state that does not fit this calibration's learned score")
+def _started_inputs(progress: Progress) -> list[str]:
+    """Name the inputs of an episode that have had a value."""
+    return [
+        name
+        for name in progress.lengths()
+        if name == FEATURES or progress.signals[name].first_value is not None
+    ]

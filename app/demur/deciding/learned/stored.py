@@ -1,4 +1,8 @@
-"""The stored format of what was learned. Its arrays lie in an npz file beside the definition."""
+"""The stored format of what a version has learned.
+
+The *parts* here are small, and lie in the version's definition. They fix the names and shapes of its arrays,
+which lie in an npz file beside it. A *tick* is a step of an episode's slowest stream.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -21,25 +25,33 @@ class Rhythm(Stored):
 
 
 class ItemScoreParts(Stored):
+    """What a definition holds of a learned score of items."""
+
     inputs: list[str] = Field(min_length=1)  # the kind's scores
-    segments: list[str]
+    segments: list[str]  # those that it tells apart
     is_fitted: bool  # if not, the score is its one input
 
 
 class EpisodeScoreParts(Stored):
+    """What a definition holds of a learned score of episodes."""
+
     warm_ups: dict[str, Count]  # of each signal that it reads
-    segments: list[str]
+    segments: list[str]  # those that it tells apart
     n_components: Count  # of the features
     rhythm: Rhythm
 
 
 class NoveltyParts(Stored):
-    share: float
+    """What a definition holds of a reference for novelty."""
+
+    share: float  # of usual items that are stopped as novel
     n_rows: int = Field(ge=1)
     rhythm: Rhythm | None  # for episodes
 
 
-class Parts(Stored):
+class LearnedParts(Stored):
+    """What a definition holds of all that its version has learned."""
+
     n_features: Count
     features_per_bundle: bool  # a row for each image or response, and not for each of its items
     items: ItemScoreParts | None = None
@@ -60,11 +72,13 @@ class ArrayReader:
         self._left = dict(arrays)
 
     def take(self, name: str, *shape: int, dtype: type = np.float64) -> NDArray[Any]:
+        """Hand out a named array, if it is there with that shape and type, and is finite."""
         array = self._left.pop(name, None)
         if array is None or array.shape != shape or array.dtype != dtype or not np.isfinite(array).all():
             raise ValueError(f"its array {name} is missing or damaged")
         return np.array(array, order="C")
 
     def finish(self) -> None:
+        """Refuse any arrays that were not taken."""
         if self._left:
             raise ValueError("it has fitted arrays that nothing reads")

@@ -1,4 +1,8 @@
-"""Decisions, kept as columns until a reply needs them one by one."""
+"""What a gate decided on each item: to answer, or to abstain for a reason.
+
+Decisions are kept as columns, which is quick for a large batch, until a reply needs them one by one. Gates
+write them with the `abstain` methods. Replies, the audit and the guarantees' losses read them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,14 +31,15 @@ Reason = Literal[
     "outdated",
     "unreadable",
 ]
+# A decision's code is its reason's place here, so 0 is an answer. The order matters: see the next three.
 REASONS: tuple[Reason | None, ...] = (None, *get_args(Reason))
 _CODES = {reason: code for code, reason in enumerate(REASONS)}
-_UNDECIDED = _CODES["uncalibrated"]  # this and the later reasons come from no gate
-_UNSCORABLE = _CODES["unscorable"]
-_NOVEL = _CODES["novel"]  # nothing is promised of its set or interval
+_UNSCORABLE = _CODES["unscorable"]  # from this code on, an item gets no set
+_NOVEL = _CODES["novel"]  # from this one on, no interval either
+_UNDECIDED = _CODES["uncalibrated"]  # from this one on, no gate decided it
 
-
-_FEW = 8
+_FEW = 8  # decisions, which it is quicker to lay out one by one than to search for equal ones
+# The optional fields of `Decisions` that have an entry for each item.
 _BY_ITEM = ("members", "intervals", "outer_boxes", "steps", "warming_up", "pixel_thresholds")
 
 Codes = NDArray[np.int8]
@@ -48,6 +53,7 @@ class DecisionRows(NamedTuple):
     of_item: Integers | None = None  # places in `distinct`; None where that has a row for each item
 
     def places(self) -> Integers:
+        """Return each item's place in `distinct`."""
         return np.arange(len(self.distinct)) if self.of_item is None else self.of_item
 
     def spread(self, forms: list[Form]) -> list[Form]:
@@ -59,20 +65,24 @@ class DecisionRows(NamedTuple):
         return list(table[self.of_item].tolist())
 
     def with_audit_ids(self, ids: dict[int, str]) -> "DecisionRows":
-        """Give those items rows of their own, with their ids."""
+        """Return the rows with the audit's ids, which come by item. An item with an id shares no row."""
         if self.of_item is None:
             for item, audit_id in ids.items():
                 self.distinct[item]["audit_id"] = audit_id
             return self
         picked = list(ids)
-        shared = map(self.distinct.__getitem__, self.of_item[picked].tolist())
-        own = [row | {"audit_id": audit_id} for row, audit_id in zip(shared, ids.values(), strict=True)]
-        self.of_item[picked] = len(self.distinct) + np.arange(len(own))
-        return DecisionRows(self.distinct + own, self.of_item)
+        shared_rows = map(self.distinct.__getitem__, self.of_item[picked].tolist())
+        new_rows = [
+            row | {"audit_id": audit_id} for row, audit_id in zip(shared_rows, ids.values(), strict=True)
+        ]
+        self.of_item[picked] = len(self.distinct) + np.arange(len(new_rows))
+        return DecisionRows(self.distinct + new_rows, self.of_item)
 
     def each(self) -> list[dict[str, Any]]:
-        """Give each item a dict of its own."""
-        return self.distinct if self.of_item is None else list(map(dict.copy, self.spread(self.distinct)))
+        """Return a separate dict for each item, which the caller may change."""
+        if self.of_item is None:
+            return self.distinct
+        return list(map(dict.copy, self.spread(self.distinct)))
 
 
 class AuditIds(NamedTuple):
@@ -84,20 +94,27 @@ class AuditIds(NamedTuple):
 
 @dataclass(slots=True)
 class Decisions:
+    """The decisions on a request's items, with whatever the gate gives beside them.
+
+    A bundle (an image, a response, or else a single item) is *closed* when no gate was in service for it.
+    Nothing is promised of a closed bundle.
+    """
+
     codes: Codes  # places in REASONS, so 0 is an answer
     by: Codes  # the score that stopped each item, as its place in `stoppers`
     stoppers: list[str | None] = field(default_factory=lambda: [None])
     members: Flags | None = None  # [B, C]: the prediction sets
     intervals: Floats | None = None  # the mean's shape, by 2; a tensor, where the mean is one
     outer_boxes: Floats | None = None  # [B, 4], of detected objects
-    steps: list[int | None] | None = None
-    warming_up: Flags | None = None
+    steps: list[int | None] | None = None  # for episodes: the control step of each alarm
+    warming_up: Flags | None = None  # for episodes: those that go on because they have no score yet
     closed: Codes | None = None  # for each bundle: why no gate decided it, or 0 if one did
     audit_ids: AuditIds | None = None
     pixel_thresholds: Floats | None = None  # from which a reply makes each image's mask
 
     @classmethod
     def answering(cls, count: int) -> "Decisions":
+        """Make decisions that answer every item. A gate begins with these, and then abstains on some."""
         return cls(np.zeros(count, np.int8), np.zeros(count, np.int8), [None])
 
     def stopper_of(self, item: int) -> str | None:
@@ -105,43 +122,55 @@ class Decisions:
         return self.stoppers[int(self.by[item])]
 
     def _place_of(self, stopper: str | None) -> int:
+        """Return a score's place in `stoppers`, and add it there if it is new."""
         if stopper not in self.stoppers:
             self.stoppers.append(stopper)
         return self.stoppers.index(stopper)
 
     def take(self, rows: Integers, bundles: Integers) -> "Decisions":
+        """Return the decisions on some bundles. `rows` are the items of those bundles."""
         taken = Decisions(self.codes[rows], self.by[rows], list(self.stoppers))
-        taken.closed = None if self.closed is None else self.closed[bundles]
+        if self.closed is not None:
+            taken.closed = self.closed[bundles]
         for name in _BY_ITEM:
-            if isinstance(values := getattr(self, name), list):
+            values = getattr(self, name)
+            if isinstance(values, list):
                 setattr(taken, name, [values[row] for row in rows.tolist()])
             elif values is not None:
                 setattr(taken, name, values[rows])
         return taken
 
     def put(self, rows: Integers, part: "Decisions") -> None:
-        """Take in the decisions on those rows."""
-        self.codes[rows], count = part.codes, len(self.codes)
-        self.by[rows] = np.array(list(map(self._place_of, part.stoppers)))[part.by]
+        """Overwrite some rows with `part`, which holds the decisions on just those rows."""
+        count = len(self.codes)
+        self.codes[rows] = part.codes
+        new_places = np.array(list(map(self._place_of, part.stoppers)))
+        self.by[rows] = new_places[part.by]
         for name in _BY_ITEM:
-            values, own = getattr(part, name), getattr(self, name)
+            values = getattr(part, name)
+            column = getattr(self, name)
             if isinstance(values, list):
-                own = own or [None] * count
+                column = column or [None] * count
                 for row, value in zip(rows.tolist(), values, strict=True):
-                    own[row] = value
+                    column[row] = value
             elif values is not None:
                 values = host(values)
-                own = np.zeros((count, *values.shape[1:]), values.dtype) if own is None else own
-                own[rows] = values
-            setattr(self, name, own)
+                if column is None:
+                    column = np.zeros((count, *values.shape[1:]), values.dtype)
+                column[rows] = values
+            setattr(self, name, column)
 
     def close(self, bundles: Integers, n_bundles: int, reason: Reason) -> None:
+        """Note why no gate decided some bundles. `Items.close` also abstains on their items."""
         if self.closed is None:
             self.closed = np.zeros(n_bundles, np.int8)
         self.closed[bundles] = _CODES[reason]
 
     def on_bundles(self, n_bundles: int, calibration: str | None) -> list[dict[str, Any]]:
-        """Whether the gate was in service for each, which an image with no objects cannot show otherwise."""
+        """Lay out a decision for each bundle, which says whether a gate was in service for it.
+
+        An image with no objects could not show that otherwise.
+        """
         codes = [0] * n_bundles if self.closed is None else self.closed.tolist()
         ids = {} if self.audit_ids is None else self.audit_ids.of_bundle
         return [
@@ -155,14 +184,18 @@ class Decisions:
         ]
 
     def abstain(self, items: Flags | Integers | int, reason: Reason, by: str | None = None) -> None:
-        """It replaces any reason that those items had."""
+        """Abstain on some items, in place of any reason that they had. `by` is the score that stops them."""
         if isinstance(items, np.ndarray) and items.dtype == np.bool_:
             _mark(np.ascontiguousarray(items), _CODES[reason], self._place_of(by), self.codes, self.by)
         else:
-            self.codes[items], self.by[items] = _CODES[reason], self._place_of(by)
+            self.codes[items] = _CODES[reason]
+            self.by[items] = self._place_of(by)
 
     def abstain_over(self, scores: Floats, threshold: float, reason: Reason, by: str | None) -> None:
-        """Abstain where a score is over the threshold or, unless there is a reason already, null."""
+        """Abstain for `reason` where a score is over the threshold.
+
+        An item whose score is null becomes `unscorable`, unless it has another reason already.
+        """
         _mark_over(scores, threshold, _CODES[reason], self._place_of(by), self.codes, self.by)
 
     def withhold(self, items: Flags) -> None:
@@ -173,6 +206,7 @@ class Decisions:
 
     @property
     def novel(self) -> Flags:
+        """Flags for the items that were stopped as novel."""
         novel: Flags = self.codes == _NOVEL
         return novel
 
@@ -184,12 +218,16 @@ class Decisions:
 
     @property
     def answered(self) -> Flags:
+        """Flags for the items that were answered."""
         answered: Flags = self.codes == 0
         return answered
 
     def given_sets(self) -> Flags | None:
         """Give the sets as a reply has them: empty for an item whose set carries no promise."""
-        return None if self.members is None else self.members & (self.codes < _UNSCORABLE)[:, None]
+        if self.members is None:
+            return None
+        has_set = self.codes < _UNSCORABLE
+        return self.members & has_set[:, None]
 
     def given_intervals(self) -> Floats | None:
         """Give the intervals as a reply has them: NaN for an item or an end that has none."""
@@ -214,6 +252,7 @@ class Decisions:
             return DecisionRows([row.copy()])
         if not are_plain or len(self.codes) <= _FEW:
             return DecisionRows(self._row_of_each(classes, calibration))
+        # Plain decisions differ only in their stopper and reason, so each such pair is laid out once.
         pairs = self.by.astype(np.int64) * len(REASONS) + self.codes
         is_present = np.bincount(pairs) > 0
         present = (divmod(pair, len(REASONS)) for pair in np.flatnonzero(is_present).tolist())
@@ -222,6 +261,7 @@ class Decisions:
 
     @without_collections
     def _row_of_each(self, classes: ClassView | None, calibration: str | None) -> list[dict[str, Any]]:
+        """Lay out a separate dict for each item."""
         nothing: Sequence[Any] = [None] * len(self.codes)
         sets = nothing if self.members is None or classes is None else _listed(self.members, classes)
         intervals = nothing if self.intervals is None else as_lists(host(self.intervals))
@@ -252,7 +292,10 @@ def _plain_row(code: int, stopper: str | None, calibration: str | None) -> dict[
 
 @compiled(nogil=False)
 def _mark(flags: Flags, code: int, stopper: int, codes: Codes, by: Codes) -> None:
-    """NumPy's masked assignment branches on each flag, which takes twenty times as long."""
+    """Write a code and a stopper for the flagged items.
+
+    NumPy's masked assignment branches on each flag, which takes twenty times as long.
+    """
     for item in range(len(flags)):
         codes[item] = code if flags[item] else codes[item]
         by[item] = stopper if flags[item] else by[item]
@@ -260,7 +303,10 @@ def _mark(flags: Flags, code: int, stopper: int, codes: Codes, by: Codes) -> Non
 
 @compiled(nogil=False)
 def _mark_over(scores: Floats, threshold: float, code: int, stopper: int, codes: Codes, by: Codes) -> None:
-    """Its choices are bit masks, since the compiler does not vectorise them as branches."""
+    """Do the work of `Decisions.abstain_over`, in place.
+
+    Its choices are bit masks of all ones or all zeros, since the compiler does not vectorise branches.
+    """
     for item in range(len(scores)):
         before = codes[item]
         is_over = scores[item] > threshold
@@ -271,7 +317,10 @@ def _mark_over(scores: Floats, threshold: float, code: int, stopper: int, codes:
 
 
 def _listed(members: Flags, classes: ClassView) -> list[list[Any] | None]:
-    """Each set by name, most probable first; None for a row that has no probabilities."""
+    """List each set's classes by name, most probable first. A row with no probabilities gets None."""
     names = classes.named(classes.most_probable_first(members))
     spans = pairwise([0, *members.sum(axis=1).cumsum().tolist()])
-    return [None if null else names[a:b] for null, (a, b) in zip(classes.unscorable, spans, strict=True)]
+    return [
+        None if is_unscorable else names[start:end]
+        for is_unscorable, (start, end) in zip(classes.unscorable, spans, strict=True)
+    ]

@@ -1,8 +1,12 @@
-"""Items with the decisions on them and the truth about them."""
+"""Items, the decisions on them and the truth about them, kept together.
+
+A guarantee needs all three to work out its losses, whether for a new calibration's figures or for feedback.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +19,14 @@ from demur_core.arrays import Floats, Integers
 
 
 class DecisionsWithTruth(NamedTuple):
+    """Holds items that a gate has decided, and whose labels have been read."""
+
     items: Items
     decisions: Decisions
     truth: Truth
 
     def take(self, bundles: Integers) -> "DecisionsWithTruth":
+        """Return some whole bundles, by their numbers."""
         rows = self.items.rows_of(bundles)
         decisions = self.decisions.take(rows, bundles)
         return DecisionsWithTruth(self.items.take(bundles), decisions, self.truth.take(rows, bundles))
@@ -29,26 +36,31 @@ class DecisionsWithTruth(NamedTuple):
         return self._replace(items=replace(self.items, subjects=None))
 
     def in_service(self) -> "DecisionsWithTruth | None":
-        """Without the bundles that no gate decided, of which nothing was promised. None if that is all."""
+        """Return the bundles that a gate decided, or None if there are none. Only these bear on a promise."""
         closed = self.decisions.closed
         if closed is None:
             return self
-        return None if closed.all() else self.take(np.flatnonzero(closed == 0))
+        if closed.all():
+            return None
+        return self.take(np.flatnonzero(closed == 0))
 
     def by_segment(self) -> Iterator[tuple[str, "DecisionsWithTruth"]]:
+        """Give each segment's name and its part, in the order of the names."""
         members = self.items.segments.members() if self.items.segments else {}
         return ((name, self.take(members[name])) for name in sorted(members))
 
     def missed_objects(self) -> tuple[Groups, Floats]:
-        """For each true object its class, and 1 if no answer matches it."""
-        predicted, true = self.items.object_classes, self.truth.true_labels
+        """Return each true object's class, and a loss of 1 for each that no answered detection matches.
+
+        The losses are right in number for each class, but do not say which of its objects were missed.
+        """
+        predicted = self.items.object_classes
         assert predicted is not None
-        assert true is not None
-        hits = Counter(
-            predicted.names[place] for place in predicted.of[self.decisions.answered & self.truth.correct]
-        )
-        classes = Groups.named(label for labels in true for label in labels)
+        assert self.truth.true_labels is not None
+        is_hit = self.decisions.answered & self.truth.correct
+        n_hits = Counter(predicted.names[place] for place in predicted.of[is_hit])
+        classes = Groups.named(chain.from_iterable(self.truth.true_labels))
         missed = np.ones(len(classes.of))
         for name, objects in classes.members().items():
-            missed[objects[: hits[name]]] = 0
+            missed[objects[: n_hits[name]]] = 0
         return classes, missed

@@ -1,4 +1,9 @@
-"""Draws: the parts of a sample that are independent of each other, and so count as evidence."""
+"""Draws: the parts of a sample that are independent of each other, and so count as evidence.
+
+The objects of one image, or the rows of one patient, tend to be wrong together. To count each by itself would
+overstate the evidence, so every guarantee counts draws: the subjects where there are any, and else the
+bundles (images, responses or single items). `Items.draws` makes them.
+"""
 
 from typing import NamedTuple
 
@@ -30,11 +35,12 @@ class Draws(NamedTuple):
         return len(np.unique(self.of_bundle[bundles]))
 
     def bundles_of(self, draws: Integers) -> Integers:
-        """Give all the bundles of those draws, draw by draw."""
-        place_of_draw = np.full(self.size, len(draws))
+        """Give all the bundles of some draws, draw by draw in the order given."""
+        not_chosen = len(draws)  # a place after all the chosen draws
+        place_of_draw = np.full(self.size, not_chosen)
         place_of_draw[draws] = np.arange(len(draws))
         places = place_of_draw[self.of_bundle]
-        n_chosen = np.count_nonzero(places < len(draws))
+        n_chosen = np.count_nonzero(places < not_chosen)
         return np.argsort(places, kind="stable")[:n_chosen]
 
 
@@ -46,9 +52,13 @@ def mean_of_each(draw_of: Integers, values: Flags | Floats) -> Floats:
 
 
 def cuts_for(scores: Floats, correct: Flags, countings: list[Draws], rows: Integers | None = None) -> Cuts:
-    """Make the cuts of these items, or of some rows of them, to be tested under each way to count draws."""
+    """Make the cuts (the candidate thresholds) of these items, or of some rows of them.
+
+    `countings` are the one or two ways to count their draws. A cut passes only if it does so under each.
+    """
     chosen = slice(None) if rows is None else rows
-    scores, correct = scores[chosen], correct[chosen]
+    scores = scores[chosen]
+    correct = correct[chosen]
     cuts = []
     for draws in countings:
         if draws.name is None:

@@ -1,4 +1,7 @@
-"""What a segmentation knows of each pixel, and the mask that a gate's thresholds make of it."""
+"""What a segmentation knows of each pixel, and the mask that a gate's thresholds make of it.
+
+A gate on pixels gives each image only a threshold. The mask is made from that here, when a reply asks for it.
+"""
 
 from typing import NamedTuple
 
@@ -10,18 +13,22 @@ from demur_core.pixels.outputs import PixelScores
 
 
 class PixelMaps(NamedTuple):
+    """Holds the scores of each pixel of a request's images."""
+
     scored: PixelScores
     n_classes: int
     positive: list[int]  # the classes of `scored.positive_prob`
 
     def mask(self, decisions: Decisions, flags_positives: bool) -> Array:
         """Give `[B,H,W]` flags: the pixels that are answered, or those that may be positive."""
-        doubt, positive_prob = self.scored.doubt, self.scored.positive_prob
+        doubt = self.scored.doubt
         limits = beside(served_thresholds(decisions).astype(np.float32), doubt)[:, None, None]
         if not flags_positives:
             return doubt <= limits
-        # A version that cannot be read may name no positive class. Its limits flag every pixel of any map.
-        return (doubt if positive_prob is None else positive_prob) >= limits
+        if self.scored.positive_prob is None:
+            # A version that cannot be read may name no positive class. Its limits flag all of any map.
+            return doubt >= limits
+        return self.scored.positive_prob >= limits
 
 
 def served_thresholds(decisions: Decisions) -> Floats:

@@ -1,4 +1,9 @@
-"""Scored items, as a gate sees them."""
+"""Scored items, as gates and guarantees see them, whatever kind of model output they came from.
+
+An *item* gets one decision: a row, a detected object, a claim or an episode. A *bundle* is what is sent as
+one: an image with its objects, a response with its claims, or else a single item. A *draw* is what counts as
+independent: a subject (such as a patient) where there are any, and else a bundle.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +20,8 @@ from demur.scoring.items.views import Bundles, ClassView, Groups, TargetView
 from demur_core.arrays import Flags, Floats, Integers, ScoreTable
 
 # The scores that a calibration adds to a kind's own.
-LEARNED, NOVELTY = "learned", "novelty"
+LEARNED = "learned"
+NOVELTY = "novelty"
 
 
 class Ranking(NamedTuple):
@@ -28,7 +34,10 @@ class Ranking(NamedTuple):
 
 @dataclass(slots=True)
 class Items:
-    """A kind whose scores need more than a comparison, as episodes' do, overrides these methods."""
+    """Holds each item's scores by name, and what else its kind knows of it.
+
+    A kind whose scores need more than a comparison, as episodes' do, overrides some of the methods.
+    """
 
     scores: Mapping[str, Floats]  # NaN is never answered
     classes: ClassView | None = None
@@ -36,14 +45,14 @@ class Items:
     bundles: Bundles | None = None
     unlike: Flags | None = None  # the items whose traits differ from their calibration's
     multi_label: ClassView | None = None  # in place of `classes`, where an item may have several or none
-    segments: Groups | None = None  # of the bundles
-    subjects: Groups | None = None  # likewise
+    segments: Groups | None = None  # each bundle's named group, which may have a gate of its own
+    subjects: Groups | None = None  # what each bundle comes from
     copies: Integers | None = None  # in a calibration that has many: each bundle's set of exact copies
     partial: Flags | None = None  # the bundles that are the short end of a run
     object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
     boxes: Floats | None = None  # [B, 4]: the corners of detected objects
 
-    good_item: ClassVar[str] = "good item"
+    good_item: ClassVar[str] = "good item"  # what a promise calls an item that is right
 
     def __len__(self) -> int:
         if type(scores := self.scores) is ScoreTable:
@@ -62,7 +71,7 @@ class Items:
 
     @property
     def draws(self) -> Draws:
-        """What counts as independent: the subjects if there are any, and else the bundles."""
+        """The draws: the subjects if there are any, and else the bundles."""
         if self.subjects is not None:
             return self._joined("subject", self.subjects.of)
         name = None if self.bundles is None else self.bundles.name
@@ -76,16 +85,19 @@ class Items:
         return [self.draws, self._joined("distinct input", self.copies)]
 
     def _joined(self, name: str, group_of_bundle: Integers) -> Draws:
-        # In the order in which they first come, so that the other rows of a request change nothing.
-        _, firsts, group_of = np.unique(group_of_bundle, return_index=True, return_inverse=True)
-        of_bundle = np.argsort(np.argsort(firsts))[group_of]
+        """Make one draw of each group of bundles."""
+        _, first_bundles, group_of = np.unique(group_of_bundle, return_index=True, return_inverse=True)
+        # They are numbered as they first come, so that the other rows of a request change nothing.
+        number_of_group = np.argsort(np.argsort(first_bundles))
+        of_bundle = number_of_group[group_of]
         return Draws(name, of_bundle, of_bundle[self.bundle_of_item], joins_bundles=True)
 
     def rows_of(self, bundles: Integers) -> Integers:
+        """Return the numbers of the items in some bundles."""
         return bundles if self.bundles is None else self.bundles.rows_of(bundles)
 
     def take(self, bundles: Integers) -> Self:
-        """Whole bundles, by their numbers."""
+        """Return the items of some whole bundles, by the bundles' numbers."""
         rows = self.rows_of(bundles)
         return replace(
             self,
@@ -112,7 +124,9 @@ class Items:
         """Give the same items, of which the flagged ones cannot be scored."""
 
         def blank(view: ClassView | None) -> ClassView | None:
-            return view and view._replace(probs=np.where(unlike[:, None], np.nan, view.probs))
+            if view is None:
+                return None
+            return view._replace(probs=np.where(unlike[:, None], np.nan, view.probs))
 
         scores = {name: np.where(unlike, np.nan, values) for name, values in self.scores.items()}
         return replace(self, scores=scores, classes=blank(self.classes), multi_label=blank(self.multi_label))
@@ -130,19 +144,23 @@ class Items:
 
     @property
     def class_view(self) -> ClassView | None:
+        """The class probabilities, whether an item has one class or several."""
         return self.classes or self.multi_label
 
     @property
     def predicted_classes(self) -> Groups | None:
+        """The items grouped by their predicted class, if each has just one."""
         view = self.classes
         if view is None:
             return self.object_classes
         return Groups(view.names or range(view.probs.shape[1]), view.predicted)
 
     def final_scores(self, score: str, warm_up: int | None) -> Floats:
+        """Return a score's values as a threshold reads them. Only episodes have a warm-up."""
         return self.scores[score]
 
     def rank(self, score: str, truth: Truth, alpha: Fraction) -> Ranking:
+        """Return a score's values for fitting a threshold, with NaN for items that do not count."""
         return Ranking(np.where(truth.counted, self.scores[score], np.nan))
 
     def compare(
@@ -156,14 +174,15 @@ class Items:
         return decisions
 
     def alarm_figures(self, decisions: Decisions, truth: Truth, alpha: float) -> dict[str, float]:
-        """What to set beside the share of failures that an alarm catches."""
+        """Return figures to show beside the share of failures that is caught. Only episodes have any."""
         return {}
 
     def longest(self) -> dict[str, int] | None:
-        """Where items have a length: the most steps that each of their inputs had."""
+        """Return the most steps that each input has, or None for items that have no length."""
         return None
 
     def warnings_on_length(self, longest: Mapping[str, int]) -> list[str]:
+        """Warn of items whose lengths do not fit their calibration's `longest`."""
         return []
 
     def worst_of_each_bundle(self, values: Floats, chosen: Flags) -> tuple[Integers, Floats]:

@@ -9,7 +9,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,9 +18,15 @@ from demur.errors import excerpt
 from demur_core.arrays import Flags, Integers
 from demur_core.errors import InputError
 
+# What a calibration has stored of each trait: a plain value, or {"any of": [...]} several; for a `Choice`,
+# {"one of": [...]}; and for a `Range`, {"from": low, "to": high}.
 Kept = Mapping[str, JsonValue]
 Span = tuple[float, float]  # the lowest and the highest; both are NaN where there is no value
 NO_SPAN: Span = math.nan, math.nan
+
+# Of two values that begin with so many like characters, a message shows only the last of those.
+_LONG_SHARED_START = 70
+_SHOWN_OF_SHARED_START = 40
 
 
 class Reads(NamedTuple):
@@ -30,14 +35,15 @@ class Reads(NamedTuple):
     scores: Sequence[str] = ()  # the kind's own that have a threshold
     learned_from: Sequence[str] = ()  # those that a learned score is made of
     has_learned_score: bool = False
-    features: bool = False
+    features: bool = False  # a learned score or novelty reads them
     names_classes: bool = False  # its promise is for each class, or for chosen ones
-    predictions: bool = True  # whether labels judged them
+    predictions: bool = True  # they were judged against labels, and not marked right or wrong by the caller
     may_abstain_freely: bool = False  # as its guarantee says
     true_classes: Sequence[Any] = ()  # of a detector's labels
 
     @property
     def all_scores(self) -> list[str]:
+        """The kind's scores that the gate depends on, directly or through a learned score."""
         return [*self.scores, *self.learned_from]
 
 
@@ -52,8 +58,8 @@ class Difference(NamedTuple):
     """One way in which a request is unlike its calibration."""
 
     was: str  # what the calibration was made with or on, as in "with n_classes 3"
-    now: str
-    remedy: str
+    now: str  # what the request has instead
+    remedy: str  # what to do, other than to send the same
     items: Flags | None = None  # those that differ; None where it is the whole request
     reason: Literal["unscorable", "novel"] = "unscorable"
     steps: Sequence[float] | None = None  # for episodes: from which control step each differs, if known
@@ -75,14 +81,17 @@ class Choice:
 
     def kept(self) -> JsonValue:
         """Give what a calibration on this request keeps, or None for nothing."""
-        seen = _told(self.values if self.required is None else [self.required])
-        return {"one of": seen} if seen and self.binds else None
+        seen = _known(self.values if self.required is None else [self.required])
+        if not seen or not self.binds:
+            return None
+        return {"one of": seen}
 
     def difference(self, name: str, kept: JsonValue) -> Difference | None:
+        """Describe the values that the calibration did not see, or return None if there are none."""
         if isinstance(kept, dict) and kept.get("one of") == self.values:
             return None
         allowed = _values_in(kept)
-        others = [value for value in _told(self.values) if value not in allowed]
+        others = [value for value in _known(self.values) if value not in allowed]
         if not others:
             return None
         items = None
@@ -91,20 +100,20 @@ class Choice:
             if not items.any():
                 return None
         if self.are_phrases:
-            was, now = (" or ".join(map(str, values)) for values in (allowed, others))
+            was = " or ".join(map(str, allowed))
+            now = " or ".join(map(str, others))
             return Difference(f"on {was}", now, self.remedy, items)
-        found = difference_of(name, _one_or_any(allowed), _one_or_any(others))
-        return found._replace(remedy=self.remedy, items=items)
+        difference = difference_of(name, _one_or_any(allowed), _one_or_any(others))
+        return difference._replace(remedy=self.remedy, items=items)
 
 
 @dataclass(slots=True)
 class Range:
     """A number, or several, of each episode. They must lie near those that the calibration saw."""
 
-    spans: Sequence[Span]
-    widen: Callable[
-        [float, float], Span
-    ]  # from what was seen to what is allowed; more seen never allows less
+    spans: Sequence[Span]  # of each episode
+    # From what was seen to what is allowed. To have seen more never allows less.
+    widen: Callable[[float, float], Span]
     remedy: str
     reason: Literal["unscorable", "novel"] = "unscorable"
     # Where an episode under way may be off for a while: its spans with the benefit of the doubt.
@@ -112,6 +121,7 @@ class Range:
     first_step_outside: Callable[[int, Span], float] | None = None  # for an episode and what is allowed
 
     def kept(self) -> JsonValue:
+        """Give the range that a calibration on this request allows, or None if no episode has a value."""
         lows, highs = np.array(self.spans).T
         if np.isnan(lows).all():
             return None
@@ -119,19 +129,22 @@ class Range:
         return {"from": low, "to": high}
 
     def difference(self, name: str, kept: Any) -> Difference | None:
-        allowed = least, most = kept["from"], kept["to"]
+        """Describe the episodes that lie outside the calibration's range, or return None if none does."""
+        least = kept["from"]
+        most = kept["to"]
         are_outside = [low < least or high > most for low, high in self.lenient_spans or self.spans]
         if not any(are_outside):
             return None
-        low, high = self.spans[are_outside.index(True)]
         steps = None
-        if (find := self.first_step_outside) is not None:
-            steps = [find(n, allowed) if is_out else math.inf for n, is_out in enumerate(are_outside)]
-        was, now = (
-            f"with {excerpt(name, 120)} from {least:.3g} to {most:.3g}",
-            f"{high if high > most else low:.3g}",
-        )
-        return Difference(was, now, self.remedy, np.array(are_outside), self.reason, steps)
+        if self.first_step_outside is not None:
+            steps = [
+                self.first_step_outside(number, (least, most)) if is_outside else math.inf
+                for number, is_outside in enumerate(are_outside)
+            ]
+        low, high = self.spans[are_outside.index(True)]
+        stray_value = high if high > most else low
+        was = f"with {excerpt(name, 120)} from {least:.3g} to {most:.3g}"
+        return Difference(was, f"{stray_value:.3g}", self.remedy, np.array(are_outside), self.reason, steps)
 
     def outliers(self, draw_of: Integers) -> Flags:
         """Flag the episodes that a calibration on the other draws alone would stop."""
@@ -171,27 +184,32 @@ def to_keep(traits: Traits) -> dict[str, JsonValue]:
 
 def differences(traits: Traits, kept: Kept) -> list[Difference]:
     """Compare the traits that a request reports with those that its calibration kept."""
-    found = []
+    all_differences = []
     for name, trait in traits.items():
         if name not in kept:
             continue
         seen = kept[name]
         if isinstance(trait, (Choice, Range)):
-            if (difference := trait.difference(name, seen)) is not None:
-                found.append(difference)
+            difference = trait.difference(name, seen)
+            if difference is not None:
+                all_differences.append(difference)
         elif seen != trait and not all(value in _values_in(seen) for value in _values_in(trait)):
-            found.append(difference_of(name, seen, trait))
-    return found
+            all_differences.append(difference_of(name, seen, trait))
+    return all_differences
 
 
 def names_to_report(kept: Kept) -> list[str]:
-    """List the kept traits that count as none if a request lacks them. A range is not among them."""
+    """List the kept traits that are still compared, as None, when a request does not report them.
+
+    A range is not among them.
+    """
     return sorted(name for name, value in kept.items() if not _is_stored_as("from", value))
 
 
 def difference_of(name: str, kept: object, given: object) -> Difference:
     """Describe a plain value, or an option, that differs."""
-    name, remedy = excerpt(name), "calibrate again for such requests"
+    name = excerpt(name)
+    remedy = "calibrate again for such requests"
     if isinstance(kept, bool):  # the trait is then a thing that a request has, or has not
         in_part = " in some items" if len(_values_in(given)) > 1 else ""
         if kept:
@@ -206,21 +224,22 @@ def require_right_values(traits: Traits) -> Iterator[Flags]:
     for name, trait in traits.items():
         if not isinstance(trait, Choice) or trait.required is None:
             continue
-        if (found := trait.difference(name, trait.required)) is None:
+        difference = trait.difference(name, trait.required)
+        if difference is None:
             continue
-        if found.items is None:
-            raise InputError((), f"hold {found.now}; {found.remedy}")
-        yield found.items
+        if difference.items is None:
+            raise InputError((), f"hold {difference.now}; {difference.remedy}")
+        yield difference.items
 
 
 def find_outliers(traits: Traits, draw_of: Integers) -> list[Outlier | None]:
     """Say of each episode by which trait, if any, a calibration on the other draws alone would stop it."""
-    found: list[Outlier | None] = [None] * len(draw_of)
+    outliers: list[Outlier | None] = [None] * len(draw_of)
     for name, trait in traits.items():
         if isinstance(trait, Range):
             for number in np.flatnonzero(trait.outliers(draw_of)).tolist():
-                found[number] = found[number] or Outlier(number, name)
-    return found
+                outliers[number] = outliers[number] or Outlier(number, name)
+    return outliers
 
 
 def plain_values(kept: Kept) -> dict[str, JsonValue]:
@@ -243,7 +262,10 @@ def is_readable(value: JsonValue) -> bool:
         return True
     if value.keys() == {"from", "to"}:
         return all(isinstance(end, int | float) for end in value.values())
-    return value.keys() in ({"any of"}, {"one of"}) and isinstance(next(iter(value.values())), list)
+    if value.keys() in ({"any of"}, {"one of"}):
+        (values,) = value.values()
+        return isinstance(values, list)
+    return False
 
 
 def _is_stored_as(key: str, value: JsonValue) -> bool:
@@ -251,12 +273,13 @@ def _is_stored_as(key: str, value: JsonValue) -> bool:
 
 
 def _values_in(value: Any) -> list[Any]:
+    """List the values that a trait holds, whether it is one value or several."""
     if isinstance(value, dict):
         return value.get("one of") or value.get("any of") or []
     return [value]
 
 
-def _told(values: Sequence[JsonValue]) -> list[JsonValue]:
+def _known(values: Sequence[JsonValue]) -> list[JsonValue]:
     return [value for value in values if value is not None]
 
 
@@ -267,7 +290,13 @@ def _one_or_any(values: list[JsonValue]) -> JsonValue:
 def _where_they_differ(*values: object) -> list[str]:
     """Write each value briefly, from a little before the place where they part."""
     texts = [
-        "none" if each is None else json.dumps(each, ensure_ascii=False, default=dict) for each in values
+        "none" if value is None else json.dumps(value, ensure_ascii=False, default=dict) for value in values
     ]
-    same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))
-    return [excerpt(text if same < 70 else f"...{text[same - 40 :]}", 100) for text in texts]
+    n_shared = 0
+    for ours, theirs in zip(*texts, strict=False):
+        if ours != theirs:
+            break
+        n_shared += 1
+    if n_shared >= _LONG_SHARED_START:
+        texts = [f"...{text[n_shared - _SHOWN_OF_SHARED_START :]}" for text in texts]
+    return [excerpt(text, 100) for text in texts]

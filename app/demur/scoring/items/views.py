@@ -1,4 +1,8 @@
-"""What some kinds know of their items beyond the scores."""
+"""What some kinds know of their items beyond the scores: classes, targets, and how the items are grouped.
+
+`Items` holds these *views*, and gates that give sets or intervals read them. Below, B counts the items, C the
+classes, and D a regressor's outputs.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +19,7 @@ from demur_core.calibration import sets
 from demur_core.calibration.quick_sets import EstimatedProbs
 from demur_core.collector import without_collections
 
-_NULL = np.float64(np.nan).tobytes()
+_NULL = np.float64(np.nan).tobytes()  # the one number behind every entry of `unknown_probs`
 SORTED_COLUMNS = "columns"  # the trait that a calibration keeps where Demur chose its classes' order
 
 
@@ -54,10 +58,10 @@ class ClassView(NamedTuple):
 
     def count_predicted_among(self, flags: Flags) -> Integers:
         """Count, for each item, the flagged classes that it is predicted to have."""
-        if self.predicted.ndim == 2:
+        if self.predicted.ndim == 2:  # multi-label
             return sets.sizes_of(flags & self.predicted)
-        places = np.arange(0, flags.size, flags.shape[1]) + self.predicted
-        return np.asarray(flags.take(places), np.int64)
+        row_starts = np.arange(0, flags.size, flags.shape[1])
+        return np.asarray(flags.take(row_starts + self.predicted), np.int64)
 
     def most_probable_first(self, flags: Flags) -> Integers:
         """List the flagged classes item by item, each item's from the most probable down."""
@@ -66,6 +70,7 @@ class ClassView(NamedTuple):
         return sets.most_probable_first(self.probs, flags)
 
     def named(self, columns: Integers) -> list[Any]:
+        """Return the names of some columns, or their numbers if the classes have no names."""
         numbers: list[int] = columns.tolist()
         return numbers if self.names is None else [self.names[number] for number in numbers]
 
@@ -85,11 +90,15 @@ class ClassView(NamedTuple):
             return self.predicted
         if len(self.predicted) <= len(self.names):
             return self.named(self.predicted)
-        names = np.array(self.names, np.int64 if set(map(type, self.names)) == {int} else object)
-        return list(names[self.predicted].tolist()) if names.dtype == object else names[self.predicted]
+        # With more items than classes, it pays to look the names up in an array.
+        if set(map(type, self.names)) == {int}:
+            numbers: Integers = np.array(self.names, np.int64)[self.predicted]
+            return numbers
+        return list(np.array(self.names, object)[self.predicted].tolist())
 
     def take(self, rows: Integers) -> "ClassView":
-        if self.probs.strides == (0, 0):
+        """Return the view of some rows."""
+        if self.probs.strides == (0, 0):  # they are unknown, and must go on taking no room
             taken = self.without_probs(self.predicted[rows], self.probs.shape[1], self.names)
             return taken._replace(estimate=self.estimate and self.estimate.take(rows))
         return self._replace(probs=self.probs[rows], predicted=self.predicted[rows])
@@ -99,13 +108,19 @@ class ClassView(NamedTuple):
         return self.named(np.arange(self.probs.shape[1]))
 
     def columns_of(self, names: Iterable[str | int]) -> list[int | None]:
-        """Of two classes, false is the first and true the second, unless they are so named."""
+        """Find the column of each name, or None for a name that is no class.
+
+        Of two classes with no names, False means the first and True the second. They also mean the classes
+        that are named "false" and "true".
+        """
         columns = {name: column for column, name in enumerate(self.all_names)}
         words = [str(name).lower() for name in columns]
-        flags = {False: 0, True: 1} if self.names is None and len(columns) == 2 else {}
+        columns_of_flags = {}
         if sorted(words) == ["false", "true"]:
-            flags = {False: words.index("false"), True: words.index("true")}
-        return [flags.get(name) if isinstance(name, bool) else columns.get(name) for name in names]
+            columns_of_flags = {False: words.index("false"), True: words.index("true")}
+        elif self.names is None and len(columns) == 2:
+            columns_of_flags = {False: 0, True: 1}
+        return [columns_of_flags.get(name) if isinstance(name, bool) else columns.get(name) for name in names]
 
 
 class _LabelLists(Sequence[list[Any]]):
@@ -141,10 +156,13 @@ class TargetView(NamedTuple):
 
     @property
     def outputs(self) -> Floats:
+        """The means as `[B, D]`, even where there is one output."""
         return self.mean.reshape(len(self.mean), -1)
 
     def take(self, rows: Integers) -> "TargetView":
-        std, quantiles = (None if each is None else each[rows] for each in (self.std, self.quantiles))
+        """Return the view of some rows."""
+        std = None if self.std is None else self.std[rows]
+        quantiles = None if self.quantiles is None else self.quantiles[rows]
         return TargetView(self.mean[rows], std, quantiles)
 
 
@@ -152,9 +170,9 @@ class TargetView(NamedTuple):
 class Bundles:
     """The images that objects come in, or the responses that claims do. Any other item is its own bundle."""
 
-    name: str
-    items: str
-    sizes: list[int]  # items come bundle by bundle
+    name: str  # what to call one, such as "image"
+    items: str  # what to call its items, such as "objects"
+    sizes: list[int]  # the number of items in each; items come bundle by bundle
 
     @cached_property
     def of_item(self) -> Integers:
@@ -165,9 +183,12 @@ class Bundles:
         return np.cumsum([0, *self.sizes])
 
     def rows_of(self, bundles: Integers) -> Integers:
+        """Return the numbers of the items in some bundles, bundle by bundle."""
         starts = self._starts[bundles]
         sizes = self._starts[bundles + 1] - starts
-        return np.asarray(np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum()))
+        starts_in_result = sizes.cumsum() - sizes
+        shifts = np.repeat(starts - starts_in_result, sizes)
+        return np.asarray(np.arange(sizes.sum()) + shifts)
 
     def take(self, bundles: Integers) -> "Bundles":
         return replace(self, sizes=[self.sizes[bundle] for bundle in bundles.tolist()])
@@ -177,10 +198,11 @@ class Groups(NamedTuple):
     """Named groups, such as segments, and who is in which."""
 
     names: Sequence[Any]
-    of: Integers  # places in `names`
+    of: Integers  # each member's group, as its place in `names`
 
     @classmethod
     def named(cls, members: Iterable[Hashable]) -> "Groups":
+        """Make the groups from the name of each member's group. They are numbered as they first come."""
         places: dict[Hashable, int] = {}
         of = np.array([places.setdefault(name, len(places)) for name in members], np.int64)
         return cls(list(places), of)
@@ -189,7 +211,7 @@ class Groups(NamedTuple):
         return Groups(self.names, self.of[members])
 
     def members(self) -> dict[Any, Integers]:
-        """Of each group that has any."""
+        """Return the members of each group that has any, by its name."""
         if len(self.names) == 1 and len(self.of):
             return {self.names[0]: np.arange(len(self.of))}
         return {self.names[place]: rows for place, rows in rows_by_value(self.of).items()}

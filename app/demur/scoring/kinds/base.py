@@ -80,6 +80,10 @@ class ScoreRequest(Schema):
     default_guarantee: ClassVar[str] = "error"
     # Whether `judge` reads a `tolerance`, within which a prediction is right.
     takes_tolerance: ClassVar[bool] = False
+    # A sentence for the promise, where it is not plain what the tolerance is on.
+    tolerance_note: ClassVar[str] = ""
+    # Whether labels can be read only beside the inputs, and not beside decisions or the audit's records.
+    labels_need_inputs: ClassVar[bool] = False
     # Where items come in bundles: what to call a bundle, and its items.
     bundles_of_items: ClassVar[tuple[str, str] | None] = None
     # What to send when a score is null for every item.

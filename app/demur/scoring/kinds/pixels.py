@@ -45,6 +45,8 @@ class PixelsRequest(ScoreRequest):
     data_fields = ("pixel_logits", "pixel_probs")
     kept_options = ("unit", "classes", "activation", "ignore_label", "positive")
     takes_tolerance = True
+    tolerance_note = "An image is off by 1 less its Dice, averaged over the classes in it or its label."
+    labels_need_inputs = True
     merges_copies = False
     scores_need = "several passes"
     example: ClassVar = {"pixel_logits": [[[[4.0, 0.5], [2.0, -1.0]], [[0.0, 0.4], [-1.0, 3.0]]]]}

@@ -58,7 +58,7 @@ def back_test(
 
     # The other tables need each item to be right or wrong, which these guarantees do not say.
     if body.tolerance is None and isinstance(guarantee, PerPixel) and truth.pixels is not None:
-        lost, at_stake, _ = guarantee.tally(truth.pixels, served_thresholds(judged.decisions))
+        lost, at_stake, _ = guarantee.count_losses(truth.pixels, served_thresholds(judged.decisions))
         truth.correct = lost <= guarantee.alpha * at_stake
         gate_input.measured.warnings.append(
             "With no tolerance, an image counts as right if its own rate is within alpha."
