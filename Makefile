@@ -28,7 +28,18 @@ docs: .venv/.development ## Build the site in site/; a broken link or anchor fai
 demo: .venv/.service ## In a terminal, or with ARGS=--ui, it ends by serving the page
 	$(BIN)/python examples/digits_demo.py $(ARGS)
 
-bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.peers
+bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.peers ## The timings come last, and need a quiet machine
+	PYTHONPATH=examples $(BIN)/python benchmarks/failure_alarm.py $(REAL_DATA)
+	$(BIN)/python benchmarks/chance_wrong.py $(REAL_DATA)
+	$(BIN)/python benchmarks/language.py $(REAL_DATA)
+	$(BIN)/python benchmarks/detection_gate.py $(REAL_DATA)
+	.venv-bench/bin/python benchmarks/outer_boxes.py $(REAL_DATA)
+	PYTHONPATH=core .venv-bench/bin/python benchmarks/answer_rate.py $(REAL_DATA)
+	.venv-bench/bin/python benchmarks/tightness.py $(REAL_DATA)
+	$(BIN)/python benchmarks/few_labels.py $(REAL_DATA)
+	$(BIN)/python benchmarks/promises.py $(REAL_DATA)
+	$(BIN)/python benchmarks/drift.py $(REAL_DATA)
+	.venv-bench/bin/python benchmarks/drift_peer.py $(REAL_DATA)
 	PYTHONPATH=examples $(BIN)/python benchmarks/serving.py
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/kernel.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/large_jobs.py
@@ -47,20 +58,9 @@ bench: .venv/.service .venv-bench/.peers .venv-mlserver/.peers .venv-litellm/.pe
 	PYTHONPATH=examples $(BIN)/python benchmarks/load.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/gateway.py
 	$(BIN)/python benchmarks/report_scaling.py
-	PYTHONPATH=examples $(BIN)/python benchmarks/failure_alarm.py $(REAL_DATA)
 	PYTHONPATH=examples $(BIN)/python benchmarks/learned.py $(REAL_DATA)
-	$(BIN)/python benchmarks/chance_wrong.py $(REAL_DATA)
-	$(BIN)/python benchmarks/language.py $(REAL_DATA)
-	$(BIN)/python benchmarks/detection_gate.py $(REAL_DATA)
-	.venv-bench/bin/python benchmarks/outer_boxes.py $(REAL_DATA)
 	.venv-bench/bin/python benchmarks/segmentation.py $(REAL_DATA)
 	PYTHONPATH=core:examples .venv-bench/bin/python benchmarks/detection_speed.py $(REAL_DATA)
-	PYTHONPATH=core .venv-bench/bin/python benchmarks/answer_rate.py $(REAL_DATA)
-	.venv-bench/bin/python benchmarks/tightness.py $(REAL_DATA)
-	$(BIN)/python benchmarks/few_labels.py $(REAL_DATA)
-	$(BIN)/python benchmarks/promises.py $(REAL_DATA)
-	$(BIN)/python benchmarks/drift.py $(REAL_DATA)
-	.venv-bench/bin/python benchmarks/drift_peer.py $(REAL_DATA)
 
 openapi: .venv/.service
 	$(BIN)/demur openapi > openapi/openapi.json

@@ -292,8 +292,8 @@ class Evaluation:
 class Feedback:
     """Says how a promise stands after all the feedback so far. `Client.feedback` returns it."""
 
-    state: Literal["holding", "violated"]
-    """`violated` once feedback has refuted the promise."""
+    state: Literal["holding", "violated", "outdated", "unreadable"]
+    """`violated` once feedback has refuted the promise. The last two are as in `Status`."""
     n: int
     """How many independent outcomes bear on the promise so far."""
     evidence: float

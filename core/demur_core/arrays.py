@@ -50,7 +50,7 @@ def host(array: Array) -> NDArray[Any]:
     return np.asarray(tensor.numpy(force=True))
 
 
-def where_it_lies(array: Array) -> Array:
+def for_computing(array: Array) -> Array:
     """Return the array to compute on: a CUDA tensor stays one, and anything else becomes a NumPy array."""
     if isinstance(array, np.ndarray):
         return array
@@ -85,7 +85,7 @@ def _writable_view(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(SimpleNamespace(__array_interface__=described, owner=array))
 
 
-def beside(array: Array, other: Array) -> Array:
+def to_device_of(array: Array, other: Array) -> Array:
     """Move `array` to where `other` is: the host, or its GPU."""
     if isinstance(other, np.ndarray):
         return host(array)

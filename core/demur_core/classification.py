@@ -13,16 +13,16 @@ from demur_core import checks
 from demur_core.arrays import (
     Array,
     ScoreTable,
-    beside,
     doubles,
+    for_computing,
     in_blocks,
     is_tensor,
     mean_in_order,
     namespace,
     sum_in_order,
     to_device,
+    to_device_of,
     variance_in_order,
-    where_it_lies,
 )
 from demur_core.distributions import mutual_information, score_and_normalise
 from demur_core.errors import InputError
@@ -71,7 +71,7 @@ def score_logits(logits: Array, unit: Unit = "bits") -> Classification:
     >>> score_logits(np.array([[0.0, 0.0], [0.0, -np.inf]])).scores["entropy"]
     array([1., 0.])
     """
-    return _on_device_of(logits, _score(where_it_lies(logits), "logits", unit))
+    return _on_device_of(logits, _score(for_computing(logits), "logits", unit))
 
 
 def score_probs(probs: Array, unit: Unit = "bits") -> Classification:
@@ -80,7 +80,7 @@ def score_probs(probs: Array, unit: Unit = "bits") -> Classification:
     >>> score_probs(np.array([[[1.0, 0.0]], [[0.0, 1.0]]])).scores["mutual_information"]
     array([1.])
     """
-    return _on_device_of(probs, _score(where_it_lies(probs), "probs", unit))
+    return _on_device_of(probs, _score(for_computing(probs), "probs", unit))
 
 
 def _on_device_of(outputs: Array, result: Classification) -> Classification:
@@ -135,7 +135,7 @@ def _combine_passes(passes: Array, are_probs: bool, unit: Unit) -> tuple[Array, 
     expected_entropy = mean_in_order(per_pass[ENTROPY])
 
     # Each pass votes for its top class. A cell is one class of one item.
-    first_cells = beside(n_classes * np.arange(n_items), passes)
+    first_cells = to_device_of(n_classes * np.arange(n_items), passes)
     voted_cells = of_passes.top.reshape(n_passes, n_items) + first_cells
     votes = xp.bincount(voted_cells.ravel(), minlength=n_items * n_classes).reshape(n_items, n_classes)
     variation_ratio = doubles(n_passes - xp.amax(votes, -1)) / n_passes

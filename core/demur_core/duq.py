@@ -18,12 +18,12 @@ from demur_core.arrays import (
     Floats,
     Integers,
     ScoreTable,
-    beside,
     doubles,
+    for_computing,
     host,
     in_blocks,
     namespace,
-    where_it_lies,
+    to_device_of,
 )
 from demur_core.compiled import compiled
 from demur_core.errors import InputError, TooLargeError
@@ -140,10 +140,10 @@ def score_embeddings(
     >>> score_embeddings(np.array([[0.0, 2.0]]), np.array([[0.0, 0.0], [5.0, 5.0]])).scores["distance"]
     array([2.])
     """
-    embeddings = where_it_lies(embeddings)
+    embeddings = for_computing(embeddings)
     centroid_classes(embeddings, centroids)
     checks.require_finite(embeddings, "embeddings")
-    centres = beside(checks.finite(centroids, "centroids"), embeddings)
+    centres = to_device_of(checks.finite(centroids, "centroids"), embeddings)
     (distances,) = in_blocks(lambda points: [_squared_distances(doubles(points), centres)], embeddings)
     distances = host(distances)
     distances /= centres.shape[1]

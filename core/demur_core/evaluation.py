@@ -95,7 +95,7 @@ def nll(probs: Floats, truth: Integers) -> float:
     return float(-np.log(true_probs).mean())
 
 
-class Counts(NamedTuple):
+class ClassCounts(NamedTuple):
     """Counts the rows of each group and class, as `[G, C]`, for F1."""
 
     hits: Integers  # the rows that are of the class and were predicted to be
@@ -105,7 +105,7 @@ class Counts(NamedTuple):
     @classmethod
     def of(
         cls, group: Integers, n_groups: int, truth: Integers, predicted: Integers, n_classes: int
-    ) -> "Counts":
+    ) -> "ClassCounts":
         """Count rows by their group, and by their true and predicted class. All are numbered from 0."""
 
         def count(rows: Flags | slice, classes: Integers) -> Integers:
@@ -115,9 +115,9 @@ class Counts(NamedTuple):
         all_rows = slice(None)
         return cls(count(truth == predicted, truth), count(all_rows, truth), count(all_rows, predicted))
 
-    def accumulated(self) -> "Counts":
+    def accumulated(self) -> "ClassCounts":
         """Return the counts of each group together with those before it."""
-        return Counts(self.hits.cumsum(0), self.true.cumsum(0), self.predicted.cumsum(0))
+        return ClassCounts(self.hits.cumsum(0), self.true.cumsum(0), self.predicted.cumsum(0))
 
     @property
     def f1(self) -> Floats:

@@ -48,7 +48,7 @@ class Gaussian(NamedTuple):
         return np.stack([self.mean - half_width, self.mean + half_width], axis=1)
 
 
-class Source(NamedTuple):
+class Evidence(NamedTuple):
     """Holds one source of evidence: m measurements y = Hz + noise, whose noise has the covariance R."""
 
     reads: Floats  # H, [m, n]
@@ -111,7 +111,7 @@ def trajectory(start: Gaussian, dynamics: Floats, process_root: Floats, steps: i
     return Gaussian(mean.ravel(), root.reshape(steps * size, -1))
 
 
-def fuse(prior: Gaussian, evidence: Sequence[Source]) -> Fusion:
+def fuse(prior: Gaussian, evidence: Sequence[Evidence]) -> Fusion:
     """Update the prior by all the evidence at once."""
     if not evidence:
         return Fusion(prior, 0.0, np.empty(0), math.nan)
@@ -134,7 +134,7 @@ def fuse(prior: Gaussian, evidence: Sequence[Source]) -> Fusion:
     return Fusion(posterior, max(0.0, log_determinant), attribution, conflict_p_value)
 
 
-def _whitened(source: Source, prior: Gaussian) -> Floats:
+def _whitened(source: Evidence, prior: Gaussian) -> Floats:
     """Return a source's rows of the regression, with noise of variance 1: the design, then the target."""
     design = source.reads @ prior.root
     innovation = source.observed - source.reads @ prior.mean
@@ -146,7 +146,7 @@ def _triangle_of(*blocks: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.concatenate(blocks, axis=-2), mode="r"))
 
 
-def n_orders(n_sources: int, n_rows: int) -> int:
+def n_factorisations(n_sources: int, n_rows: int) -> int:
     """Count the factorisations that the attribution takes: one for each subset, or for each sampled order."""
     if n_sources <= _EXACT_SOURCES:
         return 1 << n_sources
@@ -167,7 +167,7 @@ def _shapley_values(rows: Floats, source_of_row: Integers) -> Floats:
 
 def _shapley_from_sample(rows: Floats, source_of_row: Integers, n_sources: int) -> Floats:
     """Estimate the Shapley values from random orders of the sources."""
-    count = n_orders(n_sources, len(rows))
+    count = n_factorisations(n_sources, len(rows))
     turns = np.random.default_rng(0).permuted(np.tile(np.arange(n_sources), (count // 2, 1)), axis=1)
     orders = np.argsort(turns[:, source_of_row], kind="stable")
     orders = np.concatenate([orders, orders[:, ::-1]])  # an order and its reverse err in opposite ways

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur_core import kernels, quick_kernels
-from demur_core.arrays import Array, Floats, Integers, ScoreTable, beside, copy_back, host
+from demur_core.arrays import Array, Floats, Integers, ScoreTable, copy_back, host, to_device_of
 from demur_core.classification import OF_PASSES, passes_rows_classes, score_logits, score_probs
 from demur_core.compiled import compiled, inlined
 from demur_core.errors import InputError
@@ -62,8 +62,8 @@ class QuickScores(NamedTuple):
             self.prediction[block], table = copy_back(exact.prediction, exact.scores.table)
             self.scores.table[:, block] = rounded(table)
         if self.on_device is not None:
-            self.on_device.table[: len(self.scores), rows] = beside(self.scores.table[:, rows], passes)
-            self.on_device.top[rows] = beside(self.prediction[rows], passes)
+            self.on_device.table[: len(self.scores), rows] = to_device_of(self.scores.table[:, rows], passes)
+            self.on_device.top[rows] = to_device_of(self.prediction[rows], passes)
 
     def probs(self) -> Floats:
         """Return the exact code's probabilities, `[B, C]`, of outputs that lie on the host."""

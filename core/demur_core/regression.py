@@ -17,11 +17,11 @@ from demur_core.arrays import (
     Floats,
     copy_back,
     doubles,
+    for_computing,
     host,
     in_blocks,
     mean_in_order,
     variance_in_order,
-    where_it_lies,
 )
 from demur_core.checks import MAX_MAGNITUDE
 from demur_core.compiled import compiled
@@ -121,9 +121,9 @@ def moments_of_members(members: Array, variances: Array | None = None) -> Moment
     >>> moments_of_members(np.array([[1.0], [3.0]]), np.array([[1.0], [3.0]])).total_var
     array([3.])
     """
-    members = where_it_lies(members)
+    members = for_computing(members)
     if variances is not None:
-        variances = where_it_lies(variances)
+        variances = for_computing(variances)
     n_members, _, _ = members_rows_outputs(members, "members")
     _require_same_shape(variances, members)
     reduced = reduce_on_gpu(members, variances)

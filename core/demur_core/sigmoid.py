@@ -6,7 +6,7 @@ This is the exact code, which defines the scores. `quick_sigmoids` gets the same
 from functools import partial
 
 from demur_core import checks
-from demur_core.arrays import Array, ScoreTable, doubles, host, in_blocks, namespace, where_it_lies
+from demur_core.arrays import Array, ScoreTable, doubles, for_computing, host, in_blocks, namespace
 from demur_core.classification import OF_PASSES, Classification, score_logits, score_probs
 from demur_core.errors import InputError
 from demur_core.row_scores import SCORES, Unit
@@ -44,7 +44,7 @@ def score_sigmoids(outputs: Array, are_probs: bool = False, unit: Unit = "bits")
     >>> found.prediction, found.scores["margin"]
     (array([[ True, False]]), array([0.5]))
     """
-    outputs = where_it_lies(outputs)
+    outputs = for_computing(outputs)
     name = "probs" if are_probs else "logits"
     shape = passes_rows_outputs(outputs, name)
     check_outputs(outputs, name)

@@ -16,10 +16,10 @@ from demur_core.arrays import (
     Floats,
     Integers,
     ScoreTable,
-    beside,
     doubles,
+    for_computing,
     namespace,
-    where_it_lies,
+    to_device_of,
 )
 from demur_core.distributions import score_rows_on_host
 from demur_core.errors import InputError
@@ -70,11 +70,11 @@ def score_tokens(
     >>> score_tokens(np.zeros((3, 4)), token_ids=np.array([0, 1, 2])).scores["perplexity"].round(9)
     array([4.])
     """
-    token_logits = where_it_lies(token_logits)
+    token_logits = for_computing(token_logits)
     if mask is not None:
-        mask = where_it_lies(mask)
+        mask = for_computing(mask)
     if token_ids is not None:
-        token_ids = where_it_lies(token_ids)
+        token_ids = for_computing(token_ids)
     sequences, positions, vocabulary = sequences_positions_vocabulary(token_logits)
     shape = (sequences, positions)
     for name, given in (("mask", mask), ("token_ids", token_ids)):
@@ -130,7 +130,7 @@ def _chosen_logits(logits: Array, token_ids: Array, shape: tuple[int, int]) -> A
     *positions_shape, vocabulary = logits.shape
     if token_ids.dtype != namespace(token_ids).int64:
         token_ids = namespace(token_ids).nan_to_num(doubles(token_ids))
-    safe_ids = beside(token_ids.clip(0, vocabulary - 1), logits)
+    safe_ids = to_device_of(token_ids.clip(0, vocabulary - 1), logits)
     if isinstance(logits, np.ndarray):
         columns = np.broadcast_to(safe_ids.astype(np.int64), shape).reshape(*positions_shape, 1)
         return doubles(np.take_along_axis(logits, columns, -1))

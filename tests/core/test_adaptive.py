@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from demur_core.calibration.adaptive import Labels, Tracker
+from demur_core.calibration.adaptive import LabelledItems, Tracker
 
 
 def plain_threshold(rule, window, level, alpha):
@@ -87,7 +87,7 @@ def run(rule, alpha, source, lateness, rng, n_steps=1200):
                 losses += [lost] * (exposed or rule == "coverage")
                 waits += [(n_seen, count)] * exposed
             window += [each[:2] for each in arrived]
-            tracker = tracker.after(rule, alpha, Labels(*map(np.array, zip(*arrived, strict=True))))
+            tracker = tracker.after(rule, alpha, LabelledItems(*map(np.array, zip(*arrived, strict=True))))
             published.append(tracker.position)
             yield tracker, losses, waits, window
 
@@ -125,7 +125,7 @@ def test_it_is_the_rule_as_plainly_written(rule, source):
 def test_one_very_late_label_does_not_widen_the_allowance():
     tracker = Tracker.starting("error", 0.1, np.zeros(50), np.zeros(50, bool))
     right, answered = np.zeros(1001, bool), np.ones(1001, bool)
-    labels = Labels(np.zeros(1001), right, answered, answered, right, [*range(1000), 0])
+    labels = LabelledItems(np.zeros(1001), right, answered, answered, right, [*range(1000), 0])
     assert tracker.after("error", 0.1, labels).position.most_awaited == 2
 
 
@@ -137,7 +137,7 @@ def test_a_sound_model_is_answered_again_after_one_bad_batch():
     for error in [0.06, 0.95] + [0.06] * 60:
         wrong, answered = rng.random(100) < error, np.full(100, tracker.position.threshold is not None)
         n_seen = [tracker.position.n_labelled] * 100
-        labels = Labels(scores, wrong, answered, answered, wrong & answered, n_seen)
+        labels = LabelledItems(scores, wrong, answered, answered, wrong & answered, n_seen)
         tracker = tracker.after("error", 0.1, labels)
         balances.append(tracker.position.balance)
     assert balances[1] < -70

@@ -19,7 +19,7 @@ def random_problem(rng, n_sources, size=4, rank=4):
 
 
 def fused(mean, cov, sources):
-    evidence = [fusion.Source(h, y, fusion.covariance_root(r, len(y), "R", True)) for h, y, r in sources]
+    evidence = [fusion.Evidence(h, y, fusion.covariance_root(r, len(y), "R", True)) for h, y, r in sources]
     return fusion.fuse(fusion.Gaussian(mean, fusion.covariance_root(cov, len(mean), "cov")), evidence)
 
 

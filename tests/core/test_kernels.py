@@ -8,7 +8,7 @@ import torch
 from awkward_rows import assert_same_scores, awkward_rows
 
 from demur_core import arrays, classification, regression
-from demur_core.arrays import host, where_it_lies
+from demur_core.arrays import for_computing, host
 from demur_core.distributions import score_and_normalise, score_rows
 from demur_core.gpu.reference import reference_rows
 from demur_core.row_scores import PEAK
@@ -17,7 +17,7 @@ DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
 def table_of(logits, device):
-    return host(score_rows(where_it_lies(logits.to(device))).table)
+    return host(score_rows(for_computing(logits.to(device))).table)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -26,7 +26,7 @@ def test_the_kernels_agree_with_the_reference(width, dtype, device):
     rng = np.random.default_rng(width)
     for _ in range(1 if width > 10_000 else 10):
         logits = awkward_rows(rng, width, dtype).to(device)
-        assert_same_scores(score_rows(where_it_lies(logits)), reference_rows(logits, False)[0])
+        assert_same_scores(score_rows(for_computing(logits)), reference_rows(logits, False)[0])
 
 
 @pytest.mark.parametrize("are_probs", [False, True])
@@ -69,7 +69,7 @@ def test_neither_the_batch_its_address_nor_its_type_moves_a_bit(width, device):
 
 
 def test_working_in_blocks_changes_nothing(monkeypatch, device):
-    outputs = where_it_lies(torch.randn(3, 50, 7, generator=torch.Generator().manual_seed(0)).to(device))
+    outputs = for_computing(torch.randn(3, 50, 7, generator=torch.Generator().manual_seed(0)).to(device))
 
     def everything():
         result = classification.score_logits(outputs)

@@ -10,7 +10,7 @@ def answers_until_refuted(rng, rate, bound, batches, wager=None):
     wager = start = wager or Wager()
     for size in batches:
         wager = wager.after(
-            monitoring.Outcome.of((rng.random(size) < rate).astype(float), np.full(size, bound))
+            monitoring.BatchGains.of((rng.random(size) < rate).astype(float), np.full(size, bound))
         )
         if wager.evidence >= REFUTES:
             return wager.n - start.n
@@ -47,7 +47,7 @@ def test_the_conformal_bound_is_the_beta_quantile():
 def test_three_times_the_error_is_caught_within_500_answers(good_past):
     rng = np.random.default_rng(0)
     past = Wager().after(
-        monitoring.Outcome.of((rng.random(good_past) < 0.03).astype(float), np.full(good_past, 0.05))
+        monitoring.BatchGains.of((rng.random(good_past) < 0.03).astype(float), np.full(good_past, 0.05))
     )
     median = np.median([answers_until_refuted(rng, 0.15, 0.05, [10] * 200, past) for _ in range(100)])
     print(f"after {good_past} good answers: caught at a median of {median}")
@@ -55,9 +55,9 @@ def test_three_times_the_error_is_caught_within_500_answers(good_past):
 
 
 def test_evidence_is_a_fair_game_at_the_bound():
-    wager = Wager().after(monitoring.Outcome.of(np.array([1.0, 0, 0]), np.full(3, 0.2)))
+    wager = Wager().after(monitoring.BatchGains.of(np.array([1.0, 0, 0]), np.full(3, 0.2)))
     lost, won = (
-        wager.after(monitoring.Outcome.of(np.array([x]), np.array([0.2]))).evidence for x in (1.0, 0.0)
+        wager.after(monitoring.BatchGains.of(np.array([x]), np.array([0.2]))).evidence for x in (1.0, 0.0)
     )
     assert 0.2 * lost + 0.8 * won == pytest.approx(wager.evidence)
     assert Wager().evidence == 1

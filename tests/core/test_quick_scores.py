@@ -9,7 +9,7 @@ import torch
 from awkward_rows import assert_agree, awkward_rows
 
 from demur_core import quick_scores
-from demur_core.arrays import host, where_it_lies
+from demur_core.arrays import for_computing, host
 from demur_core.classification import score_logits, score_probs
 from demur_core.errors import InputError
 from demur_core.quick_scores import score_quickly
@@ -24,8 +24,8 @@ WIDTHS = [2, 3, 10, 40, 41, 47, 48, 100, 1000, 1025, 5001, 151_936]
 @pytest.mark.parametrize("width", WIDTHS)
 def test_one_pass_agrees_within_the_stated_error(width, dtype, device):
     logits = awkward_rows(np.random.default_rng(width), width, dtype).to(device)
-    assert_agree(where_it_lies(logits), unit="nats")
-    assert_agree(where_it_lies(logits.double().softmax(-1).to(dtype)[:11]), are_probs=True)
+    assert_agree(for_computing(logits), unit="nats")
+    assert_agree(for_computing(logits.double().softmax(-1).to(dtype)[:11]), are_probs=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -36,8 +36,8 @@ def test_several_passes_agree_too(width, dtype, noise, device):
     passes = awkward_rows(rng, width, torch.float64)[:11] + noise * torch.tensor(
         rng.normal(size=(5, 11, width))
     )
-    assert_agree(where_it_lies(passes.to(device, dtype)))
-    assert_agree(where_it_lies(passes.softmax(-1).to(device, dtype)), are_probs=True)
+    assert_agree(for_computing(passes.to(device, dtype)))
+    assert_agree(for_computing(passes.softmax(-1).to(device, dtype)), are_probs=True)
 
 
 @pytest.mark.parametrize("shape", [(1, 37, 10), (3, 37, 10), (1, 37, 300), (3, 37, 300)])
@@ -45,7 +45,7 @@ def test_neither_the_batch_nor_its_layout_moves_a_bit(shape, monkeypatch, device
     logits = (4 * torch.randn(shape, generator=torch.Generator().manual_seed(0))).bfloat16().to(device)
 
     def table_of(passes):
-        return score_quickly(where_it_lies(passes)).scores.table
+        return score_quickly(for_computing(passes)).scores.table
 
     whole = table_of(logits)
     monkeypatch.setattr(quick_scores, "_BLOCK_NUMBERS", 64)
@@ -69,7 +69,7 @@ def test_a_fault_is_refused_as_the_exact_code_refuses_it(width, n_passes, are_pr
         with pytest.raises(InputError) as exact:
             (score_probs if are_probs else score_logits)(outputs)
         with pytest.raises(InputError) as quick:
-            score_quickly(where_it_lies(outputs), are_probs)
+            score_quickly(for_computing(outputs), are_probs)
         assert (quick.value.path, quick.value.problem) == (exact.value.path, exact.value.problem)
 
 
@@ -93,7 +93,7 @@ def test_whole_numbers_are_read_and_a_masked_row_is_refused(width):
 def test_rows_near_a_threshold_get_their_exact_scores(score, device):
     logits = torch.randn(3, 200, 500, generator=torch.Generator().manual_seed(0)).to(device)
     exact = rounded(host(score_logits(logits).scores[score]))
-    thresholds, quick = np.sort(exact[:50]), score_quickly(where_it_lies(logits))
+    thresholds, quick = np.sort(exact[:50]), score_quickly(for_computing(logits))
     assert device.type == "cuda" or not np.array_equal(
         quick.scores[score][:50], exact[:50]
     )  # that sums in float64
@@ -161,6 +161,6 @@ def test_the_probabilities_are_the_exact_codes_to_the_last_bit(shape, dtype):
     tied = np.round(rng.normal(size=shape) * rng.choice([1, 4, 400], (*shape[:-1], 1))) / 2
     tied[..., 1::3] = -np.inf
     for logits in (torch.tensor(tied), torch.tensor(rng.normal(size=shape))):
-        outputs, probs = where_it_lies(logits.to(dtype)), where_it_lies(logits.softmax(-1).to(dtype))
+        outputs, probs = for_computing(logits.to(dtype)), for_computing(logits.softmax(-1).to(dtype))
         assert np.array_equal(score_quickly(outputs).probs(), score_logits(outputs).probs)
         assert np.array_equal(score_quickly(probs, True).probs(), score_probs(probs).probs)

@@ -7,20 +7,20 @@ from demur_core.calibration.conformal import conformal_rank, conformal_threshold
 from demur_core.rollouts import disagreement, grippers, signals
 from demur_core.rollouts.chunks import _advance_any
 from demur_core.rollouts.chunks import advance as advance_chunks
-from demur_core.rollouts.episode import Options, Progress, Steps, advance
-from demur_core.rollouts.motion import Watched
+from demur_core.rollouts.episode import Progress, Steps, StreamOptions, advance
+from demur_core.rollouts.motion import MotionOptions
 from demur_core.rollouts.rotations import Rotations
 from demur_core.rollouts.squares import mean_squares
 
 
 def whole(options=None, **streams):
-    return advance(Progress(), Steps(streams, {}), options or Options())
+    return advance(Progress(), Steps(streams, {}), options or StreamOptions())
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 50])
 def test_instability_agrees_with_numpy(length):
     actions = np.random.default_rng(length).uniform(-3, 3, (length, 4))
-    result = whole(Options(Rotations(angles=[1, 3])), actions=actions)
+    result = whole(StreamOptions(Rotations(angles=[1, 3])), actions=actions)
     actions = actions.copy()
     actions[:, [1, 3]] = np.unwrap(actions[:, [1, 3]], axis=0)
     for order, got in enumerate(result.progress.motions["actions"].instabilities(), 1):
@@ -34,7 +34,7 @@ def test_instability_agrees_with_numpy(length):
 
 def test_how_a_rotation_is_written_changes_nothing():
     rng = np.random.default_rng(0)
-    options = Options(Rotations(angles=[0], quaternions=[1]), stride=2)
+    options = StreamOptions(Rotations(angles=[0], quaternions=[1]), stride=2)
     shapes = {"actions": (9, 5), "ensemble": (9, 3, 5), "chunks": (9, 4, 6, 5)}
     smooth = {name: 0.5 + 0.05 * rng.normal(size=shape) for name, shape in shapes.items()}
     rewritten = {name: rows.copy() for name, rows in smooth.items()}
@@ -42,7 +42,7 @@ def test_how_a_rotation_is_written_changes_nothing():
         rows[..., 0] += 2 * np.pi * rng.integers(-2, 3, rows.shape[:-1])
         rows[..., 1:] *= rng.choice([-1, 1], (*rows.shape[:-1], 1))
     got = whole(options, **rewritten).values
-    for name, want in whole(Options(stride=2), **smooth).values.items():
+    for name, want in whole(StreamOptions(stride=2), **smooth).values.items():
         assert_allclose(got[name], want)
 
 
@@ -57,14 +57,16 @@ def test_sampled_chunks_give_the_biased_squared_mmd():
     squared = cdist(both, both) ** 2
     weights = np.repeat([1 / 6, -1 / 6], 6)
     want = weights @ np.exp(-squared / (2 * np.median(squared[squared > 0]))) @ weights
-    assert_allclose(whole(Options(stride=2), chunks=chunks).values["chunk_disagreement"], [np.nan, want])
+    assert_allclose(
+        whole(StreamOptions(stride=2), chunks=chunks).values["chunk_disagreement"], [np.nan, want]
+    )
     assert disagreement.squared_mmd(np.ones((3, 2)), np.ones((3, 2))) == 0
 
 
 @pytest.mark.parametrize(("n_samples", "stride"), [(1, 2), (1, 5), (3, 5)])
 def test_the_chunk_signals_agree_with_their_definitions(n_samples, stride):
     chunks = np.random.default_rng(0).normal(size=(4, n_samples, 5, 3))
-    got, means = whole(Options(stride=stride), chunks=chunks).values, chunks.mean(1)
+    got, means = whole(StreamOptions(stride=stride), chunks=chunks).values, chunks.mean(1)
     jumps = np.linalg.norm(means[1:, 0] - means[:-1, stride - 1], axis=1)
     assert_allclose(got["chunk_jump"], [np.nan, *jumps])
     assert_allclose(got["chunk_magnitude"], np.sqrt((chunks**2).mean((1, 2, 3))))
@@ -74,7 +76,7 @@ def test_the_chunk_signals_agree_with_their_definitions(n_samples, stride):
 
 def test_a_move_within_the_tolerance_is_a_stall():
     actions = np.array([[0.3, 0], [0.4, 0], [0.48, 0.08], [0.5, 0.1]])
-    options = Options(watched=Watched(stall_tolerance=0.1))
+    options = StreamOptions(watched=MotionOptions(stall_tolerance=0.1))
     assert whole(options, actions=actions).values["stall"].tolist() == [0, 1, 0, 1]
 
 
@@ -94,8 +96,8 @@ def test_the_first_step_over_a_threshold_is_found_among_the_new_steps(score):
         running = values if score == "max_own" else np.where(np.isnan(values), np.nan, np.nancumsum(values))
         threshold = float(rng.integers(-2, 8))
         over = np.flatnonzero(running > threshold)
-        earlier = advance(Progress(), Steps({}, {"own": values[:cut]}), Options())
-        update = advance(earlier.progress, Steps({}, {"own": values[cut:]}), Options())
+        earlier = advance(Progress(), Steps({}, {"own": values[:cut]}), StreamOptions())
+        update = advance(earlier.progress, Steps({}, {"own": values[cut:]}), StreamOptions())
         assert update.first_step_over(score, "own", threshold) == (max(over[0], cut) if len(over) else None)
 
 
@@ -113,13 +115,13 @@ def test_false_alarms_hold_when_warm_ups_vary(n, alpha):
 
 def test_degrees_wrap_at_360():
     actions = np.random.default_rng(0).uniform(-180, 180, (20, 1))
-    got = whole(Options(Rotations([0], turn=360)), actions=actions).values["action_acceleration"][3:]
+    got = whole(StreamOptions(Rotations([0], turn=360)), actions=actions).values["action_acceleration"][3:]
     assert_allclose(got, np.abs(np.diff(np.unwrap(actions[:, 0], period=360), 3)) / 4)
 
 
 def test_bounds_scale_and_do_not_clip():
     ensemble = np.random.default_rng(0).normal(0, 9, (5, 3, 2))
-    got = whole(Options(bounds=(np.array([-1, 0]), np.array([1, 4]))), ensemble=ensemble)
+    got = whole(StreamOptions(bounds=(np.array([-1, 0]), np.array([1, 4]))), ensemble=ensemble)
     assert_allclose(got.execution_variability, ensemble.std(1) / [2, 4])
 
 

@@ -44,7 +44,7 @@ def on_device(device, monkeypatch):
             monkeypatch.setattr(
                 "demur.scoring.runtime.Runtime.place", lambda _, array: to_device(array, "cpu")
             )
-            monkeypatch.setattr(tokens, "where_it_lies", lambda array: array)
+            monkeypatch.setattr(tokens, "for_computing", lambda array: array)
             monkeypatch.setattr(members, "_launch", exact_moments)
             monkeypatch.setattr(fused, "passes_trial", lambda *_: True)
             monkeypatch.setattr(fused, "classifier_rows", exact_rows)

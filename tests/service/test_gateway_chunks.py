@@ -1,11 +1,11 @@
 """The streams that the gateway makes have the shape that SDKs' stream helpers rely on."""
 
-from demur.server.gateway.chat import Chat
+from demur.server.gateway.chat import ChatRequest
 from demur.server.gateway.completions import abstention, as_chunks
 
 
 def test_an_abstentions_text_does_not_come_before_its_reason():
-    chunks = as_chunks(abstention(Chat({}, {}), "Not sure."), wants_usage=False)
+    chunks = as_chunks(abstention(ChatRequest({}, {}), "Not sure."), wants_usage=False)
     choices = [chunk["choices"][0] for chunk in chunks]
     assert [(each["delta"], each["finish_reason"]) for each in choices] == [
         ({"role": "assistant"}, None),

@@ -20,7 +20,7 @@ from timing import memory_mb
 from demur import Engine
 from demur.engine.operations.table import OPERATIONS
 from demur.reading.formats.completions.generation import Generation
-from demur.reading.formats.completions.logprobs import Top
+from demur.reading.formats.completions.logprobs import TopTokens
 from demur.reading.wire.body import parse_body
 from demur.reading.wire.fields import JsonNumpyTensor, OpenInferenceTensor
 from demur.reading.wire.reading_cost import glance
@@ -84,7 +84,12 @@ def test_quadratic_groupings_have_a_limit(api, grouping):
 
 
 def test_validation_stops_at_the_first_faults_everywhere(api):
-    unvalidated = (OpenInferenceTensor, JsonNumpyTensor, Generation, Top)  # readers of their own make these
+    unvalidated = (
+        OpenInferenceTensor,
+        JsonNumpyTensor,
+        Generation,
+        TopTokens,
+    )  # readers of their own make these
 
     def unbounded(schema):
         if isinstance(schema, dict) and not any(

@@ -17,7 +17,7 @@ from populations import POPULATIONS
 from scipy import sparse, stats
 
 from demur import Engine
-from demur.deciding.calibration.pipeline import label, score_for_gate
+from demur.deciding.calibration.pipeline import score_for_gate, with_truth
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.table import GUARANTEES
@@ -223,7 +223,7 @@ def test_the_promise_holds_in_simulation(pair, by_subject):
     oracle = Oracle(pair[0], Engine().score(body["inputs"]), body, body["tolerance"])
     asked = CalibrateRequest.parse(as_document(body))
     guarantee, runtime = asked.for_guarantee(pair[1], ALPHA), Runtime()
-    _, measured, scores, truth, _ = label(
+    _, measured, scores, truth, _ = with_truth(
         asked, score_for_gate(asked.parse_inputs(None), runtime), guarantee.needs, runtime
     )
     items, rates = measured.items, []
@@ -335,7 +335,7 @@ def test_feedback_by_decisions_gives_the_evidence_of_the_inputs(pair, grouping):
 
     reply = engine.score(inputs | groups | {"calibration": "gate@2"})
     asked = CalibrateRequest.parse(as_document(body | {"inputs": inputs, **truth}))
-    labelled = label(
+    labelled = with_truth(
         asked, score_for_gate(asked.parse_inputs(None), Runtime()), GUARANTEES[guarantee].needs, Runtime()
     )
     given = {"decisions": reply["decisions"]}

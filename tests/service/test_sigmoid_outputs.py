@@ -62,7 +62,7 @@ def test_each_score_is_the_worst_labels(api, field):
 def test_tensors_score_as_arrays_do_and_blocks_as_the_whole(monkeypatch):
     z = np.random.default_rng(2).normal(0, 2, (2, 9, 3))
     want = sigmoid.score_sigmoids(z)
-    monkeypatch.setattr(sigmoid, "where_it_lies", lambda tensor: tensor)  # as for one on a GPU
+    monkeypatch.setattr(sigmoid, "for_computing", lambda tensor: tensor)  # as for one on a GPU
     monkeypatch.setattr("demur_core.arrays._BLOCK_ELEMENTS", 12)
     got = sigmoid.score_sigmoids(torch.tensor(z))
     np.testing.assert_array_equal(got.prediction, want.prediction)

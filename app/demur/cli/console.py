@@ -18,7 +18,7 @@ from rich.text import Text
 from demur.errors import FAULTS, DemurError, as_refusal
 
 if TYPE_CHECKING:
-    from demur.cli.files.report.pages import Begin, Report
+    from demur.cli.files.report.pages import BeginStage, Report
     from demur.engine.in_process import Engine
 
 
@@ -83,7 +83,7 @@ def progress() -> Progress:
 
 
 @contextmanager
-def stages() -> Iterator["Begin"]:
+def stages() -> Iterator["BeginStage"]:
     """Yield `begin(title)`, which ends a long job's last stage and shows a bar for the next.
 
     It returns the function that is told how many of that stage's parts are done, and how many there are.

@@ -26,7 +26,7 @@ from demur.errors import FileError
 
 if TYPE_CHECKING:
     from demur.cli.files.episodes.recordings import Recordings
-    from demur.cli.files.report.pages import Begin
+    from demur.cli.files.report.pages import BeginStage
 
 episodes = typer.Typer(
     help="Report on a robot's recorded episodes, and calibrate its alarm.", no_args_is_help=True
@@ -152,7 +152,7 @@ class RecordingOptions:
     id: Annotated[str | None, _key("Names a line. By default id, or its number from 0.", "--id")] = None
     scoring: ScoringOptions
 
-    def read(self, path: Path, begin: "Begin") -> "Recordings":
+    def read(self, path: Path, begin: "BeginStage") -> "Recordings":
         """Read the recordings as these options say, as one stage of the command."""
         from demur.cli.files.episodes.reading import read_episodes
         from demur.cli.files.layout import STREAMS, EpisodeLayout

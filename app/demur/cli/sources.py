@@ -186,6 +186,8 @@ def _read_classes(file: _File) -> Source:
 def _read_label_sets(file: _File) -> Source:
     if file.options.get("activation") == "softmax":
         raise FileError("A multi-label classifier's --activation is sigmoid.")
+    if "uncertainty" in file.options and file.purpose != "report":
+        raise FileError("A gate on a multi-label table reads its probabilities, so leave out --uncertainty.")
     return multi_label.read_multi_label(file.path, _classifier_layout(file, None))
 
 

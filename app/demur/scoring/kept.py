@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from demur.reading.cost import Cost
 from demur.scoring.items.scored import LEARNED, NOVELTY, Items
-from demur.scoring.items.traits import Kept, Reads, Traits, to_keep
+from demur.scoring.items.traits import GateDependencies, KeptTraits, Traits, to_keep
 from demur.scoring.items.views import Bundles, ClassView, Groups, TargetView
 from demur.scoring.kinds import copies
 from demur.scoring.kinds.base import ScoreRequest
@@ -277,7 +277,7 @@ class _ReadBack(ScoreRequest):
         }
         return [forms[each.form] for each in self.kept.bundles]
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         layouts = list(self.kept.layouts.values())
         if tuple(layouts[0].form) != FixedTraits._fields:
             return super().traits(reads, runtime)
@@ -309,7 +309,7 @@ class _ReadBack(ScoreRequest):
     def fingerprints(self) -> Sequence[Hashable]:
         return [copies.from_stored(each.fingerprint) for each in self.kept.bundles]
 
-    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+    def in_order_of(self, options: Mapping[str, Any], kept: KeptTraits) -> Self:
         return self
 
     def check_size(self, replying: bool) -> None:

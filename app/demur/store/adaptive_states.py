@@ -13,7 +13,7 @@ import msgpack
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
-from demur.deciding.audit.following import Followed
+from demur.deciding.audit.following import AdaptiveUpdate
 from demur.deciding.calibration.adaptive import WHOLE
 from demur.deciding.calibration.version import Refuted, now
 from demur.errors import MisfitError
@@ -56,7 +56,7 @@ def begin(connection: Connection, name: str, number: int, trackers: Mapping[str,
         connection.execute(insert(adaptive_states).values(name=name, version=number), rows)
 
 
-def follow(connection: Connection, name: str, followed: Followed) -> Refuted:
+def follow(connection: Connection, name: str, followed: AdaptiveUpdate) -> Refuted:
     """Count labels and move the thresholds, and return what that refutes.
 
     The promise of an `error` gate, or of a segment of one, is refuted when its balance falls under the floor.

@@ -15,7 +15,7 @@ from demur.store import audit_rows
 from demur.store.audit_rows import Audit
 from demur.store.export_file import AuditRecords, ExportedAudit
 from demur.store.tables import audits, names
-from demur.store.versions import note_revision
+from demur.store.versions import raise_revision
 
 _RECORDS_IN_AN_ENTRY = 100
 
@@ -58,7 +58,7 @@ def import_audit(connection: Connection, name: str, exported: ExportedAudit) -> 
     if is_new_here or exported.has_records:
         audit = Audit(name, **exported.model_dump(exclude={"has_records"}))
         connection.execute(insert(audits).values(audit._asdict()))
-        note_revision(connection)
+        raise_revision(connection)
 
 
 def import_records(connection: Connection, exported: AuditRecords) -> None:

@@ -10,10 +10,10 @@ from contextlib import suppress
 
 from sqlalchemy import Connection, delete, insert
 
-from demur.deciding.audit.following import Followed
+from demur.deciding.audit.following import AdaptiveUpdate
 from demur.deciding.audit.messages import USUAL_KEEP_DAYS
 from demur.deciding.audit.picking import UnmadeRecords
-from demur.deciding.audit.records import MICROSECONDS, Counted, Record, now, time_in
+from demur.deciding.audit.records import MICROSECONDS, CountedFeedback, Record, now, time_in
 from demur.deciding.calibration.version import Refuted
 from demur.errors import NoAuditError, StoreUnavailableError
 from demur.scoring.runtime import Runtime
@@ -89,16 +89,16 @@ class Audits:
                 audit_rows.change_audit(
                     connection, name, share=share, keep_days=keep_days or running.keep_days
                 )
-            versions.note_revision(connection)
+            versions.raise_revision(connection)
         self._calibrations.catch_up()
 
     def stop(self, name: str) -> bool:
         """Turn an audit off, and erase its items. Say whether there was one."""
         with self._calibrations.writing() as connection:
             was_on = connection.execute(
-                delete(audits).where(audits.c.name == versions.whole_name(name))
+                delete(audits).where(audits.c.name == versions.require_bare_name(name))
             ).rowcount
-            versions.note_revision(connection)
+            versions.raise_revision(connection)
         self._calibrations.catch_up()
         self._erase(name, _FOR_EVER, of_a_stopped_audit=True)
         return bool(was_on)
@@ -106,7 +106,7 @@ class Audits:
     def find(self, name: str) -> Audit | None:
         """Give an audit as the store has it, if there is one."""
         with self._calibrations.reading() as connection:
-            return audit_rows.read_audit(connection, versions.whole_name(name))
+            return audit_rows.read_audit(connection, versions.require_bare_name(name))
 
     def all(self) -> list[Audit]:
         """List the audits of every name."""
@@ -166,11 +166,11 @@ class Audits:
             time.sleep(_LOOK_AGAIN_SECONDS)
 
     def add_labels(
-        self, name: str, labels: Mapping[Record, bytes], effects: Sequence[Counted | Followed]
+        self, name: str, labels: Mapping[Record, bytes], effects: Sequence[CountedFeedback | AdaptiveUpdate]
     ) -> bool:
         """Store labels with their effects on versions, all or none. Give False if a call came between."""
         with self._calibrations.writing() as connection:
-            counted = [effect for effect in effects if isinstance(effect, Counted)]
+            counted = [effect for effect in effects if isinstance(effect, CountedFeedback)]
             if not _can_take(connection, name, labels, counted):
                 return False
             audit_rows.add_labels(connection, name, labels, now())
@@ -218,9 +218,9 @@ class Audits:
         self._calibrations.database.forget_what_was_erased()
 
 
-def _take_effect(connection: Connection, name: str, effect: Counted | Followed) -> Refuted:
+def _take_effect(connection: Connection, name: str, effect: CountedFeedback | AdaptiveUpdate) -> Refuted:
     """Add labels to a fixed version's account, or move an adaptive one. Give what they show to be refuted."""
-    if isinstance(effect, Counted):
+    if isinstance(effect, CountedFeedback):
         outcome = feedback.add_batch(connection, name, *effect)
         assert outcome is not None
         return outcome[0].refuted
@@ -231,7 +231,7 @@ def _take_effect(connection: Connection, name: str, effect: Counted | Followed) 
 
 
 def _can_take(
-    connection: Connection, name: str, labels: Collection[Record], counted: Sequence[Counted]
+    connection: Connection, name: str, labels: Collection[Record], counted: Sequence[CountedFeedback]
 ) -> bool:
     """Say whether the records are still waiting, and none of their subjects has been counted meanwhile."""
     if audit_rows.read_audit(connection, name) is None:

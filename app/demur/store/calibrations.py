@@ -214,7 +214,7 @@ class Calibrations:
         """Delete all of a name's versions. What was refuted of them is remembered."""
         self.write_refutations()
         with self.writing() as connection:
-            refutations.keep_all_of(connection, versions.whole_name(name))
+            refutations.keep_all_of(connection, versions.require_bare_name(name))
             versions.remove(connection, name)
         self.catch_up()
 

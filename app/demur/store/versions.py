@@ -74,14 +74,14 @@ def changed_since(connection: Connection, known: int) -> list[str]:
     return list(connection.scalars(select(names.c.name).where(names.c.changed_at > known)))
 
 
-def note_revision(connection: Connection) -> None:
+def raise_revision(connection: Connection) -> None:
     """Raise the store's revision, so that replicas look for what has changed."""
     connection.execute(update(revisions).values(revision=revisions.c.revision + 1))
 
 
 def note_change(connection: Connection, name: str, last_version: int = 0) -> None:
     """Mark a name as changed, so that replicas reload it, and raise its counter to `last_version`."""
-    note_revision(connection)
+    raise_revision(connection)
     last = _last_version(connection, name)
     values = {"last_version": max(last, last_version), "changed_at": revision(connection)}
     if last:
@@ -119,7 +119,7 @@ def add(
 
 def activate(connection: Connection, name: str, number: int) -> Head:
     """Make a version the active one of its name, and return its head."""
-    chosen = head(connection, f"{whole_name(name)}@{number}")
+    chosen = head(connection, f"{require_bare_name(name)}@{number}")
     note_change(connection, name)
     set_active(connection, name, number, time.time())
     return chosen._replace(active=number)
@@ -199,7 +199,9 @@ def refuted(violated: bool, segments: str) -> Refuted:
 
 def history(connection: Connection, name: str, parsed: Mapping[str, Version]) -> Iterator[Version]:
     """Give each version, oldest first. Those that are not among `parsed` come as outlines, with no arrays."""
-    query = _HEADS_AND_DEFINITIONS.where(versions.c.name == whole_name(name)).order_by(versions.c.version)
+    query = _HEADS_AND_DEFINITIONS.where(versions.c.name == require_bare_name(name)).order_by(
+        versions.c.version
+    )
     rows = connection.execute(query).all()
     if not rows:
         raise unknown(name)
@@ -213,7 +215,7 @@ def history(connection: Connection, name: str, parsed: Mapping[str, Version]) ->
 
 def remove(connection: Connection, name: str) -> None:
     """Delete all of a name's versions with their feedback, and note the identity that each had."""
-    query = select(versions.c.version, versions.c.identity).where(versions.c.name == whole_name(name))
+    query = select(versions.c.version, versions.c.identity).where(versions.c.name == require_bare_name(name))
     gone = [
         {"name": name, "version": row.version, "digest": row.identity} for row in connection.execute(query)
     ]
@@ -242,7 +244,7 @@ def split(reference: str) -> tuple[str, int | None]:
     return name, int(number) if number else None
 
 
-def whole_name(reference: str) -> str:
+def require_bare_name(reference: str) -> str:
     """Return a reference that is a bare name, and refuse one that has a version."""
     name, number = split(reference)
     if number is not None:

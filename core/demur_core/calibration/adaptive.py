@@ -26,7 +26,7 @@ _LEAST_SCALE = 20
 _LOSSES_IN_A_WINDOW = 40  # at the rate alpha, which sets the window's size
 
 
-class Labels(NamedTuple):
+class LabelledItems(NamedTuple):
     """Holds labelled items, in the order in which their labels came. Each field is `[N]`."""
 
     scores: Floats  # the uncertainty, or under `coverage` the truth's nonconformity; NaN if there is none
@@ -98,7 +98,7 @@ class Tracker(NamedTuple):
         empty = cls(Position(), np.empty(0), np.empty(0, np.bool_))
         return empty._with_window(rule, alpha, scores, wrong)
 
-    def after(self, rule: Rule, alpha: float, labels: Labels) -> "Tracker":
+    def after(self, rule: Rule, alpha: float, labels: LabelledItems) -> "Tracker":
         """Return the tracker once these labels are counted, in a time that does not grow with the past."""
         before = self.position
         # An abstention does not bear on the error among answers, but every item bears on coverage.

@@ -2,7 +2,7 @@
 
 A `Wager` starts with a capital of 1, and bets that losses come more often than was promised. While the
 promise holds, its capital is not expected to grow, so a large one is *evidence* against the promise. Each
-batch of labels gives an `Outcome`, which is added to the wager.
+batch of labels gives its `BatchGains`, which is added to the wager.
 """
 
 import math
@@ -48,7 +48,7 @@ class Wager(NamedTuple):
         log_mean = float(special.logsumexp(self.log_stakes, b=1 / len(self.log_stakes)))
         return math.exp(min(log_mean, _MOST_LOG_EVIDENCE)) + _kept_back(self.n)
 
-    def after(self, outcome: "Outcome") -> "Wager":
+    def after(self, outcome: "BatchGains") -> "Wager":
         """Return the wager after one more batch. Some of the capital that was kept back is staked first."""
         if outcome.n == 0:
             return self
@@ -59,7 +59,7 @@ class Wager(NamedTuple):
         return Wager(n, tuple(log_after.tolist()))
 
 
-class Outcome(NamedTuple):
+class BatchGains(NamedTuple):
     """Holds what each bet made on one batch of labelled draws.
 
     A batch is one round, so that its order cannot matter: one sorted by outcome would look like a fault.
@@ -70,10 +70,10 @@ class Outcome(NamedTuple):
     log_gains: tuple[float, ...]  # for each bet, the logarithm of the factor by which its capital grew
 
     @classmethod
-    def of(cls, losses: Floats, bounds: Floats) -> "Outcome":
+    def of(cls, losses: Floats, bounds: Floats) -> "BatchGains":
         """Settle the bets on `[N]` losses in [0, 1], each promised a mean of at most its own bound.
 
-        >>> Wager().after(Outcome.of(np.ones(9), np.full(9, 0.1))).evidence > REFUTES
+        >>> Wager().after(BatchGains.of(np.ones(9), np.full(9, 0.1))).evidence > REFUTES
         True
         """
         gains = np.zeros(len(_TIMES) + len(_SHARES))

@@ -36,7 +36,7 @@ _USE_FRESH_DATA = "Use fresh data for the next try: each retry on the same rows 
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenCut:
     """Holds the threshold that was chosen, and what it did on the calibration items."""
 
     score: int  # which of the candidate scores was kept
@@ -45,7 +45,7 @@ class Selection:
     observed_error: float
 
 
-def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> Selection:
+def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> ChosenCut:
     """Find the cut that answers most while, with confidence 1 - delta, at most alpha of answers are wrong.
 
     Each of K candidate scores is tried at delta / K.
@@ -57,7 +57,7 @@ def certify(candidates: Sequence[Cuts], alpha: float, delta: float) -> Selection
     return best
 
 
-def select_empirically(candidates: Sequence[Cuts], alpha: float) -> Selection:
+def select_empirically(candidates: Sequence[Cuts], alpha: float) -> ChosenCut:
     """Find the loosest cut whose observed error is at most alpha. It promises nothing."""
     within = [np.flatnonzero(cuts.observed <= alpha) for cuts in candidates]
     loosest = [int(cut_numbers[-1]) if len(cut_numbers) else None for cut_numbers in within]
@@ -71,10 +71,10 @@ def select_empirically(candidates: Sequence[Cuts], alpha: float) -> Selection:
     return best
 
 
-def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> Selection | None:
+def _most_answers(candidates: Sequence[Cuts], chosen: Sequence[int | None]) -> ChosenCut | None:
     """Return the chosen cut that answers most. `chosen` has a cut, or None, for each candidate score."""
     selections = [
-        Selection(score, float(cuts.thresholds[cut]), int(cuts.answers[cut]), float(cuts.observed[cut]))
+        ChosenCut(score, float(cuts.thresholds[cut]), int(cuts.answers[cut]), float(cuts.observed[cut]))
         for score, (cuts, cut) in enumerate(zip(candidates, chosen, strict=True))
         if cut is not None
     ]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demur_core.arrays import Array, Flags, Floats, beside, host
+from demur_core.arrays import Array, Flags, Floats, host, to_device_of
 from demur_core.gpu import fused
 
 BLOCK_WIDTHS = (1, 8, 64)  # each is compiled apart, so they are few
@@ -37,7 +37,7 @@ def reduce_members(members: Tensor, variances: Array | None) -> DeviceMoments | 
     if variances is not None:
         if variances.shape != members.shape:
             return None
-        variances = beside(variances, members)
+        variances = to_device_of(variances, members)
         variance_type = variances.dtype
         if variance_type not in fused.ALL_FLOAT_TYPES:
             return None
@@ -64,7 +64,7 @@ def intervals_around(mean: Array, std: Array, floor: Floats, multiple: float) ->
 
     They are those of `calibration.intervals`. Every floor must be positive.
     """
-    scale = torch.maximum(std, beside(floor, std))
+    scale = torch.maximum(std, to_device_of(floor, std))
     half_width = multiple * scale
     return host(scale.amax(1)), torch.stack([mean - half_width, mean + half_width], -1)
 

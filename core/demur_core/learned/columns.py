@@ -58,7 +58,7 @@ def project(rows: Floats, centre: Floats, matrix: Floats) -> Floats:
     return result
 
 
-def own_doubles(rows: NDArray[Any]) -> Floats:
+def contiguous_copy(rows: NDArray[Any]) -> Floats:
     """Return a contiguous float64 copy, which is the one layout that the loops are compiled for."""
     return np.array(rows, np.float64, order="C")
 

@@ -52,7 +52,7 @@ def n_remembered(n_signals: int, n_components: int) -> int:
     return _MEMORY_PER_SIGNAL * n_signals + n_components
 
 
-class Footing(NamedTuple):
+class InputScaling(NamedTuple):
     """Holds what turns ticks into a network's inputs: the ranks' knots, and each term's centre and scale."""
 
     knots: Floats  # [signals, N_KNOTS]; the middle one stands in for a signal that is warming up
@@ -61,7 +61,7 @@ class Footing(NamedTuple):
 
 
 def follow(
-    footing: Footing, net: Network, ticks: Floats, segment: int, first: int, peak: float, memory: Floats
+    footing: InputScaling, net: Network, ticks: Floats, segment: int, first: int, peak: float, memory: Floats
 ) -> Floats:
     """Return the highest chance of failure so far, after each of `[T, signals + components]` ticks.
 
@@ -151,7 +151,7 @@ def _standardise(terms: Floats, centre: Floats, scale: Floats) -> None:
 class Examples(NamedTuple):
     """Holds the ticks of labelled episodes, ready to train on."""
 
-    footing: Footing
+    footing: InputScaling
     rows: NDArray[np.float32]  # [N, terms], standardised
     episodes: Integers  # each row's episode
     segments: Integers  # each episode's segment; `len(footing.centres) - 1` for any other
@@ -241,7 +241,7 @@ def _fit_footing(
     segments: Integers,
     n_segments: int,
     succeeded: Flags,
-) -> Footing:
+) -> InputScaling:
     """Find each segment's centres and scales from its successes, shrunk towards those of all successes."""
 
     def moments(chosen: Flags) -> Floats:
@@ -275,4 +275,4 @@ def _fit_footing(
     # The components are whitened already.
     centres[:, lateness_term + 1 :] = 0
     scales[:, lateness_term + 1 :] = 1
-    return Footing(knots, centres, scales)
+    return InputScaling(knots, centres, scales)

@@ -13,7 +13,7 @@ from scipy import special
 
 from demur_core.arrays import Flags, Floats, Integers, in_blocks
 from demur_core.compiled import compiled
-from demur_core.learned.columns import inverse_spread, knots_of, normal_rank, own_doubles, project
+from demur_core.learned.columns import contiguous_copy, inverse_spread, knots_of, normal_rank, project
 
 FOLDS = 5
 _FEATURE_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)
@@ -40,7 +40,7 @@ class Logistic(NamedTuple):
 
         An item with a null score gets NaN.
         """
-        terms = _score_terms(own_doubles(scores), self.knots, self.score_centre, self.score_scale)
+        terms = _score_terms(contiguous_copy(scores), self.knots, self.score_centre, self.score_scale)
         logits = project(terms, np.zeros(terms.shape[1]), self.score_weights)[:, 0]
         if features.size:
             (of_features,) = in_blocks(self._feature_logits, features)
@@ -49,7 +49,7 @@ class Logistic(NamedTuple):
 
     def _feature_logits(self, features: NDArray[Any]) -> list[Floats]:
         """Return what one block of features adds to its items' logits."""
-        return [project(own_doubles(features), self.feature_centre, self.feature_weights)[:, 0]]
+        return [project(contiguous_copy(features), self.feature_centre, self.feature_weights)[:, 0]]
 
 
 @compiled()
@@ -78,7 +78,7 @@ def fit(
     knots = knots_of(scores)
     scale = inverse_spread(scores.var(0), centre)
     feature_scale = inverse_spread(features.var(0), feature_centre)
-    score_terms = _score_terms(own_doubles(scores), knots, centre, scale)
+    score_terms = _score_terms(contiguous_copy(scores), knots, centre, scale)
     in_segment = segments[:, None] == np.arange(n_segments)
     terms = np.column_stack([score_terms, in_segment])
     term_centre = terms.mean(0)
@@ -92,9 +92,9 @@ def fit(
         knots=knots,
         score_centre=centre,
         score_scale=scale,
-        score_weights=own_doubles(of_scores[:, None]),
+        score_weights=contiguous_copy(of_scores[:, None]),
         feature_centre=feature_centre,
-        feature_weights=own_doubles((of_features * feature_scale)[:, None]),
+        feature_weights=contiguous_copy((of_features * feature_scale)[:, None]),
         intercepts=intercept - term_centre @ of_terms + np.append(of_segments, 0),
     )
     return model, out_of_fold

@@ -27,7 +27,7 @@ def load_for_items() -> None:
 def load_for_episodes() -> None:
     """Load the loops that apply a failure detector."""
     terms = np.ones((1, detector.n_terms(0, 1)))
-    footing = detector.Footing(np.ones((0, N_KNOTS)), terms, terms)
+    footing = detector.InputScaling(np.ones((0, N_KNOTS)), terms, terms)
     net = Network(terms.T.copy(), _TABLE, np.ones(2))
     ticks = rhythm.pooled(_TABLE, 0, 1, 1.0)
     detector.follow(footing, net, ticks, segment=0, first=0, peak=0.0, memory=np.zeros(1))

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from demur_core import checks
 from demur_core.arrays import Floats
 from demur_core.rollouts import chunks, disagreement, motion, signals
-from demur_core.rollouts.grippers import TwoValued
-from demur_core.rollouts.motion import Motion, Watched
+from demur_core.rollouts.grippers import TwoValuedColumn
+from demur_core.rollouts.motion import Motion, MotionOptions
 from demur_core.rollouts.rotations import Rotations
 from demur_core.rollouts.signals import Signal
 
@@ -35,7 +35,7 @@ STREAM_OF = {
     "chunk_spread": "chunks",
 }
 # Callers had signals of these names before they were built in, so a caller's own takes the name.
-YIELDING = frozenset({"chunk_magnitude", "chunk_jump", "chunk_spread"})
+OVERRIDABLE_SIGNALS = frozenset({"chunk_magnitude", "chunk_jump", "chunk_spread"})
 # Where features are listed beside the signals, they go by the one name that no signal can have.
 FEATURES = ""
 _NO_STEPS = Signal()
@@ -50,13 +50,13 @@ class Steps(NamedTuple):
     features: NDArray[Any] | None = None  # [T, F], in the type that they came in
 
 
-class Options(NamedTuple):
+class StreamOptions(NamedTuple):
     """Says how an episode's streams are to be read."""
 
     rotations: Rotations = Rotations()
     stride: int = 1  # the actions of each chunk that are executed
     bounds: tuple[Floats, Floats] | None = None  # each action column's low and high, which scale the ensemble
-    watched: Watched = Watched()  # of the actions
+    watched: MotionOptions = MotionOptions()  # of the actions
     yielded: frozenset[str] = frozenset()  # built-in signals whose names the caller's own have taken
 
     def stream_of(self, signal: str) -> str | None:
@@ -100,7 +100,7 @@ class Progress:
         return [*scores, most_steps]
 
 
-class Update(NamedTuple):
+class EpisodeUpdate(NamedTuple):
     """Holds what new steps did to an episode: its progress before and after, and their own values."""
 
     before: Progress
@@ -131,7 +131,7 @@ def signal_of(score: str) -> str | None:
     return None
 
 
-def advance(progress: Progress, steps: Steps, options: Options) -> Update:
+def advance(progress: Progress, steps: Steps, options: StreamOptions) -> EpisodeUpdate:
     """Work out the signals of the new steps, and fold them into a copy of the progress."""
     streams = steps.streams
     rotations = options.rotations
@@ -144,7 +144,7 @@ def advance(progress: Progress, steps: Steps, options: Options) -> Update:
         moved = motion.advance(motions.get("actions"), streams["actions"], rotations, options.watched)
         motions["actions"], values["action_acceleration"], values["stall"] = moved
     if "tcp" in streams:
-        moved = motion.advance(motions.get("tcp"), streams["tcp"], Rotations(), Watched())
+        moved = motion.advance(motions.get("tcp"), streams["tcp"], Rotations(), MotionOptions())
         motions["tcp"], values["tcp_acceleration"], _ = moved
     if "ensemble" in streams:
         variability = disagreement.execution_variability(streams["ensemble"], rotations, options.bounds)
@@ -163,15 +163,15 @@ def advance(progress: Progress, steps: Steps, options: Options) -> Update:
     if steps.features is not None:
         feature_steps += len(steps.features)
     after = Progress(motions, last_plan, summaries, feature_steps)
-    return Update(progress, after, values, variability)
+    return EpisodeUpdate(progress, after, values, variability)
 
 
 @cache
 def load_loops() -> None:
     """Compile or load what `advance` needs, which a robot's first step must not wait for."""
     streams = {"actions": checks.finite(np.zeros((1, 1)), ""), "chunks": np.zeros((1, 1, 1, 1))}
-    with_a_gripper = Options(watched=Watched(two_valued=[TwoValued(0, 0, 1)]))
-    with_an_angle = Options(Rotations(angles=[0]))
+    with_a_gripper = StreamOptions(watched=MotionOptions(two_valued=[TwoValuedColumn(0, 0, 1)]))
+    with_an_angle = StreamOptions(Rotations(angles=[0]))
     for options in (with_a_gripper, with_an_angle):
         update = advance(Progress(), Steps(streams, {}), options)
         update.progress.motions["actions"].instabilities()

@@ -18,7 +18,7 @@ _MOST_VALUES_OF_AN_EPISODE = 5
 _MOST_VALUES = _MOST_VALUES_OF_AN_EPISODE + 2
 
 
-class TwoValued(NamedTuple):
+class TwoValuedColumn(NamedTuple):
     """Names an action column that takes only two values, and those values."""
 
     column: int
@@ -26,7 +26,7 @@ class TwoValued(NamedTuple):
     high: float
 
 
-def without_switching(rows: Floats, two_valued: Sequence[TwoValued]) -> Floats:
+def without_switching(rows: Floats, two_valued: Sequence[TwoValuedColumn]) -> Floats:
     """Copy `[T, D]` rows, with each two-valued column holding its offset from the nearer of its values."""
     rows = rows.copy()
     for column, low, high in two_valued:
@@ -42,7 +42,7 @@ def _subtract_the_nearer(rows: Floats, column: int, low: float, high: float) -> 
 
 def find_two_valued(
     episodes: Sequence[Floats], skipped: Collection[int] = ()
-) -> tuple[list[TwoValued], Flags]:
+) -> tuple[list[TwoValuedColumn], Flags]:
     """Find the columns that take exactly two values over `[T, D]` episodes; none if every column does.
 
     Also flag each *decisive* episode, without which another set of columns would be found. Had it come after
@@ -60,7 +60,7 @@ def find_two_valued(
             continue
         has_two = len(episodes_with) == 2
         if has_two:
-            two_valued.append(TwoValued(column, min(episodes_with), max(episodes_with)))
+            two_valued.append(TwoValuedColumn(column, min(episodes_with), max(episodes_with)))
         # Leaving an episode out takes away the values that it alone has.
         sole_holders = [holders[0] for holders in episodes_with.values() if len(holders) == 1]
         n_values_without = len(episodes_with) - np.bincount(sole_holders, minlength=len(episodes))

@@ -13,7 +13,7 @@ import numpy as np
 
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
-from demur_core.rollouts.grippers import TwoValued, without_switching
+from demur_core.rollouts.grippers import TwoValuedColumn, without_switching
 from demur_core.rollouts.rotations import Rotations
 from demur_core.rollouts.squares import sum_of_squares
 
@@ -54,16 +54,16 @@ def _average(totals: Floats, steps: int, means: Floats) -> None:
             means[order, column] = totals[order, column] / ((steps - order - 1) * 2.0**order)
 
 
-class Watched(NamedTuple):
+class MotionOptions(NamedTuple):
     """Says which columns the acceleration is taken of, and what counts as a stall."""
 
     columns: Sequence[int] | None = None  # None for all
-    two_valued: Sequence[TwoValued] = ()  # those whose switches are hidden
+    two_valued: Sequence[TwoValuedColumn] = ()  # those whose switches are hidden
     stall_tolerance: float = 0.0  # the longest move that counts as standing still
 
 
 def advance(
-    motion: Motion | None, rows: Floats, rotations: Rotations, watched: Watched
+    motion: Motion | None, rows: Floats, rotations: Rotations, watched: MotionOptions
 ) -> tuple[Motion, Floats, Floats]:
     """Add `[T, D]` rows. Return the new motion, and the rows' `[T]` accelerations and stalls.
 

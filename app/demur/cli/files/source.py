@@ -13,8 +13,8 @@ import pandas as pd
 
 from demur.cli.files.independence import SubjectAndSplit, numbered
 from demur.cli.files.places import Places
-from demur.deciding.calibration.pipeline import InputsWithTruth, label, score_for_gate
-from demur.deciding.guarantees.base import Needs
+from demur.deciding.calibration.pipeline import InputsWithTruth, score_for_gate, with_truth
+from demur.deciding.guarantees.base import TruthNeeded
 from demur.engine.analysis.evaluation.request import EvaluateRequest
 from demur.reading.wire.fields import at_path
 from demur.reading.wire.objects import as_document
@@ -53,7 +53,7 @@ class Source:
         """Give the data of a /calibrate or /evaluate body, with these further options in its inputs."""
         return {"inputs": self.inputs | options, **self.truth}
 
-    def labelled(self, needs: Needs, runtime: Runtime | None = None) -> InputsWithTruth:
+    def labelled(self, needs: TruthNeeded, runtime: Runtime | None = None) -> InputsWithTruth:
         """Score the outputs as the service would, and judge them by the truth that a guarantee `needs`."""
         runtime = runtime or Runtime()
         with self.places.in_errors():
@@ -61,7 +61,7 @@ class Source:
             request = evaluating.parse_inputs(None)
             with at_path("inputs"):
                 gate_input = score_for_gate(request, runtime)
-            return label(evaluating, gate_input, needs, runtime)
+            return with_truth(evaluating, gate_input, needs, runtime)
 
 
 def what_to_send(data: str, remark: str, made: Calibration) -> str:

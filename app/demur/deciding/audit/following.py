@@ -17,19 +17,21 @@ from demur.deciding.gates.wrappers import AdaptiveGate
 from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Flags, Floats
-from demur_core.calibration.adaptive import Labels, Rule
+from demur_core.calibration.adaptive import LabelledItems, Rule
 
 
-class Followed(NamedTuple):
+class AdaptiveUpdate(NamedTuple):
     """What some labels tell the adaptive version that decided, by segment."""
 
     version: int
     rule: Rule
     alpha: float
-    by_segment: dict[str, Labels]
+    by_segment: dict[str, LabelledItems]
 
 
-def to_follow(version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime) -> Followed:
+def adaptive_update(
+    version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime
+) -> AdaptiveUpdate:
     """Read what the labels tell an adaptive version. Those of segments that have no gate are left out."""
     require_usable_labels(labelled_bundles, version)
     definition = version.usable_definition()
@@ -44,12 +46,12 @@ def to_follow(version: Version, labelled_bundles: Sequence[LabelledBundle], runt
         if isinstance(gate, AdaptiveGate):
             bundles = [labelled_bundles[row] for row in rows.tolist()]
             by_segment[segment] = _labels(rule, gate, decided.take(rows), bundles)
-    return Followed(version.number, rule, definition.guarantee.alpha, by_segment)
+    return AdaptiveUpdate(version.number, rule, definition.guarantee.alpha, by_segment)
 
 
 def _labels(
     rule: Rule, gate: AdaptiveGate, decided: DecisionsWithTruth, labelled_bundles: Sequence[LabelledBundle]
-) -> Labels:
+) -> LabelledItems:
     """Say of each item whether it was served an answer, set or interval, and whether that was a loss."""
     items, _, truth = decided
     contents = [labelled.record.content() for labelled in labelled_bundles]
@@ -58,7 +60,7 @@ def _labels(
     scores = gate.gate.least_thresholds(items, truth)
     n_seen = [content.n_seen for content in contents]
     if rule == "error":
-        return Labels(
+        return LabelledItems(
             scores, truth.wrong, answered, exposed=answered, lost=answered & truth.wrong, n_seen=n_seen
         )
 
@@ -71,7 +73,7 @@ def _labels(
         exposed = np.array(["interval" in decision for decision in served])
         missed = _lie_outside(truth.targets, served)
     none_wrong = np.zeros(len(served), np.bool_)
-    return Labels(scores, none_wrong, answered, exposed=exposed, lost=exposed & missed, n_seen=n_seen)
+    return LabelledItems(scores, none_wrong, answered, exposed=exposed, lost=exposed & missed, n_seen=n_seen)
 
 
 def _lie_outside(targets: Floats, served: Sequence[dict[str, Any]]) -> Flags:

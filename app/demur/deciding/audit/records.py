@@ -77,7 +77,7 @@ class Record(NamedTuple):
         return None if self.label is None else Label(*_unpack(self.label))
 
 
-class Counted(NamedTuple):
+class CountedFeedback(NamedTuple):
     """Holds what some labels add to the account of the version that decided."""
 
     version: int

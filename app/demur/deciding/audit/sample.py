@@ -15,7 +15,7 @@ from demur.deciding.calibration.request import CalibrateRequest, choose_guarante
 from demur.deciding.guarantees.table import GUARANTEES
 from demur.errors import InvalidRequestError, Message, Option
 from demur.scoring.items.scored import LEARNED
-from demur.scoring.items.traits import Kept, Reads, differences, to_keep
+from demur.scoring.items.traits import GateDependencies, KeptTraits, differences, to_keep
 from demur.scoring.kept import KeptBundle, Layout, as_request
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.table import KINDS
@@ -25,7 +25,7 @@ from demur_core.errors import InputError, NotEnoughEvidenceError
 N_COMPARED = 2000  # the most waiting items that the labelled ones are compared with
 
 
-class Unlabelled(NamedTuple):
+class WaitingRecords(NamedTuple):
     """Waiting records to set beside the labelled ones."""
 
     drawn: Sequence[Record]  # at random
@@ -44,7 +44,7 @@ class AuditSample(NamedTuple):
 def sample_from(
     body: CalibrateRequest,
     labelled_records: Sequence[Record],
-    unlabelled: Unlabelled,
+    unlabelled: WaitingRecords,
     since: int | None,
     runtime: Runtime,
 ) -> AuditSample:
@@ -97,7 +97,7 @@ def forms_like_the_first(
         raise NotEnoughEvidenceError("The labelled items were scored by another release. Label newer ones.")
     reads = _reads(body, bundles[0], runtime)
     one_of_each_form = {bundle.form: bundle for bundle in bundles}
-    kept: Kept = {}
+    kept: KeptTraits = {}
     forms = set()
     for form, bundle in one_of_each_form.items():
         layout = Layout.read(form)
@@ -110,12 +110,12 @@ def forms_like_the_first(
     return forms
 
 
-def _reads(body: CalibrateRequest, newest: KeptBundle, runtime: Runtime) -> Reads:
+def _reads(body: CalibrateRequest, newest: KeptBundle, runtime: Runtime) -> GateDependencies:
     """Say what the gate will depend on. To leave items out for anything else could bias the sample."""
     measured = as_request([newest]).measure(runtime)
     named = body.named_scores
     measured_scores = [score for score in named if score in measured.items.scores]
-    return Reads(
+    return GateDependencies(
         scores=measured_scores or [str(measured.default_score)],
         learned_from=list(measured.items.scores) if LEARNED in named else (),
         features=LEARNED in named or body.novelty is not None,

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from demur.deciding.calibration.pipeline import judge, score_for_gate
+from demur.deciding.calibration.pipeline import read_truth, score_for_gate
 from demur.deciding.calibration.request import CalibrateRequest, LabelledInputs, choose_guarantee
 from demur.reading.wire.fields import at_path
-from demur.scoring.items.traits import Kept, Reads, differences, to_keep
+from demur.scoring.items.traits import GateDependencies, KeptTraits, differences, to_keep
 from demur.scoring.items.truth import Truth
 from demur.scoring.kept import KeptBundle, as_request, keep
 from demur.scoring.kinds.base import ScoreRequest
@@ -26,7 +26,7 @@ def read_batches(body: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateReq
     bundles: list[KeptBundle] = []
     truths: list[Truth] = []
     first_setting: dict[str, Any] = {}
-    kept_traits: Kept = {}
+    kept_traits: KeptTraits = {}
     for number, document in enumerate(body.batches):
         with at_path("batches", number):
             batch = LabelledInputs.parse(document)
@@ -41,13 +41,13 @@ def read_batches(body: CalibrateRequest, runtime: Runtime) -> tuple[CalibrateReq
                 gate_input = score_for_gate(request, runtime)
             request, measured, _ = gate_input
             setting = _setting_of(batch, request)
-            traits = request.traits(Reads(), runtime)
+            traits = request.traits(GateDependencies(), runtime)
             first_setting = first_setting or setting
             _refuse_another_setting(setting, first_setting)
             for difference in differences(traits, kept_traits):
                 if difference.items is None:
                     raise InputError((), f"follows batches {difference.was}, and has {difference.now}")
-            truths.append(judge(batch_body, gate_input, guarantee.needs, body.tolerance, runtime))
+            truths.append(read_truth(batch_body, gate_input, guarantee.needs, body.tolerance, runtime))
         kept_traits = to_keep(traits) | dict(kept_traits)
         bundles += keep(request, measured, np.arange(measured.items.n_bundles), runtime)
         # The next batch is made before the loop would let go of this one.

@@ -18,9 +18,15 @@ from demur.deciding.calibration.definition import Classes, Definition, Figures, 
 from demur.deciding.calibration.fitting import fit_gate
 from demur.deciding.calibration.learning import Training, generator_for
 from demur.deciding.calibration.matching import with_advice_to_calibrate
-from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, judge, label, score_for_gate
+from demur.deciding.calibration.pipeline import (
+    GateInput,
+    InputsWithTruth,
+    read_truth,
+    score_for_gate,
+    with_truth,
+)
 from demur.deciding.calibration.request import CalibrateRequest, choose_guarantee
-from demur.deciding.calibration.version import reads_of
+from demur.deciding.calibration.version import dependencies_of
 from demur.deciding.gates.base import Gate
 from demur.deciding.gates.table import AnyGate
 from demur.deciding.guarantees.base import CalibrationSet, Guarantee, percent
@@ -43,7 +49,7 @@ _NONE_ANSWERED = "None of the calibration items would be answered."
 _AUTO = "auto"
 
 
-class Made(NamedTuple):
+class NewVersion(NamedTuple):
     """All that is to be stored of a new version."""
 
     definition: Definition
@@ -54,13 +60,13 @@ class Made(NamedTuple):
 
 def calibrate(
     body: CalibrateRequest, request: ScoreRequest, runtime: Runtime, on_inputs: Sequence[str] = ()
-) -> Made:
+) -> NewVersion:
     """Fit a gate, and give all that is to be stored of it. `on_inputs` are remarks for its reply."""
     guarantee, request = choose_guarantee(body, request)
     inputs = _score_and_read_labels(body, request, guarantee, runtime)
     request, measured, _, truth, _ = inputs
     items = measured.items
-    judges = guarantee.needs != "values"  # its promise is about items that are right or wrong
+    uses_verdicts = guarantee.needs != "values"  # its promise is about items that are right or wrong
 
     training = learning.learn(body, guarantee, inputs)
     learned = None
@@ -68,7 +74,9 @@ def calibrate(
         learned = training.learned
         learned.apply(request, measured)
 
-    candidates = inputs.scores if judges or items.bundles else ()  # sets and intervals read no named score
+    candidates = (
+        inputs.scores if uses_verdicts or items.bundles else ()
+    )  # sets and intervals read no named score
     candidates_traits = _traits(body, inputs, guarantee, candidates, learned, runtime)
     every_item = _as_they_would_be_served(inputs, candidates_traits)
     certifying = every_item if training is None else every_item.take(training.certifying)
@@ -77,14 +85,14 @@ def calibrate(
             guarantee, certifying, body.per_segment, body.novelty, body.adaptive
         )
     except NotEnoughEvidenceError as error:
-        raise _with_likely_causes(error, body, inputs, judges, training) from None
+        raise _with_likely_causes(error, body, inputs, uses_verdicts, training) from None
     if learned is not None:
         learned = learned.for_scores(gate.description.scores)
     held_out, figures, by_segment = _measure_gate(body, guarantee, gate, every_item, training)
 
     # Every reply that the gate decides repeats the warnings. Only this call's reply has the remarks.
     warnings = with_advice_to_calibrate(measured.warnings, request)
-    warnings += diagnosis.doubts(inputs, judges)
+    warnings += diagnosis.doubts(inputs, uses_verdicts)
     warnings += gate_warnings
     if training is not None:
         remarks += training.remarks
@@ -124,7 +132,7 @@ def calibrate(
         longest=items.longest(),
     )
     learned_arrays = learned.arrays() if learned else {}
-    return Made(
+    return NewVersion(
         definition=definition,
         arrays=_kept_arrays(_as_new_items_would_score(every_item, training), gate, scores),
         fitted=pack(learned_arrays) if learned_arrays else None,
@@ -148,7 +156,7 @@ def _score_and_read_labels(
     if body.adaptive:
         adaptive.check(body, guarantee, gate_input.measured.items, gate_input.scores)
     _check_options(body, gate_input, guarantee)
-    inputs = label(body, gate_input, guarantee.needs, runtime)
+    inputs = with_truth(body, gate_input, guarantee.needs, runtime)
     guarantee.check_labels(inputs.truth)
     return inputs
 
@@ -162,7 +170,7 @@ def _traits(
     runtime: Runtime,
 ) -> Traits:
     """Report those traits of the inputs that matter to a gate on these scores."""
-    reads = reads_of(scores, guarantee, learned)
+    reads = dependencies_of(scores, guarantee, learned)
     reads = reads._replace(predictions=body.labels is not None, true_classes=inputs.truth.object_classes())
     with at_path("inputs"):
         traits = inputs.request.traits(reads, runtime)
@@ -175,12 +183,16 @@ def _with_likely_causes(
     error: NotEnoughEvidenceError,
     body: CalibrateRequest,
     inputs: InputsWithTruth,
-    judges: bool,
+    uses_verdicts: bool,
     training: Training | None,
 ) -> NotEnoughEvidenceError:
     """Add to a guarantee's refusal whatever in the inputs may explain it."""
     items = inputs.measured.items
-    causes = [*diagnosis.likely_causes(inputs, body.labels, judges), *remark_on_copies(items), error.message]
+    causes = [
+        *diagnosis.likely_causes(inputs, body.labels, uses_verdicts),
+        *remark_on_copies(items),
+        error.message,
+    ]
     if training is not None:
         draws = items.countings[-1]
         n_set_aside = draws.size - draws.count_among(training.certifying)
@@ -204,7 +216,7 @@ def _best_score(body: CalibrateRequest, gate_input: GateInput, guarantee: Guaran
     """Choose the score that `auto` stands for."""
     request, measured, _ = gate_input
     if isinstance(measured.items, Episodes):
-        truth = judge(body, gate_input, guarantee.needs, body.tolerance, runtime)
+        truth = read_truth(body, gate_input, guarantee.needs, body.tolerance, runtime)
         if learning.is_best(body, guarantee, measured.items, truth):
             return LEARNED
     with at_path("inputs"):
@@ -267,15 +279,15 @@ def _check_options(body: CalibrateRequest, gate_input: GateInput, guarantee: Gua
     if not body.per_segment and request.segments is None:
         raise InputError(("per_segment",), "applies only to inputs with segments; leave it out")
     guarantee.check(measured.items, scores)
-    judges = guarantee.needs != "values"
+    uses_verdicts = guarantee.needs != "values"
     if body.tolerance is not None and (not request.takes_tolerance or body.labels is None):
         raise InputError(("tolerance",), "applies only to the labels of regression and pixels; leave it out")
-    if body.tolerance is not None and not judges:
+    if body.tolerance is not None and not uses_verdicts:
         raise InputError(
             ("tolerance",),
             "has no use under coverage, regression's default; leave it out, or send guarantee error",
         )
-    if not judges:
+    if not uses_verdicts:
         return
     for score in measured_scores:
         if np.isnan(measured.items.scores[score]).all():

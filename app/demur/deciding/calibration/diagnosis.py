@@ -1,7 +1,8 @@
 """What the calibration items themselves say is amiss, such as shifted labels or a score of the wrong sign.
 
-`calibrate.py` and the reports add these sentences to their refusals and warnings. In each function, `judges`
-says that the guarantee is about items that are right or wrong, and not about sets, intervals or recall.
+`calibrate.py` and the reports add these sentences to their refusals and warnings. In each function,
+`uses_verdicts` says that the guarantee is about items that are right or wrong, and not about sets, intervals
+or recall.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ _FEW_FOUND = 0.6  # the share of true objects found, under which the boxes are s
 _BY_CHANCE = 0.01  # the p-value under which a score is taken to be upside down
 
 
-def likely_causes(inputs: InputsWithTruth, labels: object, judges: bool) -> list[str]:
+def likely_causes(inputs: InputsWithTruth, labels: object, uses_verdicts: bool) -> list[str]:
     """Say why no threshold was found, where more rows would not help."""
     truth = inputs.truth
     noticed = inputs.measured.warnings[:2]
@@ -34,9 +35,9 @@ def likely_causes(inputs: InputsWithTruth, labels: object, judges: bool) -> list
             f"All the detections find only {recall:.0%} of the true objects. If the detector is better "
             "than that, check that both have the same box format and scale, and number their classes alike."
         )
-    needs_right_items = judges or recall is not None
+    needs_right_items = uses_verdicts or recall is not None
     if not (needs_right_items and hardly_any_are_right):
-        return noticed + doubts(inputs, judges)
+        return noticed + doubts(inputs, uses_verdicts)
     if labels is None:
         return [
             f"{n_right} of {n_counted} items are marked correct. The flag is true where the model was right."
@@ -57,10 +58,10 @@ def about_outliers(outliers: Sequence[Outlier]) -> Message:
     )
 
 
-def doubts(inputs: InputsWithTruth, judges: bool) -> list[str]:
+def doubts(inputs: InputsWithTruth, uses_verdicts: bool) -> list[str]:
     """Warn of an accuracy below chance, and of each score that seems to have the wrong sign."""
     warnings = below_chance(inputs)
-    if not judges:
+    if not uses_verdicts:
         return warnings
     for score in inputs.scores:
         if _ranks_errors_first(inputs.measured.items.scores[score], inputs.truth):

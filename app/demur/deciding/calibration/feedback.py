@@ -14,13 +14,13 @@ from pydantic import Field, model_validator
 
 from demur.deciding.calibration import digests, vetting
 from demur.deciding.calibration.definition import Definition
-from demur.deciding.calibration.pipeline import judge, rescore_for_gate
+from demur.deciding.calibration.pipeline import read_truth, rescore_for_gate
 from demur.deciding.calibration.request import LabelledInputs
 from demur.deciding.calibration.status import FeedbackSoFar
 from demur.deciding.calibration.version import State, Version, now
 from demur.deciding.calibration.watch import Batch, Bets, Round
 from demur.deciding.gates.base import Gate
-from demur.deciding.guarantees.base import Needs
+from demur.deciding.guarantees.base import TruthNeeded
 from demur.errors import InvalidRequestError
 from demur.reading.wire.fields import AlsoAsLongTensor, Identifier, one_of
 from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
@@ -31,7 +31,7 @@ from demur.scoring.kinds.memberships import SegmentsField, SubjectsField
 from demur.scoring.kinds.rollouts.outcomes import require_none_ends_at_its_alarm
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import rows_by_value
-from demur_core.calibration.monitoring import Outcome
+from demur_core.calibration.monitoring import BatchGains
 from demur_core.errors import InputError
 
 
@@ -102,9 +102,9 @@ def judge_inputs(
     definition = version.usable_definition()
     gate_input = rescore_for_gate(request, runtime, version)
     # Later items, unlike those of a calibration, cannot be taken to be all good.
-    needs: Needs = "values" if definition.guarantee.needs == "values" else "verdicts"
+    needs: TruthNeeded = "values" if definition.guarantee.needs == "values" else "verdicts"
     items = gate_input.measured.items
-    truth = judge(body, gate_input, needs, definition.tolerance, runtime, version)
+    truth = read_truth(body, gate_input, needs, definition.tolerance, runtime, version)
     decided = DecisionsWithTruth(items, version.decide_by_gate(items), truth)
     # A promise about the episodes that went on does not depend on how the stopped ones would have ended.
     if isinstance(items, Episodes) and definition.guarantee.ranks_good_items:
@@ -182,8 +182,8 @@ def _bets(definition: Definition, gate: Gate, decided: DecisionsWithTruth) -> Be
     if losses.classes is not None:
         for number, rows in rows_by_value(losses.classes[has_promise]).items():
             name = number if losses.names is None else losses.names[number]
-            by_class[json.dumps(name)] = Outcome.of(values[rows], bounds[rows])
-    overall = Outcome.of(values, bounds)
+            by_class[json.dumps(name)] = BatchGains.of(values[rows], bounds[rows])
+    overall = BatchGains.of(values, bounds)
     if not losses.are_independent:  # so nothing may be staked on them together
         overall = overall._replace(log_gains=(0.0,) * len(overall.log_gains))
     return Bets(overall, by_class, guarantee.n_promises(gate))

@@ -18,7 +18,7 @@ from demur.deciding.calibration.matching import (
 )
 from demur.deciding.calibration.request import KindAndLabels, LabelledInputs
 from demur.deciding.calibration.version import Version
-from demur.deciding.guarantees.base import Needs
+from demur.deciding.guarantees.base import TruthNeeded
 from demur.errors import MisfitError
 from demur.reading.wire.body import Document
 from demur.reading.wire.fields import at_path, one_of
@@ -119,10 +119,10 @@ def rescore_for_gate(request: ScoreRequest, runtime: Runtime, version: Version) 
         return score_for_gate(request.model_copy(update={"calibration": None}), runtime, version)
 
 
-def judge(
+def read_truth(
     body: LabelledInputs,
     gate_input: GateInput,
-    needs: Needs,
+    needs: TruthNeeded,
     tolerance: float | None,
     runtime: Runtime,
     version: Version | None = None,
@@ -145,12 +145,14 @@ def judge(
     return request.judge(measured, labels, tolerance, runtime)
 
 
-def label(body: KindAndLabels, gate_input: GateInput, needs: Needs, runtime: Runtime) -> InputsWithTruth:
+def with_truth(
+    body: KindAndLabels, gate_input: GateInput, needs: TruthNeeded, runtime: Runtime
+) -> InputsWithTruth:
     """Add the truth to scored inputs, and find their exact copies, as a calibration needs them.
 
     A kind may read some options off the items that are right. The inputs are then scored again with those.
     """
-    truth = judge(body, gate_input, needs, body.tolerance, runtime)
+    truth = read_truth(body, gate_input, needs, body.tolerance, runtime)
     request, decisive = gate_input.request.fitted_to(truth.correct, gate_input.scores)
     if request is not gate_input.request:
         gate_input = score_for_gate(request, runtime, scores=gate_input.scores)

@@ -27,7 +27,7 @@ from demur.deciding.learned.fitted import LearnedModels
 from demur.errors import FAULTS, MisfitError, UnavailableError, excerpt
 from demur.scoring.items.decisions import Decisions, Reason
 from demur.scoring.items.scored import LEARNED, Items
-from demur.scoring.items.traits import Kept, Reads, names_to_report
+from demur.scoring.items.traits import GateDependencies, KeptTraits, names_to_report
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.measurement import GateNeeds
 from demur.scoring.kinds.table import KINDS
@@ -303,10 +303,10 @@ class Version:
         return {"name": self.name, "version": self.number, "statement": statement}
 
     @computed_once
-    def reads(self) -> Reads:
+    def reads(self) -> GateDependencies:
         """What its gate depends on, and so which traits of a request matter."""
         definition = self.usable_definition()
-        return reads_of(definition.gate.description.scores, definition.guarantee, self.learned)
+        return dependencies_of(definition.gate.description.scores, definition.guarantee, self.learned)
 
     @computed_once
     def is_adaptive(self) -> bool:
@@ -324,7 +324,7 @@ class Version:
         return 0 if position is None else position.n_labelled
 
     @computed_once
-    def traits(self) -> Kept:
+    def traits(self) -> KeptTraits:
         """What it has kept of its calibration inputs' traits."""
         return self.usable_definition().traits
 
@@ -420,10 +420,12 @@ def digest_of(text: object) -> str:
     return hashlib.sha256(str(text).encode()).hexdigest()
 
 
-def reads_of(scores: Sequence[str], guarantee: Guarantee, learned: LearnedModels | None) -> Reads:
+def dependencies_of(
+    scores: Sequence[str], guarantee: Guarantee, learned: LearnedModels | None
+) -> GateDependencies:
     """Say what a gate on those scores depends on."""
     has_positive_classes = getattr(guarantee, "positive", None) is not None
-    return Reads(
+    return GateDependencies(
         scores=[score for score in scores if score != LEARNED],
         learned_from=learned.inputs if learned else (),
         has_learned_score=bool(learned and learned.score),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from demur.deciding.calibration.version import Refuted
-from demur_core.calibration.monitoring import REFUTES, Outcome, Wager
+from demur_core.calibration.monitoring import REFUTES, BatchGains, Wager
 
 _OVERALL = "all"  # names the wager on all the classes together
 _MOST_PERIODS = 120  # in a history
@@ -21,9 +21,9 @@ _MOST_PERIODS = 120  # in a history
 class Bets(NamedTuple):
     """What one batch did to the bets on one promise."""
 
-    overall: Outcome
+    overall: BatchGains
     # Where the promise is per class: that of each class in the batch, and how many classes have a promise.
-    by_class: dict[str, Outcome]
+    by_class: dict[str, BatchGains]
     n_classes: int
 
 
@@ -36,7 +36,7 @@ class Round(NamedTuple):
     n_segments: int
 
     @property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[BatchGains]:
         """The outcome of the whole gate, or else of each segment."""
         if self.whole is not None:
             return [self.whole.overall]

@@ -28,7 +28,7 @@ from demur_core.calibration.conformal import as_written
 
 Level = Annotated[float, Field(ge=1e-9, lt=1)]
 # What the labels must tell of each item: whether it is right, its true value, or nothing.
-Needs = Literal["verdicts", "values", "nothing"]
+TruthNeeded = Literal["verdicts", "values", "nothing"]
 LIKE_THESE = "for new inputs like the calibration ones"
 
 
@@ -109,7 +109,7 @@ class Guarantee(Schema):
     of Demur how to treat it.
     """
 
-    needs: ClassVar[Needs] = "verdicts"
+    needs: ClassVar[TruthNeeded] = "verdicts"
     promises: ClassVar[bool] = True  # false for `empirical`
     # Whether only the good items set its threshold, so that failures are free to learn from.
     ranks_good_items: ClassVar[bool] = False

@@ -18,7 +18,7 @@ class Empirical(Selective):
     name: Literal["empirical"] = "empirical"
     promises = False
 
-    def select(self, candidates: list[Cuts]) -> selective.Selection:
+    def select(self, candidates: list[Cuts]) -> selective.ChosenCut:
         return selective.select_empirically(candidates, self.alpha)
 
     def statement(self, items: Items, tolerance: float | None) -> str:

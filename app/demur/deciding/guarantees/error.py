@@ -54,7 +54,7 @@ class Error(ErrorOptions, Selective):
         if self.per_class and len(scores) > 1:
             raise InputError(("score",), "must be one name with per_class")
 
-    def select(self, candidates: list[Cuts]) -> selective.Selection:
+    def select(self, candidates: list[Cuts]) -> selective.ChosenCut:
         return selective.certify(candidates, self.alpha, self.delta)
 
     def fit(self, calibration_set: CalibrationSet) -> Gate:

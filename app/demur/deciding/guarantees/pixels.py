@@ -19,8 +19,8 @@ from demur.deciding.guarantees.base import (
     CalibrationSet,
     Guarantee,
     Losses,
-    Needs,
     Subgroups,
+    TruthNeeded,
     percent,
 )
 from demur.deciding.guarantees.error import Error
@@ -48,7 +48,7 @@ class PerPixel(Guarantee):
     """A promise on pixels. A draw's loss is the share of its answers, or of its positives, that are lost."""
 
     per_pixel: Literal[True] = True
-    needs: ClassVar[Needs] = "values"
+    needs: ClassVar[TruthNeeded] = "values"
     is_per_pixel = True
 
     @abstractmethod

@@ -18,8 +18,8 @@ from demur.deciding.guarantees.base import (
     LIKE_THESE,
     CalibrationSet,
     Losses,
-    Needs,
     Subgroups,
+    TruthNeeded,
     for_the_average_subject,
     percent,
 )
@@ -53,7 +53,7 @@ class Recall(RecallOptions, Conformal):
     """Promises that few positives are missed. It says nothing of the false flags."""
 
     name: Literal["recall"] = "recall"
-    needs: ClassVar[Needs] = "values"
+    needs: ClassVar[TruthNeeded] = "values"
     answer_keeps_the_object = True
     loses_shares_of_labels = True
 

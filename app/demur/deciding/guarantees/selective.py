@@ -17,7 +17,7 @@ from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
 from demur_core.calibration.conformal import as_written
 from demur_core.calibration.cuts import Cuts
-from demur_core.calibration.selective import Selection
+from demur_core.calibration.selective import ChosenCut
 
 
 class Selective(Guarantee):
@@ -26,7 +26,7 @@ class Selective(Guarantee):
     may_abstain_freely = True
 
     @abstractmethod
-    def select(self, candidates: list[Cuts]) -> Selection:
+    def select(self, candidates: list[Cuts]) -> ChosenCut:
         """Choose a score and its threshold, given the cuts of each score that the gate may read."""
 
     def fit(self, calibration_set: CalibrationSet) -> Gate:

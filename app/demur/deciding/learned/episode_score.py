@@ -16,13 +16,13 @@ import numpy as np
 from demur.deciding.learned.segments import commonest_segments, segment_places
 from demur.deciding.learned.stored import ArrayReader, EpisodeScoreParts
 from demur.deciding.learned.timing import TickMaker, find_rhythm, usual_inputs
-from demur.scoring.items.episodes import Episodes, Memory, Track
+from demur.scoring.items.episodes import EpisodeMemory, Episodes, Track
 from demur.scoring.items.scored import LEARNED
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.errors import NotEnoughEvidenceError
 from demur_core.learned import detector
 from demur_core.learned.columns import N_KNOTS, whitening
-from demur_core.learned.detector import Examples, Footing
+from demur_core.learned.detector import Examples, InputScaling
 from demur_core.learned.network import HIDDEN, Network
 from demur_core.rollouts.episode import FEATURES, Progress
 from demur_core.rollouts.signals import allowed_warm_up
@@ -36,7 +36,7 @@ class EpisodeScore:
     """A trained network, with all that turns an episode's steps into its input."""
 
     tick_maker: TickMaker
-    footing: Footing  # puts the network's terms on a common scale, in each segment
+    footing: InputScaling  # puts the network's terms on a common scale, in each segment
     network: Network
 
     @classmethod
@@ -55,7 +55,7 @@ class EpisodeScore:
             arrays.take("feature_centre", n_features),
             arrays.take("feature_matrix", n_features, parts.n_components),
         )
-        footing = Footing(
+        footing = InputScaling(
             arrays.take("knots", n_signals, N_KNOTS),
             arrays.take("centres", n_segments, n_terms),
             arrays.take("scales", n_segments, n_terms),
@@ -84,10 +84,10 @@ class EpisodeScore:
         return {name: place for place, name in enumerate(self.parts.segments)}
 
     @cached_property
-    def _start(self) -> Memory:
+    def _start(self) -> EpisodeMemory:
         """The memory with which an episode begins."""
         size = detector.n_remembered(len(self.parts.warm_ups), self.parts.n_components)
-        return Memory(values=np.zeros(size))
+        return EpisodeMemory(values=np.zeros(size))
 
     def follow(self, episodes: Episodes) -> list[Track]:
         """Run the network over each episode's new ticks, from where its last call left off."""
@@ -103,7 +103,7 @@ class EpisodeScore:
                 self.footing, self.network, ticks, segment, before.ticks, before.peak, values
             )
             peak = float(peaks[-1]) if len(peaks) else before.peak
-            after = Memory(before.ticks + len(peaks), peak, values, waiting)
+            after = EpisodeMemory(before.ticks + len(peaks), peak, values, waiting)
             tracks.append(Track(after, peaks, silent_from, self.parts.rhythm.control_steps))
         return tracks
 
@@ -126,7 +126,9 @@ def prepare(episodes: Episodes, correct: Flags, chosen: Integers, alpha: Fractio
     """Turn the chosen episodes into examples to train on. `alpha` is the guarantee's."""
     tick_maker = _fit_tick_maker(episodes, correct, chosen, alpha)
     parts = tick_maker.parts
-    ticks = [tick_maker.new_ticks(episodes.updates[n], episodes.features[n], Memory()).rows for n in chosen]
+    ticks = [
+        tick_maker.new_ticks(episodes.updates[n], episodes.features[n], EpisodeMemory()).rows for n in chosen
+    ]
     numbers = chosen[[len(rows) > 0 for rows in ticks]]
     if correct[numbers].all() or not correct[numbers].any():
         raise NotEnoughEvidenceError(

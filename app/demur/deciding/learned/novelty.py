@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.deciding.learned.stored import ArrayReader, NoveltyParts, Rhythm
-from demur.scoring.items.episodes import Episodes, Memory, Track
+from demur.scoring.items.episodes import EpisodeMemory, Episodes, Track
 from demur.scoring.items.scored import NOVELTY
 from demur_core.arrays import Floats
 from demur_core.errors import NotEnoughEvidenceError
@@ -68,7 +68,7 @@ class NoveltyReference:
         period = rhythm.periods[FEATURES]
         tracks = []
         for number, distances in enumerate(self._distances(episodes)):
-            before = episodes.memory(number, NOVELTY, Memory())
+            before = episodes.memory(number, NOVELTY, EpisodeMemory())
             peaks = np.maximum.accumulate(np.maximum(distances, before.peak))
             peak = float(peaks[-1]) if len(peaks) else before.peak
 
@@ -80,7 +80,9 @@ class NoveltyReference:
             is_dead = n_rows == 0 or leading_tick - ticks_in(n_rows, period) > rhythm.lag
             silent_from = n_rows if is_dead else math.inf
             # This track counts rows of features in place of ticks.
-            tracks.append(Track(Memory(n_rows, peak), peaks, silent_from, rhythm.control_steps / period))
+            tracks.append(
+                Track(EpisodeMemory(n_rows, peak), peaks, silent_from, rhythm.control_steps / period)
+            )
         return tracks
 
     def _distances(self, episodes: Episodes) -> list[Floats]:

@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.deciding.learned.stored import EpisodeScoreParts, Rhythm
-from demur.scoring.items.episodes import Episodes, Memory
+from demur.scoring.items.episodes import EpisodeMemory, Episodes
 from demur_core.arrays import Floats
 from demur_core.errors import InputError, NotEnoughEvidenceError
 from demur_core.learned import rhythm
-from demur_core.learned.columns import own_doubles, project
-from demur_core.rollouts.episode import FEATURES, Update
+from demur_core.learned.columns import contiguous_copy, project
+from demur_core.rollouts.episode import FEATURES, EpisodeUpdate
 
 MAX_TICKS_AHEAD = 256  # with one input further ahead, the others are given up, so that a state stays small
 
@@ -80,7 +80,9 @@ class TickMaker:
     def _is_in_step(self) -> bool:
         return all(period == 1 for _, period in self._periods)
 
-    def new_ticks(self, update: Update, features: NDArray[Any] | None, before: Memory) -> NewTicks:
+    def new_ticks(
+        self, update: EpisodeUpdate, features: NDArray[Any] | None, before: EpisodeMemory
+    ) -> NewTicks:
         """Make the ticks that all the inputs have now reached, from the new steps and those that waited."""
         progress = update.progress
         warm_ups = self.parts.warm_ups
@@ -123,9 +125,11 @@ class TickMaker:
     def _components(self, features: NDArray[Any] | None) -> Floats:
         if features is None:
             return np.empty((0, self.feature_matrix.shape[1]))
-        return project(own_doubles(features), self.feature_centre, self.feature_matrix)
+        return project(contiguous_copy(features), self.feature_centre, self.feature_matrix)
 
-    def _pooled(self, new_rows: list[Floats], before: Memory, n_new: int) -> tuple[Floats, list[Floats]]:
+    def _pooled(
+        self, new_rows: list[Floats], before: EpisodeMemory, n_new: int
+    ) -> tuple[Floats, list[Floats]]:
         """Pool each input's rows into `n_new` ticks. Return those, and each input's rows that are left."""
         waited = before.waiting or [_NO_VALUES] * len(new_rows)
         if len(waited) != len(new_rows) or n_new < 0:

@@ -93,14 +93,14 @@ class Source(Reading):
     name: str | None = Field(default=None, max_length=200, description="By default, its place in the list.")
     y: Array = Field(description="`[m]`: what was observed.")
 
-    def evidence(self, prior: Prior) -> fusion.Source:
+    def evidence(self, prior: Prior) -> fusion.Evidence:
         """Check this source against the prior, and return it as the maths takes it."""
         reads = self.matrix(prior)
         if self.y.ndim > 1 or self.y.size != len(reads):
             raise InputError(("y",), f"must be [{len(reads)}], a value per row of H")
         if self.R is None:
             raise InputError(("R",), "is required")
-        return fusion.Source(
+        return fusion.Evidence(
             reads, self.y.ravel(), fusion.covariance_root(self.R, len(reads), "R", definite=True)
         )
 
@@ -126,7 +126,7 @@ class FuseRequest(Schema):
         """Estimate the seconds that the work will take."""
         size = min(self.prior.mean.size * (self.prior.steps or 1), fusion.MAX_LATENT)
         rows = min(sum(each.n_rows for each in self.evidence), fusion.MAX_MEASUREMENTS)
-        orders = fusion.n_orders(len(self.evidence), rows)
+        orders = fusion.n_factorisations(len(self.evidence), rows)
         reading = 3e-4 * (1 + len(self.evidence))
         solving = 2e-9 * (size + rows) ** 3
         attributing = orders * (2e-6 + 5e-8 * rows**2)
@@ -148,7 +148,7 @@ def _check_size(field: str, readings: Sequence[Reading]) -> None:
         raise TooLargeError((field,), f"has too many rows of H; the limit is {fusion.MAX_MEASUREMENTS}")
 
 
-def _sources_by_name(request: FuseRequest) -> dict[str, fusion.Source]:
+def _sources_by_name(request: FuseRequest) -> dict[str, fusion.Evidence]:
     sources = {}
     for number, source in enumerate(request.evidence):
         with at_path("evidence", number):

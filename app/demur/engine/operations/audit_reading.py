@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from demur.deciding.audit.records import Record, as_microseconds, in_order
-from demur.deciding.audit.sample import N_COMPARED, AuditSample, Unlabelled, sample_from
+from demur.deciding.audit.sample import N_COMPARED, AuditSample, WaitingRecords, sample_from
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.scoring.runtime import Runtime
 
@@ -33,7 +33,7 @@ def audit_sample(audits: "Audits", request: CalibrateRequest, runtime: Runtime) 
     labelled = _late_enough(in_order(audits.page, name, is_labelled=True, after=since), start_times)
     drawn = audits.draw_waiting(name, N_COMPARED, since)
     passed_over = _passed_over(audits, name, labelled) if drawn and labelled else []
-    unlabelled = Unlabelled(_late_enough(drawn, start_times), _late_enough(passed_over, start_times))
+    unlabelled = WaitingRecords(_late_enough(drawn, start_times), _late_enough(passed_over, start_times))
     return sample_from(request, labelled, unlabelled, since or None, runtime)
 
 

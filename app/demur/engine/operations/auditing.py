@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 
 from demur.deciding.audit import labels
-from demur.deciding.audit.following import Followed, to_follow
+from demur.deciding.audit.following import AdaptiveUpdate, adaptive_update
 from demur.deciding.audit.labels import LabelledBundle
 from demur.deciding.audit.messages import (
     N_SHOWN,
@@ -21,7 +21,7 @@ from demur.deciding.audit.messages import (
     LabelsRequest,
     WaitingItem,
 )
-from demur.deciding.audit.records import Counted, as_text, shown
+from demur.deciding.audit.records import CountedFeedback, as_text, shown
 from demur.deciding.calibration.feedback import batch_of
 from demur.deciding.calibration.version import Version
 from demur.engine.operations.base import Resources, Task, in_the_store, operation
@@ -138,18 +138,18 @@ def label(resources: Resources, document: Document, name: str) -> Task:
 
 def _effects_of(
     resources: Resources, name: str, labelled: Sequence[LabelledBundle]
-) -> tuple[list[Counted | Followed], list[str]]:
+) -> tuple[list[CountedFeedback | AdaptiveUpdate], list[str]]:
     """Work out what the labels do to each version that decided some of them. Also give the warnings."""
     by_version = defaultdict(list)
     for bundle in labelled:
         if bundle.record.version:
             by_version[bundle.record.version].append(bundle)
-    effects: list[Counted | Followed] = []
+    effects: list[CountedFeedback | AdaptiveUpdate] = []
     warnings = []
     for number, bundles in by_version.items():
         version, _ = resources.calibrations.serving(f"{name}@{number}")
         if version.is_adaptive and not version.fault:
-            effects.append(to_follow(version, bundles, resources.runtime))
+            effects.append(adaptive_update(version, bundles, resources.runtime))
             continue
         feedback = labels.feedback_on(version, bundles, resources.runtime)
         if feedback is None:
@@ -160,7 +160,7 @@ def _effects_of(
         seen: set[str] = set()  # the subjects that earlier feedback has counted
         if feedback.subjects is not None:
             seen = resources.calibrations.counted_subjects(name, number, feedback.subjects.names)
-        effects.append(Counted(number, batch_of(feedback, seen, definition)))
+        effects.append(CountedFeedback(number, batch_of(feedback, seen, definition)))
         warnings += feedback.warnings
     return effects, warnings
 

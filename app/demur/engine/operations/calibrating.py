@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from demur.deciding.audit.fairness import refuse_if_the_newest_fail
 from demur.deciding.calibration import learning
 from demur.deciding.calibration.batches import read_batches
-from demur.deciding.calibration.calibrate import Made, calibrate
+from demur.deciding.calibration.calibrate import NewVersion, calibrate
 from demur.deciding.calibration.feedback import (
     Feedback,
     FeedbackReply,
@@ -90,7 +90,7 @@ def make_calibration(resources: Resources, document: Document, _: object) -> Tas
     return Task(cost, run, status)
 
 
-def _stored(resources: Resources, request: CalibrateRequest, made: Made) -> CalibrationSummary:
+def _stored(resources: Resources, request: CalibrateRequest, made: NewVersion) -> CalibrationSummary:
     """Store the version, unless it is a dry run, and describe it."""
     definition, arrays, fitted, trackers = made
     if request.adaptive and resources.audits.find(request.name) is None:

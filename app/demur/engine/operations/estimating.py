@@ -32,7 +32,7 @@ def chances_for(resources: Resources, request: ScoreRequest, version: Version) -
     return chances
 
 
-def are_yet_to_be_fitted(resources: Resources, reference: str) -> bool:
+def chances_are_unfitted(resources: Resources, reference: str) -> bool:
     """Say whether `chances_for` would have to read the store."""
     version = resources.calibrations.cache.peek(reference)
     return version is None or version.fitted_once.chances is None

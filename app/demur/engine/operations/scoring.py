@@ -6,7 +6,7 @@ Every scoring route and `Engine.score` come here, so each line is on the path of
 from demur.deciding.audit.picking import pick
 from demur.deciding.calibration.pipeline import score_for_gate
 from demur.engine.operations.base import NotLoadedError, Resources, Task, operation
-from demur.engine.operations.estimating import are_yet_to_be_fitted, chances_for, estimate
+from demur.engine.operations.estimating import chances_are_unfitted, chances_for, estimate
 from demur.engine.operations.recording import cost_with_recording, record
 from demur.engine.replies import schema
 from demur.engine.replies.result import UQResult
@@ -70,7 +70,7 @@ def score(resources: Resources, document: Document, kind: str | None) -> Task:
 
     def cost() -> Cost:
         scoring = cost_as_decided_by(resources, request, reference)
-        if wants_chances and reference and are_yet_to_be_fitted(resources, reference):
+        if wants_chances and reference and chances_are_unfitted(resources, reference):
             scoring = scoring._replace(uses_store=True)
         if reference is None or not request.is_audited:
             return scoring

@@ -16,7 +16,7 @@ from demur.errors import LimitError, UnparsableError, excerpt
 from demur.reading.wire.body import MAX_NESTING, Document
 from demur.reading.wire.columns import COLUMNS, INDEX
 from demur.reading.wire.tensors import in_memory
-from demur_core.arrays import BFLOAT16, is_tensor, where_it_lies
+from demur_core.arrays import BFLOAT16, for_computing, is_tensor
 from demur_core.errors import InputError
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
@@ -171,7 +171,7 @@ def _as_array(value: Any) -> Any:
         # A subclass, such as np.matrix, has its own rules for shapes.
         if isinstance(value, np.ndarray):
             return np.asarray(value)
-        return where_it_lies(value)
+        return for_computing(value)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError((), f"cannot be read as an array ({excerpt(error, 120)})") from None
 

@@ -26,7 +26,7 @@ from demur.scoring.items.truth import Truth
 from demur_core.arrays import Flags, Floats, Integers
 from demur_core.calibration.conformal import conformal_threshold, items_needed
 from demur_core.errors import InputError
-from demur_core.rollouts.episode import FEATURES, Options, Update, signal_of
+from demur_core.rollouts.episode import FEATURES, EpisodeUpdate, StreamOptions, signal_of
 from demur_core.rollouts.signals import allowed_warm_up
 
 _NEVER = math.inf  # the step of something that has not happened
@@ -44,7 +44,7 @@ class Alarm(NamedTuple):
     by: str | None
 
 
-class Memory(NamedTuple):
+class EpisodeMemory(NamedTuple):
     """What a learned score, or novelty, needs of an episode's earlier calls. It does not grow."""
 
     ticks: int = 0
@@ -56,7 +56,7 @@ class Memory(NamedTuple):
 class Track(NamedTuple):
     """A learned score, or novelty, over one episode's new steps."""
 
-    memory: Memory
+    memory: EpisodeMemory
     peaks: Floats  # what it stood at after each new tick
     silent_from: float  # the first tick that should have come and did not
     control_steps: float  # to a tick
@@ -66,13 +66,13 @@ class Track(NamedTuple):
 class Episodes(Items):
     """Items that are episodes. Each list has an entry for each episode, and `number` is a place in those."""
 
-    updates: list[Update]  # the new steps, and the progress that they bring each episode to
+    updates: list[EpisodeUpdate]  # the new steps, and the progress that they bring each episode to
     features: list[NDArray[Any] | None]  # the new rows
     alarms: list[Alarm | None]  # that earlier calls raised
-    memories: list[Mapping[str, Memory] | None]  # None for an episode that begins with this call
+    memories: list[Mapping[str, EpisodeMemory] | None]  # None for an episode that begins with this call
     were_stopped: list[bool]  # by an earlier call, for any reason
     are_free_runs: list[bool]  # chosen beforehand to go on past any alarm
-    options: Options
+    options: StreamOptions
     tracks: dict[str, list[Track]] = field(default_factory=dict)  # by score
     # For each reason: the control step from which each episode is unlike its calibration's.
     unlike_from: dict[Reason, Floats] = field(default_factory=dict)
@@ -97,7 +97,7 @@ class Episodes(Items):
         earlier = self.unlike_from.get(difference.reason, _NEVER)
         self.unlike_from[difference.reason] = np.minimum(steps, earlier)
 
-    def memory(self, number: int, score: str, start: Memory) -> Memory:
+    def memory(self, number: int, score: str, start: EpisodeMemory) -> EpisodeMemory:
         """Return what a score remembers of an episode's earlier calls, or `start` if there were none."""
         memories = self.memories[number]
         if memories is None:

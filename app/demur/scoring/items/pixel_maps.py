@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.scoring.items.decisions import Decisions
-from demur_core.arrays import Array, Floats, beside
+from demur_core.arrays import Array, Floats, to_device_of
 from demur_core.pixels.outputs import PixelScores
 
 
@@ -22,7 +22,7 @@ class PixelMaps(NamedTuple):
     def mask(self, decisions: Decisions, flags_positives: bool) -> Array:
         """Give `[B,H,W]` flags: the pixels that are answered, or those that may be positive."""
         doubt = self.scored.doubt
-        limits = beside(served_thresholds(decisions).astype(np.float32), doubt)[:, None, None]
+        limits = to_device_of(served_thresholds(decisions).astype(np.float32), doubt)[:, None, None]
         if not flags_positives:
             return doubt <= limits
         if self.scored.positive_prob is None:

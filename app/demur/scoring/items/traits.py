@@ -20,7 +20,7 @@ from demur_core.errors import InputError
 
 # What a calibration has stored of each trait: a plain value, or {"any of": [...]} several; for a `Choice`,
 # {"one of": [...]}; and for a `Range`, {"from": low, "to": high}.
-Kept = Mapping[str, JsonValue]
+KeptTraits = Mapping[str, JsonValue]
 Span = tuple[float, float]  # the lowest and the highest; both are NaN where there is no value
 NO_SPAN: Span = math.nan, math.nan
 
@@ -29,7 +29,7 @@ _LONG_SHARED_START = 70
 _SHOWN_OF_SHARED_START = 40
 
 
-class Reads(NamedTuple):
+class GateDependencies(NamedTuple):
     """What a gate depends on, and so which traits matter."""
 
     scores: Sequence[str] = ()  # the kind's own that have a threshold
@@ -182,7 +182,7 @@ def to_keep(traits: Traits) -> dict[str, JsonValue]:
     return kept
 
 
-def differences(traits: Traits, kept: Kept) -> list[Difference]:
+def differences(traits: Traits, kept: KeptTraits) -> list[Difference]:
     """Compare the traits that a request reports with those that its calibration kept."""
     all_differences = []
     for name, trait in traits.items():
@@ -198,7 +198,7 @@ def differences(traits: Traits, kept: Kept) -> list[Difference]:
     return all_differences
 
 
-def names_to_report(kept: Kept) -> list[str]:
+def names_to_report(kept: KeptTraits) -> list[str]:
     """List the kept traits that are still compared, as None, when a request does not report them.
 
     A range is not among them.
@@ -242,7 +242,7 @@ def find_outliers(traits: Traits, draw_of: Integers) -> list[Outlier | None]:
     return outliers
 
 
-def plain_values(kept: Kept) -> dict[str, JsonValue]:
+def plain_values(kept: KeptTraits) -> dict[str, JsonValue]:
     """Pick out the shapes and inputs that a request must share."""
     return {
         name: value
@@ -251,7 +251,7 @@ def plain_values(kept: Kept) -> dict[str, JsonValue]:
     }
 
 
-def first_seen(kept: Kept, name: str) -> Any:
+def first_seen(kept: KeptTraits, name: str) -> Any:
     """Give the first value that a calibration kept of a trait, or None if it kept none."""
     return next(iter(_values_in(kept.get(name))), None)
 

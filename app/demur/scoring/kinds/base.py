@@ -19,7 +19,7 @@ from demur.reading.wire.columns import column_names, may_have_names, reordered
 from demur.reading.wire.fields import REFERENCE_PATTERN, Schema, at_path
 from demur.reading.wire.tensors import decode_tensor, is_encoded
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Kept, Reads, Traits
+from demur.scoring.items.traits import GateDependencies, KeptTraits, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.features import Features
@@ -236,7 +236,7 @@ class ScoreRequest(Schema):
         if computed > most:
             raise TooLargeError((), f"would make over {most} numbers; send fewer items at a time")
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report, by name, what this request must share with its calibration, such as `{"n_classes": 3}`.
 
         `reads` says what the gate depends on, so that a trait that cannot matter may be left out. An override
@@ -260,7 +260,7 @@ class ScoreRequest(Schema):
         The audit keeps the forms and drops the input. So a kind whose traits depend on the gate, or differ
         between bundles, makes them from its forms alone. By default the one form is the traits themselves.
         """
-        return [FixedTraits.of(self.traits(Reads(), runtime))]
+        return [FixedTraits.of(self.traits(GateDependencies(), runtime))]
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
         """Give the fields that hold the data, by name, with only the bundles of those numbers in them."""
@@ -321,7 +321,7 @@ class ScoreRequest(Schema):
                     names_by_field[field] = names
         return names_by_field
 
-    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+    def in_order_of(self, options: Mapping[str, Any], kept: KeptTraits) -> Self:
         """Put named columns in the order of a calibration with those options and traits, or of `classes`."""
         if not self.column_names:
             return self
@@ -339,7 +339,7 @@ class ScoreRequest(Schema):
         ordered.__dict__["column_names"] = orders
         return ordered
 
-    def output_orders(self, kept: Kept) -> list[Sequence[object] | None]:
+    def output_orders(self, kept: KeptTraits) -> list[Sequence[object] | None]:
         """List the names that its outputs' columns go by, for labels that come as a table."""
         classes = getattr(self, "classes", None)
         as_sent = map(self.column_names.get, self.table_fields)

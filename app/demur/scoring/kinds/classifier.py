@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.views import ClassView, unknown_probs
 from demur.scoring.kinds import probabilities
 from demur.scoring.kinds.measurement import MOMENTS, GateNeeds, Measurement, rounded_scores
@@ -201,7 +201,7 @@ def _with_warnings_and_traits(
     if likeness is not None and likeness.are_all:
         warnings.append(_LIKE_PROBS)
 
-    def traits(reads: Reads) -> Traits:
+    def traits(reads: GateDependencies) -> Traits:
         of_logits = probabilities.traits_of(likeness, _SEND_AS_PROBS)
         if identical is None:
             return of_logits

@@ -9,7 +9,7 @@ from functools import cache
 
 from demur.reading.wire.columns import are_numbered, matching_order, refuse_misplaced
 from demur.reading.wire.fields import at_path
-from demur.scoring.items.traits import Choice, Kept, Traits, first_seen
+from demur.scoring.items.traits import Choice, KeptTraits, Traits, first_seen
 from demur_core.errors import InputError
 
 _REMEDY = "calibrate again on these columns"
@@ -33,7 +33,7 @@ def traits_without_names(fields: tuple[str, ...]) -> Traits:
 
 
 def wanted_order(
-    names: Sequence[str], field: str, kept: Kept, by_option: Sequence[object] | None
+    names: Sequence[str], field: str, kept: KeptTraits, by_option: Sequence[object] | None
 ) -> list[str] | None:
     """Find the order for these columns: the calibration's, or else that of an option such as `classes`.
 
@@ -54,7 +54,7 @@ def wanted_order(
 
 
 def as_calibrated(
-    names: Sequence[str], field: str, kept: Kept, classes: Sequence[object] | None
+    names: Sequence[str], field: str, kept: KeptTraits, classes: Sequence[object] | None
 ) -> list[str]:
     """Give columns that are named after the classes the names that their calibration has for them."""
     calibrated = first_seen(kept, trait_name(field))
@@ -73,6 +73,6 @@ def as_calibrated(
     return [name_of_class[name] for name in names]
 
 
-def calibrated_orders(fields: Sequence[str], kept: Kept) -> list[Sequence[str] | None]:
+def calibrated_orders(fields: Sequence[str], kept: KeptTraits) -> list[Sequence[str] | None]:
     """Give the column names that a calibration kept of each of those fields."""
     return [first_seen(kept, trait_name(field)) for field in fields]

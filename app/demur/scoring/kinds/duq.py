@@ -14,12 +14,12 @@ from pydantic import Field
 from demur.reading.cost import Cost
 from demur.reading.wire.fields import DeviceTensor, Tensor, one_of
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.copies import row_fingerprints
-from demur.scoring.kinds.labels import ClassNames, check_class_count, judge_classes, name_numbers
+from demur.scoring.kinds.labels import ClassNames, check_class_count, class_name_room, judge_classes
 from demur.scoring.kinds.measurement import GateNeeds, Measurement, rounded_scores
 from demur.scoring.runtime import Runtime, device_of
 from demur_core import duq
@@ -53,7 +53,7 @@ class DuqRequest(ScoreRequest):
             return None
         return self.embeddings, self.centroids
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         return self._input_traits() | super().traits(reads, runtime)
 
     def _input_traits(self) -> Traits:
@@ -81,7 +81,7 @@ class DuqRequest(ScoreRequest):
             embeddings, centroids = embedded
             classes = duq.centroid_classes(embeddings, centroids)
             rows = len(embeddings)
-        names = name_numbers(self.classes, rows, self.calibration is not None)
+        names = class_name_room(self.classes, rows, self.calibration is not None)
         return rows * self.item_numbers(fields, scores=6, moments=3 * classes, classes=classes) + names
 
     def measuring_cost(self) -> Cost:

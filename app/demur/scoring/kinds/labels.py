@@ -66,7 +66,7 @@ def positive_columns(positive: ClassLabel | list[ClassLabel], view: ClassView) -
     return sorted({place for place in columns if place is not None})
 
 
-def name_numbers(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
+def class_name_room(names: Sequence[str | int] | None, rows: int, lists_classes: bool) -> int:
     """Count the room that class names take in a reply, as so many numbers.
 
     Each row has one name as its prediction and, with `lists_classes`, may have a set of them all.

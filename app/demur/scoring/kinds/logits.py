@@ -16,7 +16,7 @@ from demur.reading.formats.pipeline_rows import PipelineRows, are_pipeline_rows,
 from demur.reading.wire.fields import DeviceTensor, JsonNumpyTensor, OpenInferenceTensor, one_of
 from demur.reading.wire.tensors import decode_where_it_lies
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Choice, Kept, Reads, Traits
+from demur.scoring.items.traits import Choice, GateDependencies, KeptTraits, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import SORTED_COLUMNS
 from demur.scoring.kinds import columns
@@ -26,9 +26,9 @@ from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.labels import (
     ClassNames,
     check_class_count,
+    class_name_room,
     judge_classes,
     judge_label_sets,
-    name_numbers,
 )
 from demur.scoring.kinds.measurement import MOMENTS, GateNeeds, Measurement
 from demur.scoring.runtime import Runtime
@@ -128,7 +128,7 @@ class LogitsRequest(ScoreRequest):
         passes, rows, width = (1, 1, 1, *outputs.shape)[-3:]
         return passes, rows, width
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the outputs' shape, whether they are logits or probabilities, and their columns' order."""
         passes, _, width = self._shape()
         field = self._field
@@ -165,7 +165,7 @@ class LogitsRequest(ScoreRequest):
         is_table_of_classes = self.column_names.get(self._field) == list(map(str, self.classes or ()))
         return "classes" in self.model_fields_set or is_table_of_classes
 
-    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+    def in_order_of(self, options: Mapping[str, Any], kept: KeptTraits) -> Self:
         """Put a table's columns, or a pipeline's sorted rows, in the order of the calibration's classes."""
         rows = self.probs
         if rows is None and not self.column_names:
@@ -189,7 +189,7 @@ class LogitsRequest(ScoreRequest):
         per_row = self.item_numbers(
             fields - {"details"}, scores=10, moments=n_moments * max(width, 2), classes=width * lists_classes
         )
-        return rows * per_row + name_numbers(self.classes, rows, may_give_sets)
+        return rows * per_row + class_name_room(self.classes, rows, may_give_sets)
 
     @property
     def _is_tiny(self) -> bool:
@@ -279,7 +279,7 @@ class LogitsRequest(ScoreRequest):
         self, items: Items, prediction: list[Any], particulars: list[Any], runtime: Runtime
     ) -> Measurement:
         """Rebuild the measurement, as `restore_classifier` does."""
-        are_probs = self.traits(Reads(), runtime)["input"] == "probs"
+        are_probs = self.traits(GateDependencies(), runtime)["input"] == "probs"
         return restore_classifier(items, particulars, are_probs, self.activation == "sigmoid")
 
     def auto_score(self, measured: Measurement) -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from demur.scoring.items.decisions import Decisions
 from demur.scoring.items.pixel_maps import PixelMaps
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur_core.arrays import Array, Flags, Floats
 from demur_core.rounding import round_in_place
 
@@ -89,7 +89,7 @@ class Measurement:
     # Pairs: the very array or mapping of scores that is on the host, and a GPU's own copy of it.
     on_device: Sequence[tuple[object, Array]] = ()
     pixels: PixelMaps | None = None  # of segmented images
-    traits: Callable[[Reads], Traits] | None = None  # those that only scoring shows
+    traits: Callable[[GateDependencies], Traits] | None = None  # those that only scoring shows
     is_quick: bool = False  # it has less, or less exactly, than `measure` gives
     # For each bundle, as plain values: what else labels, traits and warnings need. `restore` reads them.
     particulars: Callable[[], Sequence[Any]] | None = None

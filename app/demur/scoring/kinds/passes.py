@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from demur.scoring.items.traits import Choice, Reads, Traits
+from demur.scoring.items.traits import Choice, GateDependencies, Traits
 from demur_core.arrays import Array, Flags, Floats, host, in_blocks
 from demur_core.checks import MAX_MAGNITUDE
 
@@ -55,7 +55,7 @@ def _are_identical(outputs: Array) -> Flags:
     return host(in_blocks(same, outputs, axis=1)[0])
 
 
-def passes_traits(identical: Flags | None, reads: Reads) -> Traits:
+def passes_traits(identical: Flags | None, reads: GateDependencies) -> Traits:
     """Make the trait by which a calibration that had no identical passes does not answer them."""
     if identical is None:
         return {}

@@ -17,7 +17,7 @@ from demur.reading.wire.fields import DeviceTensor, at_path, one_of
 from demur.reading.wire.tensors import decode_tensor
 from demur.scoring.items.pixel_maps import PixelMaps
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import ClassView
 from demur.scoring.kinds import probabilities
@@ -81,7 +81,7 @@ class PixelsRequest(ScoreRequest):
         """Give the last four axes, with 1 for any that is missing. A wrong shape is refused later."""
         return (1, 1, 1, 1, *self._tensor.shape)[-4:]
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the classes, the passes and the field. Images may be of any size."""
         outputs = self._outputs()
         traits: Traits = {
@@ -227,7 +227,7 @@ def _like_probs(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags:
 def _measured(items: Items, identical: Flags | None, like_probs: Flags) -> Measurement:
     """Gather the scores, with the warnings and traits that show outputs sent by mistake."""
 
-    def traits(reads: Reads) -> Traits:
+    def traits(reads: GateDependencies) -> Traits:
         likeness = probabilities.of_flags(like_probs)
         return passes_traits(identical, reads) | probabilities.traits_of(likeness, "send them as pixel_probs")
 

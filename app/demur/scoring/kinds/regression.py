@@ -14,7 +14,7 @@ from pydantic import Field
 from demur.reading.cost import Cost
 from demur.reading.wire.fields import DeviceTensor, Share, Tensor, one_of
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import TargetView
 from demur.scoring.kinds.base import ScoreRequest
@@ -81,7 +81,7 @@ class RegressionRequest(ScoreRequest):
         has_variances = self.variances is not None
         return [_RegressionForm(n_members, n_outputs, has_quantiles, has_predictions, has_variances)]
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the shape and, where the gate depends on them, which optional fields were sent."""
         form = self.forms(runtime)[0]
         traits: Traits

@@ -15,7 +15,7 @@ from demur.reading.cost import Cost
 from demur.reading.wire.fields import DeviceTensor, at_path
 from demur.reading.wire.tensors import decode_tensor
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds import probabilities
 from demur.scoring.kinds.base import ScoreRequest
@@ -54,7 +54,7 @@ class TokensRequest(ScoreRequest):
         _, _, vocabulary = tokens.sequences_positions_vocabulary(self.token_logits)
         return [_TokensForm(vocabulary, self.token_ids is not None)]
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the vocabulary's size and, if the gate depends on it, whether `token_ids` were sent."""
         form = self.forms(runtime)[0]
         traits: Traits = {"vocabulary_size": form.vocabulary_size}

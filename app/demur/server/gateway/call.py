@@ -1,7 +1,7 @@
 """One call to the gateway, with all that serving it needs.
 
-The HTTP endpoint makes `Servers` once, and a `Call` for each request. It hands the call to `gating.gate` or
-to `observing.observe`.
+The HTTP endpoint makes `ModelServers` once, and a `GatewayCall` for each request. It hands the call to
+`gating.gate` or to `observing.observe`.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from starlette.datastructures import State
 from demur.deciding.calibration.version import Version
 from demur.errors import UnknownCalibrationError, excerpt
 from demur.server.gateway.caller import Caller
-from demur.server.gateway.chat import Chat, Json
+from demur.server.gateway.chat import ChatRequest, Json
 from demur.server.gateway.needs import ScoringNeeds
 from demur.server.gateway.sampling import Sampler
 from demur.server.gateway.upstream import Headers, Upstream, UpstreamTimeoutError
@@ -24,7 +24,7 @@ from demur.server.gateway.verdicts import ReplyVerdict, decide
 from demur.server.settings import Settings
 
 
-class Servers(NamedTuple):
+class ModelServers(NamedTuple):
     """Holds the connections to the model servers that the operator named. All calls share them."""
 
     settings: Settings
@@ -70,13 +70,13 @@ class Servers(NamedTuple):
 
 
 @dataclass(slots=True)
-class Call:
+class GatewayCall:
     """Holds one caller's request for a chat completion, and the means to answer it."""
 
-    servers: Servers
+    servers: ModelServers
     state: State  # the application's
     reference: str  # the calibration's name in the URL, such as "support" or "support@3"
-    chat: Chat
+    chat: ChatRequest
     credentials: Headers  # the caller's own, where they are for the upstream
     caller: Caller
     verdict: ReplyVerdict | None = None  # set by `decide`, and read afterwards for the metrics

@@ -6,7 +6,7 @@ import orjson
 from starlette.types import Send
 
 from demur.server.gateway import completions
-from demur.server.gateway.chat import Chat, Json
+from demur.server.gateway.chat import ChatRequest, Json
 from demur.server.gateway.verdicts import ReplyVerdict, ServedBy
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -39,7 +39,12 @@ class Caller:
         await self._send({"type": "http.response.body", "body": content})
 
     async def complete(
-        self, chat: Chat, completion: Json, verdict: ReplyVerdict, served_by: ServedBy, headers: Headers = ()
+        self,
+        chat: ChatRequest,
+        completion: Json,
+        verdict: ReplyVerdict,
+        served_by: ServedBy,
+        headers: Headers = (),
     ) -> None:
         """Send a finished completion with its verdict, as JSON or, if the caller asked, as a stream."""
         headers = [*_without_content_type(headers), *verdict.headers()]

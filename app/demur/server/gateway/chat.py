@@ -18,7 +18,7 @@ _SAMPLING = ("temperature", "top_p")
 _NOTE_MARGIN = 100  # characters, for the words that a note adds to each of its two texts
 
 
-class Chat(NamedTuple):
+class ChatRequest(NamedTuple):
     """Holds a caller's request for a chat completion."""
 
     body: Json  # for the model, without Demur's key

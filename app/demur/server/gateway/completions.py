@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from demur.server.gateway import parsing
-from demur.server.gateway.chat import Chat, Json, text_in
+from demur.server.gateway.chat import ChatRequest, Json, text_in
 
 
 async def read_completion(content: bytes) -> Json | None:
@@ -78,7 +78,7 @@ def with_rivals(reply: Json, change: Callable[[list[Any]], list[Any]]) -> Json:
     return reply | {"choices": list(map(in_choice, reply["choices"]))}
 
 
-def without_added_logprobs(reply: Json, chat: Chat, n_tops_needed: int | None) -> Json:
+def without_added_logprobs(reply: Json, chat: ChatRequest, n_tops_needed: int | None) -> Json:
     """Take out of a completion or a chunk the log-probs that only Demur asked for."""
     if not chat.wants_logprobs:
         return reply | {"choices": list(map(_without_logprobs, reply["choices"]))}
@@ -140,7 +140,7 @@ def _text_of_tool_call(call: object) -> str:
     return arguments
 
 
-def abstention(chat: Chat, text: str) -> Json:
+def abstention(chat: ChatRequest, text: str) -> Json:
     """Make the completion that stands in for a withheld one. No part of that goes into it."""
     message = {"role": "assistant", "content": text}
     return {

@@ -11,7 +11,7 @@ import orjson
 
 from demur.errors import BusyError
 from demur.server.gateway import completions, parsing
-from demur.server.gateway.call import Call
+from demur.server.gateway.call import GatewayCall
 from demur.server.gateway.caller import as_json
 from demur.server.gateway.chat import Json
 from demur.server.gateway.needs import body_for, needs_of
@@ -30,7 +30,7 @@ _PLAIN_WORDS = re.compile(r"(?: [\w\ .,!?%/*@。\uff0c] | (?<=\w)['\u2019-](?=\w
 _CUT_NOTE = "[Demur left out the rest of this message, which may quote the model's unchecked output.]"
 
 
-async def gate(call: Call) -> None:
+async def gate(call: GatewayCall) -> None:
     """Get the upstream's replies, decide on them, and send the answer or what stands in for it."""
     chat, servers = call.chat, call.servers
     needs = needs_of(chat, await call.version())
@@ -109,7 +109,9 @@ def _up_to_any_quotation(message: str) -> str:
     return f"{plain[0].rstrip()} {_CUT_NOTE}".lstrip()
 
 
-async def _fall_back(call: Call, fallback: Upstream, verdict: ReplyVerdict, withheld: SampledReplies) -> bool:
+async def _fall_back(
+    call: GatewayCall, fallback: Upstream, verdict: ReplyVerdict, withheld: SampledReplies
+) -> bool:
     """Send the fallback model's reply. Return False, having sent nothing, if that model fails."""
     chat, caller = call.chat, call.caller
     body = chat.body | {"model": call.servers.settings.fallback_model}

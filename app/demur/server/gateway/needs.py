@@ -16,7 +16,7 @@ from demur.reading.wire.fields import Record, at_path
 from demur.scoring.items.traits import first_seen
 from demur.scoring.kinds.language.samples import SamplesRequest
 from demur.scoring.kinds.language.traits import setting_traits
-from demur.server.gateway.chat import Chat, Json
+from demur.server.gateway.chat import ChatRequest, Json
 from demur.server.gateway.limits import MAX_FURTHER_SAMPLES
 from demur_core.errors import InputError
 from demur_core.language import samples
@@ -41,7 +41,7 @@ class ScoringNeeds(NamedTuple):
     question: bool = False  # whether scoring reads the user's last message
 
 
-def needs_of(chat: Chat, version: Version) -> ScoringNeeds:
+def needs_of(chat: ChatRequest, version: Version) -> ScoringNeeds:
     """Work out what the version needs. Refuse at once what it would refuse once the model had been paid."""
     options, n_samples_asked = _callers_options(chat)
     # A name that has only an audit so far has the version 0.
@@ -87,7 +87,7 @@ def needs_of(chat: Chat, version: Version) -> ScoringNeeds:
     )
 
 
-def _callers_options(chat: Chat) -> tuple[Json, int | None]:
+def _callers_options(chat: ChatRequest) -> tuple[Json, int | None]:
     """Check the request's `demur` key. Return its options for scoring, and its `samples` if it has that."""
     with at_path("demur"):
         n_samples = _SampleCount.parse(chat.options).samples
@@ -120,7 +120,7 @@ def _samples_in(trait: Any) -> tuple[int | None, bool]:
     return int(count[0]), False
 
 
-def body_for(chat: Chat, needs: ScoringNeeds, is_streamed: bool) -> Json:
+def body_for(chat: ChatRequest, needs: ScoringNeeds, is_streamed: bool) -> Json:
     """Return the body to send upstream for one reply: the caller's, with the log-probs that are needed."""
     body = dict(chat.body)
     if needs.logprobs:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from demur.errors import FAULTS, DemurError, as_refusal
 from demur.server.gateway import completions
-from demur.server.gateway.call import Call
+from demur.server.gateway.call import GatewayCall
 from demur.server.gateway.limits import SCORING_PATIENCE_SECONDS
 from demur.server.gateway.needs import ScoringNeeds, body_for, needs_of
 from demur.server.gateway.relay import RelayedStream, relay
@@ -39,7 +39,7 @@ class _Plan(NamedTuple):
     unscored: ReplyVerdict | None = None  # the verdict, if it is already known that there is no scoring
 
 
-async def observe(call: Call) -> None:
+async def observe(call: GatewayCall) -> None:
     """Serve the call with what scoring needs or, if the upstream refuses that, as the caller made it."""
     serve = _serve_stream if call.chat.is_streamed else _serve_whole
     try:
@@ -93,7 +93,7 @@ def _unscored(error: Exception) -> ReplyVerdict:
     return ReplyVerdict(error="Demur failed; the server's log has the cause.")
 
 
-async def _serve_whole(call: Call, plan: _Plan) -> None:
+async def _serve_whole(call: GatewayCall, plan: _Plan) -> None:
     """Ask the upstream for a whole reply, and send it with its verdict."""
     start = time.monotonic()
     body = body_for(call.chat, plan.needs, is_streamed=False)
@@ -102,7 +102,7 @@ async def _serve_whole(call: Call, plan: _Plan) -> None:
     await _send_whole(call, plan, replies, start)
 
 
-async def _send_whole(call: Call, plan: _Plan, replies: SampledReplies, start: float) -> None:
+async def _send_whole(call: GatewayCall, plan: _Plan, replies: SampledReplies, start: float) -> None:
     """Get any samples that are still lacking, decide, and send the reply that was decided on."""
     chat, needs = call.chat, plan.needs
 
@@ -117,7 +117,7 @@ async def _send_whole(call: Call, plan: _Plan, replies: SampledReplies, start: f
     await call.caller.complete(chat, replies.with_total_usage(reply), verdict, "upstream", replies.headers)
 
 
-async def _serve_stream(call: Call, plan: _Plan) -> None:
+async def _serve_stream(call: GatewayCall, plan: _Plan) -> None:
     """Pass the upstream's stream on as it comes, and end it with the verdict."""
     start = time.monotonic()
     upstream = call.servers.upstream
@@ -145,7 +145,7 @@ async def _serve_stream(call: Call, plan: _Plan) -> None:
             sampling.cancel()
 
 
-async def _further_samples(call: Call, needs: ScoringNeeds) -> SampledReplies | ReplyVerdict:
+async def _further_samples(call: GatewayCall, needs: ScoringNeeds) -> SampledReplies | ReplyVerdict:
     """Return the samples that go beside a stream or, if they cannot be had, the verdict that says so."""
     if needs.n_samples == 0:
         return _NO_REPLIES
@@ -157,7 +157,7 @@ async def _further_samples(call: Call, needs: ScoringNeeds) -> SampledReplies | 
 
 
 async def _end_stream(
-    call: Call,
+    call: GatewayCall,
     plan: _Plan,
     relayed: RelayedStream,
     sampling: asyncio.Task[SampledReplies | ReplyVerdict],
@@ -184,7 +184,7 @@ async def _end_stream(
 
 
 async def _verdict_in_time(
-    call: Call, needs: ScoringNeeds, deciding: Coroutine[Any, Any, ReplyVerdict], start: float
+    call: GatewayCall, needs: ScoringNeeds, deciding: Coroutine[Any, Any, ReplyVerdict], start: float
 ) -> ReplyVerdict:
     """Wait for the verdict on a reply that is in hand, but not for so long that its caller gives up."""
     # A server with one slot writes the samples one after another, each about as slowly as the reply.

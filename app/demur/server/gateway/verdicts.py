@@ -13,7 +13,7 @@ from demur.engine.replies.encoding import JSON
 from demur.engine.replies.result import Tally
 from demur.errors import InvalidRequestError
 from demur.server.gateway import completions
-from demur.server.gateway.chat import Chat, Json, note_of
+from demur.server.gateway.chat import ChatRequest, Json, note_of
 from demur.server.gateway.needs import ScoringNeeds
 from demur.server.gateway.upstream import UpstreamError
 from demur.server.jobs.dispatch import Dispatcher
@@ -61,7 +61,7 @@ class ReplyVerdict(NamedTuple):
 
 
 async def decide(
-    dispatcher: Dispatcher, chat: Chat, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]
+    dispatcher: Dispatcher, chat: ChatRequest, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]
 ) -> ReplyVerdict:
     """Score the replies, and return the verdict on the first or, if the gate serves that, the commonest.
 
@@ -79,7 +79,7 @@ async def decide(
     return verdict._replace(chosen=chosen)
 
 
-def _scoring_body(chat: Chat, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]) -> Json:
+def _scoring_body(chat: ChatRequest, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]) -> Json:
     """Write the replies as a request to `/score/samples`, of one prompt."""
     if needs.n_tops is not None and (chat.n_tops or 0) > needs.n_tops:
         # The caller asked for more rivals than the calibration had.

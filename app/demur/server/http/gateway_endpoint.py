@@ -10,9 +10,9 @@ from starlette.datastructures import State
 from starlette.types import Receive, Scope, Send
 
 from demur.errors import DemurError
-from demur.server.gateway.call import Call, Servers
+from demur.server.gateway.call import GatewayCall, ModelServers
 from demur.server.gateway.caller import Caller
-from demur.server.gateway.chat import Chat
+from demur.server.gateway.chat import ChatRequest
 from demur.server.gateway.gating import gate
 from demur.server.gateway.observing import observe
 from demur.server.gateway.upstream import Headers, VerbatimError, passed_back
@@ -28,7 +28,7 @@ class Gateway:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._servers = Servers.named_in(state.settings)
+        self._servers = ModelServers.named_in(state.settings)
 
     async def close(self) -> None:
         """Close the connections to the models' servers."""
@@ -40,9 +40,11 @@ class Gateway:
         caller = Caller(send)
         with Exchange(self._state.intake, int(headers.get(b"content-length", 0))) as exchange:
             # The body is given no name, so that it is freed once it is parsed.
-            chat = await Chat.read(await exchange.read(receive, HAS_ARRIVED in scope))
+            chat = await ChatRequest.read(await exchange.read(receive, HAS_ARRIVED in scope))
             exchange.leave_the_open_requests()
-            call = Call(self._servers, self._state, reference, chat, self._credentials(headers), caller)
+            call = GatewayCall(
+                self._servers, self._state, reference, chat, self._credentials(headers), caller
+            )
             serve = gate if mode == "gate" else observe
             try:
                 await _await_work(asyncio.create_task(serve(call)), receive, caller)

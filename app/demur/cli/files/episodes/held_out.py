@@ -26,7 +26,7 @@ _BATCH = 100  # episodes scored at once
 _MOST_POINTS = 300  # of a curve that is drawn
 
 
-class Run(NamedTuple):
+class HeldOutResult(NamedTuple):
     """Holds what one score's alarm did to one held-out episode or stretch."""
 
     recording: Recording
@@ -42,7 +42,7 @@ class Run(NamedTuple):
 class Trial:
     """Holds what every score's alarm did to every held-out episode."""
 
-    runs: dict[str, list[Run]]  # by score
+    runs: dict[str, list[HeldOutResult]]  # by score
     chosen: str  # what a calibration with the same options would watch
     notes: list[str]
 
@@ -74,7 +74,7 @@ def try_scores(
             required.discard(LEARNED)
         runs = {}
         for number, score in enumerate(scores):
-            of_score: list[Run] = []
+            of_score: list[HeldOutResult] = []
             try:
                 for done, fold in enumerate(fold_numbers, 1):
                     of_score += validator.runs(score, fold)
@@ -153,7 +153,7 @@ class _CrossValidator:
                 return stream
         return None
 
-    def runs(self, score: str, fold: int) -> Iterator[Run]:
+    def runs(self, score: str, fold: int) -> Iterator[HeldOutResult]:
         """Calibrate a score without one fold, and yield what its alarm does to that fold."""
         if score == LEARNED and self.folds.parts_runs:
             raise InvalidRequestError("A learned score must be tried on other runs than it learned from.")
@@ -192,7 +192,7 @@ def _curve(score: str, steps: dict[str, list[float | None]], final: float | None
 
 def _stopping_point(
     recording: Recording, fold: int, reason: str | None, threshold: float, curve: Floats, stride: int | None
-) -> Run:
+) -> HeldOutResult:
     """Find the control step at which a curve passes the threshold, and thin the curve for drawing."""
     n_steps = recording.steps(stride)
     ticks = np.arange(len(curve))
@@ -206,4 +206,6 @@ def _stopping_point(
     if reason == "alarm" and len(ticks_over):
         alarm_step = int(steps[ticks_over[0]])
         drawn = np.union1d(drawn, ticks_over[:1])
-    return Run(recording, fold, reason, alarm_step, threshold, steps[drawn].astype(np.float64), curve[drawn])
+    return HeldOutResult(
+        recording, fold, reason, alarm_step, threshold, steps[drawn].astype(np.float64), curve[drawn]
+    )

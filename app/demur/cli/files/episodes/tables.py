@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from demur.cli.files.episodes.held_out import Run, Trial
+from demur.cli.files.episodes.held_out import HeldOutResult, Trial
 from demur.engine.analysis.evaluation.outcomes import Table
 
 
-def figures(runs: Sequence[Run], stride: int | None) -> dict[str, Any]:
+def figures(runs: Sequence[HeldOutResult], stride: int | None) -> dict[str, Any]:
     """Sum up one alarm's results.
 
     A false alarm counts for each stretch. A failure is a whole episode, which its first stop ends.
     """
     stopped = [run.reason is not None for run in runs if run.recording.succeeded]
-    failures: defaultdict[int, list[Run]] = defaultdict(list)
+    failures: defaultdict[int, list[HeldOutResult]] = defaultdict(list)
     for run in runs:
         if not run.recording.succeeded:
             failures[run.recording.number].append(run)
@@ -34,7 +34,7 @@ def figures(runs: Sequence[Run], stride: int | None) -> dict[str, Any]:
     }
 
 
-def _spared(stretches: Sequence[Run], stride: int | None) -> float:
+def _spared(stretches: Sequence[HeldOutResult], stride: int | None) -> float:
     """Return the share of a failed episode's steps that come after its first stop."""
     first_stopped = next((run for run in stretches if run.reason), None)
     if first_stopped is None:
@@ -49,7 +49,7 @@ def _spared(stretches: Sequence[Run], stride: int | None) -> float:
 
 def tables(trial: Trial, stride: int | None, has_tasks: bool) -> dict[str, Table]:
     """Make the tables with a row for each score, for each task and score, and for each alarm tried."""
-    by_task: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
+    by_task: defaultdict[tuple[str, str], list[HeldOutResult]] = defaultdict(list)
     if has_tasks:
         for score, runs in trial.runs.items():
             for run in runs:
@@ -68,7 +68,7 @@ def tables(trial: Trial, stride: int | None, has_tasks: bool) -> dict[str, Table
     }
 
 
-def _row(score: str, run: Run, stride: int | None) -> dict[str, Any]:
+def _row(score: str, run: HeldOutResult, stride: int | None) -> dict[str, Any]:
     """Describe what one score's alarm did to one episode or stretch."""
     recording = run.recording
     return {

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from demur.deciding.calibration.pipeline import judge, score_for_gate
+from demur.deciding.calibration.pipeline import read_truth, score_for_gate
 from demur.deciding.calibration.request import LabelledInputs
-from demur.deciding.guarantees.base import Needs
+from demur.deciding.guarantees.base import TruthNeeded
 from demur.engine.analysis.evaluation.back_test import as_calibrated, back_test
 from demur.engine.analysis.evaluation.request import EvaluateRequest
 from demur.engine.in_process import Engine
@@ -32,14 +32,14 @@ def gate_on_images(
     version = engine.resources.calibrations.latest(reference)
     request = as_calibrated(EvaluateRequest(inputs={}, tolerance=tolerance), version)
     guarantee = version.usable_definition().guarantee
-    needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
+    needs: TruthNeeded = "values" if guarantee.needs == "values" else "verdicts"
     kept: list[KeptBundle] = []
     truths = []
     for number, batch in enumerate(batches):
         with at_path("batches", number):
             image = LabelledInputs.parse(as_document(batch))
             gate_input = score_for_gate(image.parse_inputs("pixels"), runtime, version)
-            truths.append(judge(image, gate_input, needs, request.tolerance, runtime, version))
+            truths.append(read_truth(image, gate_input, needs, request.tolerance, runtime, version))
         kept += keep(gate_input.request, gate_input.measured, np.arange(1), runtime)
     request = request.model_copy(update={"labels": Truth.joined(truths)})
     _, gate = back_test(request, score_for_gate(as_request(kept), runtime, version), version, runtime)

@@ -60,7 +60,7 @@ class JudgedLog:
 
         if self.correct.mean() <= _HARDLY_ANY and self._labels is not None:
             self.notes.append(self._hardly_any_match())
-        self.notes += diagnosis.doubts(labelled._replace(scores=[self.score]), judges=True)
+        self.notes += diagnosis.doubts(labelled._replace(scores=[self.score]), uses_verdicts=True)
         draw = measured.items.draws.name
         if draw is not None:
             self.notes.append(

@@ -22,7 +22,7 @@ from demur.cli.files.report.gates import (
 )
 from demur.cli.files.report.pages import (
     Advice,
-    Begin,
+    BeginStage,
     Block,
     Headline,
     Metric,
@@ -42,9 +42,9 @@ from demur.cli.files.source import Source
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.recall import Recall
 from demur.engine.analysis.evaluation import groups, performance
-from demur.engine.analysis.evaluation.analyse import evaluate, outcomes_of
+from demur.engine.analysis.evaluation.analyse import evaluate, evaluation_rows_of
 from demur.engine.analysis.evaluation.outcomes import (
-    OWN_UNCERTAINTY,
+    MODEL_UNCERTAINTY,
     EvaluationRows,
     Table,
     TopLabels,
@@ -71,7 +71,7 @@ _WITHOUT_IDS = Advice(
 )
 
 
-def report_on_predictions(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_predictions(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Report on a classifier that gives each row one class."""
     begin("Evaluating")
     predictions: Predictions = source.details
@@ -79,13 +79,13 @@ def report_on_predictions(source: Source, options: ReportOptions, begin: Begin) 
     outcomes = _outcomes_of(predictions, rows)
     candidates = [Candidate.tried("uncertainty", _CONFIDENCE, rows, options.alpha, uncertainty=None)]
     notes = []
-    if OWN_UNCERTAINTY in outcomes.uncertainties:
-        if np.isnan(outcomes.uncertainties[OWN_UNCERTAINTY]).any():
+    if MODEL_UNCERTAINTY in outcomes.uncertainties:
+        if np.isnan(outcomes.uncertainties[MODEL_UNCERTAINTY]).any():
             notes.append("A gate cannot read the --uncertainty column until its gaps are filled in.")
         else:
             title = f"the column {in_quotes(options.reading['uncertainty'])}"
             own_rows = rows_to_calibrate(source.labelled("verdicts"))
-            candidates.append(Candidate.tried(OWN_UNCERTAINTY, title, own_rows, options.alpha))
+            candidates.append(Candidate.tried(MODEL_UNCERTAINTY, title, own_rows, options.alpha))
 
     assert outcomes.classes is not None
     predicted, true = outcomes.classes.predicted, predictions.truth
@@ -97,11 +97,11 @@ def report_on_predictions(source: Source, options: ReportOptions, begin: Begin) 
     return report
 
 
-def report_on_label_sets(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_label_sets(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Report on a multi-label classifier. A row is right when all of its labels are."""
     begin("Evaluating")
     labelled = source.labelled("verdicts")
-    outcomes, _ = outcomes_of(labelled, source.columns)
+    outcomes, _ = evaluation_rows_of(labelled, source.columns)
     if "subject" in source.columns:  # the request has only their numbers
         outcomes = replace(outcomes, columns=outcomes.columns | {"subject": source.columns["subject"]})
     view, true = labelled.measured.items.multi_label, labelled.truth.flags
@@ -113,7 +113,7 @@ def report_on_label_sets(source: Source, options: ReportOptions, begin: Begin) -
     candidate = Candidate.tried("uncertainty", _CONFIDENCE, rows, options.alpha, uncertainty=None)
     report = _report(source, options, outcomes, [candidate], by_class, outcomes)
     report.notes.insert(0, "A row counts as right when all of its labels are.")
-    if OWN_UNCERTAINTY in outcomes.uncertainties:
+    if MODEL_UNCERTAINTY in outcomes.uncertainties:
         report.notes.append("A gate on a multi-label table reads its probabilities, and not --uncertainty.")
     return report
 
@@ -150,7 +150,7 @@ def _outcomes_of(predictions: Predictions, rows: CalibrationSet) -> EvaluationRo
         assert items.classes is not None
         top, probs = TopLabels.of(items.classes), items.classes.probs
     if "uncertainty" in columns:
-        uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
+        uncertainties[MODEL_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
     correct = top.predicted == predictions.truth
     return EvaluationRows(
         correct, uncertainties, top, predictions.truth, columns=columns, probs=probs, copies=items.copies
@@ -253,9 +253,11 @@ def _auroc_cards(metrics: dict[str, Any], best: Candidate) -> list[Headline]:
     meaning = "of finding errors by {}; 0.5 is chance"
     cards = [
         Metric("auroc", "AUROC", _THREE_PLACES, meaning.format(_CONFIDENCE)),
-        Metric(f"auroc_{OWN_UNCERTAINTY}", "Own AUROC", _THREE_PLACES, meaning.format("its own uncertainty")),
+        Metric(
+            f"auroc_{MODEL_UNCERTAINTY}", "Own AUROC", _THREE_PLACES, meaning.format("its own uncertainty")
+        ),
     ]
-    if best.name == OWN_UNCERTAINTY:
+    if best.name == MODEL_UNCERTAINTY:
         cards = [
             cards[1]._replace(title="AUROC", meaning=meaning.format(best.title)),
             cards[0]._replace(title="Other AUROC"),

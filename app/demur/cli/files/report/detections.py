@@ -25,7 +25,7 @@ from demur.cli.files.report.gates import (
 )
 from demur.cli.files.report.pages import (
     Advice,
-    Begin,
+    BeginStage,
     Metric,
     Report,
     ReportOptions,
@@ -40,7 +40,7 @@ from demur.deciding.calibration import diagnosis
 from demur.deciding.calibration.pipeline import InputsWithTruth
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.recall import Recall
-from demur.engine.analysis.evaluation.analyse import outcomes_of
+from demur.engine.analysis.evaluation.analyse import evaluation_rows_of
 from demur.engine.analysis.evaluation.outcomes import Table, rows_of
 from demur.errors import FileError
 from demur_core.evaluation import auroc, ratio
@@ -59,14 +59,14 @@ _METRICS = [
 ]
 
 
-def report_on_detections(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_detections(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Report on what a detector finds and misses, and on what gates would keep."""
     begin("Evaluating")
     labelled = source.labelled("verdicts")
     if not labelled.truth.counted.any():
         raise FileError(f"{source.name} has no detection to judge: all are faint, or lie in crowds.")
     detected, true = _objects(labelled, source)
-    outcomes, notes = outcomes_of(labelled, {})
+    outcomes, notes = evaluation_rows_of(labelled, {})
     images = pd.DataFrame(source.columns)
     n_right = int(detected["right"].sum())
     metrics = {
@@ -77,7 +77,7 @@ def report_on_detections(source: Source, options: ReportOptions, begin: Begin) -
         "recall": n_right / len(true) if len(true) else None,
         "auroc": auroc(outcomes.uncertainties["uncertainty"], outcomes.correct),
     }
-    notes += diagnosis.doubts(labelled, judges=True)
+    notes += diagnosis.doubts(labelled, uses_verdicts=True)
     if n_right <= _HARDLY_ANY * len(true):
         notes.append(
             "Hardly any true object is found. Check that both files number the classes alike, and that "

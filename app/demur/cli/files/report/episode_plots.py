@@ -12,7 +12,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from demur.cli.files.episodes.held_out import CLOCK, Run
+from demur.cli.files.episodes.held_out import CLOCK, HeldOutResult
 from demur.cli.files.report.figures import COLOURS, GREY, bar_panels, legend_below, named_bars, stacked_panels
 from demur.cli.files.report.wording import percent
 from demur.engine.analysis.evaluation.outcomes import Table
@@ -26,7 +26,7 @@ _INK = "#1f2933"
 class _Scaled(NamedTuple):
     """Runs whose curves and thresholds share one axis."""
 
-    runs: Sequence[Run]
+    runs: Sequence[HeldOutResult]
     label: str
 
 
@@ -39,7 +39,7 @@ def steps_spared(figure: Figure, scores: Table) -> None:
     axes.set_title("A failure's steps after the alarm")
 
 
-def against_time(figure: Figure, runs: Sequence[Run], per_task: bool, limit: float | None) -> None:
+def against_time(figure: Figure, runs: Sequence[HeldOutResult], per_task: bool, limit: float | None) -> None:
     """Draw one score's runs, with successes and failures apart. `limit` is the clock's, in control steps."""
     runs, label = _against_own_thresholds(runs) if per_task else _Scaled(runs, "Score")
     thresholds = np.array([run.threshold for run in runs])
@@ -64,7 +64,7 @@ def against_time(figure: Figure, runs: Sequence[Run], per_task: bool, limit: flo
     legend_below(figure, list(keys.values()), list(keys), columns=3)
 
 
-def _against_own_thresholds(runs: Sequence[Run]) -> _Scaled:
+def _against_own_thresholds(runs: Sequence[HeldOutResult]) -> _Scaled:
     """Rescale each run so that all tasks' thresholds fall on one line."""
     if all(run.threshold > 0 for run in runs):
         ratios = [run._replace(curve=run.curve / run.threshold, threshold=1.0) for run in runs]
@@ -73,7 +73,7 @@ def _against_own_thresholds(runs: Sequence[Run]) -> _Scaled:
     return _Scaled(gaps, "Score - threshold")
 
 
-def _draw_runs(axes: Axes, runs: Sequence[Run], succeeded: bool) -> None:
+def _draw_runs(axes: Axes, runs: Sequence[HeldOutResult], succeeded: bool) -> None:
     """Draw a random sample of the runs, with a dot at each alarm, under a title that counts them all."""
     n_stopped = sum(run.reason is not None for run in runs)
     outcome, colour = ("Succeeded", _GREEN) if succeeded else ("Failed", _ORANGE)
@@ -88,7 +88,7 @@ def _draw_runs(axes: Axes, runs: Sequence[Run], succeeded: bool) -> None:
     axes.plot(alarms[:, 0], alarms[:, 1], "o", color=_INK, markersize=2.5, rasterized=True)
 
 
-def _shown_range(runs: Sequence[Run]) -> tuple[float, float]:
+def _shown_range(runs: Sequence[HeldOutResult]) -> tuple[float, float]:
     """Return the range of scores to show, so that a few wild episodes do not flatten the rest."""
     thresholds = np.array([run.threshold for run in runs])
     values = np.concatenate([thresholds, *(run.curve for run in runs)])

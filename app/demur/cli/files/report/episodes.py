@@ -9,14 +9,14 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from demur.cli.files.episodes.held_out import CLOCK, Run, try_scores
+from demur.cli.files.episodes.held_out import CLOCK, HeldOutResult, try_scores
 from demur.cli.files.episodes.recordings import Recordings
 from demur.cli.files.episodes.tables import tables as tabulate
 from demur.cli.files.report import episode_plots
 from demur.cli.files.report.command import calibrate_command
 from demur.cli.files.report.pages import (
     Advice,
-    Begin,
+    BeginStage,
     Block,
     Formatted,
     Headline,
@@ -33,7 +33,7 @@ _FEW_FAILURES = 30
 _Figures = dict[str, Any]  # one score's row of scores.csv
 
 
-def report_on_episodes(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_episodes(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Set each score's alarm beside a bare time limit, on episodes that its calibration has not seen."""
     recordings: Recordings = source.details
     trial = try_scores(recordings, options.scores, options.alpha, options.per_task, begin("Calibrating"))
@@ -161,7 +161,7 @@ def _comparison_block(ranked: Table, noun: str, n_parts: int, alpha: float, per_
 
 
 def _time_blocks(
-    scores: list[str], runs: dict[str, list[Run]], recordings: Recordings, per_task: bool
+    scores: list[str], runs: dict[str, list[HeldOutResult]], recordings: Recordings, per_task: bool
 ) -> list[Block]:
     """Return a block for each score, which draws it against time."""
     clock_stops = [run.step for run in runs[CLOCK] if run.step is not None]

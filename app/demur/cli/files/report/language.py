@@ -31,7 +31,7 @@ from demur.cli.files.report.gates import (
     rows_to_calibrate,
 )
 from demur.cli.files.report.pages import (
-    Begin,
+    BeginStage,
     Formatted,
     Metric,
     Report,
@@ -57,7 +57,7 @@ _FEW_POINTS = 20
 _MOST_LISTED = 20
 
 
-def report_on_log(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_log(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Set the scores that a log allows side by side."""
     begin("Evaluating")
     settings = load_settings()

@@ -33,7 +33,7 @@ _SHARES = frozenset(
 )
 
 # Begins a stage of the work by its title, and gives the function that is told how many of how many are done.
-Begin = Callable[[str], Callable[[int, int], None]]
+BeginStage = Callable[[str], Callable[[int, int], None]]
 Draw = Callable[["Figure"], None]
 
 

@@ -26,12 +26,12 @@ from demur.cli.files.report.figures import (
 from demur.cli.files.report.pages import Block, Plot
 from demur.cli.files.report.sections import CLASSIFIER_SECTIONS, MOST_SUBJECTS
 from demur.cli.files.report.wording import level, number, percent, plot_label
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table
+from demur.engine.analysis.evaluation.outcomes import MODEL_UNCERTAINTY, EvaluationRows, Table
 
 _MEASURES = {
     "confidence": "Confidence",
     "uncertainty": "Uncertainty",
-    OWN_UNCERTAINTY: "The model's own uncertainty",
+    MODEL_UNCERTAINTY: "The model's own uncertainty",
 }
 _MOST_GROUPS = 12
 _MOST_CLASSES = 20
@@ -54,7 +54,7 @@ def plotted_blocks(
 
 
 def _ranked_by(source: object, outcomes: EvaluationRows) -> str:
-    if source == OWN_UNCERTAINTY:
+    if source == MODEL_UNCERTAINTY:
         return "by the model's own uncertainty"
     return "by uncertainty" if outcomes.classes is None else "by confidence"
 
@@ -191,7 +191,7 @@ def _noise(figure: Figure, table: pd.DataFrame, outcomes: EvaluationRows) -> Non
     places = table["noise"] if is_numeric else np.arange(len(table))
     _accuracy_and_f1(quality, places, table, marker=".")
     quality.legend()
-    lines = {"mean_uncertainty": "Uncertainty", f"mean_{OWN_UNCERTAINTY}": "The model's own", "ece": "ECE"}
+    lines = {"mean_uncertainty": "Uncertainty", f"mean_{MODEL_UNCERTAINTY}": "The model's own", "ece": "ECE"}
     for column, label in lines.items():
         if column in table:
             doubt.plot(places, table[column].astype(float), ".-", label=label)

@@ -28,7 +28,7 @@ from demur.cli.files.report.gates import (
 )
 from demur.cli.files.report.pages import (
     Advice,
-    Begin,
+    BeginStage,
     Draw,
     Headline,
     Metric,
@@ -43,7 +43,7 @@ from demur.cli.files.report.wording import in_quotes, level, number, percent
 from demur.cli.files.source import Source
 from demur.deciding.guarantees.base import CalibrationSet
 from demur.deciding.guarantees.coverage import Coverage
-from demur.engine.analysis.evaluation.analyse import outcomes_of
+from demur.engine.analysis.evaluation.analyse import evaluation_rows_of
 from demur.engine.analysis.evaluation.outcomes import Table, rows_of
 from demur.scoring.items.draws import mean_of_each
 from demur_core.arrays import Floats
@@ -62,13 +62,13 @@ _METRICS = [
 ]
 
 
-def report_on_regression(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_regression(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Report on a regressor's errors, and on the intervals that a calibration would give."""
     begin("Evaluating")
     has_tolerance = source.truth["tolerance"] is not None
     labelled = source.labelled("verdicts" if has_tolerance else "values")
     rows = rows_to_calibrate(labelled)
-    outcomes, _ = outcomes_of(labelled, {})
+    outcomes, _ = evaluation_rows_of(labelled, {})
     frame = _frame_of(source, rows, outcomes.uncertainties["uncertainty"])
     is_scored = "uncertainty" in frame
     notes = list(labelled.measured.warnings)

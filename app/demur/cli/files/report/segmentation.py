@@ -18,7 +18,7 @@ from demur.cli.files.report.gates import Candidate, Trial, Trials, answer_rates,
 from demur.cli.files.report.mask_plots import Maps, draw_maps
 from demur.cli.files.report.pages import (
     Advice,
-    Begin,
+    BeginStage,
     Block,
     Metric,
     Plot,
@@ -74,7 +74,7 @@ class _Summary(NamedTuple):
     warnings: list[str]
 
 
-def report_on_segmentation(source: Source, options: ReportOptions, begin: Begin) -> Report:
+def report_on_segmentation(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
     """Report on how well the scores find bad images and pixels, and show the worst images."""
     images: Images = source.details
     tolerance = source.truth["tolerance"]
@@ -231,7 +231,7 @@ def _sought_classes(by_class: Table, missed: Table) -> list[str]:
 
 
 def _try_recall(
-    source: Source, rows: CalibrationSet, names: list[str], alpha: float, begin: Begin
+    source: Source, rows: CalibrationSet, names: list[str], alpha: float, begin: BeginStage
 ) -> dict[str, Trials]:
     """Read the folder again to count each named class's pixels by their probability, and try gates."""
     truths: dict[str, list[Truth]] = {name: [] for name in names}

@@ -21,7 +21,7 @@ from demur.cli.files.report import (
     sections,
     segmentation,
 )
-from demur.cli.files.report.pages import Begin, Report, ReportOptions, html_page, markdown_page
+from demur.cli.files.report.pages import BeginStage, Report, ReportOptions, html_page, markdown_page
 from demur.cli.files.source import Source, SourceKind
 from demur.errors import FileError
 
@@ -61,7 +61,7 @@ _EPISODE_FILES = [
 class _Sort(NamedTuple):
     """What is particular to the report on one kind of source."""
 
-    make: Callable[[Source, ReportOptions, Begin], Report]
+    make: Callable[[Source, ReportOptions, BeginStage], Report]
     files: list[str]  # patterns of all that it may write, and so may delete
 
     def writes(self, name: str) -> bool:
@@ -80,7 +80,7 @@ _SORTS: dict[SourceKind, _Sort] = {
 
 
 def write_report(
-    source: Source, options: ReportOptions, out: Path, read: Sequence[Path | str | None], begin: Begin
+    source: Source, options: ReportOptions, out: Path, read: Sequence[Path | str | None], begin: BeginStage
 ) -> Report:
     """Report on a source, in the folder `out`. The files that were `read` are never written over."""
     sort = _SORTS[source.kind]

@@ -1,7 +1,8 @@
 """Turns a body of POST /evaluate into its metrics and tables.
 
 It scores and judges the inputs as a calibration would, and gathers them with the body's further columns as
-`EvaluationRows`. `demur report` comes in at `outcomes_of` and `evaluate`, with rows that it read from a file.
+`EvaluationRows`. `demur report` comes in at `evaluation_rows_of` and `evaluate`, with rows that it read from
+a file.
 """
 
 from dataclasses import replace
@@ -11,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from demur.deciding.calibration.diagnosis import below_chance
-from demur.deciding.calibration.pipeline import InputsWithTruth, label, score_for_gate
+from demur.deciding.calibration.pipeline import InputsWithTruth, score_for_gate, with_truth
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.deciding.calibration.version import Version
 from demur.engine.analysis.evaluation import groups, performance
 from demur.engine.analysis.evaluation.back_test import as_calibrated, back_test
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table, TopLabels
+from demur.engine.analysis.evaluation.outcomes import MODEL_UNCERTAINTY, EvaluationRows, Table, TopLabels
 from demur.engine.analysis.evaluation.request import Columns, EvaluateRequest
 from demur.engine.analysis.evaluation.times import read_dates
 from demur.reading.wire.fields import at_path
@@ -48,14 +49,14 @@ def analyse(
         columns = _read_columns(body.columns, len(items)) if body.columns else {}
 
     if version is None:
-        labelled = label(body, gate_input, "verdicts", runtime)
+        labelled = with_truth(body, gate_input, "verdicts", runtime)
         gate = None
     else:
         if "subject" in columns and items.bundles is None:
             subject_of, names = pd.factorize(columns["subject"], use_na_sentinel=False)
             items.subjects = Groups(names.tolist(), subject_of)
         labelled, gate = back_test(body, gate_input, version, runtime)
-    outcomes, warnings = outcomes_of(labelled, columns)
+    outcomes, warnings = evaluation_rows_of(labelled, columns)
     metrics, tables = evaluate(outcomes, body.bins)
     return {
         "metrics": metrics,
@@ -80,7 +81,7 @@ def evaluate(outcomes: EvaluationRows, bins: int) -> tuple[dict[str, Any], dict[
     return metrics, performance.tables(outcomes, bins) | groups.tables(outcomes, bins)
 
 
-def outcomes_of(
+def evaluation_rows_of(
     labelled: InputsWithTruth, columns: dict[str, "pd.Series[Any]"]
 ) -> tuple[EvaluationRows, list[str]]:
     """Gather judged items and their columns as rows to evaluate. Return those, and any warnings.
@@ -102,7 +103,7 @@ def outcomes_of(
     uncertainties = {"uncertainty": ranking.scores}
     columns = _with_groups(columns, items)
     if "uncertainty" in columns:
-        uncertainties[OWN_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
+        uncertainties[MODEL_UNCERTAINTY] = columns.pop("uncertainty").to_numpy(np.float64)
 
     warnings = []
     view = items.classes

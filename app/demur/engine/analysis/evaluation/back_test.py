@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from demur.deciding.calibration import performance
-from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, judge
+from demur.deciding.calibration.pipeline import GateInput, InputsWithTruth, read_truth
 from demur.deciding.calibration.version import Version
-from demur.deciding.guarantees.base import Guarantee, Needs
+from demur.deciding.guarantees.base import Guarantee, TruthNeeded
 from demur.deciding.guarantees.pixels import PerPixel
 from demur.engine.analysis.evaluation.request import EvaluateRequest
 from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
@@ -42,8 +42,8 @@ def back_test(
     definition = version.usable_definition()
     guarantee = definition.guarantee
     items = gate_input.measured.items
-    needs: Needs = "values" if guarantee.needs == "values" else "verdicts"
-    truth = judge(body, gate_input, needs, body.tolerance, runtime, version)
+    needs: TruthNeeded = "values" if guarantee.needs == "values" else "verdicts"
+    truth = read_truth(body, gate_input, needs, body.tolerance, runtime, version)
     if definition.by_subject and items.subjects is None:
         gate_input.measured.warnings.append(
             f"The promise of {version.reference} is for the average subject, and with no subjects given, the "

@@ -19,7 +19,7 @@ from demur_core import evaluation
 from demur_core.arrays import Flags, Floats, Integers
 
 Table = list[dict[str, Any]]
-OWN_UNCERTAINTY = "model_uncertainty"
+MODEL_UNCERTAINTY = "model_uncertainty"
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class EvaluationRows:
         """The probability of each predicted class, for a classifier."""
         return None if self.classes is None else self.classes.confidence.clip(max=1)
 
-    def counts(self, group: Integers, n_groups: int) -> evaluation.Counts | None:
+    def counts(self, group: Integers, n_groups: int) -> evaluation.ClassCounts | None:
         """Count a classifier's hits and misses by class within each group. `group` numbers each row's."""
         if self.classes is None or self.truth is None:
             return None
@@ -88,7 +88,7 @@ class EvaluationRows:
         n_classes = len(self.classes.names)
         if not self.classes.has_positive:
             n_classes = max(n_classes, 3)
-        return evaluation.Counts.of(group, n_groups, self.truth, self.classes.predicted, n_classes)
+        return evaluation.ClassCounts.of(group, n_groups, self.truth, self.classes.predicted, n_classes)
 
     @cached_property
     def held_out(self) -> HeldOut:

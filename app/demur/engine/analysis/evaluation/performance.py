@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.engine.analysis.evaluation.outcomes import OWN_UNCERTAINTY, EvaluationRows, Table, rows_of
+from demur.engine.analysis.evaluation.outcomes import MODEL_UNCERTAINTY, EvaluationRows, Table, rows_of
 from demur.scoring.items.draws import Draws, cuts_for
 from demur_core import evaluation
 from demur_core.arrays import Flags, Floats
@@ -30,7 +30,7 @@ def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:
     correct = outcomes.correct
     figures: dict[str, Any] = {"n": len(outcomes), "accuracy": float(correct.mean())}
     for source, values in outcomes.uncertainties.items():
-        suffix = f"_{source}" if source == OWN_UNCERTAINTY else ""
+        suffix = f"_{source}" if source == MODEL_UNCERTAINTY else ""
         figures |= {
             f"auroc{suffix}": evaluation.auroc(values, correct),
             f"aurc{suffix}": evaluation.aurc(values, correct),

@@ -14,7 +14,7 @@ from demur.reading.formats.completions.endings import AT_LENGTH_LIMIT, NO_END, f
 from demur.reading.formats.completions.listings import TokenListing
 from demur.reading.formats.completions.logprobs import (
     Token,
-    Top,
+    TopTokens,
     answer_tokens,
     are_placeholders,
     is_end_token,
@@ -36,7 +36,7 @@ class Generation(NamedTuple):
     tokens: tuple[str, ...] | None = None  # those that `logprob` covers, where a server named them
     failure: str | None = None  # why it did not finish
     token_logprobs: Sequence[float] = ()  # the terms of `logprob`, where each is known
-    tops: Sequence[Top | None] = ()  # for each of those tokens
+    tops: Sequence[TopTokens | None] = ()  # for each of those tokens
     first_token: Token | None = None  # that is not blank: some tokenizers put a space before a digit
     model: str | None = None  # that the server's reply names
     listing: TokenListing | None = None  # every token that the server named, whatever it spells

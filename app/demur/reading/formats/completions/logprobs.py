@@ -31,7 +31,7 @@ SPACE_MARKS = str.maketrans("\u2581\u0120\u010a", "  \n")  # as tokenizers write
 _OPENING_FENCE = re.compile(r"\s*```(?:json)?\s*")
 
 
-class Top(NamedTuple):
+class TopTokens(NamedTuple):
     """The most probable tokens at one position."""
 
     texts: list[Any]
@@ -50,12 +50,12 @@ class Token(NamedTuple):
     logprob: Any  # as it was sent; `total_logprob` checks it
     utf8: bytes | None = None  # its bytes, where the server gives them
     has_earlier_text: bool = False  # which the server held back in case it began a stop string
-    top: Top | None = None
+    top: TopTokens | None = None
     is_several: bool = False  # a whole text, whose tokens the server did not name
     may_be_merged: bool = False  # with the unlisted tokens that began one of its characters
 
     @property
-    def top_with_itself(self) -> Top | None:
+    def top_with_itself(self) -> TopTokens | None:
         """The top tokens with this one among them once. Servers may list it twice, or leave it out."""
         if self.top is None or not is_measured(self.logprob):
             return self.top
@@ -68,7 +68,7 @@ class Token(NamedTuple):
         is_respelt = any(trimmed(str(text)) == trimmed(self.text) for text, _ in as_probable)
         if self.text not in self.top.texts and not is_respelt:
             listed.append((self.text, self.logprob))
-        return Top([text for text, _ in listed], [logprob for _, logprob in listed])
+        return TopTokens([text for text, _ in listed], [logprob for _, logprob in listed])
 
 
 def is_measured(logprob: Any) -> bool:
@@ -76,7 +76,7 @@ def is_measured(logprob: Any) -> bool:
     return logprob is not None and logprob > _MARKER
 
 
-def are_placeholders(logprobs: Sequence[Any], tops: Sequence[Top | None]) -> bool:
+def are_placeholders(logprobs: Sequence[Any], tops: Sequence[TopTokens | None]) -> bool:
     """Say whether every token is certain and every rival at the floor, as some greedy servers report."""
     if not all(logprob is not None and logprob > _CERTAIN for logprob in logprobs):
         return False
@@ -117,7 +117,7 @@ def trimmed(token: str) -> str:
     return token.translate(SPACE_MARKS).strip()
 
 
-def read_top(entries: Any, text: str = "token", logprob: str = "logprob") -> Top | None:
+def read_top(entries: Any, text: str = "token", logprob: str = "logprob") -> TopTokens | None:
     """Read one position's top tokens. Return None unless each has a number.
 
     They come as `{token: logprob}`, or as a list of records with the keys that `text` and `logprob` name.
@@ -126,9 +126,9 @@ def read_top(entries: Any, text: str = "token", logprob: str = "logprob") -> Top
         return None
     try:
         if isinstance(entries, dict):
-            return Top(list(entries), array("d", entries.values()))
+            return TopTokens(list(entries), array("d", entries.values()))
         texts = [entry.get(text) for entry in entries]
-        return Top(texts, array("d", [entry[logprob] for entry in entries]))
+        return TopTokens(texts, array("d", [entry[logprob] for entry in entries]))
     except (AttributeError, KeyError, OverflowError, TypeError):
         return None
 
@@ -165,7 +165,7 @@ def _read_token(entry: Any) -> Token:
     return token._replace(has_earlier_text=len(sent) > len(real), may_be_merged=may_be_merged)
 
 
-def _top_with_nulls(entries: Any) -> Top | None:
+def _top_with_nulls(entries: Any) -> TopTokens | None:
     """Read top tokens in which a null stands for minus infinity, which JSON lacks."""
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         return None

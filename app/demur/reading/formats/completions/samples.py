@@ -13,7 +13,7 @@ from demur.reading.formats.completions.generation import Generation, GenerationP
 from demur.reading.formats.completions.listings import TokenListing
 from demur.reading.formats.completions.logprobs import (
     Token,
-    Top,
+    TopTokens,
     are_placeholders,
     read_top,
     total_logprob,
@@ -137,7 +137,7 @@ def _read_listing(
     return TokenListing(tokens)
 
 
-def _first_token(text: str, logprobs: list[float], tops: list[Top | None]) -> Token | None:
+def _first_token(text: str, logprobs: list[float], tops: list[TopTokens | None]) -> Token | None:
     """Return a sample's first token, with its top tokens, or None if it lists none.
 
     A sample does not name its tokens, so the token's text is known only if it is the only one.
@@ -169,7 +169,7 @@ def _read_logprobs(sample: dict[str, Any], field: str) -> _Logprobs | None:
         return _Logprobs(terms, total_logprob(terms))
 
 
-def _read_tops(sample: dict[str, Any], n_tokens: int) -> list[Top | None]:
+def _read_tops(sample: dict[str, Any], n_tokens: int) -> list[TopTokens | None]:
     """Read a sample's `top_logprobs`, which must have an entry for each token if it has any."""
     listed = sample.get("top_logprobs")
     if not listed:

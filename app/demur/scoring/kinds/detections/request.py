@@ -18,7 +18,7 @@ from demur.reading.cost import Cost
 from demur.reading.formats.detections import BoxFormat
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits
+from demur.scoring.items.traits import GateDependencies, Traits
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Bundles, Groups
 from demur.scoring.kinds.base import ScoreRequest
@@ -85,7 +85,7 @@ class DetectionsRequest(ScoreRequest):
     def forms(self, runtime: Runtime) -> Sequence[ImageForm]:
         return list(map(ImageForm, self.images))
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         return image_traits(self.forms(runtime), reads, self.eps is not None) | super().traits(reads, runtime)
 
     def measure(self, runtime: Runtime) -> Measurement:
@@ -201,7 +201,7 @@ def _measured(items: Items, predicted: list[Any], identical: Flags) -> Measureme
             "passes: dropout was probably off."
         )
 
-    def traits(reads: Reads) -> Traits:
+    def traits(reads: GateDependencies) -> Traits:
         return passes_traits(np.repeat(identical, sizes), reads)
 
     return Measurement(items, "doubt", predicted, warnings=warnings, traits=traits)

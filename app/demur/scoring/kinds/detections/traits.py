@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from demur.scoring.items.traits import Choice, Reads, Traits, any_of
+from demur.scoring.items.traits import Choice, GateDependencies, Traits, any_of
 from demur.scoring.kinds.detections.images import Image
 from demur.scoring.kinds.forms import LazyForm
 from demur_core.detections import objects
@@ -52,7 +52,7 @@ class ImageForm(LazyForm):
         return bool(max(sizes) <= _MOST_NORMALISED)
 
 
-def image_traits(forms: Sequence[ImageForm], reads: Reads, groups_by_distance: bool) -> Traits:
+def image_traits(forms: Sequence[ImageForm], reads: GateDependencies, groups_by_distance: bool) -> Traits:
     """Report the passes and, where the gate depends on them, the vectors, the classes and the scale."""
     scores = set(reads.all_scores)
     traits: Traits = {"n_passes": any_of(form.n_passes for form in forms)}
@@ -65,7 +65,7 @@ def image_traits(forms: Sequence[ImageForm], reads: Reads, groups_by_distance: b
     return traits
 
 
-def _class_traits(forms: Sequence[ImageForm], reads: Reads) -> Traits:
+def _class_traits(forms: Sequence[ImageForm], reads: GateDependencies) -> Traits:
     """Report whether classes are named or numbered, and whether they are counted from 0 or from 1.
 
     A promise for some class goes by its label, so classes must be named and numbered as they were.

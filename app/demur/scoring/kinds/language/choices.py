@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field
 
 from demur.errors import excerpt
 from demur.reading.formats.completions.generation import Generation
-from demur.reading.formats.completions.logprobs import ROUNDING, Top, is_measured, trimmed
+from demur.reading.formats.completions.logprobs import ROUNDING, TopTokens, is_measured, trimmed
 from demur.reading.wire.fields import AlsoAsTensor, Identifier
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
@@ -81,7 +81,7 @@ def _as_options(choices: Sequence[str | int]) -> list[str]:
     return [str(choice).strip() for choice in choices]
 
 
-def first_top(generation: Generation) -> Top | None:
+def first_top(generation: Generation) -> TopTokens | None:
     """Return the top tokens where the reply begins, with the sampled one among them once."""
     if generation.first_token is None:
         return None

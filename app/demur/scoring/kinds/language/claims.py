@@ -15,7 +15,7 @@ from demur.reading.formats.completions.generation import Generation
 from demur.reading.formats.completions.samples import read_sample
 from demur.reading.wire.fields import Schema, at_path, one_of
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits, any_of
+from demur.scoring.items.traits import GateDependencies, Traits, any_of
 from demur.scoring.items.truth import Truth
 from demur.scoring.items.views import Bundles
 from demur.scoring.kinds.base import ScoreRequest
@@ -180,7 +180,7 @@ class ClaimsRequest(ScoreRequest):
                 )
         return forms
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the number of samples and the models, which a calibration keeps.
 
         How many passages were retrieved is no trait. It is part of the input, as their length is.

@@ -15,10 +15,10 @@ from demur.reading.cost import Cost
 from demur.reading.formats.completions.generation import Generation
 from demur.reading.wire.fields import one_message
 from demur.scoring.items.scored import Items
-from demur.scoring.items.traits import Reads, Traits, any_of
+from demur.scoring.items.traits import GateDependencies, Traits, any_of
 from demur.scoring.items.truth import Truth
 from demur.scoring.kinds.base import ScoreRequest
-from demur.scoring.kinds.labels import name_numbers
+from demur.scoring.kinds.labels import class_name_room
 from demur.scoring.kinds.language.accepted import read_accepted_answers
 from demur.scoring.kinds.language.agreement import SampleSet
 from demur.scoring.kinds.language.answers import Answer, AnswerReader, ExactSpelling
@@ -179,7 +179,7 @@ class SamplesRequest(ScoreRequest):
         return Cost(seconds, uses_models=self.uses_models())
 
     def reply_numbers(self, fields: frozenset[str]) -> int:
-        names = name_numbers(self.choices, len(self.prompts), self.calibration is not None)
+        names = class_name_room(self.choices, len(self.prompts), self.calibration is not None)
         return 2 * len(self.prompts) * len(self.choices or ()) + names
 
     def uses_models(self) -> bool:
@@ -189,7 +189,7 @@ class SamplesRequest(ScoreRequest):
         text_model = self._text_model(runtime).get().identity if self.uses_models() else None
         return [PromptForm(prompt, self.allow_truncated, text_model, self) for prompt in self.prompts]
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report what a calibration keeps of these prompts, given the scores that its gate reads."""
         forms = self.forms(runtime)
         traits = model_traits(forms) | setting_traits(forms) | super().traits(reads, runtime)

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from demur.reading.formats.completions.generation import Generation
-from demur.scoring.items.traits import Choice, Reads, Traits, any_of
+from demur.scoring.items.traits import Choice, GateDependencies, Traits, any_of
 from demur.scoring.items.views import Groups
 from demur.scoring.kinds.forms import LazyForm
 from demur.scoring.kinds.language.choices import n_top_asked
@@ -176,7 +176,7 @@ def setting_traits(forms: Sequence[SamplingSettings]) -> Traits:
     }
 
 
-def sampling_traits(forms: Sequence[PromptForm], reads: Reads) -> Traits:
+def sampling_traits(forms: Sequence[PromptForm], reads: GateDependencies) -> Traits:
     """Report how many samples there are, and how they are grouped."""
     reads_samples = not _SCORES_OF_THE_ANSWER_ALONE.issuperset(reads.scores)
     traits: Traits = {

@@ -16,7 +16,7 @@ from demur.errors import excerpt
 from demur.reading.formats.actions import is_action_key
 from demur.reading.wire.columns import column_names, may_have_names
 from demur.reading.wire.fields import AlsoAsTensor, Schema, at_path
-from demur.scoring.items.traits import Kept
+from demur.scoring.items.traits import KeptTraits
 from demur.scoring.kinds import columns as named_columns
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.rollouts.state import StreamState
@@ -27,11 +27,11 @@ from demur_core.checks import MAX_MAGNITUDE
 from demur_core.errors import InputError
 from demur_core.rollouts import motion
 from demur_core.rollouts.episode import (
-    YIELDING,
-    Options,
+    OVERRIDABLE_SIGNALS,
     Steps,
+    StreamOptions,
 )
-from demur_core.rollouts.grippers import TwoValued
+from demur_core.rollouts.grippers import TwoValuedColumn
 from demur_core.rollouts.rotations import TURNS, Rotations
 
 _Limits = Annotated[
@@ -119,7 +119,7 @@ class RolloutsBody(ScoreRequest):
                         names_by_stream[number, stream] = names
         return names_by_stream
 
-    def in_order_of(self, options: Mapping[str, Any], kept: Kept) -> Self:
+    def in_order_of(self, options: Mapping[str, Any], kept: KeptTraits) -> Self:
         """Put named columns in the order of the calibration, of `action_keys`, or else of the first table."""
         if not self.column_names:
             return self
@@ -196,12 +196,12 @@ class RolloutsBody(ScoreRequest):
         taken: set[str] = set()
         for episode in self.episodes:
             if episode.signals:
-                taken.update(YIELDING.intersection(episode.signals))
+                taken.update(OVERRIDABLE_SIGNALS.intersection(episode.signals))
             if episode.state and not episode.state.shapes.keys().isdisjoint(_OWN_YIELDING):
                 taken.update(name for stream, name in _OWN_YIELDING.items() if stream in episode.state.shapes)
         return frozenset(taken)
 
-    def _options(self) -> Options:
+    def _options(self) -> StreamOptions:
         """Check the options, and gather them as the core takes them."""
         bounds: tuple[Floats, Floats] | None = None
         if self.bounds is not None:
@@ -209,10 +209,10 @@ class RolloutsBody(ScoreRequest):
             if low.shape != high.shape or not (low < high).all():
                 raise InputError(("bounds",), "must give each column a low under its high")
         rotations = Rotations(self.angles or (), self.quaternions or (), TURNS[self.angle_unit or "radians"])
-        two_valued = [TwoValued(each.column, *sorted(each.values)) for each in self.two_valued or ()]
+        two_valued = [TwoValuedColumn(each.column, *sorted(each.values)) for each in self.two_valued or ()]
         columns = None if self.columns is None else sorted(set(self.columns))
-        watched = motion.Watched(columns, two_valued, self.stall_tolerance)
-        return Options(rotations, self.stride or 1, bounds, watched, self._yielded)
+        watched = motion.MotionOptions(columns, two_valued, self.stall_tolerance)
+        return StreamOptions(rotations, self.stride or 1, bounds, watched, self._yielded)
 
     def _options_checksum(self) -> int:
         """Return a checksum of all that shapes the scores, by which a state shows that any has changed."""
@@ -291,7 +291,7 @@ class RolloutsBody(ScoreRequest):
 
 
 # Each built-in signal whose name a caller may take, by the stream that the caller's signal would then be.
-_OWN_YIELDING = {own_stream(name): name for name in YIELDING}
+_OWN_YIELDING = {own_stream(name): name for name in OVERRIDABLE_SIGNALS}
 
 
 def _step_shapes(steps: Steps) -> dict[str, list[int]]:

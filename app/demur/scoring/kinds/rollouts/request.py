@@ -17,7 +17,7 @@ from demur.reading.cost import Cost
 from demur.reading.wire.fields import at_path
 from demur.scoring.items.episodes import Alarm, Episodes
 from demur.scoring.items.scored import LEARNED
-from demur.scoring.items.traits import Choice, Reads, Traits
+from demur.scoring.items.traits import Choice, GateDependencies, Traits
 from demur.scoring.kinds import columns
 from demur.scoring.kinds.copies import row_fingerprints
 from demur.scoring.kinds.measurement import GateDecisions, Measurement
@@ -30,10 +30,10 @@ from demur_core.arrays import Flags, Floats
 from demur_core.errors import InputError, TooLargeError
 from demur_core.rollouts import motion
 from demur_core.rollouts.episode import (
-    YIELDING,
+    OVERRIDABLE_SIGNALS,
+    EpisodeUpdate,
     Progress,
     Steps,
-    Update,
     advance,
     load_loops,
     signal_of,
@@ -115,7 +115,7 @@ class RolloutsRequest(RolloutsBody):
             raise InputError(("episodes",), "were begun on different versions; send them in separate calls")
         return next(iter(pinned), self.calibration)
 
-    def traits(self, reads: Reads, runtime: Runtime) -> Traits:
+    def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
         """Report the shapes and columns of the streams that the gate watches, or that it learned from."""
         # A call may lack new rows of a learned score's slower stream. If it falls behind, it counts as dead.
         learned_from = streams_behind(tuple(reads.learned_from), self._yielded)
@@ -278,7 +278,7 @@ class RolloutsRequest(RolloutsBody):
             updates.append(advance(progress, steps, options))
 
         signals = {name: None for update in updates for name in update.progress.signals}
-        if len(signals) > MAX_SIGNALS and len(signals.keys() - YIELDING) > MAX_SIGNALS:
+        if len(signals) > MAX_SIGNALS and len(signals.keys() - OVERRIDABLE_SIGNALS) > MAX_SIGNALS:
             raise TooLargeError(("episodes",), f"have {len(signals)} signals; the limit is {MAX_SIGNALS}")
         names, default = _scores_and_default(tuple(signals), self._yielded)
         table = np.array([update.progress.scores(signals) for update in updates], np.float64, order="F").T
@@ -344,7 +344,7 @@ class RolloutsRequest(RolloutsBody):
         return encode_state(state)
 
 
-def _describe(episode: Episode, steps: Steps, update: Update, is_streamed: bool) -> dict[str, Any]:
+def _describe(episode: Episode, steps: Steps, update: EpisodeUpdate, is_streamed: bool) -> dict[str, Any]:
     """Give an episode's entry in a reply's details: how unsteadily it moved, and its signals at each step."""
     actions = update.progress.motions.get("actions")
     tcp = update.progress.motions.get("tcp")

@@ -14,7 +14,7 @@ import pybase64
 from pydantic import Field, TypeAdapter
 
 from demur.reading.wire.fields import REFERENCE_PATTERN
-from demur.scoring.items.episodes import Alarm, Memory
+from demur.scoring.items.episodes import Alarm, EpisodeMemory
 from demur_core.arrays import Floats
 from demur_core.checks import MAX_MAGNITUDE, are_within
 from demur_core.errors import InputError
@@ -44,7 +44,7 @@ class StreamState(NamedTuple):
     action_layout: str | None
     shapes: dict[str, list[int]]  # of one step of each stream
     progress: Progress
-    memories: dict[str, Memory]  # of the learned score and of novelty
+    memories: dict[str, EpisodeMemory]  # of the learned score and of novelty
 
 
 _Count = Annotated[int, Field(ge=0, lt=2**40)]
@@ -115,7 +115,7 @@ def _unpack(packed: _Packed) -> StreamState:
     memories = {}
     for name, (ticks, peak, values, waiting) in packed_memories.items():
         rows_ahead = None if waiting is None else [np.frombuffer(each, _DOUBLE) for each in waiting]
-        memories[name] = Memory(ticks, peak, _numbers(values), rows_ahead)
+        memories[name] = EpisodeMemory(ticks, peak, _numbers(values), rows_ahead)
     progress = Progress(motions, last_plan, signals, feature_steps)
     raised = None if alarm is None else Alarm(*alarm)
     return StreamState(

@@ -21,7 +21,7 @@ from demur_core import checks
 from demur_core.arrays import Floats
 from demur_core.errors import InputError, TooLargeError
 from demur_core.rollouts.disagreement import MAX_CHUNK_SAMPLES
-from demur_core.rollouts.episode import STREAM_OF, YIELDING, Steps, signal_of
+from demur_core.rollouts.episode import OVERRIDABLE_SIGNALS, STREAM_OF, Steps, signal_of
 
 MAX_SIGNALS = 256
 TABLE_STREAMS = ("actions", "tcp", "ensemble", "chunks", "features")  # their columns may have names
@@ -183,7 +183,7 @@ def _read_stream(tensor: NDArray[Any], name: str) -> Floats:
 
 def _read_signal(tensor: NDArray[Any], name: str) -> Floats:
     """Check a signal of the caller's own, and return it as `[T]` float64, with NaN for null."""
-    if name in STREAM_OF and name not in YIELDING:
+    if name in STREAM_OF and name not in OVERRIDABLE_SIGNALS:
         raise InputError(("signals", name), "is the name of a built-in signal; choose another")
     if tensor.ndim == 0 or tensor.shape[1:] not in ((), (1,)):
         raise InputError(("signals", name), f"must be [T], not shape {list(tensor.shape)}")

@@ -12,11 +12,11 @@ import numpy as np
 
 from demur.scoring.items.episodes import Episodes
 from demur.scoring.items.scored import LEARNED
-from demur.scoring.items.traits import NO_SPAN, Range, Reads, Span, Traits
+from demur.scoring.items.traits import NO_SPAN, GateDependencies, Range, Span, Traits
 from demur.scoring.kinds.rollouts.streams import stream_of, streams_behind
 from demur_core.arrays import Floats
 from demur_core.checks import MAX_MAGNITUDE
-from demur_core.rollouts.episode import FEATURES, Options, signal_of
+from demur_core.rollouts.episode import FEATURES, StreamOptions, signal_of
 
 _OFF_RATE = 1.5  # times, where the recorded rates were steady
 _SLACK_STEPS = 2  # one stream may be sent a little ahead of another
@@ -26,7 +26,7 @@ _TOO_SMALL = 4  # times less than the lowest, where the recorded values were ste
 _TOO_LONG = 2  # times the longest episode
 
 
-def traits_of(episodes: Episodes, reads: Reads) -> Traits:
+def traits_of(episodes: Episodes, reads: GateDependencies) -> Traits:
     """Report the rates of the watched streams and, under a learned alarm, the ranges of its inputs."""
     traits = _rates(episodes, streams_behind(tuple(reads.scores), episodes.options.yielded))
     if not reads.has_learned_score:
@@ -70,7 +70,7 @@ def _signal_of_each_stream(signals: tuple[str, ...], yielded: frozenset[str]) ->
     return {stream_of(signal, yielded): signal for signal in signals}
 
 
-def _slack(stream: str, options: Options) -> int:
+def _slack(stream: str, options: StreamOptions) -> int:
     """Return the steps by which a stream may run ahead. A chunk's actions may be sent all at once."""
     if stream == "chunks":
         return _SLACK_STEPS
