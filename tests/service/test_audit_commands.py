@@ -227,6 +227,7 @@ def test_an_export_draws_as_many_as_asked_and_replaces_nothing(store):
     assert "all 150 of its items were left blank" in store.run("audit label out.csv", 1)
     assert "--since: must be a time" in store.run("audit export --since soon", 1)
     assert "Wrote 300 of the 300 waiting items to gate.csv" in store.run("audit export")
+    assert Path("gate.csv").stat().st_mode & 0o077 == 0  # its notes may be users' text
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from demur import Engine
 from demur.cli import cli
 from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.percentages import to_a_tenth
 from demur.cli.files.results.regression import read_regression
 from demur.errors import FileError
 
@@ -247,6 +248,18 @@ def test_multi_label_truth_in_each_form_makes_one_gate(demur):
     assert pd.read_csv("r/by_class.csv").n_true.tolist() == flags.sum(0).tolist()
     swapped = "calibrate pets.csv --name gate --prob p_dog --prob p_cat --label is_cat --label is_dog"
     assert "same order" in demur(swapped, 1)
+    unused = "calibrate pets.csv --name gate --prob p_cat --prob p_dog --label tags --multi-label"
+    assert "leave out --uncertainty" in demur(f"{unused} --uncertainty p_cat", 1)
+
+
+def test_only_none_and_all_are_printed_as_such():
+    assert [to_a_tenth(share) for share in (0, 1e-4, 0.57, 0.9999, 1)] == [
+        "0.0%",
+        "<0.1%",
+        "57.0%",
+        ">99.9%",
+        "100.0%",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from demur.cli.audit import counts_by_name, describe
 from demur.cli.console import existing_engine, opened_engine, print_lines, print_table, printable
 from demur.cli.file_commands import back_test
 from demur.cli.files import adaptive
+from demur.cli.files.percentages import to_a_tenth
 from demur.cli.options import Encoding
 from demur.errors import FileError, UnknownCalibrationError
 
@@ -81,7 +82,7 @@ def _row(version: dict[str, Any], status: dict[str, Any], is_audited: bool) -> d
     """Make a version's row of the list. An unreadable version has None for its figures."""
     return {column: version.get(column) for column in _COLUMNS} | {
         "alpha": version["alpha"] and f"{version['alpha']:.3g}",
-        "answer_rate": version["answer_rate"] and f"{version['answer_rate']:.1%}",
+        "answer_rate": version["answer_rate"] and to_a_tenth(version["answer_rate"]),
         "watched": "yes" if status["watched"] else "no",
         "active": "yes" if version["is_active"] else "no",
         "adaptive": adaptive.in_brief(status, is_audited),

@@ -6,6 +6,7 @@ it closes, abstaining on everything, when that runs too low. The figures come fr
 
 from typing import Any
 
+from demur.cli.files.percentages import to_a_tenth
 from demur.errors import excerpt
 
 
@@ -30,12 +31,13 @@ def in_full(status: dict[str, Any], guarantee: str) -> list[str]:
     balance = "balance" if figures["segments"] is None else "lowest balance"
     lines = [f"{_about_threshold(figures)} Its {balance} is {figures['balance']:.1f}."]
     if figures["answer_rate"] is not None:
-        shown = f"It answered {figures['answer_rate']:.1%} of its {figures['n_labelled']} labelled items."
+        shown = (
+            f"It answered {to_a_tenth(figures['answer_rate'])} of its {figures['n_labelled']} labelled items."
+        )
         if figures["observed_error"] is not None:
             losses = "of those answers were wrong" if guarantee == "error" else "of the items were missed"
-            shown += (
-                f" {figures['observed_error']:.1%} {losses}; the allowance is {figures['allowance']:.0f}."
-            )
+            observed = to_a_tenth(figures["observed_error"])
+            shown += f" {observed} {losses}; the allowance is {figures['allowance']:.0f}."
         lines.append(shown)
     if status["state"] == "violated":
         lines.append(" ".join([*status["warnings"], "Calibrate again."]))

@@ -12,6 +12,7 @@ import numpy as np
 
 from demur.cli.files.images.back_testing import gate_on_images
 from demur.cli.files.interval_widths import UsualWidths, usual_widths
+from demur.cli.files.percentages import to_a_tenth
 from demur.cli.files.places import Places
 from demur.cli.files.source import Calibration, Source
 from demur.deciding.calibration.summary import CalibrationSummary
@@ -139,7 +140,7 @@ def back_test(
 
 def percent(rate: float | None) -> str | None:
     """Write a rate as a percentage, and leave None as it is."""
-    return None if rate is None else f"{rate:.1%}"
+    return None if rate is None else to_a_tenth(rate)
 
 
 def _about_gate(made: Calibration, size: str, widths: UsualWidths | None, names_score: bool) -> Iterator[str]:
@@ -151,16 +152,16 @@ def _about_gate(made: Calibration, size: str, widths: UsualWidths | None, names_
         return
 
     verb = "keeps" if made["kind"] == "detections" else "answers"
-    share = f"It {verb} {made['answer_rate']:.1%} of these {size}"
+    share = f"It {verb} {to_a_tenth(made['answer_rate'])} of these {size}"
     if names_score and made["guarantee"] != "coverage":
         share += f", by the score {made['score']}"
     if made["recall"] is not None:
-        share += f". Those find {made['recall']:.1%} of the true objects"
+        share += f". Those find {to_a_tenth(made['recall'])} of the true objects"
     yield f"{share}."
     if widths is not None:
         yield f"Its usual interval is {_as_width(widths.of_all)} wide, in the label's units (the median)."
     if (made["kind"], made["guarantee"]) == ("detections", "coverage") and made["threshold"] is not None:
-        yield f"Each box grows on every side by {made['threshold']:.1%} of its width or height."
+        yield f"Each box grows on every side by {to_a_tenth(made['threshold'])} of its width or height."
     for name, figures in (made["segments"] or {}).items():
         if made["adaptive"] and figures["threshold"] is None:
             yield f"Segment {name}: {_about_closed_segment(figures['n'], made['alpha'])}."
@@ -184,19 +185,20 @@ def _about_masks(made: Calibration, size: str) -> Iterator[str]:
     if made["guarantee"] == "recall":
         verb = "flags"
         rule = "a probability of at least"
-        loss = "misses {:.1%} of the class's pixels"
+        loss = "misses {} of the class's pixels"
     else:
         verb = "answers"
         rule = "a doubt of at most"
-        loss = "is wrong in {:.1%} of the pixels answered"
+        loss = "is wrong in {} of the pixels answered"
 
     def effect(figures: dict[str, Any]) -> str:
         chosen = f"{verb} the pixels with {rule} {figures['threshold']:.6g}"
         if figures["observed_error"] is None:
             return chosen
-        return f"{chosen}, and on average {loss.format(figures['observed_error'])} (n {figures['n']})"
+        observed = to_a_tenth(figures["observed_error"])
+        return f"{chosen}, and on average {loss.format(observed)} (n {figures['n']})"
 
-    yield f"It {verb} {made['pixel_share']:.1%} of the labelled pixels of these {size}."
+    yield f"It {verb} {to_a_tenth(made['pixel_share'])} of the labelled pixels of these {size}."
     if made["threshold"] is not None:
         yield f"The reply's mask {effect(made)}."
     for name, figures in (made["segments"] or {}).items():
@@ -233,8 +235,8 @@ def _about_segment(figures: dict[str, Any], verb: str) -> str:
     shown = excerpt(", ".join("none" if each is None else f"{each:.6g}" for each in thresholds), 200)
     evidence = f"n {figures['n']}"
     if figures["observed_error"] is not None:
-        evidence += f", observed error {figures['observed_error']:.1%}"
-    return f"it {verb} {figures['answer_rate'] or 0:.1%}, at the threshold {shown} ({evidence})"
+        evidence += f", observed error {to_a_tenth(figures['observed_error'])}"
+    return f"it {verb} {to_a_tenth(figures['answer_rate'] or 0)}, at the threshold {shown} ({evidence})"
 
 
 def _about_alarm(made: Calibration, source: Source) -> Iterator[str]:
@@ -247,14 +249,14 @@ def _about_alarm(made: Calibration, source: Source) -> Iterator[str]:
     yield from _at_most(made)
 
     sentences = {
-        "caught": f"It stops {{:.1%}} of the failed {source.details.noun}; a bare time limit, {{:.1%}}.",
-        "steps_spared": "It spares {:.1%} of their steps; a bare time limit, {:.1%}.",
+        "caught": f"It stops {{}} of the failed {source.details.noun}; a bare time limit, {{}}.",
+        "steps_spared": "It spares {} of their steps; a bare time limit, {}.",
     }
     for name, sentence in sentences.items():
         by_alarm = made.get(name)
         by_clock = made.get(f"{name}_by_clock")
         if by_alarm is not None and by_clock is not None:
-            yield sentence.format(by_alarm, by_clock)
+            yield sentence.format(to_a_tenth(by_alarm), to_a_tenth(by_clock))
     for task, figures in (made["segments"] or {}).items():
         if figures["threshold"] is None:
             yield f"Task {task}: it has no threshold, so a monitor stops every episode of it."
@@ -271,4 +273,4 @@ def _what_was_stored(made: Calibration, if_dry_run: str, if_inactive: str) -> st
 def _at_most(made: Calibration) -> Iterator[str]:
     """Give the figure that a statement refers to, if it has one."""
     if made["at_most"] is not None:
-        yield f"Its at_most is {made['at_most']:.1%}, at 90% confidence."
+        yield f"Its at_most is {to_a_tenth(made['at_most'])}, at 90% confidence."

@@ -24,6 +24,7 @@ from demur.reading.formats.detections import BoxFormat
 from demur.reading.wire.fields import at_path
 from demur.scoring.kept import Layout
 from demur.scoring.kinds.table import KINDS
+from demur.store.database import OWNER_ONLY
 
 Item = dict[str, Any]
 
@@ -58,7 +59,9 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
         raise FileError(f"The audit of {name} has no waiting items{period}. Score some under that name.")
 
     layout_of = cache(Layout.read)
-    write(path, [_item(record, name, layout_of(record.form)) for record in records])
+    items = [_item(record, name, layout_of(record.form)) for record in records]
+    path.touch(OWNER_ONLY)
+    write(path, items)
     return [
         f"Wrote {len(records)} of the {audit.n_waiting} waiting items to {path}.",
         f"They are a random sample of those{period or ' that are waiting'}.",

@@ -2,19 +2,15 @@
 
 import unicodedata
 
+from demur.cli.files.percentages import to_a_tenth
 from demur.errors import excerpt
 
 _JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
 
 
 def percent(share: float) -> str:
-    """Write a share to a tenth of a percent. Only none is 0%, and only all is 100%."""
-    text = f"{share:.1%}"
-    if text == "0.0%" and share > 0:
-        return "<0.1%"
-    if text == "100.0%" and share < 1:
-        return ">99.9%"
-    return text.replace(".0%", "%")
+    """Write a share to a tenth of a percent, without a needless .0."""
+    return to_a_tenth(share).replace(".0%", "%")
 
 
 def level(alpha: float) -> str:
