@@ -1,6 +1,10 @@
 """`Engine`, which is Demur in the caller's own process: documents in, replies out.
 
 Each method runs one of the operations in `operations/table.py`, the same that a server's routes run.
+
+A *document* is a request's body as plain values and tensors. A *refutation* is feedback's finding that a
+version's promise is broken. `between_forks` makes a fork in another thread wait until the call has ended, so
+that the child inherits no held lock.
 """
 
 import os
@@ -84,7 +88,7 @@ class Engine:
         runtime = Runtime(device, embedding_model, nli_model)
         calibrations = Calibrations(open_database(database_url))
         self.resources = Resources(runtime, calibrations, Audits(calibrations, runtime))
-        if calibrations.cache.audit_shares:
+        if calibrations.cache.audit_shares:  # an audit is running, and some of its items may have expired
             self.resources.audits.sweep_if_due()
 
     def perform(self, operation: str, body: Body | None = None, subject: str | None = None) -> Any:

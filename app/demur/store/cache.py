@@ -3,6 +3,8 @@
 `Calibrations` owns one cache, and calls `refresh` several times a second. A name's current version is the
 active one or, if none is active, the newest. All current versions are held. Older ones are loaded when a
 request names them by number, and are dropped again when they take too much memory.
+
+A *refutation* is feedback's finding that a version's promise is broken.
 """
 
 import logging

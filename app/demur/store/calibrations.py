@@ -2,6 +2,8 @@
 
 Scoring goes on from `VersionCache` while the store is down. A reference is `name@3`, or a bare `name` for the
 active version. A helper process calls these methods by name through a pipe, with positional arguments.
+
+A *refutation* is feedback's finding that a version's promise is broken.
 """
 
 import logging

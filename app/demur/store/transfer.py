@@ -2,6 +2,8 @@
 
 `Engine.save` and `Engine.load` call these functions within one transaction, and `export_file.py` has the
 file. An import merges: it never changes a version, and undoes no refutation.
+
+A *refutation* is feedback's finding that a version's promise is broken.
 """
 
 from collections.abc import Iterator, Sequence

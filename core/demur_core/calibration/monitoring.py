@@ -3,6 +3,9 @@
 A `Wager` starts with a capital of 1, and bets that losses come more often than was promised. While the
 promise holds, its capital is not expected to grow, so a large one is *evidence* against the promise. Each
 batch of labels gives its `BatchGains`, which is added to the wager.
+
+A *draw* is an independent item, or group of items. Its *loss*, from 0 to 1, is how far it failed: 1 for a
+wrong answer, say. A promise bounds the mean loss.
 """
 
 import math
@@ -18,7 +21,8 @@ from demur_core.calibration.conformal import as_written
 
 # By Ville's inequality, a promise that holds is ever refuted with probability 1 / 1000 at most.
 REFUTES = 1000.0
-# The share of healthy conformal calibrations whose own rate may be over what feedback bets against.
+# A sound conformal calibration may by bad luck have a rate over alpha. So feedback bets against a higher
+# rate, which is exceeded only with this chance (see `conformal_miss_bound`).
 UNLUCKY = 0.005
 
 # Each bet is on a loss rate some times the promised one, or some share of the way from it to 1.
@@ -84,8 +88,8 @@ class BatchGains(NamedTuple):
             # Each bet puts Kelly's share of its capital on a loss, at the bound's odds, and holds the rest.
             by_times = np.minimum((_TIMES - 1) * bound / np.maximum(1 - bound, _LEAST_RATE), _MOST_STAKE)
             by_shares = np.broadcast_to(_SHARES, (len(loss), len(_SHARES)))
-            stakes = np.concatenate([by_times, by_shares], axis=1)
-            gains += np.log1p(stakes * (loss / bound - 1)).sum(0)
+            staked_shares = np.concatenate([by_times, by_shares], axis=1)
+            gains += np.log1p(staked_shares * (loss / bound - 1)).sum(0)
         return cls(len(losses), float(losses.sum()), tuple(gains.tolist()))
 
 

@@ -1,10 +1,13 @@
 """Finds a threshold that bounds the share of wrong answers among those given.
 
 `certify` is Learn-then-Test (Angelopoulos et al., 2021) with the fallback procedure (Wiens, 2003). It tests
-the *cuts* (see `cuts`) from strict to loose, each at a *level*: the part of delta that it may spend. The
-strictest cuts have too few answers to pass, so the sequence begins with a few *rungs*, which are the cuts
-just large enough to pass with so many errors. Every later cut follows, and *checkpoints* among those get some
-fresh delta.
+the *cuts*, which are a score's distinct thresholds, from strict to loose, each at a *level*: the part of
+delta that it may spend. The strictest cuts have too few answers to pass, so the sequence begins with a few
+*rungs*, which are the cuts just large enough to pass with so many errors. Every later cut follows, and
+*checkpoints* among those get some fresh delta.
+
+A *draw* is an independent item, or group of items, and a cut's *size* is the number of draws that its test
+counts. Some draws may go untested, such as a *pilot* that is set aside to place the rungs (see `cuts`).
 """
 
 import bisect
@@ -27,7 +30,8 @@ _CHECKPOINTS = 10
 # The first rung allows a third of the errors that the whole set could pass with, and three at most.
 _START_ERRORS = 3
 _ERRORS_PER_START_ERROR = 3
-ERRORS_OF_A_FULL_SET = _START_ERRORS * _ERRORS_PER_START_ERROR  # whose first rung allows the most
+# A set that could pass with this many errors is large enough for its first rung to allow all three.
+ERRORS_OF_A_FULL_SET = _START_ERRORS * _ERRORS_PER_START_ERROR
 _RUNGS = 3
 _MOST_DRAWS = 2**31  # SciPy's binomial tail takes only fewer
 

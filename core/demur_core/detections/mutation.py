@@ -1,8 +1,11 @@
-"""Tests whether an image notices a mutated detector (Lu et al., arXiv 2602.20334). NaN is undefined.
+"""Tests whether an image notices a mutated detector (Lu et al., arXiv 2602.20334).
 
 Each pass of the *mutant* is a repetition, and is compared with the original detector's. An original detection
 that it lacks is a *miss*, and one that only it has is a *ghost*. An image *kills* the mutant if such faults
 come significantly more often than by chance.
+
+A *pass* is one run of a detector over the image. An *object* is one thing as the passes found it, and those
+detections are its *members*. `object_of` numbers each detection's object. A score that is undefined is NaN.
 """
 
 import math
@@ -61,8 +64,8 @@ def killed(images: Sequence[dict[str, Any]]) -> dict[str, bool]:
 def compare(original: Detections, mutant: Detections) -> dict[str, Any]:
     """Compare the two detectors on one image, and return its kill tests and its scores.
 
-    Both must be `ordered`, with their labels numbered alike. An original with one pass serves for every
-    repetition.
+    Both must come from `Detections.ordered`, with their labels numbered alike. An original with one pass
+    serves for every repetition.
     """
     repetitions = mutant.n_passes
     if original.n_passes not in (1, repetitions):
@@ -111,29 +114,29 @@ def _mean_and_std(faults: Floats, totals: Floats) -> dict[str, float]:
 
 
 def _match_scores(
-    before: dict[str, Floats], mutant: Detections, matched_object: Integers, ious: Floats
+    original: dict[str, Floats], mutant: Detections, matched_object: Integers, ious: Floats
 ) -> dict[str, Floats]:
-    """Score each original object that the mutant finds by how far its measures moved from `before`.
+    """Score each original object that the mutant finds by how far its measures moved from `original`.
 
     In the repetitions in which the mutant lacks the object, a measure counts as 1, the least sure.
     """
     rows = np.flatnonzero(matched_object >= 0)
     objects, object_of, n_matches = np.unique(matched_object[rows], return_inverse=True, return_counts=True)
-    after = _squashed(mutant.take(rows), object_of)
+    mutated = _squashed(mutant.take(rows), object_of)
     rate = n_matches / mutant.n_passes
-    scores = {name: np.abs(before[name][objects] - (rate * after[name] + 1 - rate)) for name in MEASURES}
+    scores = {name: np.abs(original[name][objects] - (rate * mutated[name] + 1 - rate)) for name in MEASURES}
     mean_iou = np.bincount(object_of, ious[rows]) / n_matches
     return scores | {"iou": 1 - mean_iou, "rate": rate}
 
 
 def _miss_scores(
-    before: dict[str, Floats], n_sightings: Floats, matched_object: Integers, repetitions: int
+    original: dict[str, Floats], n_sightings: Floats, matched_object: Integers, repetitions: int
 ) -> dict[str, Floats]:
     """Score each original object that the mutant misses by how often it does, and how sure that was."""
     n_matches = np.bincount(matched_object[matched_object >= 0], minlength=len(n_sightings))
     rate = (n_sightings - n_matches) / repetitions
     is_missed = rate > 0
-    scores = {name: (rate * (1 - before[name]))[is_missed] for name in MEASURES}
+    scores = {name: (rate * (1 - original[name]))[is_missed] for name in MEASURES}
     return scores | {"rate": rate[is_missed]}
 
 

@@ -2,6 +2,9 @@
 
 `regression` calls this for a CUDA tensor. The kernel is in `triton_members`, and is used only once it has
 passed a trial against torch (see `fused`).
+
+The *members* are the S models' predictions for B items, of D outputs each. Their *moments* are the mean and
+three variances: the epistemic one between members, the aleatoric one that they predict, and the total.
 """
 
 from typing import NamedTuple
@@ -13,7 +16,7 @@ from torch import Tensor
 from demur_core.arrays import Array, Flags, Floats, host, to_device_of
 from demur_core.gpu import fused
 
-BLOCK_WIDTHS = (1, 8, 64)  # each is compiled apart, so they are few
+BLOCK_WIDTHS = (1, 8, 64)  # in outputs; the kernel is compiled anew for each, so they are few
 
 
 class DeviceMoments(NamedTuple):
@@ -27,9 +30,10 @@ class DeviceMoments(NamedTuple):
 
 
 def reduce_members(members: Tensor, variances: Array | None) -> DeviceMoments | None:
-    """Reduce `[S, B]` or `[S, B, D]` members with one small copy back.
+    """Reduce `[S, B]` or `[S, B, D]` members to their moments, with one small copy to the host.
 
-    Return None where the general code must do it, or must name a fault.
+    `variances` are those that the members predict. Return None where the kernel cannot be used or an input is
+    invalid, so that `regression` does the work or names the fault.
     """
     if len(members) < 2 or members.dtype not in fused.ALL_FLOAT_TYPES:
         return None
@@ -41,14 +45,15 @@ def reduce_members(members: Tensor, variances: Array | None) -> DeviceMoments | 
         variance_type = variances.dtype
         if variance_type not in fused.ALL_FLOAT_TYPES:
             return None
-    n_outputs = (*members.shape, 1)[2]
+    n_outputs = (*members.shape, 1)[2]  # D, or 1 for [S, B]
+    # Take the widest block of which the outputs fill at least half.
     columns = max(width for width in BLOCK_WIDTHS if width <= 2 * n_outputs)
     if not fused.passes_trial(_try_members, members.device, members.dtype, variance_type, columns):
         return None
 
     moments, sums_on_device = _launch(members, variances, columns)
     sums = host(sums_on_device)
-    total_variances, _, n_differing = sums
+    total_variances, _, n_differing = sums  # each is summed over an item's outputs
     if np.isnan(total_variances).any():  # some input is invalid
         return None
     std, mean, epistemic, *others = moments.unbind()
@@ -62,7 +67,8 @@ def reduce_members(members: Tensor, variances: Array | None) -> DeviceMoments | 
 def intervals_around(mean: Array, std: Array, floor: Floats, multiple: float) -> tuple[Floats, Tensor]:
     """Return each row's largest scale, on the host, and the intervals' `[B, D, 2]` ends, on the GPU.
 
-    They are those of `calibration.intervals`. Every floor must be positive.
+    An interval is mean ± multiple * scale, and its *scale* is the larger of `std` and its output's `floor`.
+    Every floor must be positive, since only `calibration.intervals` has the rule for a floor of 0.
     """
     scale = torch.maximum(std, to_device_of(floor, std))
     half_width = multiple * scale

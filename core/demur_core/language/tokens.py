@@ -12,7 +12,8 @@ from scipy import special
 
 NLL_SCORES = ("mean_nll", "max_nll")
 TOKEN_SCORES = (*NLL_SCORES, "mean_top_entropy")
-VALUE_NLL = "value_nll"  # of the prediction's tokens alone, where the others are of the whole reply
+# This is summed over only the tokens that spell the answer in a reply. The others are of the whole reply.
+VALUE_NLL = "value_nll"
 
 # Servers' rounding may add a little to a total of 1.
 MOST_MASS = 1.05
@@ -47,6 +48,7 @@ def mean_top_entropy(top_logprobs: Sequence[Sequence[float]]) -> float:
     if len(top_logprobs) == 0 or not all(map(len, top_logprobs)):
         return math.nan
     sizes = np.array([len(top) for top in top_logprobs], np.int64)
+    # A cap of 1 prevents overflow and, unlike a cap of 0, leaves an impossible log-prob over `MOST_MASS`.
     probs = np.exp(np.minimum(np.concatenate(top_logprobs, dtype=np.float64), 1))
     listed_mass = np.add.reduceat(probs, sizes.cumsum() - sizes)
     if not (listed_mass <= MOST_MASS).all():

@@ -51,7 +51,7 @@ def distances(rows: NDArray[Any], reference: Directions) -> Floats:
     >>> distances(np.array([[2.0, 0], [0, 5], [0, 0]]), directions(np.array([[1.0, 0]]))).tolist()
     [0.0, 1.0, 2.0]
     """
-    if len(rows) <= _FEW_ROWS:  # a robot's step, which must not wait for the reference to be widened
+    if len(rows) <= _FEW_ROWS:  # a robot's step, which must not wait for a float64 copy of the reference
         return _nearest(directions(rows), reference)
     widened = reference.astype(np.float64)
     result = np.empty(len(rows))

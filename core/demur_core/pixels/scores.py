@@ -2,6 +2,10 @@
 
 The work is done by `pixels.kernels` on the CPU, or by `gpu.pixels` for a CUDA tensor. This module chooses
 between them, names the fault in an image that they flag, and turns their sums into rounded scores.
+
+Outputs are `[S,B,C,H,W]`: S *passes*, or runs of the model, over B images with C classes. A pixel's *doubt*
+is 1 less its top probability. An image's `dice_doubt` is 1 less the soft Dice between its prediction and its
+probabilities.
 """
 
 import math
@@ -38,14 +42,16 @@ def score_pixels(outputs: PixelOutputs, positive: Sequence[int], unit: Unit) -> 
 
         maps, table = score_on_device(outputs.values, outputs.are_probs, classes)
     dice_doubt, entropy, mean_doubt, expected_entropy, is_plainly_valid = table.T
+    # The kernels' own check is quick and cautious, so an image that they flag may still pass the exact one.
     for image in np.flatnonzero(is_plainly_valid == 0):
         _check_image(outputs, int(image))
 
     precision = np.finfo(np.float64 if outputs.values.itemsize == 8 else np.float32).eps
-    information = entropy - expected_entropy
-    information[information <= _ROUNDING_STEPS * precision * entropy] = 0
+    mutual_information = entropy - expected_entropy
+    mutual_information[mutual_information <= _ROUNDING_STEPS * precision * entropy] = 0
     per_nat = 1 / math.log(2) if unit == "bits" else 1.0
-    scores = rounded(np.array([dice_doubt, entropy * per_nat, mean_doubt, information * per_nat]))
+    scores = rounded(np.array([dice_doubt, entropy * per_nat, mean_doubt, mutual_information * per_nat]))
+    # One pass has no mutual information, so there is then no name for the last row.
     named = dict(zip(score_names(len(outputs.values)), scores, strict=False))
     prediction, doubt, positive_prob = maps
     return PixelScores(prediction, doubt, positive_prob if classes else None, named)
@@ -57,7 +63,7 @@ def mean_probs(outputs: PixelOutputs) -> Floats:
 
 
 def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[Array], Floats]:
-    """Return the three maps, and the table that `kernels.score_images` describes."""
+    """Return each pixel's class, doubt and positive probability, and the table of `kernels.score_images`."""
     values = outputs.values
     _, n_images, _, height, width = values.shape
     prediction = np.empty((n_images, height, width), np.int64)
@@ -69,6 +75,7 @@ def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[
     def score(part: NDArray[Any], images: slice) -> None:
         """Fill in the maps and the table for those images, whose outputs are `part`."""
         source = tiles.StridedOutputs.of(part)
+        # The kernel works on a run of pixels at a time, a tile, and keeps its results for them in `notes`.
         n_tiles = min(len(part), 2)  # a second one holds the mean of the passes
         work_tiles = source.make_tiles(n_tiles, outputs.n_classes)
         (notes,) = source.make_tiles(1, kernels.N_NOTES)
@@ -80,7 +87,7 @@ def _score_on_host(outputs: PixelOutputs, positive: Integers) -> tuple[Sequence[
 
     if tiles.is_readable(values):
         score(values, slice(None))
-    else:
+    else:  # they must be copied for the kernel, and one image at a time takes little memory
         for image in range(n_images):
             alone = slice(image, image + 1)
             score(for_loops(values[:, alone]), alone)

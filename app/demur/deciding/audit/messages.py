@@ -1,7 +1,8 @@
 """The bodies and replies of the audit's routes.
 
-An *audit* keeps a random share of a calibration's live items, so that someone can label them. The docstrings
-and descriptions here are part of the API's schema.
+An *audit* keeps a random share of a calibration's live items, so that someone can label them. A picked item
+*waits* until it has a label, and is stored as a *record*. The docstrings and descriptions here are part of
+the API's schema.
 """
 
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -16,7 +17,8 @@ MAX_LABELS = 100_000  # in one call
 N_SHOWN = 100  # of the waiting items, in one reply
 USUAL_KEEP_DAYS = 30
 
-# The item's kind reads such a value, once its record has been found.
+# What a label must look like depends on the kind of model output, which only the item's record tells. So it
+# passes unchecked here, and is read once that record has been found.
 _AsGiven = Annotated[Any, PlainValidator(lambda value: value, json_schema_input_type=Any)]
 
 
@@ -68,8 +70,8 @@ class LabelsReply(BaseModel):
 class WaitingItem(BaseModel):
     id: str
     at: str = Field(description="When it was decided.")
-    kind: str
-    note: str | None
+    kind: str  # of model output, such as logits
+    note: str | None  # the caller's text for whoever labels it
     segment: str | None
     prediction: Any = Field(
         description="For an image a list of `{box, label}`, and for a response its claims."

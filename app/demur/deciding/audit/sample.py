@@ -3,6 +3,8 @@
 An audit's records may span changes of model or of options. Each has a *form*: what its input was like,
 without the content. `sample_from` takes the labelled records whose forms fit the newest, checks that they can
 stand for the unlabelled ones, and lays them out as an ordinary `/calibrate` body.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections.abc import Sequence

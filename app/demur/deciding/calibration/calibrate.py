@@ -4,6 +4,8 @@
 asked for. It fits the gate on the items that nothing was learned from, measures how it does, and writes the
 version's `Definition`. Stored with that are the *traits* of the inputs, such as their number of classes,
 which later requests must share.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 import math

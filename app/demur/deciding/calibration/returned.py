@@ -3,6 +3,8 @@
 The caller need not keep the inputs. The reasons, sets and intervals that were returned are enough for most
 guarantees' losses, with the labels. Whatever could not have come from this version is refused, since it would
 count against the wrong promise.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections.abc import Sequence

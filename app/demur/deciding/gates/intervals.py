@@ -1,6 +1,8 @@
-"""The gates that `coverage` fits around numbers: intervals for a regressor, and outer boxes for a detector.
+"""The gates that widen numbers: into intervals for a regressor, and into outer boxes for a detector.
 
-Here the threshold is not compared with a score. It says how far each prediction is widened.
+The guarantee `coverage` fits them, and promises that the widened prediction holds the truth. So the threshold
+is not compared with a score, but says how far to widen. `items.targets` has what the regressor predicted, and
+`truth.targets` the true values. An adaptive gate sets its threshold from `least_thresholds`.
 """
 
 from typing import Literal
@@ -28,8 +30,8 @@ class IntervalGate(Gate):
 
     rule: Literal["interval"] = "interval"
     threshold: float
-    scale_floor: list[float]  # for each output: what keeps a tiny deviation from giving a tiny scale
-    unseen_scale: float  # for a variance in an output where the calibration had none
+    scale_floor: list[float]  # each output's least scale, or 0 where the calibration saw no variance
+    unseen_scale: float  # the scale of a new item that has a variance in an output whose floor is 0
     max_width: float | None
 
     def decide(self, items: Items) -> Decisions:
@@ -41,7 +43,7 @@ class IntervalGate(Gate):
             # Not high - low, whose rounding depends on the mean.
             width = 2 * self.threshold * largest_scales
         limit = np.finfo(np.float64).max if self.max_width is None else self.max_width
-        decisions.abstain_over(width, limit, "too_wide", None)
+        decisions.abstain_over(width, limit, "too_wide", by=None)
         decisions.intervals = ends.reshape(*view.mean.shape, 2)
         return decisions
 
@@ -51,7 +53,7 @@ class IntervalGate(Gate):
         The ends of means that lie on a GPU stay there, until the decisions are listed.
         """
         floor = np.array(self.scale_floor)
-        if is_tensor(view.mean) and floor.all():
+        if is_tensor(view.mean) and floor.all():  # the GPU's code has no rule for a floor of 0
             from demur_core.gpu.members import intervals_around
 
             return intervals_around(view.outputs, view.std, floor, self.threshold)

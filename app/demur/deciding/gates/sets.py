@@ -2,6 +2,10 @@
 
 A class is in the set when its *nonconformity* is at most the threshold. Under the method `lac` that is 1 less
 the class's probability.
+
+The guarantee `coverage` promises that the set holds the true class. `recall` promises that it holds the true
+ones among the *positive* classes, which are those that must not be missed. The sets are given as `members`: a
+flag for each item and class.
 """
 
 from typing import Literal
@@ -24,8 +28,8 @@ class SetGate(Gate):
 
     rule: Literal["set"] = "set"
     method: sets.SetMethod
-    threshold: float | list[float | None]  # per class, None is always in the set
-    class_sizes: list[int] | None  # per class: the draws that each threshold rests on
+    threshold: float | list[float | None]  # one, or one per class; a class with None is in every set
+    class_sizes: list[int] | None  # how many independent examples each class's threshold rests on
 
     @computed_once
     def _limits(self) -> Floats:
@@ -64,7 +68,7 @@ class FlagGate(Gate):
     columns: list[NonNegativeInt]  # of the positive classes
 
     def decide(self, items: Items) -> Decisions:
-        view = items.class_view
+        view = items.class_view  # unlike `items.classes`, this serves multi-label items too
         assert view is not None
         limits = np.full(view.probs.shape[1], -np.inf)  # only the positive classes are ever flagged
         limits[self.columns] = self.threshold

@@ -1,6 +1,8 @@
 """The gates that wrap another gate, to add novelty, a threshold that follows labels, or segments.
 
 `calibration/fitting.py` builds them, and `table.py` says which may hold which.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from dataclasses import replace

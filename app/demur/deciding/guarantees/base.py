@@ -4,6 +4,8 @@ A *guarantee* is a promise that some rate is at most `alpha`, with the way to fi
 rate is the mean *loss* of the *draws*, which are the independent parts of a sample: subjects, or else images,
 responses or single items. `fit` makes the gate from labelled items. `losses` then measures the rate, both on
 those items and on later feedback.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from abc import abstractmethod

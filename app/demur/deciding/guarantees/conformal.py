@@ -3,6 +3,9 @@
 Each takes a high quantile of the calibration draws' scores as its threshold. A new draw like them is as
 likely to take any rank among them as any other, so it falls beyond the threshold with probability alpha at
 most. That is conformal prediction. The rate of any one calibration may be a little over alpha, or under it.
+
+A *draw* is an independent part of the sample: a subject, such as a patient, or else a bundle. A *bundle* is
+what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from abc import abstractmethod

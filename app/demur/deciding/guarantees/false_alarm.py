@@ -2,6 +2,8 @@
 
 The threshold is a conformal quantile of the good items' scores (see `conformal.py`), so it needs no failures
 to calibrate on. An image or a response raises a false alarm if any of its good items does.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from fractions import Fraction

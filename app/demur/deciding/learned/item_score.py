@@ -3,6 +3,8 @@
 It is a logistic regression on the kind's own scores, the features and the segment, which gives the chance
 that an item is wrong. Where that does not clearly beat the kind's usual score, the usual score stands in for
 it.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from dataclasses import dataclass

@@ -2,6 +2,8 @@
 
 A *segment* is a named group of bundles, such as a customer or a task. A learned score has terms of its own
 for each of the commonest, and treats all others as one.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections.abc import Mapping

@@ -2,6 +2,8 @@
 
 An audit keeps a random share of a name's live bundles, each as a record that waits for a label. A label is
 feedback for the version that decided on its bundle: it can refute a fixed gate, or move an adaptive one.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 import re

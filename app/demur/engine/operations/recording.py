@@ -2,6 +2,8 @@
 
 The scoring operation calls `record` once it has decided. No fault here costs the reply: a bundle that cannot
 be recorded gets no id, and is counted as lost.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 import logging

@@ -2,6 +2,8 @@
 
 Decisions are kept as columns, which is quick for a large batch, until a reply needs them one by one. Gates
 write them with the `abstain` methods. Replies, the audit and the guarantees' losses read them.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections.abc import Sequence

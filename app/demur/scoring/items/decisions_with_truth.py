@@ -1,6 +1,8 @@
 """Items, the decisions on them and the truth about them, kept together.
 
 A guarantee needs all three to work out its losses, whether for a new calibration's figures or for feedback.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections import Counter

@@ -2,6 +2,8 @@
 
 A kind's `judge` makes a `Truth` from the labels that the caller sent. Below, B counts the items, C the
 classes, and D a regressor's outputs.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,9 @@
 """Reads a request's `features`: an embedding, hidden states, or several signals of the caller's own.
 
-A learned score and novelty read them. Their shape is checked as the request is parsed, and their number of
-rows once its items are known.
+A *learned score*, which a calibration fits to predict errors, reads them. So does *novelty*, the distance
+from the calibration's own features. A row is for one item or for one *bundle*: an image with its objects, or
+a response with its claims. The features' shape is checked as the request is parsed, and their number of rows
+once its items are known.
 """
 
 from typing import Annotated, Any

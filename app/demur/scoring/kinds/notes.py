@@ -1,6 +1,8 @@
 """Reads a request's `notes`: text for each bundle, or one text for all, to be shown to whoever labels it.
 
 A note plays no part in scoring. It is stored only if an audit picks its bundle.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from typing import Annotated

@@ -2,6 +2,8 @@
 
 Only the last chunks are held back, from the one with a `finish_reason` on, since the verdict goes into them.
 `relay` sends the others, and its caller sends `RelayedStream.ending` once the verdict is known.
+
+The *verdict* is the gate's decision on the reply, and goes out under the key `demur`.
 """
 
 import asyncio
@@ -26,12 +28,13 @@ _EVENTS_IN_A_TURN = 8
 class RelayedStream(NamedTuple):
     """Holds a stream that has been passed on, all but its last chunks."""
 
-    chunks: list[Json]  # all of them, as they came but for their packed rivals
+    # All of them, for scoring. Their `top_logprobs` are kept as text, which the garbage collector skips.
+    chunks: list[Json]
     held: list[Json]  # those from the one that ends the choice, as they are to go out
-    is_whole: bool  # every event was a chunk
+    is_whole: bool  # every event was a chunk; if not, the reply cannot be scored
 
     def ending(self, demur: Json, further_usages: list[object]) -> list[bytes]:
-        """Return the last events, with the `demur` key and with the usage of any further calls."""
+        """Return the last events, with the verdict `demur`, and with the usage of other model calls added."""
         held = self.held
         if not held:  # no chunk gave a reason, so an empty one carries the key
             held = [{name: self.chunks[-1].get(name) for name in _SHARED_FIELDS} | {"choices": []}]
@@ -46,7 +49,8 @@ async def relay(
 ) -> RelayedStream:
     """Send each event on, with `for_caller` applied to its chunk, and hold back the last chunks.
 
-    `role` names the server in errors. A stream that is cut before its reply ends raises UpstreamError.
+    `for_caller` may take out what the caller did not ask for, such as log-probs. `role` names the server in
+    errors. A stream that is cut before its reply ends raises UpstreamError.
     """
     chunks: list[Json] = []
     held: list[Json] = []

@@ -1,8 +1,8 @@
 """Runs inside a helper process: takes jobs from a pipe, computes, and sends the replies back.
 
-`helpers.py` is the other end, in the worker (the server process that started this one). A helper has no
-database, and asks its worker for whatever is in the store. A message is a small pickled header, and then any
-number of bytes in pieces.
+Large jobs run here, since parsing and encoding them would hold the server's GIL. `helpers.py` is the other
+end, in the worker (the server process that started this one). A helper has no database, and asks its worker
+for whatever is in the store. A message is a small pickled header, and then any number of bytes in pieces.
 """
 
 import gc
@@ -96,7 +96,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
     calibrations = cast(Any, _StoreProxy(pipe, "calibrations"))
     audits = cast(Any, _StoreProxy(pipe, "audits"))
     resources = Resources(Runtime(device), calibrations, audits)
-    gc.freeze()
+    gc.freeze()  # so that the collection after each job skips all that is loaded by now
     gc.disable()  # it would walk a large document's lists again and again as they are made
     with suppress(EOFError, OSError):
         while True:
@@ -115,6 +115,7 @@ def _answer(pipe: Connection, resources: Resources, job: Job, body: bytearray) -
         failure.add_note(frames_of(error))
         send(pipe, failure)
     else:
+        # A reply that has just been encoded is a single block.
         send(pipe, (reply.tally, reply.status), reply.blocks[0][:])
 
 

@@ -1,4 +1,8 @@
-"""Reads a log of decisions with their outcomes, as the body that `demur calibrations feedback` sends."""
+"""Reads a log of decisions with their outcomes, as the body that `demur calibrations feedback` sends.
+
+Each line has one decision as Demur returned it or, for an image or a response, a list of its items'
+decisions.
+"""
 
 import hashlib
 import json
@@ -26,13 +30,13 @@ _FIELD_OF = {
 class DecisionLog(NamedTuple):
     """Holds a log's lines, and the feedback body that was made of them."""
 
-    name: str
+    name: str  # of the file
     records: list[JsonLine]
     body: dict[str, Any]
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
-        """Raise a refusal again with the key and the line that it is about."""
+        """Reword a refusal of the body as a `FileError`, with the key and the line that it is about."""
         try:
             yield
         except InvalidRequestError as error:
@@ -42,6 +46,7 @@ class DecisionLog(NamedTuple):
                 raise FileError(Places(self.name).worded(error.message)) from None
             if not within:
                 raise FileError(f"{self.name}: {key} {error.problem}.") from None
+            # Where lines hold lists, the refusal's number may count items and not lines.
             has_one_to_a_line = isinstance(self.body["decisions"][0], dict)
             if not within[0].isdecimal() or not has_one_to_a_line:
                 raise

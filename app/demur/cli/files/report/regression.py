@@ -2,6 +2,10 @@
 
 It advises intervals that hold the label. With --tolerance a prediction is right or wrong, and if the model
 also gives its spread, a gate on error is advised in their place.
+
+A *trial* is a gate that was calibrated on the table at one alpha, with its decisions on the same rows.
+`Trials` has one for each alpha, or None where the rows support no gate. A *candidate* is a score with its
+trials, and a *card* is a headline figure.
 """
 
 import math
@@ -66,11 +70,12 @@ def report_on_regression(source: Source, options: ReportOptions, begin: BeginSta
     """Report on a regressor's errors, and on the intervals that a calibration would give."""
     begin("Evaluating")
     has_tolerance = source.truth["tolerance"] is not None
+    # Verdicts say whether each row is right, and values are only the true numbers.
     labelled = source.labelled("verdicts" if has_tolerance else "values")
     rows = rows_to_calibrate(labelled)
     outcomes, _ = evaluation_rows_of(labelled, {})
     frame = _frame_of(source, rows, outcomes.uncertainties["uncertainty"])
-    is_scored = "uncertainty" in frame
+    has_uncertainty = "uncertainty" in frame
     notes = list(labelled.measured.warnings)
     if rows.items.subjects is not None:
         notes.append(
@@ -87,13 +92,13 @@ def report_on_regression(source: Source, options: ReportOptions, begin: BeginSta
         "largest_errors": rows_of(frame.nlargest(_MOST_LISTED, "error")),
     }
     plots: dict[str, Draw] = {"label_by_prediction": partial(_draw_labels, frame=frame)}
-    if is_scored:
+    if has_uncertainty:
         tables["error_by_uncertainty"] = _error_by_uncertainty(frame)
         plots["error_by_uncertainty"] = partial(_draw_errors, table=tables["error_by_uncertainty"])
     blocks = blocks_of(REGRESSION_SECTIONS, tables, plots)
 
     adviser = Adviser(source, options, f"these {len(frame):,} rows")
-    if has_tolerance and is_scored:
+    if has_tolerance and has_uncertainty:
         candidate = Candidate.tried("uncertainty", _spread_of(options), rows, options.alpha)
         tables["answer_rates"] = answer_rates([candidate])
         blocks = plotted_blocks(tables, outcomes, only=["answer_rates"]) + blocks
@@ -141,9 +146,11 @@ def _advice_on_intervals(adviser: Adviser, intervals: Trials, frame: pd.DataFram
         )
 
     spread = _spread_of(adviser.options)
+    # These amend the advised `demur calibrate` command, where None takes an option away.
     flags: dict[str, Any] = {"guarantee": "coverage", "tolerance": None}
     if "tolerance" in adviser.options.reading and not spread:
-        # Without it, a few whole numbers would be taken for classes. No interval is as wide as this.
+        # With neither --tolerance nor --max-width, labels that are a few whole numbers would be taken for
+        # classes. So give a width that no interval reaches.
         flags["max_width"] = math.ceil(2 * np.ptp(frame[["label", "prediction"]].to_numpy())) + 1
     proposal = Proposal(
         title=f"Give intervals that follow {spread}" if spread else "Give each prediction an interval",
@@ -181,7 +188,7 @@ def _metrics(frame: pd.DataFrame, rows: CalibrationSet) -> dict[str, Any]:
 
 
 def _widths(trial: Trial) -> Floats:
-    """Return the width of each interval that the gate gives. A closed segment gets none."""
+    """Return the width of each answered row's interval. A segment that got no gate answers no rows."""
     assert trial.decisions.intervals is not None
     widths = np.diff(trial.decisions.intervals).ravel().clip(0)
     return np.asarray(widths[trial.decisions.answered])
@@ -202,7 +209,7 @@ def _interval_widths(intervals: Trials) -> Table:
 
 
 def _by_segment(rows: CalibrationSet, errors: Floats, alpha: float) -> Table:
-    """Tabulate how one gate for the mix does in each segment, beside a gate of the segment's own."""
+    """Tabulate how one gate for all rows does in each segment, beside a gate of the segment's own."""
     if rows.items.segments is None:
         return []
     coverage = Coverage(alpha=alpha)
@@ -210,7 +217,7 @@ def _by_segment(rows: CalibrationSet, errors: Floats, alpha: float) -> Table:
     if (pooled := try_gate(coverage, rows, per_segment=False)) is not None:
         assert pooled.decisions.intervals is not None
         widths = np.diff(pooled.decisions.intervals).ravel().clip(0)
-        by_row = replace(rows.items, subjects=None)
+        by_row = replace(rows.items, subjects=None)  # so that there is a loss for each row, not each subject
         covered = 1 - coverage.losses(by_row, pooled.decisions, rows.truth).values
     table = []
     for name, members in sorted(rows.items.segments.members().items()):

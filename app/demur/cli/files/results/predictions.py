@@ -2,6 +2,10 @@
 
 A report reads these directly, and `classifier.py` makes the source for calibrating from them. The multi-label
 reader shares the functions that read probabilities and further columns.
+
+The *rows that count* are those of the chosen split, which the model was not trained on. A further column's
+*role* is what it is for, such as the id, the segment, an expert's `rating` of the row, or the `noise` that
+was added to its input.
 """
 
 from collections.abc import Sequence
@@ -36,17 +40,17 @@ _LARGEST_EXACT_FLOAT = 2**53
 class Predictions:
     """Holds a classifier's table, cut to the rows that count."""
 
-    outputs: Floats | TopLabels  # `[B, C]` probabilities, where the file has them
+    outputs: Floats | TopLabels  # `[B, C]` probabilities, or only each predicted class and its confidence
     truth: Integers  # each row's true class, as its place in `classes`
     classes: list[str]
     columns: dict[str, "pd.Series[Any]"]  # the further ones, by their role, such as segment
-    notes: list[str]
+    notes: list[str]  # for the user, on how the file was read
     unmatched: list[dict[str, str]]  # ids that only one of two joined files has
     is_one_probability: bool  # the file has only that of the second class
     logits: Floats | None  # as the file has them, if it does
     sampling: SubjectAndSplit  # the options that choose these rows
-    left_out: pd.DataFrame  # the label and the split of each row that is not held out
-    places: Places
+    left_out: pd.DataFrame  # the label and the split of each row that a guessed split left out
+    places: Places  # rewords an error about a row so that it names the file's line
 
     @property
     def correct(self) -> Flags:
@@ -106,14 +110,14 @@ def outputs_to_send(probs: Floats, logits: Floats | None) -> tuple[str, Floats]:
 
 def read_predictions(path: Path, layout: ClassifierLayout) -> Predictions:
     """Read the rows that count of a classifier's table, whose columns `layout` names."""
-    judged = [*layout.label_columns, *layout.probs]
-    if len(set(judged)) < len(judged):
+    needed_columns = [*layout.label_columns, *layout.probs]
+    if len(set(needed_columns)) < len(needed_columns):
         raise FileError("A column is given twice. --label, --prediction and each --prob need their own.")
     sheet, optional, sampling, left_out = rows.read_chosen(path, layout, layout.label_columns, layout.probs)
     # A label such as NA is a gap, unless --class or --positive declares a class of such a name.
     declared = {cells.canonical(name).lower() for name in (*layout.classes, layout.positive or "")} - {""}
     taken_as_written = layout.label_columns if declared.intersection(cells.MISSING) else []
-    rows.require_complete(sheet, judged, taken_as_written, optional, layout.skip_incomplete)
+    rows.require_complete(sheet, needed_columns, taken_as_written, optional, layout.skip_incomplete)
 
     commas = cells.uses_decimal_commas(sheet, list(layout.probs))
     probs, logits, headings = read_probabilities(sheet, layout, commas)
@@ -152,6 +156,7 @@ def read_probabilities(
     """
     names = layout.probs
     first = sheet.columns[names[0]]
+    # A single column may hold a whole array, with a row of numbers for each item.
     is_one_matrix = len(names) == 1 and not isinstance(first, pd.Series) and first.dtype.kind in "fiu"
     if is_one_matrix:
         values = first.astype(np.float64)

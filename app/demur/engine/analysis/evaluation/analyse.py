@@ -3,6 +3,8 @@
 It scores and judges the inputs as a calibration would, and gathers them with the body's further columns as
 `EvaluationRows`. `demur report` comes in at `evaluation_rows_of` and `evaluate`, with rows that it read from
 a file.
+
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
 """
 
 from dataclasses import replace

@@ -2,6 +2,11 @@
 
 Each such thing is a *trait*, such as the number of samples or the model. Traits are made from *forms*, which
 say what each prompt was like without its text. The audit stores a form's properties by their names.
+
+A prompt's *generations* are its *served answer*, the reply that the user will get, and its further *samples*.
+It may have either or both. *Clusters* are the caller's own ids for their meanings, and *groups* say which
+paraphrase or model gave each sample. A trait that is a `Choice`, or comes from `any_of`, lets a request have
+any value that the calibration saw.
 """
 
 import math
@@ -177,7 +182,7 @@ def setting_traits(forms: Sequence[SamplingSettings]) -> Traits:
 
 
 def sampling_traits(forms: Sequence[PromptForm], reads: GateDependencies) -> Traits:
-    """Report how many samples there are, and how they are grouped."""
+    """Report how many samples there are and how they are grouped, as far as the gate `reads` them."""
     reads_samples = not _SCORES_OF_THE_ANSWER_ALONE.issuperset(reads.scores)
     traits: Traits = {
         "n_samples": _n_samples(forms, reads_samples),
@@ -195,7 +200,8 @@ def sampling_traits(forms: Sequence[PromptForm], reads: GateDependencies) -> Tra
 def _n_samples(forms: Sequence[PromptForm], reads_samples: bool) -> JsonValue:
     """Return the trait `n_samples`: a count, or a text that also says that an answer is served.
 
-    So a gate on a served answer refuses the commonest sample, and the other way round.
+    Without a served answer, the prediction is the commonest sample. The text keeps a gate that was made on
+    one sort of prediction from deciding on the other.
     """
 
     def of_form(form: PromptForm) -> int | str:
@@ -211,7 +217,7 @@ def _n_samples(forms: Sequence[PromptForm], reads_samples: bool) -> JsonValue:
 def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits:
     """Report which prompts have the log-probs that the scores need. The others are unscorable."""
     traits: Traits = {}
-    if not set(scores).isdisjoint(samples.MASS_SCORES):
+    if not set(scores).isdisjoint(samples.MASS_SCORES):  # these need each whole generation's probability
         traits["log-probs"] = _needed([form.has_logprobs for form in forms])
         pools_samples = any(
             score in samples.MASS_SCORES and score not in _SCORES_OF_THE_ANSWER_ALONE for score in scores
@@ -231,7 +237,7 @@ def logprob_traits(forms: Sequence[PromptForm], scores: Sequence[str]) -> Traits
 
 
 def choice_traits(forms: Sequence[PromptForm]) -> Traits:
-    """Report how many rivals of the first token the server was asked for."""
+    """Report, for multiple choice, the number of samples and of top tokens asked for at the first token."""
     return {
         "n_samples": _n_samples(forms, reads_samples=True),
         "top_logprobs": any_of(size for form in forms for size in form.first_top_sizes),
