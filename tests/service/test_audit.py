@@ -184,6 +184,25 @@ def test_a_label_that_cannot_check_the_promise_is_refused():
     assert "needs label" in refusal(label, engine, ids_of(engine, predictions=[1]), [True])[1]
 
 
+@pytest.mark.parametrize("classes", [None, ["stay", "churn"], [1, 0]])
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+def test_with_two_classes_a_verdict_tells_the_true_class(classes, activation):
+    chance, names = RNG.random(400), np.array(classes or [0, 1])
+    truth = RNG.random(400) < chance
+    probs = chance if activation == "sigmoid" else np.column_stack([1 - chance, chance])
+    inputs = {"probs": probs, "classes": classes, "activation": activation}
+    promise = {"guarantee": "recall", "positive": names[1].item()}
+    found = []
+    for field, values in (("label", names[truth.astype(int)]), ("correct", truth == (chance > 0.5))):
+        engine = audited()
+        label(engine, ids_of(engine, **inputs), values.tolist(), field)
+        made = from_audit(engine, **promise)
+        label(engine, ids_of(engine, **inputs), values.tolist(), field)
+        found.append((made["threshold"], made["n"], engine.status("gate")["feedback"] | {"last_at": 0}))
+    assert found[0] == found[1]
+    assert found[0][1] == found[0][2]["n"] == truth.sum()
+
+
 def test_labels_on_the_alarms_alone_cannot_refute_a_promise_that_holds():
     engine, values = audited(), RNG.random(400)
     engine.calibrate({"name": "gate", "inputs": {"values": RNG.random(200)}, "guarantee": "false_alarm"})

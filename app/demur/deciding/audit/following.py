@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.deciding.audit.labels import LabelledBundle, judge_bundles, require_usable_labels
+from demur.deciding.audit.labels import LabelledBundle, judge_bundles, with_usable_labels
 from demur.deciding.calibration.adaptive import WHOLE, rule_of
 from demur.deciding.calibration.version import Version
 from demur.deciding.gates.wrappers import AdaptiveGate
@@ -33,7 +33,7 @@ def adaptive_update(
     version: Version, labelled_bundles: Sequence[LabelledBundle], runtime: Runtime
 ) -> AdaptiveUpdate:
     """Read what the labels tell an adaptive version. Those of segments that have no gate are left out."""
-    require_usable_labels(labelled_bundles, version)
+    labelled_bundles = with_usable_labels(labelled_bundles, version)
     definition = version.usable_definition()
     rule = rule_of(definition.guarantee)
     _, decided, _ = judge_bundles(version, labelled_bundles, runtime)

@@ -7,6 +7,7 @@ never be changed.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from demur.reading.wire.tensors import decode_tensor, is_encoded
 from demur.scoring.items.decisions_with_truth import DecisionsWithTruth
 from demur.scoring.items.scored import Items
 from demur.scoring.items.truth import Truth
-from demur.scoring.kept import KeptBundle, as_request
+from demur.scoring.kept import KeptBundle, Layout, as_request
 from demur.scoring.kinds.base import ScoreRequest
 from demur.scoring.kinds.labels import read_correct
 from demur.scoring.kinds.table import KINDS
@@ -206,7 +207,7 @@ def feedback_on(
         return None
     if definition.guarantee.is_per_pixel:  # the audit keeps no pixels
         return None
-    require_usable_labels(labelled_bundles, version)
+    labelled_bundles = with_usable_labels(labelled_bundles, version)
     if definition.by_subject:
         labelled_bundles = [labelled for labelled in labelled_bundles if labelled.bundle.subject is not None]
     if not labelled_bundles:
@@ -240,17 +241,39 @@ def field_needed_by(version: Version) -> str | None:
     return None
 
 
-def require_usable_labels(labelled_bundles: Sequence[LabelledBundle], version: Version) -> None:
-    """Refuse labels that cannot say whether the version's promise was kept."""
+def with_implied_classes(labelled_bundles: Sequence[LabelledBundle]) -> list[LabelledBundle]:
+    """Turn each verdict on an item of two classes into its true class: the prediction, or else the other."""
+    layout_of = cache(Layout.read)
+    converted = []
+    for labelled in labelled_bundles:
+        layout = layout_of(labelled.bundle.form)
+        has_two_classes = list(layout.shapes.get("probs", ())) == [2] and not layout.shapes["predicted"]
+        if labelled.label.field == "correct" and has_two_classes:
+            classes = list(layout.class_names or (0, 1))
+            predicted = labelled.bundle.predictions[0]
+            if predicted in classes:  # an unscorable item has no prediction
+                place = classes.index(predicted)
+                true_place = place if labelled.label.value else 1 - place
+                labelled = labelled._replace(label=Label("label", classes[true_place]))
+        converted.append(labelled)
+    return converted
+
+
+def with_usable_labels(
+    labelled_bundles: Sequence[LabelledBundle], version: Version
+) -> Sequence[LabelledBundle]:
+    """Return the bundles with the labels that the version needs. Refuse any that cannot check its promise."""
     needed = field_needed_by(version)
     if needed is None:
-        return
+        return labelled_bundles
     why = f"{version.reference} has no tolerance by which to judge a true value"
     if needed == "label":
         why = f"the promise of {version.reference} is about the true value"
+        labelled_bundles = with_implied_classes(labelled_bundles)
     for record, _, label in labelled_bundles:
         if label.field != needed:
             raise InvalidRequestError(f"{record.id} needs {needed}, since {why}. Nothing was stored.")
+    return labelled_bundles
 
 
 def are_all_abstentions(labelled_bundles: Sequence[LabelledBundle]) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from demur.deciding.audit.fairness import refuse_unlike
-from demur.deciding.audit.labels import LabelledBundle, as_inputs, as_truth
+from demur.deciding.audit.labels import LabelledBundle, as_inputs, as_truth, with_implied_classes
 from demur.deciding.audit.records import Record, as_text
 from demur.deciding.calibration.request import CalibrateRequest, choose_guarantee
 from demur.deciding.guarantees.table import GUARANTEES
@@ -65,7 +65,10 @@ def sample_from(
     if body.kind not in (None, request.kind_name):
         raise InputError(("kind",), f"must be {request.kind_name}, as the audit's items are, or be left out")
     choose_guarantee(body, request)  # so that its refusals come first
-    _require_usable_labels(chosen, body.guarantee or request.default_guarantee)
+    guarantee = body.guarantee or request.default_guarantee
+    if GUARANTEES[guarantee].needs == "values":
+        chosen = with_implied_classes(chosen)
+        _require_true_values(chosen, guarantee)
     # Very few others cannot move the rate, and an adaptive gate's promise does not rest on these items.
     very_few = body.alpha / 10 * min(len(chosen), N_COMPARED)
     for which_others, bundles in (("that were passed over", passed_over), ("still waiting", drawn)):
@@ -126,13 +129,13 @@ def _reads(body: CalibrateRequest, newest: KeptBundle, runtime: Runtime) -> Gate
     )
 
 
-def _require_usable_labels(chosen: Sequence[LabelledBundle], guarantee: str) -> None:
-    """Refuse items that say only right or wrong, if the guarantee needs true values.
+def _require_true_values(chosen: Sequence[LabelledBundle], guarantee: str) -> None:
+    """Refuse items that say only right or wrong, for a guarantee that needs true values.
 
     To leave them out would bias the sample towards those whose labeller chose to give a value.
     """
     n_verdicts = sum(labelled.label.field == "correct" for labelled in chosen)
-    if n_verdicts and GUARANTEES[guarantee].needs == "values":
+    if n_verdicts:
         raise InvalidRequestError(
             Message(
                 f"{n_verdicts} of the {len(chosen)} labelled items say only right or wrong, and "

@@ -350,7 +350,9 @@ def _statement(
     if request.tolerance_note and body.tolerance is not None and guarantee.needs == "verdicts":
         sentences.append(request.tolerance_note)
     if isinstance(guarantee, Conformal) and not body.adaptive:
-        sentences.append("That rate is an average over calibration sets; at_most bounds this one's.")
+        sentences.append(
+            "That rate is an average over calibration sets; at_most bounds the rate of this one."
+        )
     if body.novelty is not None and guarantee.ranks_good_items:
         sentences.append("Being stopped as novel counts as an alarm.")
     elif body.novelty is not None:

@@ -56,6 +56,7 @@ def _serving_engine(settings: Settings) -> Iterator[Engine]:
             while not closed.wait(_SWEEP_SECONDS):
                 engine.resources.audits.sweep_if_due()
 
+        _log.info("Loading the compiled loops. A first start compiles them, which takes about a minute.")
         engine.warm_up()
         calibrations.is_followed = True
         follower = threading.Thread(target=follow, name="store-follower", daemon=True)

@@ -75,7 +75,7 @@ REASONS_EXPLAINED: dict[Reason, str] = {
         "If that is common, the inputs may have changed: label a sample."
     ),
     "ambiguous_set": (
-        "A class other than the prediction could not be ruled out. Let a person choose from the set."
+        "A class other than the prediction could not be ruled out. Have a person check the item."
     ),
     "too_wide": "The interval was wider than max_width. For more answers, calibrate with a larger one.",
     "alarm": "A score was higher than in nearly all the good calibration items. Look at what raised it.",

@@ -15,6 +15,7 @@ from typing import Any
 
 from demur.cli.files.audit.spreadsheet_text import guarded
 from demur.cli.files.places import Places
+from demur.deciding.audit.labels import field_needed_by
 from demur.deciding.audit.messages import MAX_LABELS
 from demur.deciding.audit.records import Record, as_microseconds, as_text, shown
 from demur.deciding.calibration.request import read_moment
@@ -65,9 +66,17 @@ def export_waiting(engine: Engine, name: str, path: Path, count: int | None, sin
     return [
         f"Wrote {len(records)} of the {audit.n_waiting} waiting items to {path}.",
         f"They are a random sample of those{period or ' that are waiting'}.",
-        "Fill in correct (yes or no) or label (the truth), from the top and skipping none.",
+        f"Fill in {_columns_to_fill(engine, name)}, from the top and skipping none.",
         f"Then run: {shlex.join(['demur', 'audit', 'label', name, str(path)])}",
     ]
+
+
+def _columns_to_fill(engine: Engine, name: str) -> str:
+    """Name the columns whose labels can check the promise of the name's active version."""
+    active = engine.resources.calibrations.cache.peek(name)
+    needed = None if active is None else field_needed_by(active)
+    wordings = {"correct": "correct (yes or no)", "label": "label (the truth)"}
+    return " or ".join(wordings.values()) if needed is None else wordings[needed]
 
 
 def _item(record: Record, name: str, layout: Layout) -> Item:

@@ -71,6 +71,10 @@ def store_labels(engine: Engine, name: str, file: LabelFile) -> list[str]:
         )
     counts = f"{reply['n_labelled']} labelled and {reply['n_waiting']} waiting"
     lines.append(f"{name} is {reply['state']}, with {counts}.")
+    if reply["state"] == "holding":
+        lines.append(
+            f"That means that its promise is not refuted. /ui/{name} shows whether the labels confirm it."
+        )
     active = engine.resources.calibrations.cache.peek(name)
     if active is not None and active.is_adaptive and not active.fault:
         lines += adaptive.in_full(engine.status(name), active.usable_definition().guarantee.name)

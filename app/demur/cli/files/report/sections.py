@@ -24,7 +24,7 @@ CLASSIFIER_SECTIONS = [
         "answer_rates",
         "How much a gate would answer",
         "Each bar is the share that a gate answers when it is calibrated on this file for that error, at "
-        "delta 0.1. For advice on another error, run the report with that --alpha.",
+        "90% confidence. For advice on another error, run the report with that --alpha.",
     ),
     Section(
         "performance_uncertainty_percentile_cutoff",
@@ -115,7 +115,8 @@ LANGUAGE_SECTIONS = [
         "scores_compared",
         "The scores side by side",
         "The cheapest come first. Each answers that share when a gate is calibrated on this file for that "
-        "error, at delta 0.1. AUROC is the chance that a wrong answer is less sure than a right one; 0.5 is "
+        "error, at 90% confidence. AUROC is the chance that a wrong answer is less sure than a right one; "
+        "0.5 is "
         "chance.",
     ),
     BY_SEGMENT,
@@ -201,7 +202,8 @@ SEGMENTATION_SECTIONS = [
         "",
         "pixel_gates",
         "How many pixels a gate would answer",
-        "Each row is the error guarantee on pixels, calibrated on these images for that alpha, at delta 0.1. "
+        "Each row is the error guarantee on pixels, calibrated on these images for that alpha, at 90% "
+        "confidence. "
         "An empty one is out of reach, or needs more images.",
     ),
     Section(
