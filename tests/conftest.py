@@ -5,6 +5,9 @@ import pytest
 
 DATA = Path(os.environ.get("REAL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+# The tests' own workers fill the cores, so a library's threads would only wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 try:
     import torch
 

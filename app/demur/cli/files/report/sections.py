@@ -116,8 +116,7 @@ LANGUAGE_SECTIONS = [
         "The scores side by side",
         "The cheapest come first. Each answers that share when a gate is calibrated on this file for that "
         "error, at 90% confidence. AUROC is the chance that a wrong answer is less sure than a right one; "
-        "0.5 is "
-        "chance.",
+        "0.5 is chance.",
     ),
     BY_SEGMENT,
     Section(
@@ -203,8 +202,7 @@ SEGMENTATION_SECTIONS = [
         "pixel_gates",
         "How many pixels a gate would answer",
         "Each row is the error guarantee on pixels, calibrated on these images for that alpha, at 90% "
-        "confidence. "
-        "An empty one is out of reach, or needs more images.",
+        "confidence. An empty one is out of reach, or needs more images.",
     ),
     Section(
         "",
