@@ -1,7 +1,8 @@
 """Reads a file as a `Source`, for `demur report`, `calibrate` and `calibrations back-test`.
 
 The file's name and the options tell which kind it is. `_READERS`, at the end, has each kind's reader and the
-options that it takes; any other option is refused. Each reader here turns the options into a layout.
+options that it takes; any other option is refused. Each reader here turns the options into a *layout*, which
+says what the file's columns or keys hold. A `Source` is the file's contents as a request would hold them.
 """
 
 from collections.abc import Callable

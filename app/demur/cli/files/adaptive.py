@@ -1,7 +1,9 @@
 """Says where an adaptive gate stands, for `demur calibrations list` and `demur audit label`.
 
-An adaptive gate's threshold follows the audit's labels. Its balance is the errors that it may still make, and
-it closes, abstaining on everything, when that runs too low. The figures come from `Engine.status`.
+An adaptive gate's threshold follows the audit's labels. Its *balance* grows by alpha with each label that
+counts, and falls with each error. When that runs too low the gate closes, and abstains on everything. Its
+*allowance* is the most by which its errors can exceed alpha of those labels. The figures come from
+`Engine.status`.
 """
 
 from typing import Any

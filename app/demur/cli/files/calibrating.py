@@ -1,7 +1,8 @@
 """Calibrates on any `Source`, or tries a stored calibration on one, and says what came of that.
 
 `demur calibrate`, `demur episodes calibrate` and `demur calibrations back-test` print the lines that are made
-here. Throughout, `made` is a calibration as /calibrate replies with it.
+here. A `Source` is a file's contents as a request would hold them, and its `places` reword errors to name the
+file's lines and the command's flags. Throughout, `made` is a calibration as /calibrate replies with it.
 """
 
 import json
@@ -271,6 +272,6 @@ def _what_was_stored(made: Calibration, if_dry_run: str, if_inactive: str) -> st
 
 
 def _at_most(made: Calibration) -> Iterator[str]:
-    """Give the figure that a statement refers to, if it has one."""
+    """Give a bound on this very calibration's rate, where the promise is only an average over many."""
     if made["at_most"] is not None:
         yield f"Its at_most is {to_a_tenth(made['at_most'])}, at 90% confidence."

@@ -1,6 +1,6 @@
 """Stops a command on rows that may not be independent, or that the model was trained on.
 
-A promise holds for independent draws that the model has not seen. A file often shows that its rows are
+A promise holds for independent examples that the model has not seen. A file often shows that its rows are
 something else, in a column that no option names: a subject, such as a patient_id that repeats, or a split
 with the value train. This module reads only names and values, so every reader of files uses it.
 """
@@ -23,7 +23,7 @@ def _word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# A file that is all one of these is a single draw.
+# Headings that name a subject. Even if such a column has only one value, its rows are related.
 _SUBJECTS = _word_set(
     "patient subject subj participant person individual volunteer donor mrn user username student speaker "
     "animal mouse session conversation conv dialogue dialog chat thread question video clip recording"

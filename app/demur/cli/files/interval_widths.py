@@ -62,11 +62,11 @@ def _calibration_items(engine: Engine, body: dict[str, Any]) -> Items:
 
 
 def _widths(items: Items, rows: Integers, threshold: float) -> Floats:
-    """Return `[rows, outputs]` widths under a gate that was fitted on just these rows.
+    """Return the intervals' widths, `[rows, outputs]`, under a gate that was fitted on just these rows.
 
     A dry run stores no gate that could be asked, so this takes the same steps as the gate does.
     """
-    view = items.targets
+    view = items.targets  # the regressor's outputs, with any std or quantiles
     assert view is not None
     shape = view.outputs[rows].shape
     if view.quantiles is not None:

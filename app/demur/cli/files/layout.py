@@ -12,6 +12,8 @@ from typing import Any, Literal
 from demur.cli.files.independence import SubjectAndSplit
 from demur.engine.analysis.evaluation.times import DateOrder
 
+# What a robot's episode may record at each step: executed actions, planned ones, the tool's position, several
+# models' actions, and an embedding.
 STREAMS = ("actions", "chunks", "tcp", "ensemble", "features")
 
 
@@ -49,7 +51,7 @@ class ClassifierLayout(TableLayout):
     classes: Sequence[str] = ()  # the class of each column, where there are several
     dates: DateOrder | None = None
     prediction: str | None = None  # the column of predicted labels; the one --prob is then their confidence
-    positive_is_sought: bool = False  # by recall, so that it may also be one class of several
+    positive_is_sought: bool = False  # `positive` is what recall must find, and may be one of several classes
     is_sigmoid: bool = False  # requests will give a probability for each output, and not for each class
     are_logits: bool = False  # the columns in `probs` hold logits, and so will requests
     further_labels: Sequence[str] = ()  # where each of a multi-label's classes has its own column
@@ -114,7 +116,7 @@ class EpisodeLayout(FileLayout):
 
     # A role, and its key. The roles are the streams, `task`, `id`, `success` and `success_step`.
     keys: dict[str, str] = field(default_factory=dict)
-    signals: tuple[str, ...] = ()
+    signals: tuple[str, ...] = ()  # the keys of the user's own measures, as --signal names them
     options: dict[str, Any] = field(default_factory=dict)  # of the request
     failed: str | None = None  # a list of ids, or a file of them
     all_succeeded: bool = False

@@ -1,7 +1,8 @@
 """Runs `demur mutation`: compares each mutant of a detector with the original, and writes the tables.
 
-A mutant is killed when it misses objects, or sees ghosts, that the original does not. Each mutant gets a CSV
-file with the columns that DeepLUQ writes, and summary.csv has every verdict.
+A *mutant* is the detector with a change, such as dropout at some rate, which its *tag* names. It is *killed*
+if it misses the original's detections, or adds its own (*ghosts*), more often than by chance. Each mutant
+gets a CSV file with the columns that the DeepLUQ package writes, and summary.csv has every verdict.
 """
 
 from collections.abc import Callable

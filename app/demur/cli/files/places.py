@@ -45,7 +45,7 @@ class Places:
     of_entry: Callable[[str, int, Sequence[str]], str] | None = None
     lines: Sequence[int] = ()  # of each entry, where the file has lines
     renamed: Mapping[str, str] = field(default_factory=dict)  # options that this command calls otherwise
-    phrases: Mapping[str, str] = field(default_factory=dict)  # advice about a request, and that for this file
+    phrases: Mapping[str, str] = field(default_factory=dict)  # text in a message, and what replaces it
 
     @contextmanager
     def in_errors(self) -> Iterator[None]:

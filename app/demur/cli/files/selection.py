@@ -2,6 +2,9 @@
 
 It acts on the signs that `independence.py` finds. Calibrating stops until the options settle both questions.
 A report goes on with the cautious reading, and says so in a note.
+
+The rows that *count* are those of a split that the model was not trained on. A *subject* is what several
+related rows come from, such as a patient. `sampling` holds what the options say of both.
 """
 
 import shlex

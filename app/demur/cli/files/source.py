@@ -31,7 +31,7 @@ class Source:
     kind: SourceKind
     inputs: dict[str, Any]  # a /score body, with any segments and subjects
     truth: dict[str, Any]  # labels or correct, and any tolerance
-    places: Places
+    places: Places  # rewords errors about the request so that they name the file's lines
     size: str  # such as "600 rows"
     notes: list[str]  # what reading assumed or left out, to be shown to the user
     how_to_call: Callable[[Calibration], str]  # says how to use a gate that was calibrated on it

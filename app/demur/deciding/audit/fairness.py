@@ -2,6 +2,9 @@
 
 An *audit* keeps a random sample of live items for labelling. A calibration on them holds only if the labelled
 ones are still a random sample of today's items. These checks refuse one where they clearly are not.
+
+A *bundle* is what is sent as one: a row, an image with its objects, or a response with its claims. A *draw*
+is one independent piece of evidence: a subject, such as a patient, if any are named, and otherwise a bundle.
 """
 
 from collections.abc import Sequence
@@ -28,8 +31,8 @@ from demur_core.calibration.monitoring import mix_difference, score_difference
 _FAR = 0.1
 _BY_CHANCE = 2e-4
 
-_TIMES_ALPHA = 2  # the rate on the newest items at which a gate is far from its promise
-_FEWEST_NEWEST = 20  # items, to tell that by
+_TIMES_ALPHA = 2  # a gate is far from its promise if its rate on the newest items is so many times alpha
+_FEWEST_NEWEST = 20  # bundles; the halving of the newest stops under this
 
 
 def refuse_unlike(

@@ -3,6 +3,10 @@
 Each label counts against the decision as it was served, which its audit record holds, however late the label
 comes. The threshold may have moved since, and to decide again would hide the errors that were really made.
 The store applies the result to the gate's state.
+
+A *bundle* is what the audit keeps as one record, which for an adaptive gate is one item. An item is *exposed*
+if it was served an answer or, under coverage, a set or an interval. It is *lost* if that was wrong, or missed
+the truth. A decision has a `reason` only if it abstained.
 """
 
 from collections.abc import Sequence

@@ -281,7 +281,11 @@ def are_all_abstentions(labelled_bundles: Sequence[LabelledBundle]) -> bool:
 
 
 def refuse_a_review_queue(abstentions: Sequence[LabelledBundle], waiting: Sequence[Record]) -> None:
-    """Refuse labels on nothing but abstentions, if a random draw of the waiting would hardly be that."""
+    """Refuse labels that are all on abstentions, if a random sample of the waiting items would hardly be.
+
+    They likely come from a queue of held-back items, and so say nothing of the rest. "Hardly" is a chance
+    under 1 / `REFUTES`, the same at which feedback may wrongly refute a promise.
+    """
     # The 1 allows for abstentions even where none of the waiting items is one.
     share = 1 - sum(map(_has_an_answer, waiting)) / (len(waiting) + 1)
     if share ** len(abstentions) < 1 / REFUTES:

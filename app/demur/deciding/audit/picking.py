@@ -22,10 +22,10 @@ from demur.scoring.kinds.notes import note_on
 from demur.scoring.runtime import Runtime
 from demur_core.arrays import Integers
 
-_FEW = 64  # for which Python draws lots sooner than NumPy can begin
+_FEW = 64  # bundles; for up to so many, a Python loop is faster than setting up NumPy's generator
 _THE_ONLY_BUNDLE = np.zeros(1, np.int64)
 
-# Its own, since a host that seeds `random` would have all its workers pick alike.
+# A generator of our own, since a program that seeds `random` would have all its workers pick alike.
 _lots = random.Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lots.seed)
@@ -44,16 +44,16 @@ def pick(n_bundles: int, share: float) -> Integers | None:
 
 
 class Pick(NamedTuple):
-    """Holds what a picked bundle's record says of how it was served. The fields are as in `Record`."""
+    """Holds what a picked bundle's record says of how it was served. `Record` and `Content` keep these."""
 
     id: str
-    at: int
-    lot: float
+    at: int  # microseconds since 1970
+    lot: float  # uniform from 0 to 1, so that any range of lots is a random sample
     version: int
     note: str | None
-    closed: Reason | None
+    closed: Reason | None  # why no gate decided the bundle, if none did
     decisions: list[dict[str, Any]]
-    n_seen: int
+    n_seen: int  # the labels that an adaptive gate had taken in when it decided
 
     def record_with(self, bundle: KeptBundle) -> Record:
         """Make the record, given what is kept of the bundle itself."""
@@ -66,7 +66,7 @@ def describe_picks(
     request: ScoreRequest, items: Items, decisions: Decisions, bundles: Integers, version: Version
 ) -> list[Pick]:
     """Give each of those bundles an id, and note how it was served. Their times are a microsecond apart."""
-    view = items.class_view
+    view = items.class_view  # the class probabilities and names, if the items have any
     if len(bundles) < items.n_bundles:
         rows = items.rows_of(bundles)
         decisions = decisions.take(rows, bundles)

@@ -28,7 +28,10 @@ def calibrate_from_audit(engine: Engine, settings: dict[str, Any], positive: Seq
 
 
 def _classes_called(engine: Engine, name: str, given: Sequence[str]) -> list[Any]:
-    """Spell the classes of --positive as the newest labelled item's request did."""
+    """Spell the classes of --positive as the newest labelled item's request did.
+
+    A record's `form` is its packed `Layout`, which says what that request was like, such as its classes.
+    """
     form = None
     predicted_a_number = False
     for record in in_order(engine.resources.audits.page, name, is_labelled=True):

@@ -32,7 +32,11 @@ class ClassMatcher:
 
     @classmethod
     def of(cls, layout: Layout, counts_from_zero: bool = False) -> "ClassMatcher":
-        """Make the matcher for an audited request. With `counts_from_zero`, a column's number is a name."""
+        """Make the matcher for the classes of the audited request that `layout` describes.
+
+        With `counts_from_zero`, a class may be given by its column's number. That does not hold where Demur
+        chose the columns' order itself (`order_is_guessed`).
+        """
         names = layout.class_names or range(layout.shapes["probs"][0])
         return cls(names, counts_from_zero and not layout.order_is_guessed)
 

@@ -2,6 +2,9 @@
 
 JSON Lines has a line for each item. A table has a row for each, or for each of an image's objects or a
 response's claims. Text is written so that a spreadsheet neither runs it nor changes it.
+
+An item *waits* until it has a label, and its *record* is what the audit stores of it. A *violation* is when
+labels showed a gate's promise to be false. By default, only items from after the last one are written.
 """
 
 import csv

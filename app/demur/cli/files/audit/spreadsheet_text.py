@@ -11,7 +11,7 @@ _VALUE = re.compile(
     rf"true|false|(?!\[)(?=\D*\d)[\W\d]*(?:(?:e|[ap]m|{_MONTH})[\W\d]*)?",  # a number, a date or a time
     re.IGNORECASE,
 )
-_LONGEST_VALUE = 40
+_LONGEST_VALUE = 40  # characters; longer text is taken to be no number or date
 # Where a spreadsheet expects semicolons, it starts a new cell in the middle of a quoted one.
 _CELL_START = r"(?:^|(?<=[;\t\r\n]))"
 _FORMULA = r"""(?=[ "']*[=+\-@])"""

@@ -28,7 +28,7 @@ class TruthReader:
     def __init__(self, file: LabelFile, layout: Layout, rows: Sequence[LabelRow]) -> None:
         self._file = file
         self._layout = layout
-        # The words for a bundle and its items, such as image and objects. Other kinds have None.
+        # Such as ("image", "objects"), or None where an audited item has no parts to judge one by one.
         self._whole_and_parts = KINDS[layout.kind].bundles_of_items
         self._has_truths = any(row.label is not None for row in rows)
         self._classes: ClassMatcher | None = None
@@ -81,7 +81,8 @@ class TruthReader:
         """Make a classifier's label of one row. Refuse a verdict that its true class contradicts."""
         earlier = record.given_label()
         if row.label is None:
-            # Where the wrong ones get their true class, a yes says the true class too.
+            # If other rows give true classes, a yes is stored as one too: the predicted class. An item that
+            # has a label already keeps that sort of label, since a stored label cannot be changed.
             takes_truth = self._has_truths
             if earlier is not None:
                 takes_truth = earlier.field == "label"
@@ -135,7 +136,10 @@ class TruthReader:
         return list(dict.fromkeys(self._one_class(each, row) for each in given))
 
     def _as_sent(self, truth: Any) -> Any:
-        """Send several classes as flags if their order is known, since class numbers can pass for those."""
+        """Turn a list of classes into a flag for each class, if the classes' order is known.
+
+        The engine could mistake a list of class numbers, such as [0, 1], for flags.
+        """
         assert self._classes is not None
         if isinstance(truth, list) and not self._layout.order_is_guessed:
             return [name in truth for name in self._classes.names]
@@ -167,7 +171,10 @@ def _list_or_text(cell: Any) -> Any:
 
 
 def _numbers_by_line(file: LabelFile, rows: Sequence[LabelRow]) -> dict[int, float]:
-    """Read the true values that are written as text together, since one may show what a comma means."""
+    """Return the number in each label that is text, by its line.
+
+    They are read together, since one of them may show whether a comma is a decimal mark.
+    """
     texts = {row.line: row.label for row in rows if isinstance(_list_or_text(row.label), str)}
     cells = pd.Series(list(texts.values()), dtype="str").str.strip()
     sheet = Sheet(file.path, {"label": cells}, list(texts), file.row_word)

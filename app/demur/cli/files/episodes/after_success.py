@@ -1,7 +1,8 @@
 """Finds the step at which each recorded episode succeeded, and ends it there under --until-success.
 
 A robot that idles, lets go or returns home after its work may score higher then than during it. Those steps
-raise the threshold, and failures pass under it. A tick is a step of an episode's slowest stream.
+raise the threshold, and failures pass under it. A *stream* is one thing that is recorded, such as the
+actions, and a *tick* is a step of an episode's slowest stream.
 """
 
 from collections.abc import Mapping, Sequence

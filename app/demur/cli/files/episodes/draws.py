@@ -2,7 +2,8 @@
 
 A draw is what a promise takes to be independent. Under --stretch, a long run is cut into stretches, which
 share a scene. If some taught a learned score or novelty and others set its threshold, the threshold would be
-far too low for a new run. So a run is sent as one subject wherever there are enough runs.
+far too low for a new run. So wherever there are enough runs, a run's stretches are sent with one *subject*,
+which makes /calibrate count them as one draw. A *plain* score is one that needs no learning.
 """
 
 from collections import Counter, defaultdict
@@ -103,7 +104,7 @@ def _meaning_for_stretches(recordings: Recordings, alarm: AlarmSettings, has_sub
 
 
 def _successful_runs(chosen: Sequence[Recording], per_task: bool) -> list[Counter[int]]:
-    """Count each successful run's whole stretches, with a counter for each threshold."""
+    """Count each successful run's whole stretches, in a counter for each task or in one for all."""
     by_task: defaultdict[str | None, Counter[int]] = defaultdict(Counter)
     for episode in chosen:
         if episode.succeeded and not episode.is_partial:
@@ -117,7 +118,7 @@ def _has_enough_runs(chosen: Sequence[Recording], alarm: AlarmSettings) -> bool:
     tasks = _successful_runs(chosen, alarm.per_task)
     if alarm.learns:
         return max(map(len, tasks), default=0) >= needed and sum(map(len, tasks)) >= needed + LEAST_EPISODES
-    # No task may lose a threshold that its stretches could set.
+    # Each task that has enough stretches for a threshold must have enough runs for one too.
     large = [runs for runs in tasks if runs.total() >= needed]
     return bool(large) and all(len(runs) >= needed for runs in large)
 

@@ -2,6 +2,9 @@
 
 Related episodes stay in one fold: those of a subject, and the stretches that were cut from one run. Only
 where the runs are too few for that is a run parted among the folds.
+
+A *run* is one whole recording, and `episode.number` is its number. Under --stretch it is cut into
+*stretches*, each of which counts as an episode. An episode's `draw` is its subject, or else its run.
 """
 
 import math

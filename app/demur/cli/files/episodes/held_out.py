@@ -2,6 +2,9 @@
 
 For each score and each fold, it calibrates on the other folds in an engine of its own, and notes where the
 alarm would have stopped each held-out episode. The score `clock`, a bare time limit, is the baseline.
+
+A *stream* is one thing that is recorded, such as the actions. A *control step* is one executed action, a
+*tick* is a step of the slowest stream, and the *stride* is the control steps between two calls to the policy.
 """
 
 import math

@@ -159,6 +159,9 @@ def without_interventions(recordings: Recordings, layout: EpisodeLayout) -> Reco
 
 
 def _ticks_before_takeover(episode: Recording, stride: int | None) -> int:
-    """Count the ticks that end before the first marked step. With no mark for each step, there are none."""
+    """Count the ticks (steps of the slowest stream) that end before the first marked step.
+
+    Return 0 if no mark has a flag for each step, since the takeover could then have come at any time.
+    """
     counts = (episode.ticks_before(flags, stride) for flags in episode.marks)
     return min((count for count in counts if count is not None), default=0)

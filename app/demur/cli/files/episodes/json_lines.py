@@ -1,7 +1,8 @@
 """Reads a JSON Lines file with a whole episode on each line, as `Recordings`.
 
 A role is what a key is for: a stream such as actions, or the task, the id or the outcome. Options name the
-keys of some roles, and the others go by their usual names. Demur's own monitor writes such files too.
+keys of some roles, and the others go by their usual names. A *stream* has a row for each step, and a *signal*
+is a stream of the user's own. The *monitor*, the client's watcher of a live robot, writes such files too.
 """
 
 import json

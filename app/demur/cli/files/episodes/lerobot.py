@@ -2,6 +2,9 @@
 
 Such a dataset has a row for each frame, in Parquet files that hold one episode (v2) or many (v3). Its `meta`
 folder lists the episodes and the tasks. Only the columns that matter are loaded, and never the images.
+
+A *stream* is a column that the alarm reads, such as the actions. A *chunk* is the actions that a policy plans
+at once, and the *stride* is the number of frames between two such plans.
 """
 
 from collections import defaultdict

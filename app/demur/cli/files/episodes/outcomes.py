@@ -2,6 +2,9 @@
 
 Recorders have no standard flag for it. It comes from a key of flags or rewards, from --failed or from
 --all-succeeded, and a note says which. An outcome that is unknown is refused, and never guessed.
+
+The *monitor* is the client's watcher of a live robot, which may have stopped an episode before its outcome
+was known. An episode has `marks` if a person took over in it.
 """
 
 import os

@@ -1,6 +1,9 @@
 """Cuts long recordings into stretches, just where a monitor with the same `stretch` would.
 
 Work with no end has no episodes to make a promise about, so each stretch of so many steps counts as one.
+
+A *stream* is one thing that is recorded, such as the actions. A *control step* is one executed action. The
+stream `chunks` has a row for each call to the policy, which comes every `stride` control steps.
 """
 
 from dataclasses import replace

@@ -1,6 +1,7 @@
 """Counts the false alarms, the failures caught and the steps spared, for the episodes report's tables.
 
-It works from a `Trial`, which has what each score's alarm did to each held-out episode.
+It works from a `Trial`. Each of its *runs* is what one score's alarm did to one held-out episode, or to one
+*stretch* that was cut from a long episode. A run has a `reason` if it was stopped.
 """
 
 from collections import defaultdict
@@ -40,7 +41,7 @@ def _spared(stretches: Sequence[HeldOutResult], stride: int | None) -> float:
     if first_stopped is None:
         return 0.0
     n_steps = sum(run.recording.steps(stride) for run in stretches)
-    # A dead signal's stop names no step, so it is given the latest that it can have been.
+    # A stop for a signal that went dead names no step, so it is taken to have come at the last one.
     steps_taken = first_stopped.recording.steps(stride)
     if first_stopped.step is not None:
         steps_taken = first_stopped.step + 1

@@ -30,7 +30,7 @@ class Images:
     """Holds the files that count, and what each one's request is to say."""
 
     files: list[ImageFile]
-    n_passes: int
+    n_passes: int  # runs of the model over each image, as with dropout
     n_channels: int
     options: dict[str, Any]  # the same in every request
     groups: dict[str, list[str]]  # any segments and subjects, with an entry for each file
@@ -186,7 +186,7 @@ def _require_alike(files: list[ImageFile]) -> None:
 
 
 def _require_no_copies(files: list[ImageFile], subject: str | None) -> None:
-    """Stop on an image that would count as two draws."""
+    """Refuse two files that hold the same image, unless they share a subject and so count only once."""
     first_by_checksum: dict[int, ImageFile] = {}
     for file in files:
         first = first_by_checksum.setdefault(file.checksum, file)

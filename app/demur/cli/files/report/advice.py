@@ -2,6 +2,9 @@
 
 Each sort of report tries its gates with `gates.py`, and hands the trials to an `Adviser`. Where they do not
 reach the alpha that was asked for, the advice says so, and offers the strictest one that they do reach.
+
+*Alpha* is the rate that a gate promises to stay under. A *trial* is a gate that was calibrated on the file at
+one alpha, and a *candidate* is a score with its trials. A file *certifies* a gate if it supports its promise.
 """
 
 import math
@@ -18,7 +21,7 @@ from demur.engine.analysis.evaluation.outcomes import Table
 from demur.engine.analysis.evaluation.performance import DELTA
 from demur_core.calibration.conformal import as_written, items_needed
 
-_NEARLY_ALL = 0.99
+_NEARLY_ALL = 0.99  # a gate that answers this share stops next to nothing
 _LEAST_TO_JUDGE = 5  # fewer of a class say little of how often it is missed
 _MOST_NAMED = 5
 _AMPLE = 10  # with so many times the fewest labels that could certify, a lack of them is not the main cause
@@ -78,7 +81,9 @@ class Adviser:
                 text += f" in the average {draw}"
             return f"{text}.{_about_a_stricter_alpha(best, trial, verb)}"
 
+        # The fewest labels that could certify, if none is wrong: the least n with (1 - alpha)^n <= delta.
         least = math.ceil(math.log(DELTA) / math.log1p(-wanted))
+        # The last counting is that of independent labels: each subject, or set of copies, counts once.
         if best.rows.items.countings[-1].size < _AMPLE * least:
             need = (
                 f"More labels may do it: it takes at least {least:,} independent ones with no error among "

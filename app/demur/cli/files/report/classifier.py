@@ -2,6 +2,9 @@
 
 It advises a gate on the model's confidence or, if that answers more, on the column that --uncertainty names.
 A rare class that is mostly missed hides in a small error, so for one of those it first advises recall.
+
+A *trial* is a gate that was calibrated on the table at one alpha, and a *candidate* is a score with its
+trials. `outcomes` holds each row's uncertainties, its further columns, and whether it was right.
 """
 
 from dataclasses import replace

@@ -2,6 +2,9 @@
 
 A detector fails in two ways, so there are two gates to advise: one that bounds the false detections among
 those kept, and one that bounds the true objects that are missed.
+
+A *trial* is a gate that was calibrated on the file at one alpha, with its decisions. A *crowd* is a region
+that COCO marks as many objects, and a detection in one is neither right nor wrong.
 """
 
 from collections import Counter
@@ -48,7 +51,7 @@ from demur_core.rounding import rounded
 
 _RECALL_ALPHAS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _MOST_LISTED = 20
-_HARDLY_ANY = 0.02
+_HARDLY_ANY = 0.02  # of the true objects; if no more are found, the two files likely disagree
 _METRICS = [
     Metric("n_images", "Images", "{:,}".format, "with or without detections"),
     Metric("n_true", "True objects", "{:,}".format, "crowds aside"),

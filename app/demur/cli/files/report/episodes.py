@@ -29,7 +29,7 @@ from demur.cli.files.source import Source
 from demur.engine.analysis.evaluation.outcomes import Table
 
 _MOST_PLOTS = 16
-_FEW_FAILURES = 30
+_FEW_FAILURES = 30  # with fewer, a note warns that the figures are rough
 _Figures = dict[str, Any]  # one score's row of scores.csv
 
 

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
     threshold: float | None  # None where each segment has its own
     share: float  # of the rows that it answers or, for a gate on pixels, of the pixels in its masks
     observed_error: float  # the rate that alpha bounds
-    pooled_error: float | None  # the same over all objects or rows, where alpha is for the average draw
+    pooled_error: float | None  # that rate over all items, where alpha is for the mean image or subject
     decisions: Decisions
     closed_segments: list[str]  # they certify no threshold, and abstain
 

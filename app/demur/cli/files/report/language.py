@@ -1,7 +1,8 @@
 """Makes the report on a language model's log, which sets side by side every score that the log allows.
 
 It advises the score whose gate answers most, and says what that score needs of each request, since samples
-cost further calls to the model. An item is an answer or, in a log of claims, a claim.
+cost further calls to the model. An item is an answer or, in a log of claims, a claim. A *trial* is a gate
+that was calibrated on the log at one alpha, and a *candidate* is a score with its trials.
 """
 
 import math
@@ -112,7 +113,7 @@ def report_on_log(source: Source, options: ReportOptions, begin: BeginStage) -> 
 
 
 def _cost(needs: str) -> tuple[bool, int]:
-    """Rank what a score needs: the reply alone comes first, and then samples with less besides."""
+    """Give a sort key for a score's needs, such as "samples, groups": no samples first, then the shortest."""
     return "samples" in needs, len(needs)
 
 
@@ -227,7 +228,7 @@ def _draw_errors(figure: Figure, curves: dict[str, Table], best: str) -> None:
         dashes, colour = next(styles)
         curve = pd.DataFrame(curves[score])
         style: dict[str, Any] = {"color": colour, "label": score, "linewidth": 1}
-        if len(curve) < _FEW_POINTS:  # a score with few values has few cuts
+        if len(curve) < _FEW_POINTS:  # so that a curve of one point, or a few, still shows
             style["marker"] = "."
         if score == best:
             style |= {"linewidth": 2.5, "zorder": 3}

@@ -2,6 +2,7 @@
 
 A classifier's report has all that its columns allow. Those on a regression and on detections take only the
 answer rates. A table's *source* is the uncertainty that ranks its rows: Demur's score, or the model's own.
+A *cohort* is the subjects, such as patients, whose labels go the same way over time.
 """
 
 from collections.abc import Callable, Collection
@@ -37,6 +38,7 @@ _MOST_GROUPS = 12
 _MOST_CLASSES = 20
 _MOST_POINTS = 500  # of one subject's line
 _RATING_BANDS = 6
+# The tables whose numbers the page shows beside their plot.
 _SHOWN_TABLES = ("answer_rates", "rating_summary", "cohort_summary", "noise_sensitivity")
 
 

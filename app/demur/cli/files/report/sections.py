@@ -6,7 +6,7 @@ may write. The episodes report words its own sections, since they depend on its 
 
 from typing import NamedTuple
 
-MOST_SUBJECTS = 60
+MOST_SUBJECTS = 60  # that get a line in the plot of uncertainty over time
 
 
 class Section(NamedTuple):

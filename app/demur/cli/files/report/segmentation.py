@@ -2,6 +2,9 @@
 
 It advises a gate on pixels or, with --tolerance, on whole images. Such a gate may hardly answer a rare class,
 so the folder is read again for the classes that are most missed, to try the recall guarantee on each.
+
+A pixel's *doubt* is 1 less its top probability. A *trial* is a gate that was calibrated on the folder at one
+alpha, and a *candidate* is a score with its trials. An image's `place` is its index among the files.
 """
 
 from functools import partial
@@ -53,7 +56,7 @@ _RECALL_ALPHAS = (0.05, 0.1, 0.2)
 _MOST_RECALL_CLASSES = 3  # each is one more scoring of every image
 _MOST_DRAWN = 6
 _MOST_LISTED = 20
-_DEFAULT_SCORE = "dice_doubt"
+_DEFAULT_SCORE = "dice_doubt"  # 1 less the Dice that the model's own probabilities expect
 
 
 class _Scored(NamedTuple):

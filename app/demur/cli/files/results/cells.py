@@ -19,6 +19,7 @@ from demur_core.checks import MAX_MAGNITUDE
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\\n")
 _PLAIN_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+# Cells that show which decimal mark a file uses: 1,5 or 0,123 a comma, and 1.5 or 1,234,567 a point.
 _SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
 _DOUBTFUL_COMMA = r"\D*[1-9]\d{0,2},\d{3}\D*"  # 1,234 may be a thousand, or a little over one

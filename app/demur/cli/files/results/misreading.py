@@ -16,7 +16,7 @@ from demur_core.arrays import Flags, Floats, Integers
 
 _BY_CHANCE = 0.001  # a sign counts if a sound file would show it less often than this
 _NEARLY_ALL = 0.8
-_RARE = 0.25
+_RARE = 0.25  # of the rows; more negatives than this are too many for a probability that is never under 0.5
 _JUST_OVER_HALF = 0.55
 _MANY_JUST_OVER_HALF = 8  # rows; with none under a half, the values were cut off there
 _CONFIDENCE = re.compile(r"conf|certain|top|max|pred(icted)?[\W_]*(class|label)", re.IGNORECASE)

@@ -20,7 +20,7 @@ from demur_core.arrays import Floats
 
 # The request's field for each role. Those for lower and upper have the role's own name.
 _FIELDS = {"prediction": "predictions", "variance": "variances", "std": "variances"}
-_MOST_CLASSES = 20
+_MOST_CLASSES = 20  # with no more distinct whole numbers than this, a table looks like a classifier's
 _IF_CLASSES = "If these are classes, give their confidence with --prob"
 
 

@@ -1,7 +1,8 @@
 """Cuts a table to the rows that count, for the classifier, multi-label and regression readers.
 
 `read_chosen` applies the split and the subject, and refuses a row of totals. `require_complete` then refuses
-or leaves out the rows that lack a value.
+or leaves out the rows that lack a value. The *rows that count* are those of the chosen split, which the model
+was not trained on. A *subject* is what several related rows come from, such as a patient.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ class ChosenTable(NamedTuple):
     sheet: Sheet
     optional: dict[str, str]  # each role and its column, with any subject and split
     sampling: SubjectAndSplit
-    left_out: pd.DataFrame  # the label and the split of each row that is not held out
+    left_out: pd.DataFrame  # the label and the split of each row that a guessed split left out
 
 
 def read_chosen(

@@ -24,7 +24,7 @@ _CAPTION = rf"(?:\W*(?:{_SUMMARY})\W*(?:\(.*\))?|(?:\S+ ){{1,2}}(?:sub)?total:?)
 _MENTION = rf"(?:^|[^a-z])(?:{_SUMMARY}|min|max|count|std|sd|stdev)(?:$|[^a-z])|^\d\d%$"
 _LONGEST_CAPTION = 60  # characters
 _BY_CHANCE = 0.003  # how seldom a table of true predictions may match in each of the ways
-_BY_CHANCE_IF_CALLED_SO = 0.5
+_BY_CHANCE_IF_CALLED_SO = 0.5  # the same for a row whose text says "total", which needs less proof
 _MOST_DECIMALS = 8
 _FLOAT_ERROR = 1e-6  # relative
 _LEAST_ROWS = 3  # a sum of two, and those two
@@ -119,7 +119,7 @@ class _Numbers:
         usual = np.quantile(decimals, 0.75, axis=0, method="lower")
         self._usual_step = 10.0**-usual
         self._steps = 10.0 ** -np.maximum(decimals, usual)
-        # A row that occurs twice is a prediction that does, and zeros are the sum of any symmetric series.
+        # A row that occurs twice is taken for a prediction. So are zeros, which any symmetric series sums to.
         self._can_sum_up = ~pd.DataFrame(values).duplicated(keep=False).to_numpy() & values.any(axis=1)
         self._grid_steps = np.column_stack([_grid_steps(column) for column in values.T])
 
@@ -177,7 +177,11 @@ class _Numbers:
         return matched
 
     def _chance(self, near: _Candidates, expected: Floats, gap: Floats) -> Floats:
-        """Estimate how often a prediction would lie within `gap` of what is expected."""
+        """Estimate how often a prediction would lie within `gap` of what is expected.
+
+        For each of the two columns, that is the width that counts as a match (`window`) over the width in
+        which a prediction could have fallen (`reach`). The two chances are multiplied.
+        """
         window = np.maximum(np.maximum(2 * gap, self._steps[near.rows]), self._grid_steps[near.rows])
         reach = np.maximum(self._spreads, np.abs((expected - near.means) @ self._to_label_and_rest))
         return np.asarray((window / np.maximum(reach, window)).prod(axis=1))
