@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 
-_SECONDS = 4
+_SECONDS = 4  # under the 5 that the Dockerfile gives the check
 
 
 def _connect(place: str) -> http.client.HTTPConnection:

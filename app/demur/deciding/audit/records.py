@@ -1,7 +1,8 @@
 """The audit's records, and their ids and times.
 
 A record is one picked bundle (a row, an image or a response) as the store keeps it: with its note, the
-decision that it got and, later, its label. Its body and its label are MessagePack.
+decision that it got and, later, its label. Its body and its label are MessagePack. Its *form* is a `Layout`
+as JSON: all that the bundles of like requests share, such as their kind and options.
 """
 
 import re
@@ -23,6 +24,7 @@ MICROSECONDS = 10**6  # in a second
 
 _ID = re.compile(r"a(?P<at>[0-9a-f]{13})[0-9a-f]{16}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
+# The values of a decision's keys that say nothing, and so are not stored.
 _USUAL = {"reason": None, "set": None, "interval": None, "step": None, "by": None, "warming_up": False}
 
 

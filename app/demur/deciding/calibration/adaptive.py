@@ -27,7 +27,7 @@ from demur_core.calibration.conformal import as_written
 from demur_core.errors import InputError, NotEnoughEvidenceError
 
 WHOLE = ""  # a gate that has no segments keeps its state under this name
-LEAST_ALPHA = 1e-4  # the window, which each call of labels rewrites, then holds 400,000 items
+LEAST_ALPHA = 1e-4  # a tracker, which each call of labels rewrites, then holds 400,000 items
 
 
 def rule_of(guarantee: Guarantee) -> Rule:

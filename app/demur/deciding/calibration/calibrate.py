@@ -76,9 +76,8 @@ def calibrate(
         learned = training.learned
         learned.apply(request, measured)
 
-    candidates = (
-        inputs.scores if uses_verdicts or items.bundles else ()
-    )  # sets and intervals read no named score
+    # Sets and intervals read no named score.
+    candidates = inputs.scores if uses_verdicts or items.bundles else ()
     candidates_traits = _traits(body, inputs, guarantee, candidates, learned, runtime)
     every_item = _as_they_would_be_served(inputs, candidates_traits)
     certifying = every_item if training is None else every_item.take(training.certifying)
@@ -203,7 +202,7 @@ def _with_likely_causes(
 
 
 def _as_they_would_be_served(inputs: InputsWithTruth, traits: Traits) -> CalibrationSet:
-    """Count, against the promise, the items that their traits would stop if they were new."""
+    """Make the set to fit on, with the items marked whose traits would stop them if they were new."""
     items = inputs.measured.items
     with at_path("inputs"):
         for unlike in require_right_values(traits):

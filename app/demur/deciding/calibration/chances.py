@@ -77,7 +77,7 @@ class Chances(NamedTuple):
             elif self.by_segment and name in self.by_segment:
                 chances[items.rows_of(bundles)] = self.by_segment[name].of(items.take(bundles))
         chances[decisions.outside_the_calibration] = np.nan
-        if decisions.closed is not None:  # a recall gate that is out of service keeps every object
+        if decisions.closed is not None:  # with no gate in service, `recall` still answers every object
             chances[decisions.closed[items.bundle_of_item] > 0] = np.nan
         return chances
 

@@ -1,7 +1,9 @@
 """The stored format: everything that is fixed when a version of a calibration is made.
 
 `calibrate.py` writes a `Definition`, the store keeps it as JSON, and `version.py` reads it back. Beside it
-lie npz files, which `pack` writes: the calibration items' scores and outcomes, and whatever was learned.
+lie npz files, which `pack` writes: the calibration items' scores and outcomes, and whatever was learned. A
+*draw* is an independent part of the sample: a subject, or else an image, a response or a single item. Its
+*loss* is its part in the rate that alpha bounds.
 """
 
 import io
@@ -132,7 +134,7 @@ class Definition(Stored):
         return UNLUCKY / max(len(self.gate.description.segments), 1)
 
     def at_most(self, gate: Gate) -> float | None:
-        """Give the rate of its gate or of a segment's, at 90% confidence, where alpha is just an average."""
+        """Bound a gate's true rate at 90% confidence. None unless alpha is an average over calibrations."""
         return self.guarantee.own_rate(gate, _AT_MOST_CHANCE, self.loses_shares)
 
     def tested_rate(self, gate: Gate) -> float:

@@ -3,6 +3,9 @@
 The guarantee fits a plain gate. This file adds what any guarantee may have around that: a threshold on
 *novelty* (how far an item's features lie from the calibration's), and a gate of its own for each *segment* (a
 named group, such as a customer).
+
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item. To
+*certify* a threshold is to find one for which the labelled items support the promise.
 """
 
 from dataclasses import replace

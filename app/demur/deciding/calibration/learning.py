@@ -43,7 +43,7 @@ _SHARE_FOR_A_SCORE = 0.2
 _SHARE_FOR_NOVELTY = 0.5
 
 _SEEDING_COLUMNS = 4  # of the features, which go into the seed of a split
-_POPULAR = 2  # times the usual number of copies
+_POPULAR = 2  # an input is popular if it has over so many times the median number of copies
 
 
 class Training(NamedTuple):
@@ -51,7 +51,7 @@ class Training(NamedTuple):
 
     learned: LearnedModels
     certifying: Integers  # the bundles of the draws that taught nothing
-    # Kept where the score was trained on every failure, so that only cross-fitting can measure it.
+    # Kept where every failure taught the score. Measuring it then takes training again without some of them.
     training_set: TrainingSet | None
     remarks: list[str]
 

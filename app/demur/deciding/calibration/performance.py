@@ -2,6 +2,9 @@
 
 These are the figures and remarks of a calibration's reply, and of an evaluation. A learned score flatters the
 items that it was learned from, so a new gate is measured on *held-out* items, which nothing was learned from.
+
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item. Its
+*loss* is its part in the rate that alpha bounds.
 """
 
 from collections.abc import Callable, Iterator

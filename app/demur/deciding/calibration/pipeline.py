@@ -50,7 +50,7 @@ class InputsWithTruth(NamedTuple):
     measured: Measurement
     scores: Sequence[str]
     truth: Truth
-    decisive: Flags  # the items without which the kind would have been given other options
+    decisive: Flags  # the items without any one of which `fitted_to` would have chosen other options
 
 
 def score_for_gate(

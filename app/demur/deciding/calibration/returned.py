@@ -172,7 +172,7 @@ def _close_the_undecided(items: Items, decisions: Decisions, version: Version) -
 
 
 def _class_view(definition: Definition, count: int) -> ClassView | None:
-    """Make a view that has the classes' names and no probabilities, or None if there are no classes."""
+    """Give label readers the classes' names, with zeros for probabilities. None if it has no classes."""
     classes = definition.classes
     if classes is None:
         return None

@@ -2,7 +2,8 @@
 
 The store reads a `Standing`, and `status_of` lays it out as the reply of the status route. A fixed gate is
 checked by feedback, whose totals its *watch* holds. An adaptive gate has a *position* instead, for itself or
-for each segment.
+for each segment. That holds its threshold and its *balance*: alpha for each label that counts, less its
+losses. While the balance is under a *floor*, the gate answers nothing.
 """
 
 from collections.abc import Sequence

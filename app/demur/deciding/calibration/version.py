@@ -61,7 +61,10 @@ class Refuted(NamedTuple):
 
 
 class GateRates:
-    """Keeps the rates of each segment's gate or, under None, of the one gate. They take long to find."""
+    """Keeps bounds on the loss rate of each segment's gate or, under None, of the one gate.
+
+    They take long to find.
+    """
 
     def __init__(self, definition: Definition | None) -> None:
         # An adaptive gate's promise is no rate that feedback could bet against.
@@ -76,7 +79,7 @@ class GateRates:
 
     @computed_once
     def at_most(self) -> dict[str | None, float]:
-        """Give the gates' own rates, if alpha is just an average."""
+        """Bound each gate's true rate at 90% confidence, if alpha is only an average over calibrations."""
         if self._definition is None:
             return {}
         return self._of_each_gate(self._definition, self._definition.at_most)

@@ -2,6 +2,7 @@
 
 Feedback can suspend a gate, so a batch that would mislead must not count. `feedback.vet` refuses the clear
 cases and warns of the doubtful ones. In each function, `served` is the part of the batch that a gate decided.
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item.
 """
 
 from collections.abc import Iterable

@@ -22,9 +22,10 @@ class GateDescription:
     shown_threshold: float | list[float | None] | None  # what a calibration's summary gives as `threshold`
     # The named scores that the decision depends on, each with every threshold that it is compared with.
     thresholds: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    reads_probs: bool = False  # those of every class
+    reads_probs: bool = False  # whether it needs the probability of every class
     is_adaptive: bool = field(default=False, kw_only=True)  # labels move its thresholds
-    warm_ups: Mapping[str, int] = field(default_factory=dict)  # for episodes
+    # For episodes: the steps that each score may take to give its first value.
+    warm_ups: Mapping[str, int] = field(default_factory=dict)
     novelty: float = 0.0  # the share of usual items that it stops as novel
     novelty_threshold: float | None = None
     # Where each predicted class has a threshold of its own: whether it certified one.
@@ -41,7 +42,7 @@ class GateDescription:
 class Gate(Stored):
     """A stored rule that turns scored items into decisions."""
 
-    n: int  # the draws that it rests on
+    n: int  # the draws that it rests on: independent subjects, or else images, responses or items
 
     @abstractmethod
     def decide(self, items: Items) -> Decisions:

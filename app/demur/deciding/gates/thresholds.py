@@ -22,7 +22,7 @@ class ThresholdGate(Gate):
 
     rule: Literal["threshold"] = "threshold"
     thresholds: dict[str, float] = Field(min_length=1)
-    warm_ups: dict[str, int]  # for episodes; otherwise empty
+    warm_ups: dict[str, int]  # for episodes: the steps that each score may take to give its first value
     reason: Literal["alarm", "above_threshold"]  # what its abstentions say
 
     @model_validator(mode="after")
@@ -108,7 +108,9 @@ class MaskGate(Gate):
     """Answers each image with a mask, which the reply makes from the threshold."""
 
     rule: Literal["mask"] = "mask"
-    threshold: float  # the most doubt of an answered pixel, or the least probability of a flagged one
+    # Under `error`, the most that an answered pixel's top probability may fall short of 1. Under `recall`,
+    # the least probability of a flagged pixel.
+    threshold: float
 
     def decide(self, items: Items) -> Decisions:
         decisions = Decisions.answering(len(items))

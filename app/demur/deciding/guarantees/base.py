@@ -40,7 +40,8 @@ class CalibrationSet(NamedTuple):
     items: Items
     truth: Truth
     scores: Sequence[str]  # the names of those that the gate may read
-    # The items without which the kind would have been given other options. A new one like them is stopped.
+    # Some options are read off the items, such as which action column is a gripper's. These are the items
+    # without any one of which those would have come out otherwise. A new one like them is stopped.
     decisive: Flags | bool = False
     # For each episode, any trait in which it is far from the others. A new one like it is stopped too.
     outliers: Sequence[Outlier | None] = ()

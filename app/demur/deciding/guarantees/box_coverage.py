@@ -3,6 +3,9 @@
 `Coverage` hands its work here when the items have boxes. A draw's loss is the share of its matched objects
 that fail. Matching reads the boxes as they were detected, so that loss can only fall as they grow, which is
 what conformal risk control needs.
+
+An *outer box* is a detected box, grown by a share of its width and height. A *draw* is an image, or a subject
+with all its images.
 """
 
 import numpy as np

@@ -6,6 +6,8 @@ most. That is conformal prediction. The rate of any one calibration may be a lit
 
 A *draw* is an independent part of the sample: a subject, such as a patient, or else a bundle. A *bundle* is
 what is sent as one: an image with its objects, a response with its claims, or a single item.
+`items.countings` are the ways to tell the draws: as they were sent and then, if many are exact copies, with
+each set of copies as one.
 """
 
 from abc import abstractmethod

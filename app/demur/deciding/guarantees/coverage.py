@@ -2,6 +2,11 @@
 
 Each calibration item is scored by the least threshold at which its set or interval would hold the truth. The
 gate's threshold is the conformal quantile of those scores, as `conformal.py` explains.
+
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item.
+`items.countings` are the ways to tell the draws: as they were sent and then, if many are exact copies, with
+each set of copies as one. A gate's *own rate* is a bound on the true miss rate of that one gate, where alpha
+is only the average over calibration sets.
 """
 
 from collections.abc import Iterator, Sequence

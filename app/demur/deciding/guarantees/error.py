@@ -2,6 +2,9 @@
 
 Each candidate threshold is put to a statistical test, with delta shared among the tests, and the gate takes
 the loosest that passes. That is Learn-then-Test, and `demur_core.calibration.selective` has the maths.
+
+The *cuts* are those candidates, each with what it would answer. A *draw* is an independent part of the
+sample: a subject, or else an image, a response or a single item.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,7 +3,10 @@
 The threshold is a conformal quantile of the good items' scores (see `conformal.py`), so it needs no failures
 to calibrate on. An image or a response raises a false alarm if any of its good items does.
 
-A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item. A
+*draw* is a subject, or else a bundle. A *good* item is one that is right, or an episode that succeeded. A
+gate's *own rate* is a bound on the true rate of that one gate, where alpha is only the average over
+calibration sets.
 """
 
 from fractions import Fraction

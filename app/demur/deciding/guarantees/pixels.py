@@ -4,6 +4,8 @@ Under `error` the mask holds the pixels that are answered. Under `recall` it hol
 positive class. Both read only `PixelCounts`: for each image and each threshold of a fixed grid, the labelled
 pixels that the threshold is the first to put in the mask, and how many of those are *marked* (wrong, or
 positive).
+
+A pixel's *doubt* is 1 less its top probability. A *draw* is an image, or a subject with all its images.
 """
 
 from abc import abstractmethod
@@ -93,7 +95,7 @@ class PixelError(PerPixel, Error):
         """Certify a threshold on the pixels' doubt, as `error` does on items' scores."""
         items = calibration_set.items
         counts = _counts_in(calibration_set.truth)
-        is_served = ~np.isnan(items.scores["dice_doubt"])
+        is_served = ~np.isnan(items.scores["dice_doubt"])  # null where an image cannot be scored
         # One row stands for all the right pixels, or all the wrong ones, of an image at a threshold.
         n_wrong = counts.marked
         n_right = counts.pixels - counts.marked

@@ -3,6 +3,10 @@
 A *positive* is a true label, or a true object, of a class that must not be missed. A classifier's gate flags
 each such class that is likely enough, and a detector's keeps the objects that are sure enough. A draw's loss
 is the share of its positives that are missed, and conformal risk control sets the threshold.
+
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item.
+`items.countings` are the ways to tell the draws: as they were sent and then, if many are exact copies, with
+each set of copies as one.
 """
 
 from collections.abc import Iterator, Sequence

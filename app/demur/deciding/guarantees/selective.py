@@ -2,6 +2,8 @@
 
 The candidate thresholds are the *cuts* between the calibration items' distinct scores. The two guarantees
 differ only in how they select among those.
+
+A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item.
 """
 
 from abc import abstractmethod

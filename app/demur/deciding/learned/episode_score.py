@@ -3,6 +3,9 @@
 `prepare` makes a `TrainingSet` from a calibration's teaching episodes, and that trains an `EpisodeScore`. The
 network reads one row for each *tick*, a step of the episode's slowest stream, which `timing.py` makes. An
 episode gets the same score whether it is sent whole or a few steps at a time.
+
+Its *inputs* are the episode's features and its *signals*, each of which is one number for each step. A
+signal's *warm-up* is the steps that it may take to give its first value.
 """
 
 from dataclasses import dataclass
@@ -153,7 +156,7 @@ def _fit_tick_maker(episodes: Episodes, correct: Flags, chosen: Integers, alpha:
     names = usual_inputs([_started_inputs(progress) for progress in progresses])
     signals = [name for name in names if name != FEATURES]
 
-    # Between them, the warm-ups may stop half of alpha of the successes, as a plain score's one may.
+    # A signal that starts too late stops its episode. All together may so stop alpha / 2 of the successes.
     warm_ups = {}
     for name in signals:
         good_signals = [progress.signals.get(name) for progress in of_successes]

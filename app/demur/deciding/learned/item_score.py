@@ -4,7 +4,8 @@ It is a logistic regression on the kind's own scores, the features and the segme
 that an item is wrong. Where that does not clearly beat the kind's usual score, the usual score stands in for
 it.
 
-A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item.
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item. A
+*draw* is a group of bundles that a split must keep whole, such as a subject's.
 """
 
 from dataclasses import dataclass
@@ -46,7 +47,10 @@ class ItemScore:
 
     @classmethod
     def fit(cls, items: Items, truth: Truth, features: NDArray[Any], bundles: Integers, usual: str) -> Self:
-        """Fit on some bundles, which come draw by draw. They also choose between the model and `usual`."""
+        """Fit on some bundles, in which those of each draw must lie together.
+
+        The model is kept only if, in cross-validation, it ranks them better than the score named `usual`.
+        """
         rows = items.rows_of(bundles)
         rows = rows[truth.counted[rows] & ~np.isnan(items.scores[usual][rows])]
         rows = rows[: most_fitting_rows(features.shape[1])]

@@ -1,7 +1,8 @@
 """Novelty: how far an item's features lie from those that a calibration saw.
 
 A calibration keeps some of its rows of features as a *reference*. The score `novelty` is a new row's distance
-from those, by direction alone, and a `NoveltyGate` abstains where that is large.
+from those, by direction alone, and a `NoveltyGate` abstains where that is large. In an episode, a *tick* is a
+step of the slowest input, and the `Rhythm` says how many steps each input takes to a tick.
 """
 
 import math
@@ -61,7 +62,7 @@ class NoveltyReference:
     def follow(self, episodes: Episodes) -> list[Track]:
         """Track each episode's novelty, which is the greatest distance so far.
 
-        Features that fall too far behind the other inputs count as a dead signal.
+        Features that are missing, or fall too far behind the other inputs, stop the episode.
         """
         rhythm = self.parts.rhythm
         assert rhythm is not None

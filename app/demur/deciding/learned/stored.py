@@ -21,7 +21,7 @@ class Rhythm(Stored):
 
     periods: dict[str, Annotated[float, Field(ge=1)]] = Field(min_length=1)  # each one's steps to a tick
     lag: Count  # the ticks by which one may be behind
-    control_steps: float = Field(ge=1)  # to a tick
+    control_steps: float = Field(ge=1)  # the robot's own steps to a tick
 
 
 class ItemScoreParts(Stored):
@@ -35,7 +35,7 @@ class ItemScoreParts(Stored):
 class EpisodeScoreParts(Stored):
     """What a definition holds of a learned score of episodes."""
 
-    warm_ups: dict[str, Count]  # of each signal that it reads
+    warm_ups: dict[str, Count]  # the steps that each signal it reads may take to give its first value
     segments: list[str]  # those that it tells apart
     n_components: Count  # of the features
     rhythm: Rhythm

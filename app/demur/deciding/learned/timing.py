@@ -3,7 +3,8 @@
 The *inputs* are an episode's signals and its features, and they may come at different rates. A *tick* is a
 step of the slowest. Calibrating finds the `Rhythm`, which says how many steps each input takes to a tick. A
 `TickMaker` then pools each input's steps into one row for each tick, and keeps the steps of any input that is
-ahead for a later call.
+ahead for a later call. A *signal* is one number for each step. It falls *silent* if it has no value by the
+end of its allowed *warm-up*, or stops having one.
 """
 
 import math
@@ -24,7 +25,7 @@ from demur_core.learned import rhythm
 from demur_core.learned.columns import contiguous_copy, project
 from demur_core.rollouts.episode import FEATURES, EpisodeUpdate
 
-MAX_TICKS_AHEAD = 256  # with one input further ahead, the others are given up, so that a state stays small
+MAX_TICKS_AHEAD = 256  # if an input leads by more, no more ticks are made, so that few rows ever wait
 
 _NO_VALUES = np.empty(0)
 

@@ -1,7 +1,8 @@
 """Declares and answers POST /mutation, which tests whether some images can tell a detector from its mutants.
 
 A *mutant* is the detector with a fault put in, such as dropout. It is *killed* if, on some image, it misses
-objects that the original finds or finds ghosts that it does not. The maths is in `demur_core.detections`.
+objects that the original finds or finds ghosts that it does not. The maths is in `demur_core.detections`. A
+*pass* is one run of a detector on one image.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from demur.scoring.kinds.detections.request import EXAMPLE_PASSES
 from demur_core.detections import mutation
 from demur_core.errors import InputError, TooLargeError
 
-MAX_COMPARISONS = 20_000_000
+MAX_COMPARISONS = 20_000_000  # the original's boxes in a pass, summed over every pass of every mutant
 
 
 class MutationRequest(Schema):

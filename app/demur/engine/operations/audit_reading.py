@@ -50,7 +50,7 @@ def _late_enough(records: Iterable[Record], start_times: Mapping[str, int]) -> l
 
 
 def _passed_over(audits: "Audits", name: str, labelled: Sequence[Record]) -> list[Record]:
-    """Find the waiting records among labelled ones, in the order in which they are drawn or were served."""
+    """Sample the waiting records that lie between labelled ones, in the labellers' queue or in time."""
     by_id: dict[str, Record] = {}
     period = labelled[0].at, labelled[-1].at
     for order in ("lot", "at"):  # a record's random place in the queue, and its time

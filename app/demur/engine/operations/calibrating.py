@@ -2,7 +2,8 @@
 
 `calibrate` stores a new version, from inputs with labels, from batches of those, or from the audit.
 `feedback` adds later outcomes to a version's account, which may refute it. `check` compares recent scores
-with its own, and needs no labels. The statistics are in `deciding/calibration/`.
+with its own, and needs no labels. The statistics are in `deciding/calibration/`. A task's cost is *bulky* if
+it imports large libraries, which a server's worker should not keep.
 """
 
 from typing import TYPE_CHECKING

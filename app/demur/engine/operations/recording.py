@@ -32,7 +32,7 @@ def cost_with_recording(request: ScoreRequest, scoring: Cost, share: float) -> C
     """Add to the cost of scoring a request that of recording this share of its items."""
     if share * scoring.seconds < _NEGLIGIBLE_SECONDS:
         return scoring
-    measuring_again = 5 * scoring.seconds  # exactly, where the reply's scores were quick ones
+    measuring_again = 5 * scoring.seconds  # a reply's scores may be approximate, and a record's are exact
     packing = 1e-5 * request.reply_numbers(frozenset())
     return scoring._replace(seconds=scoring.seconds + share * (measuring_again + packing))
 
@@ -64,7 +64,7 @@ def _send_to_store(
     picks = describe_picks(request, measurement.items, decisions, bundles, version)
     ids = {bundle: pick.id for bundle, pick in zip(bundles.tolist(), picks, strict=True)}
     rows = copy_rows(request, bundles)
-    if rows is not None:
+    if rows is not None:  # they are few and small, so the buffer's thread makes their records later
         has_room = audits.add_unmade(version.name, UnmadeRecords(picks, rows))
     else:
         kept = keep(request, measurement, bundles, resources.runtime)

@@ -18,7 +18,7 @@ from demur_core.arrays import Array, doubles, host, host_tensor, is_tensor, to_d
 from demur_core.caching import computed_once
 from demur_core.row_scores import Unit
 
-_FEW = 16
+_FEW = 16  # the most decisions that are counted without NumPy, and the most unknown segments that are named
 _WITHOUT_NUMBERS = frozenset({"kind", "metadata", "decisions"})
 
 
@@ -218,7 +218,8 @@ class UQResult:
         items = self._measured.items
         episodes = items.begun_and_stopped(decisions) if isinstance(items, Episodes) else None
         unknown: Sequence[str] = ()
-        if decisions.closed is not None:  # a recall gate that is out of service keeps every object
+        # With no gate in service, `recall` answers every object. Those count under why there was no gate.
+        if decisions.closed is not None:
             codes = np.where(codes == 0, decisions.closed[items.bundle_of_item], codes)
             unknown = self._unknown_segments()
         if len(codes) == 1:

@@ -41,7 +41,7 @@ class Actions(NamedTuple):
     rows: NDArray[Any]
     layout: str | None  # the records' fields and widths, which an episode must keep; None for a tensor
     widths: Mapping[str, int] = {}  # of those fields, in the order of the rows' columns
-    may_be_out_of_order: bool = False  # beside the same robot's tensors
+    may_be_out_of_order: bool = False  # the same robot's tensors may have the columns in another order
 
     def columns_of(self, keys: Sequence[str]) -> list[int]:
         """List the columns of `rows` so that the records' fields come in the order of `keys`."""

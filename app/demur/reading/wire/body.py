@@ -34,7 +34,7 @@ _TOO_MANY = (
     f"The body lists over {MAX_VALUES} values or {MAX_CONTAINERS} lists and objects. "
     "Send tensors as bytes, or fewer items."
 )
-_NO_SHAPE = re.compile(rb'"shape"\s*:\s*\[\s*\]')
+_NO_SHAPE = re.compile(rb'"shape"\s*:\s*\[\s*\]')  # the sign of a scalar that json-numpy has wrapped
 _GZIP_START = b"\x1f\x8b"
 
 # A brief body is a few fields and tensors. Within these limits it unpacks quickly, however many its bytes.

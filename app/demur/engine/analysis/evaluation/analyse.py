@@ -88,7 +88,8 @@ def evaluation_rows_of(
 ) -> tuple[EvaluationRows, list[str]]:
     """Gather judged items and their columns as rows to evaluate. Return those, and any warnings.
 
-    Their uncertainty is the score as a calibration would read it. Detections in crowds are left out.
+    Their uncertainty is the score as a calibration would read it. Detections in crowds (true boxes that cover
+    many objects) are neither right nor wrong, and are left out.
     """
     items, truth = labelled.measured.items, labelled.truth
     counted = truth.counted

@@ -72,7 +72,10 @@ def back_test(
 
 
 def _check_outcomes(episodes: Episodes, judged: DecisionsWithTruth) -> list[str]:
-    """Refuse episodes that this gate has stopped, and warn of the few that may end at an alarm by chance."""
+    """Warn of failed episodes that end at their alarm, since the gate may have cut them short.
+
+    If they are over half of the failures that it caught, that is no chance, and the episodes are refused.
+    """
     _, decisions, truth = judged
     ends_at_alarm = episodes.end_at_alarm(decisions)
     n_doubtful = np.count_nonzero(ends_at_alarm & truth.wrong)

@@ -1,7 +1,8 @@
 """Holds judged predictions, with everything that the tables of /evaluate and of a report are made from.
 
 It also works out which of them are evidence for a guarantee, and which are independent. A *draw* is one
-independent piece of evidence, such as a subject's rows, and a *counting* is a way to tell draws.
+independent piece of evidence, such as a subject's rows, and a *counting* is one way to divide the
+rows into draws: as they came, or with exact copies as one.
 """
 
 from collections.abc import Callable, Sequence

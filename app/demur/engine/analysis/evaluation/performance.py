@@ -20,9 +20,9 @@ from demur_core.evaluation import Reliability
 from demur_core.rounding import rounded
 
 ALPHAS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)  # of the answer rates
-DELTA = 0.1
-_GRID_POINTS = 51
-_MOST_UNCERTAIN = 20
+DELTA = 0.1  # the chance that the promise behind an answer rate is false
+_GRID_POINTS = 51  # cut-offs, from the lowest uncertainty to the highest
+_MOST_UNCERTAIN = 20  # the rows of that table
 
 
 def metrics(outcomes: EvaluationRows, bins: int) -> dict[str, Any]:

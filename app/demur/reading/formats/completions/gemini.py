@@ -1,6 +1,7 @@
 """Reads Gemini's `generateContent`, in the camelCase of its API or the snake_case of its Python SDK.
 
-`replies` calls `recognises` and then `read`, and joins the parts into generations.
+`replies` calls `recognises` and then `read`, and joins the parts into generations. `listed` says that the
+reply came in a list, and so may be a stream's chunk.
 """
 
 import re

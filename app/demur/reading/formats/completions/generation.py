@@ -36,7 +36,7 @@ class Generation(NamedTuple):
     tokens: tuple[str, ...] | None = None  # those that `logprob` covers, where a server named them
     failure: str | None = None  # why it did not finish
     token_logprobs: Sequence[float] = ()  # the terms of `logprob`, where each is known
-    tops: Sequence[TopTokens | None] = ()  # for each of those tokens
+    tops: Sequence[TopTokens | None] = ()  # the likeliest tokens at each of those positions
     first_token: Token | None = None  # that is not blank: some tokenizers put a space before a digit
     model: str | None = None  # that the server's reply names
     listing: TokenListing | None = None  # every token that the server named, whatever it spells
@@ -68,7 +68,7 @@ class GenerationPart:
     reason: str | None = None  # for ending, in the server's word
     stop: str | int | None = None  # the stop string or token that ended it
     failure: str | None = None  # what voids the generation, however it ends
-    index: int = 0
+    index: int = 0  # of its choice, where a reply has several
     n_generated: int | None = None  # the tokens so far, where a server without ids counts them
     ends_preamble: bool = False  # a tool that the server ran has returned, and the answer begins here
     reasoning: object = None  # its text, where the server gives it apart

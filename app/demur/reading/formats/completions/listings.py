@@ -86,7 +86,7 @@ class TokenListing(NamedTuple):
     def _leads_to_answer(self, before: str) -> bool:
         """Say whether what the tokens spell before the text is only reasoning, markup or a fence."""
         before = _OPENING_FENCE.sub("", before.rstrip())
-        if without_reasoning(f"{before}.") == ".":  # the stop stands in for an answer
+        if without_reasoning(f"{before}.") == ".":  # the full stop stands in for an answer
             return True
         # A stream may leave out the token that ends the reasoning.
         return Alignment.at_end(self.reasoning, before) is not None

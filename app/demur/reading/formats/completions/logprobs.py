@@ -17,9 +17,10 @@ _LOGPROB_TYPES = frozenset({int, float, type(None)})
 # OpenAI and vLLM write this where they have no log-prob to give.
 _MARKER = -9999
 _CERTAIN = -1e-6  # a log-prob above this is a probability of 1
-# A probability under this is 0 in float32. Every floor but a rare, shallow one lies lower still.
+# Some greedy servers give every rival one very low log-prob, a *floor*, in place of its real one. Most floors
+# lie under this log-prob, whose probability is about the least that float32 holds.
 _UNDERFLOW = -87
-# Real rivals seldom lie as low as this, and then they do not tie.
+# Rivals that all tie under this are at a floor too. Real ones seldom lie so low, and then they do not tie.
 _SHALLOW_FLOOR = -45
 # Two copies of one log-prob may differ by this much.
 ROUNDING = 1e-3
@@ -91,7 +92,10 @@ def are_placeholders(logprobs: Sequence[Any], tops: Sequence[TopTokens | None]) 
 
 
 def without_drafts(tokens: list[Token], has_drafts: bool) -> list[Token]:
-    """Drop the 0 that llama.cpp gives a token that it drafted. Such a token alone lists no top tokens."""
+    """Drop the false log-prob of 0 that llama.cpp gives a token from speculative decoding.
+
+    Only such a token lists no top tokens. `has_drafts` says that the server reported decoding so.
+    """
     if not has_drafts and not any(token.top for token in tokens):
         return tokens
     return [

@@ -1,6 +1,7 @@
 """Reads OpenAI's chat and legacy completions, which vLLM, SGLang, llama.cpp and others also write.
 
-`replies` calls `recognises` and then `read`, and joins the parts into generations.
+`replies` calls `recognises` and then `read`, and joins the parts into generations. `listed` says that the
+reply came in a list, and so may be a stream's chunk.
 """
 
 from collections.abc import Iterator, Sequence

@@ -145,7 +145,7 @@ class _ReplyReader:
 
     def __init__(self, listed: bool) -> None:
         self.generations: list[Generation] = []  # of the replies that have ended
-        self._listed = listed
+        self._listed = listed  # the replies come in a list, so any of them may be a stream's chunk
         self._in_hand = _ReplyInHand()
 
     def add(self, reply: Any) -> None:

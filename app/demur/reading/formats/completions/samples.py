@@ -140,7 +140,7 @@ def _read_listing(
 def _first_token(text: str, logprobs: list[float], tops: list[TopTokens | None]) -> Token | None:
     """Return a sample's first token, with its top tokens, or None if it lists none.
 
-    A sample does not name its tokens, so the token's text is known only if it is the only one.
+    A sample need not name its tokens, so the token's text is taken as known only if it is the only one.
     """
     if not tops:
         return None
