@@ -17,7 +17,7 @@ from demur_core.arrays import Integers
 
 _MOST_ROWS = 64  # more than these gain nothing by waiting for others
 _MOST_NUMBERS = 4096  # of one request, so that the copies take less memory than their records will
-_MOST_COMPARED = 8
+_MOST_COMPARED = 8  # earlier groups, besides the latest, in which a copy's setting is looked for
 
 
 class _Setting(NamedTuple):
@@ -95,7 +95,7 @@ def keep_copies(copies: Sequence[CopiedRows], runtime: Runtime) -> list[list[Kep
 def _places_of_like_copies(copies: Sequence[CopiedRows]) -> list[list[int]]:
     """Group the copies by their settings, and return each group's places in `copies`."""
     groups: list[list[int]] = []
-    # A name's requests come in few forms. Comparing with only the latest keeps any other traffic linear.
+    # One calibration's requests have few settings. Should they have many, the limit keeps the time linear.
     recent: list[tuple[_Setting, list[int]]] = []
     for place, copy in enumerate(copies):
         for setting, places in recent:

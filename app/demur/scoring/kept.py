@@ -41,8 +41,8 @@ class KeptBundle(NamedTuple):
     form: bytes  # a `Layout`, as JSON
     numbers: bytes  # a row of float64 for each item, as the layout has it
     predictions: list[Any]  # of its items
-    particulars: Any
-    fingerprint: Sequence[int] | None
+    particulars: Any  # whatever else its kind's `restore` needs
+    fingerprint: Sequence[int] | None  # which its exact copies share
     features: bytes | None
     segment: str | None
     subject: str | None

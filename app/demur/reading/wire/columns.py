@@ -14,7 +14,7 @@ from demur_core.errors import InputError
 
 # A table has `columns`. A lone row or column, as a Series is, has an `index`.
 COLUMNS, INDEX = "columns", "index"
-_LONGEST_AFFIX = 3  # words
+_LONGEST_AFFIX = 3  # the most words that may come before or after a class's name, as p does in p_cat
 
 
 def names_in(record: dict[Any, Any], may_be_a_row: bool) -> list[str] | None:
@@ -75,7 +75,7 @@ def matching_order(names: Sequence[str], orders: Iterable[Sequence[object] | Non
 
 
 def refuse_misplaced(names: Sequence[str], orders: Iterable[Sequence[object] | None]) -> None:
-    """Refuse columns that would be read by place, where a name such as p_cat says that it is another's."""
+    """Refuse columns whose names hint at another order, as p_cat does in the place of the class dog."""
     for order in orders:
         if not order or len(order) != len(names):
             continue

@@ -136,7 +136,7 @@ def _nearest_double(digits: Any, power: int) -> Any:
     # 217706 / 2**16 is log2(10), and 1086 is float64's bias, 1023, and the place of a word's top bit, 63.
     exponent = (
         ((217_706 * power) >> 16) + 1086 + np.int64(top_bit) - leading_zeros
-    )  # 217706 / 2**16 is log2(10)
+    )  # with the bias, as a float64 stores it
     if not 0 < exponent < 2046:
         return u64(0)
     # The mantissa's leading one adds 1 to the exponent, or 2 if rounding has carried.

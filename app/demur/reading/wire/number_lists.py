@@ -15,7 +15,7 @@ from demur_core.compiled import compiled
 
 _OPEN, _CLOSE, _COMMA, _SPACE, _TAB, _NEWLINE, _RETURN = b"[], \t\n\r"
 _QUOTE, _BRACE = b'"{'
-_BLOCK = 128  # bytes, so few that a count of them fits in one
+_BLOCK = 128  # bytes counted at a time, so that each count fits in a uint8
 
 # The words that may stand in the place of a number. Compiled code reads them from the two arrays.
 _MEANINGS = {"-Infinity": -math.inf, "Infinity": math.inf, "NaN": math.nan, "null": math.nan} | {

@@ -71,7 +71,10 @@ def glance(body: Body, content_type: str, is_scoring: bool) -> tuple[Cost, Docum
 
 
 def _is_step(body: Body, is_packed: bool) -> bool:
-    """Say whether the body streams episodes. A language model's reply may hold either word as a token."""
+    """Say whether the body is a robot's streamed step: it has both `stream: true` and `episodes`.
+
+    Either word alone may be just a token in a language model's reply.
+    """
     if is_packed:
         return b"\xa6stream\xc3" in body and b"\xa8episodes" in body  # `stream: true`, and `episodes`
     start = body.find(b'"stream"')

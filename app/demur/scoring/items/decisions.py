@@ -36,7 +36,7 @@ Reason = Literal[
 # A decision's code is its reason's place here, so 0 is an answer. The order matters: see the next three.
 REASONS: tuple[Reason | None, ...] = (None, *get_args(Reason))
 _CODES = {reason: code for code, reason in enumerate(REASONS)}
-_UNSCORABLE = _CODES["unscorable"]  # from this code on, an item gets no set
+_UNSCORABLE = _CODES["unscorable"]  # from this code on, an item gets no prediction set
 _NOVEL = _CODES["novel"]  # from this one on, no interval either
 _UNDECIDED = _CODES["uncalibrated"]  # from this one on, no gate decided it
 
@@ -201,7 +201,7 @@ class Decisions:
         _mark_over(scores, threshold, _CODES[reason], self._place_of(by), self.codes, self.by)
 
     def withhold(self, items: Flags) -> None:
-        """Abstain on items that are unlike the calibration's, and give no set for them."""
+        """Abstain on items that are unlike the calibration's, and give no prediction set for them."""
         self.abstain(items, "unscorable")
         if self.members is not None:
             self.members[items] = False

@@ -5,6 +5,9 @@ first step at which that passes the threshold (an alarm), or at which a signal t
 silent. A signal may take some steps to start, its *warm-up*, and the episode goes on meanwhile. Streams come
 at different rates, so steps are reported as *control steps*, the robot's own. A *tick* is a step of the
 slowest stream.
+
+A *signal* is a number for each step. The scores are each signal's peak and sum; `clock`, which is the
+episode's length; and the two that a calibration may add, a learned score and novelty.
 """
 
 import bisect
@@ -59,7 +62,7 @@ class Track(NamedTuple):
     memory: EpisodeMemory
     peaks: Floats  # what it stood at after each new tick
     silent_from: float  # the first tick that should have come and did not
-    control_steps: float  # to a tick
+    control_steps: float  # in one tick
 
 
 @dataclass(slots=True, kw_only=True)
@@ -132,7 +135,10 @@ class Episodes(Items):
         return np.where(is_alive, scores_if_alive, np.nan)
 
     def rank(self, score: str, truth: Truth, alpha: Fraction) -> Ranking:
-        """Choose the score's warm-up, which may stop half of `alpha` of the successes, and score under it."""
+        """Choose the longest warm-up to allow the score's signal, and give the episodes' scores under it.
+
+        That limit may itself stop successful episodes, up to a share of `alpha / 2`.
+        """
         name = signal_of(score) or ""
         signals = [update.progress.signals.get(name) for update in self.updates]
         warm_up, late_successes = allowed_warm_up(list(compress(signals, truth.correct)), alpha / 2)
@@ -345,7 +351,7 @@ def _out_of_step(lengths: Mapping[str, int], longest: Mapping[str, int]) -> tupl
         full_length = longest.get(name)
         if not full_length:
             continue
-        # Each end has the benefit of the doubt, since a call may end between two streams' steps.
+        # Both bounds leave some slack, since a call may end between two streams' steps.
         at_most = (steps + _SLACK_STEPS) / full_length
         at_least = (steps - 1) / full_length
         if at_most < least_progress:

@@ -1,6 +1,8 @@
 """What a segmentation knows of each pixel, and the mask that a gate's thresholds make of it.
 
 A gate on pixels gives each image only a threshold. The mask is made from that here, when a reply asks for it.
+
+A pixel's *doubt* is 1 less its top probability. The *positive* classes are those that the caller wants found.
 """
 
 from typing import NamedTuple

@@ -29,7 +29,7 @@ class Ranking(NamedTuple):
 
     scores: Floats  # NaN is never answered, and minus infinity always
     warm_up: int | None = None  # for episodes
-    late: Flags | bool = False  # the episodes that the others' warm-up would stop, and that are not dead
+    late: Flags | bool = False  # the successes whose signal starts later than the other successes would allow
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Items:
     segments: Groups | None = None  # each bundle's named group, which may have a gate of its own
     subjects: Groups | None = None  # what each bundle comes from
     copies: Integers | None = None  # in a calibration that has many: each bundle's set of exact copies
-    partial: Flags | None = None  # the bundles that are the short end of a run
+    partial: Flags | None = None  # the episodes that are the short last stretch of a longer run
     object_classes: Groups | None = None  # of the items, where they are named and have no probabilities
     boxes: Floats | None = None  # [B, 4]: the corners of detected objects
 

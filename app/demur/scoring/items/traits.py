@@ -38,7 +38,7 @@ class GateDependencies(NamedTuple):
     features: bool = False  # a learned score or novelty reads them
     names_classes: bool = False  # its promise is for each class, or for chosen ones
     predictions: bool = True  # they were judged against labels, and not marked right or wrong by the caller
-    may_abstain_freely: bool = False  # as its guarantee says
+    may_abstain_freely: bool = False  # more abstentions can only help its promise
     true_classes: Sequence[Any] = ()  # of a detector's labels
 
     @property
@@ -116,7 +116,7 @@ class Range:
     widen: Callable[[float, float], Span]
     remedy: str
     reason: Literal["unscorable", "novel"] = "unscorable"
-    # Where an episode under way may be off for a while: its spans with the benefit of the doubt.
+    # Spans with some slack, which `difference` uses if given, as an episode under way may be off for a while.
     lenient_spans: Sequence[Span] | None = None
     first_step_outside: Callable[[int, Span], float] | None = None  # for an episode and what is allowed
 
@@ -147,7 +147,10 @@ class Range:
         return Difference(was, f"{stray_value:.3g}", self.remedy, np.array(are_outside), self.reason, steps)
 
     def outliers(self, draw_of: Integers) -> Flags:
-        """Flag the episodes that a calibration on the other draws alone would stop."""
+        """Flag the episodes that a calibration on the other draws alone would stop.
+
+        `draw_of` numbers each episode's draw: its subject if it has one, and else the episode itself.
+        """
         lows, highs = np.array(self.spans).T
         flags = np.zeros(len(lows), np.bool_)
         if np.isnan(lows).all():

@@ -34,8 +34,8 @@ from demur_core.errors import InputError, TooLargeError
 from demur_core.row_scores import Unit
 
 MAX_REPLY_NUMBERS = 40_000_000
-_MORE_WITHOUT_A_REPLY = 7  # numbers that stay in arrays take less memory than their text
-_NUMBERS_PER_DECISION = 12  # it takes as much memory as these
+_MORE_WITHOUT_A_REPLY = 7  # times that limit: numbers that stay in arrays take less memory than their text
+_NUMBERS_PER_DECISION = 12  # a decision takes as much memory as so many numbers
 
 _NUMBERS_PER_ROW = 10  # roughly, in a reply with every field
 
@@ -271,7 +271,7 @@ class ScoreRequest(Schema):
     def row_axis(self) -> int | None:
         """Return the axis of the rows, if `data_of` copies all the data, as NumPy arrays. Else return None.
 
-        The audit can then join rows of several requests along it, and measure them behind the requests.
+        The audit can then join rows of several requests along it, and measure them later, in one batch.
         """
         return None
 

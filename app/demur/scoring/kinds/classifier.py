@@ -3,6 +3,9 @@
 Calibrating takes the exact way, in float64. A reply takes the core's quick loops where they save time, and
 scores exactly any row that lies near a threshold, so both ways lead to the same decisions. Either also looks
 for outputs that were sent by mistake.
+
+A *pass* is one run of the model. The *moments* are the passes' mean probabilities and their variance. A
+*trait* is something that a calibration keeps of its inputs, and holds later requests to.
 """
 
 import math
@@ -36,7 +39,7 @@ from demur_core.row_scores import Unit
 from demur_core.sigmoid import score_sigmoids
 
 _VARIANCES = ("probs_var", "epistemic_var", "total_var")
-_MANY_OUTPUTS = 4096  # with fewer, exact probabilities take no longer than estimates
+_MANY_OUTPUTS = 4096  # with fewer, exact probabilities take no longer than estimates of them
 _DIGITS_OF_A_LOGIT = 9  # that come back right from its probability and the energy
 _SEND_AS_PROBS = "calibrate with them as probs"
 _LIKE_PROBS = "These logits look like probabilities. If they are, send them as probs."
@@ -108,7 +111,7 @@ class ClassifierOutputs:
         return self.values.ndim == 3 or self.shape[2] > NARROW
 
     def _gains_by_estimates(self) -> bool:
-        """Say whether sets come sooner from estimates than from every exact probability."""
+        """Say whether prediction sets come sooner from estimated probabilities than from exact ones."""
         n_passes, n_rows, width = self.shape
         if not self._is_on_host or n_passes * n_rows * width < _MANY_OUTPUTS:
             return False

@@ -1,7 +1,8 @@
 """Tells items that were sent twice from items that merely look alike. Copies are no fresh evidence.
 
-A kind gives each bundle a fingerprint: a hashable value that its exact copies share, or None. A calibration
-counts the repeats among those, and keeps its promise with each set of copies as one draw too.
+A kind gives each bundle (a row, an image or a response) a fingerprint: a hashable value that its exact copies
+share, or None. A calibration counts the repeats among those. If there are many, its promise must also hold
+with each set of copies counted as one draw, which is one independent piece of evidence.
 """
 
 import hashlib
@@ -16,8 +17,8 @@ from demur_core.compiled import compiled
 
 _MOST_LOOKED_AT = 256  # numbers of one item
 _VARIED = 6  # a row with so many different numbers does not recur by chance
-_LEAST_DISTINCT = 10  # fewer values that recur are a model's own, as a tree's are
-_LEAST_CHANGES = 3  # between ties that are all right and ties that are all wrong
+_LEAST_DISTINCT = 10  # with fewer distinct values, the model may just have few outputs, as a tree has
+_LEAST_CHANGES = 3  # as the score rises, between ties that are all right and ties that are all wrong
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _ROWS_AT_ONCE = 2048  # so that the temporaries stay in the cache
 

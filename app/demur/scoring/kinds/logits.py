@@ -41,8 +41,9 @@ _MOMENTS = frozenset(MOMENTS)
 _FEW_OUTPUTS = 64
 _TINY_COST = Cost(1e-4)
 
-# The three values of the trait that says how far the columns' order is known.
 _IN_ORDER = "calibrate again with classes in the model's order"
+# The three values of the trait that says how far the columns' order is known. A calibration keeps only the
+# first: Demur sorted its labels, so it must refuse a bare tensor, whose columns may be in another order.
 _SORTED_ROWS = Choice(["rows whose labels were sorted"], _IN_ORDER, are_phrases=True)
 _BARE_COLUMNS = Choice(["a tensor with no classes"], _IN_ORDER, binds=False, are_phrases=True)
 _NAMED_COLUMNS = Choice([], _IN_ORDER, binds=False, are_phrases=True)
@@ -193,7 +194,7 @@ class LogitsRequest(ScoreRequest):
 
     @property
     def _is_tiny(self) -> bool:
-        """Whether it is one short row. Such a call has no time to spare, and needs no estimates."""
+        """Whether it is one short row, for which estimating the cost and the size is not worth the time."""
         shape = self._outputs.shape
         has_extras = self.features is not None or self.subjects is not None or self.segments is not None
         is_one_row = shape[:-1] in ((), (1,))

@@ -39,7 +39,10 @@ def identical_passes(outputs: Array) -> Flags:
 
 
 def identical_distributions(outputs: Array, scores: Mapping[str, Floats]) -> Flags:
-    """Give `identical_passes` for a classifier. The outputs are read only where scores leave doubt."""
+    """Give `identical_passes` for a classifier, whose identical passes have no mutual information.
+
+    The outputs are read only if some item's is 0, to within rounding.
+    """
     may_be: Flags = scores["mutual_information"] <= 1e-9 * scores["entropy"] + 1e-280
     if not may_be.any():
         return may_be
@@ -56,7 +59,11 @@ def _are_identical(outputs: Array) -> Flags:
 
 
 def passes_traits(identical: Flags | None, reads: GateDependencies) -> Traits:
-    """Make the trait by which a calibration that had no identical passes does not answer them."""
+    """Make the trait by which a calibration that had no identical passes does not answer them.
+
+    Where abstaining can only help the promise, each such item is stopped. Otherwise the request is refused,
+    and only if all its items are such.
+    """
     if identical is None:
         return {}
     trait = Choice([_DIFFER], "turn dropout on", binds=not identical.any(), are_phrases=True)

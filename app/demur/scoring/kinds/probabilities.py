@@ -68,7 +68,10 @@ class _RowSigns(NamedTuple):
 def of_softmax_logits(
     logits: Array, shape: tuple[int, int, int], energy: Floats, max_prob: Floats
 ) -> Likeness:
-    """Find the rows that are a distribution in every pass. The scores spare a look at nearly all others."""
+    """Find the rows that are a distribution in every pass.
+
+    A row's `max_prob` and `energy`, which is minus its log-sum-exp, rule out nearly all others unread.
+    """
     rows = np.empty(len(energy), np.int64)
     count = _list_suspects(energy, max_prob, shape[2], rows)
     if count == 0:

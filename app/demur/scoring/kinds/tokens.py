@@ -28,7 +28,7 @@ from demur_core.arrays import Integers
 from demur_core.errors import InputError
 from demur_core.row_scores import WIDE
 
-_WIDEST_IN_A_BLOCK = 2**20  # a wider row may be copied whole, which is work for a helper
+_WIDEST_IN_A_BLOCK = 2**20  # a wider row may be copied whole, so it is costed as slow
 _LIKE_PROBABILITIES = "These logits look like probabilities. If they are, send their logarithms."
 
 

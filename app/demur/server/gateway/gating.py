@@ -2,6 +2,8 @@
 
 Nothing is sent before the decision. Where the gate abstains, the caller gets the fallback model's reply if
 the operator named one, and else a fixed text.
+
+The *upstream* is the model's server. A `VerbatimError` holds a reply of its own that is no completion.
 """
 
 import logging

@@ -37,7 +37,7 @@ class ScoringNeeds(NamedTuple):
     logprobs: bool = False
     n_tops: int | None = None  # the `top_logprobs` to ask for
     n_samples: int = 0  # beside the first reply
-    serves_the_commonest: bool = False  # of them all, as a gate that was made with no `answer` does
+    serves_the_commonest: bool = False  # and not the first reply; so it is if calibrated on samples alone
     question: bool = False  # whether scoring reads the user's last message
 
 
@@ -52,7 +52,7 @@ def needs_of(chat: ChatRequest, version: Version) -> ScoringNeeds:
         request = with_calibrations_options(request, version)
     has_choices = request.choices is not None
     tops_for_choices = _MOST_TOPS if has_choices else None
-    if version.fault:  # it cannot say what it needs, so ask for what a later calibration may use
+    if version.fault:  # it has no usable gate, so ask for what a later calibration may use
         return ScoringNeeds(
             options,
             logprobs=True,

@@ -2,6 +2,10 @@
 
 A stream is passed on as it comes. No fault in scoring costs the caller the reply: it then goes out unscored,
 and its `demur` key says why.
+
+The *upstream* is the model's server, and a `VerbatimError` holds a reply of its own that is no completion.
+The *verdict* is what the gate would have done. The *needs* are what scoring asks of the upstream beyond the
+caller's own request: log-probs, or further samples.
 """
 
 import asyncio

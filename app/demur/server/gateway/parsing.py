@@ -1,7 +1,8 @@
 """Parses the JSON that callers and models send, without holding up other requests.
 
-A reply of 4,000 tokens with 20 rivals each has 170,000 lists and objects. To build them, and for the garbage
-collector to walk them, would stop the event loop for a tenth of a second.
+A token's *rivals* are its `top_logprobs`. A reply of 4,000 tokens with 20 rivals each has 170,000 lists and
+objects. To build them, and for the garbage collector to walk them, would stop the event loop for a tenth of a
+second.
 """
 
 import asyncio

@@ -82,7 +82,7 @@ async def decide(
 def _scoring_body(chat: ChatRequest, needs: ScoringNeeds, replies: Sequence[Sequence[Json]]) -> Json:
     """Write the replies as a request to `/score/samples`, of one prompt."""
     if needs.n_tops is not None and (chat.n_tops or 0) > needs.n_tops:
-        # The caller asked for more rivals than the calibration had.
+        # The caller asked for more `top_logprobs` than the calibration had.
         replies = [[completions.with_tops(part, needs.n_tops) for part in parts] for parts in replies]
     first, *others = replies
     prompt: Json

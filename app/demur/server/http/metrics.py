@@ -2,6 +2,9 @@
 
 Requests are counted as they end. The states of calibrations and audits are read from memory at each scrape.
 With several workers, `demur serve` gives them a folder through which their counts are added up.
+
+A calibration is a name with numbered versions. The bare name means the *active* one, and a request *pins*
+another by asking for `name@3`.
 """
 
 import math
@@ -27,7 +30,7 @@ from demur.store.calibrations import Calibrations
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
-_RETIRED_SECONDS = 86_400  # or every version that ever served would keep its series
+_RETIRED_SECONDS = 86_400  # a version that is unused for so long loses its series, or they would pile up
 _UNKNOWN = "(unknown)"  # which no calibration can be named
 _VERSION_LABELS = ["calibration", "version"]
 

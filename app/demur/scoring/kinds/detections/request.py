@@ -3,6 +3,9 @@
 The detections of one thing in the different passes are grouped into an object, which is scored by how they
 differ. The objects are the items, and each image is a bundle of them. The maths is in
 `demur_core.detections`.
+
+A *pass* is one run of the detector. The default score, `doubt`, is 1 less the mean over the passes of each
+one's best score for the object's label.
 """
 
 import math

@@ -1,6 +1,7 @@
 """The traits of a request of images: what it must share with its calibration, given what the gate reads.
 
-They are made from each image's form alone, since that is all that an audit keeps of the input.
+They are made from each image's `ImageForm` alone, since that is all that an audit keeps of the input. A trait
+that is a `Choice`, or comes from `any_of`, lets a request have any value that the calibration saw.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from demur.scoring.kinds.forms import LazyForm
 from demur_core.detections import objects
 
 _IN_BOX_UNITS = frozenset({"box_variance", "center_variance", "surface", "surface_perimeter"})
-_MOST_NORMALISED = 2  # a box may reach past the image's edge
+_MOST_NORMALISED = 2  # the largest coordinate taken as a share of the image; a box may reach past the edge
 
 
 class ImageForm(LazyForm):

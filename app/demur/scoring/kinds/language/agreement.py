@@ -2,6 +2,10 @@
 
 `SamplesRequest` makes a `SampleSet` for each prompt. The *prediction* is the served answer if the prompt has
 one, and else the first sample of the largest cluster. A *fault* is a warning's text about one prompt.
+
+The *served answer* is the reply that the user will get. A *cluster* is the generations that share a meaning,
+and its *mass* is the summed probability of its distinct ones. *Groups* say which paraphrase or model gave
+each sample.
 """
 
 import math
@@ -27,7 +31,7 @@ _OVERFULL = (
     "send each whole sequence's log-prob with its end token, not a mean per token"
 )
 _ALONE = "the answer has neither samples nor log-probs, so nothing can be scored"
-# A leaf's pointer repeats its parents' keys, so a short answer can have very long ones.
+# Characters. A JSON leaf's pointer repeats its parents' keys, so a short answer can have very long ones.
 _POINTER_ROOM = 10_000
 _POINTER_ROOM_PER_LETTER = 50
 

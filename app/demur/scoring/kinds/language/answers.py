@@ -2,6 +2,9 @@
 
 The options are `pointer`, `extract`, `equivalence: "json"` and `ignore`. `AnswerReader` holds them, and gives
 an `Answer` for each generation. Labels are read by the same steps, so that they can be compared.
+
+A *generation* is one thing that the model wrote: a text, or tool *calls*. A *pointer* is a JSON pointer, such
+as /address/city. To *spell* a JSON value is to write it in one canonical way, so that equal values match.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -55,7 +55,7 @@ _JOINED = re.compile(r"['\u2019./-]?[^\W_]|,\d{3}|[+#]")
 # English articles, and the like: "I think", "No one knows". But "A is right" names an option.
 _ALSO_WORDS = frozenset({"a", "an", "the", "i", "no"})
 _NEXT_WORD = re.compile(r"""[^\S\n]++(?!(?:is|because|seems)\b)["'*\u201c]*+[^\W_]""")
-# The beginning of an option may hold this much beside the options' total, and be passed over.
+# A token that only begins an option is ignored if its probability is at most this share of the total mass.
 _NEGLIGIBLE = 0.01
 # A reply in words is searched for its option, within these bounds.
 _MOST_OPTIONS_SOUGHT = 30
@@ -215,7 +215,7 @@ def measure_choices(
         predicted[known] = result.prediction
         probs[known] = result.probs
         table[:, known] = result.scores.table
-    # The scores speak for the most probable option. What is served is judged, and must not go out on them.
+    # The scores are those of the likeliest option. A served answer that names a less likely one gets none.
     for number in np.flatnonzero((served >= 0) & (served != predicted)).tolist():
         if probs[number, served[number]] < probs[number].max():
             table[:, number] = np.nan

@@ -39,7 +39,8 @@ def judge_answers(
         else:
             text_sets.append([])
     meaning_sets = equivalence.resolve(text_sets, questions, first_only=True)
-    # Once a label's list is seen to be an array, one of its members is half an answer, and no alternative.
+    # A label that is a list may be alternatives, or one JSON array. If any prediction equals its whole list,
+    # all the lists are taken as arrays, and to match one member is not enough.
     lists_are_arrays = any(
         answer.exact and answer.exact == ("json", accepted.whole_list) for answer, accepted in judged
     )

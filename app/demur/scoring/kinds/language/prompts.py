@@ -24,7 +24,7 @@ AllowTruncated = Annotated[bool, Field(description="Keep samples that were cut o
 
 _Replies = dict[str, Any] | list[dict[str, Any] | list[dict[str, Any]] | None]
 _Completions = Annotated[list[Generation], PlainValidator(read_completions, json_schema_input_type=_Replies)]
-# A null is a blank answer, as a refusal's `content` is. Taken for none, a sample would be judged.
+# A null is a blank answer, as a refusal's `content` is. Were it read as absent, a sample would be judged.
 _Served = Annotated[
     Generation | None,
     PlainValidator(read_answer, json_schema_input_type=str | dict[str, Any] | list[dict[str, Any]] | None),

@@ -1,7 +1,10 @@
 """The `samples` kind: a language model's answer to each prompt, several samples of it, or both.
 
 `SamplesRequest` holds the options and runs the steps. It takes the answer out of each generation, gives each
-answer a meaning, and scores each prompt as a `SampleSet`. With `choices`, that module does it all instead.
+answer a meaning, and scores each prompt as a `SampleSet`. With `choices`, `choices.py` does it all instead.
+
+A *generation* is one thing that the model wrote: the answer that will be served, or a sample. A prompt's
+*form* says what its generations were like, without their text. A *fault* is a warning about one prompt.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -48,9 +51,9 @@ from demur_core.row_scores import NATS_PER
 _NOT_A_SETTING = 'must be a number, or "default"'
 _ENTROPIES = samples.ENTROPIES | {"mean_top_entropy"}
 _NOT_WITH_CHOICES = ("equivalence", "extract", "pointer", "ignore", "label_match")
-# A gate never answers an item without a score, so a better one may lose only this share of them.
+# The share of prompts for which `auto`'s score may be null, since a gate never answers those.
 _MOST_LOST = 0.1
-# A long answer has next to no probability, and is seldom repeated word for word.
+# Near 1 a score no longer tells prompts apart, as with long answers, which are improbable and seldom repeat.
 _SATURATED = 0.999
 
 

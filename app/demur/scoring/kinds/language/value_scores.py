@@ -1,7 +1,11 @@
 """Scores `value_nll` and `field_nll`: how improbable a prediction's own tokens were, and each field's.
 
 The other scores of log-probs cover a whole reply. These leave out its reasoning, its markup and whatever else
-`AnswerReader` does, by taking that reader's steps on an `Excerpt`, which remembers where it stands.
+`AnswerReader` drops. They repeat that reader's steps on an `Excerpt`: a text that remembers where in the
+reply each character came from.
+
+An NLL is minus a sum of log-probs. A generation's *listing* is every token that the server named, and the
+*transcript* is those laid end to end. A `Place` says where a JSON value stands in a text.
 """
 
 import math

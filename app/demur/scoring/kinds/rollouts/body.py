@@ -2,6 +2,10 @@
 
 `RolloutsRequest`, in `request.py`, builds on `RolloutsBody`. It measures the episodes, with the checked steps
 and options that the private methods here give it.
+
+A *stream* is one thing that is recorded at each step, such as the actions, and a *signal* is a number for
+each step. A *chunk* is the actions that a policy plans at once. An episode that is sent over several calls
+carries a *state*, which holds what the next call needs of the earlier ones.
 """
 
 import zlib
@@ -148,7 +152,7 @@ class RolloutsBody(ScoreRequest):
 
     @computed_once
     def _action_forms(self) -> set[str]:
-        """The forms that actions came in: records, tensors or both. Records in a known order are neither."""
+        """The forms that actions came in: tensors, and records whose columns may be in another order."""
         forms = set()
         for episode in self.episodes:
             actions = episode.actions

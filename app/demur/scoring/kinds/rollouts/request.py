@@ -3,6 +3,9 @@
 Each signal, which is a number for every step, gives an episode two scores: its peak and its sum so far.
 `clock` is the episode's length. A streamed call holds only new steps, and goes on from the `state` of the
 last reply. The fields and their checks are in `body.py`, and the maths in `demur_core.rollouts`.
+
+A *stream* is one thing that is recorded at each step, such as the actions. The *yielded* signals are the
+built-in ones whose names the caller's own have taken.
 """
 
 from collections.abc import Hashable, Mapping, Sequence

@@ -26,7 +26,7 @@ from demur_core.rollouts.signals import Signal
 _FORMAT = 3
 _CHECKSUM_BYTES = 4
 _DOUBLE = np.dtype("<f8")
-_LARGEST_TOTAL = MAX_MAGNITUDE * 2**50
+_LARGEST_TOTAL = MAX_MAGNITUDE * 2**50  # room for a sum over very many steps, and still far from overflow
 # A motion is packed as rows: its totals, and then its most recent steps.
 _N_TOTALS = 3
 _MOST_RECENT_STEPS = 3

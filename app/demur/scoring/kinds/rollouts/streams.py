@@ -2,6 +2,9 @@
 
 A stream is one thing that is recorded at each step, such as the actions. A signal is a number for each step:
 the core works the built-in ones out from the streams, and each of the caller's own is a stream by itself.
+
+`tcp` is the position of the tool's centre point, and a *chunk* is the actions that a policy plans in one
+query. In shapes, T counts the steps, D an action's columns, M the models, and H a chunk's rows.
 """
 
 from functools import lru_cache

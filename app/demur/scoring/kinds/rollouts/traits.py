@@ -2,6 +2,9 @@
 
 Each is a `Range`: a span, `(lowest, highest)`, for every episode, and a rule that widens what a calibration
 recorded into what it allows. An episode that leaves the allowed span is stopped.
+
+A *stream* is one thing that is recorded at each step, and a *signal* is a number for each step. The *watched*
+streams are those behind the scores that have a threshold.
 """
 
 import math
@@ -18,7 +21,7 @@ from demur_core.arrays import Floats
 from demur_core.checks import MAX_MAGNITUDE
 from demur_core.rollouts.episode import FEATURES, StreamOptions, signal_of
 
-_OFF_RATE = 1.5  # times, where the recorded rates were steady
+_OFF_RATE = 1.5  # the factor by which a rate may be off, where the recorded rates were steady
 _SLACK_STEPS = 2  # one stream may be sent a little ahead of another
 _FAR_OUTSIDE = 3  # times the width of the recorded range
 _LEAST_WIDTH = 1e-9  # so that rounding takes no constant signal outside
@@ -43,7 +46,7 @@ def traits_of(episodes: Episodes, reads: GateDependencies) -> Traits:
 def _rates(episodes: Episodes, watched: frozenset[str]) -> Traits:
     """Report how many steps each watched stream takes for each step of every other stream.
 
-    A sum over an eighth of the readings never reaches its threshold, and a peak may be skipped.
+    A stream that is sent more sparsely than in the calibration has smaller sums, and may skip a peak.
     """
     traits: Traits = {}
     if not watched:
@@ -133,7 +136,7 @@ def _largest_of_each(rows: Floats) -> Floats:
 
 
 def _far_outside(lowest: float, highest: float) -> Span:
-    """Widen a recorded range. A size is also held from below by ratio, or it could shrink to nothing."""
+    """Widen a recorded range. Positive values, unless counts, may shrink only by some factor, not to 0."""
     is_count = lowest.is_integer() and highest.is_integer()  # or a flag; either may be 0 throughout
     least_width = 1.0 if is_count else _LEAST_WIDTH
     width = min(max(highest - lowest, least_width), MAX_MAGNITUDE**3)
