@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from demur_client.errors import EncodingError
 
 _DATATYPE_PREFIXES = {"f": "FP", "i": "INT", "u": "UINT"}  # by NumPy's `dtype.kind`
-_MOST_NAMED = 2**14  # a longer Series is a column, whose index names rows
+_MOST_NAMED = 2**14  # a longer Series is taken for a table's column, and its index is not sent
 _LEAST_UNCOPIED = 2**16  # bytes; for a shorter array, a copy costs less than a write of its own
 _PLACEHOLDER = os.urandom(16)  # it holds a long array's place, and is never sent
 _BIN_32 = b"\xc6"  # MessagePack's mark for bytes, before their count
@@ -77,7 +77,7 @@ def _packed(body: Mapping[str, Any], encode: Callable[[Any], Any]) -> bytes:
 def _has_logits_by_step(fields: object) -> bool:
     """Say whether `token_logits` looks like one `[B,V]` for each step, as transformers' `generate` gives.
 
-    The server would stack those as they come, and take time for the batch.
+    The server would stack those as `[T,B,V]`, and mistake the steps for the batch.
     """
     if not isinstance(fields, Mapping):
         return False

@@ -2,7 +2,8 @@
 
 A monitor copies each step (`steps.py`), and keeps it in a `StepQueue` until the server has scored it. If it
 records, the step also goes into the `EpisodeLog` that `finish` writes (`recording.py`). `_Monitor` holds
-all of that, and its two subclasses differ only in how they wait for the server.
+all of that, and its two subclasses differ only in how they wait for the server. A *free run* is an episode
+that is recorded but not watched, so that no alarm stops it.
 
 `step` runs in control loops, so every function call and object on its way counts.
 """
@@ -101,7 +102,7 @@ class _Monitor(ABC, Generic[Decided]):
 
     def _begin_episode(self, is_free: bool | None) -> None:
         """Start the log of a new episode. With None, draw whether it is a free run."""
-        if is_free is None:  # a seed of the caller's may also set the scene, so the draw takes none
+        if is_free is None:  # unseeded, or a seed that also sets the scene would tie the choice to it
             is_free = secrets.SystemRandom().random() < self._free_runs
         if (is_free or self._free_runs) and self._recorder is None:
             raise DemurError("A free run is only of use if it is recorded. Give the monitor `record`.")

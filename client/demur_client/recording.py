@@ -31,7 +31,8 @@ _BYTES_PER_NUMBER = 40
 
 # A later step may go on after these. Every other stop stands until the episode's end.
 _TRANSIENT_REASONS = ("timeout", "unreachable", "unavailable", "error")
-# What a calibration keeps, so that a monitor need not be told. Its `two_valued` is found anew each time.
+# The options that a calibration stores. An episode's line takes them from it, unless the monitor was given
+# them. `two_valued` is left out, since each calibration finds those columns anew.
 _KEPT_OPTIONS = (
     "stride",
     "action_keys",

@@ -3,6 +3,9 @@
 The server keeps nothing of an episode. Each reply holds a *state*, which the next request sends back with
 the new steps. So steps leave the queue only when their reply has come, and a batch whose reply is lost can
 simply be sent again. The control loop adds steps while another thread may be sending earlier ones.
+
+A *call* here is one call of the monitor's `step` or `extend`. A *stretch* is a fixed number of control steps
+that is scored as an episode of its own, and the *stride* is the control steps that a row of `chunks` covers.
 """
 
 import math
@@ -109,7 +112,7 @@ class StepQueue:
         if stretch is not None:
             first = self._unsent[0]
             if self.decision and stretch.is_full_for(first.counts):
-                if self.decision.warming_up:  # every stretch would, and the robot would never be watched
+                if self.decision.warming_up:  # later stretches would score nothing either
                     raise UnwatchedError(
                         f"A whole stretch of {stretch.length} steps went by with nothing scored."
                     )

@@ -2,6 +2,8 @@
 
 It is stored as a row for the version as a whole, and a row for each segment with feedback, so that a batch
 rewrites only its own segments. Each function works within its caller's transaction.
+
+An account holds *wagers*, which are running bets against the promise. Their capital is the *evidence*.
 """
 
 import json

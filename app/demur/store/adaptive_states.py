@@ -59,7 +59,8 @@ def begin(connection: Connection, name: str, number: int, trackers: Mapping[str,
 def follow(connection: Connection, name: str, followed: AdaptiveUpdate) -> Refuted:
     """Count labels and move the thresholds, and return what that refutes.
 
-    The promise of an `error` gate, or of a segment of one, is refuted when its balance falls under the floor.
+    The promise of an `error` gate, or of a segment of one, is refuted when its balance (`alpha` for each
+    labelled answer, less the wrong ones) falls under the floor that `Position.floor` gives.
     """
     number, rule, alpha, by_segment = followed
     under_the_floor = set()

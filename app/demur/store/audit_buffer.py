@@ -1,7 +1,8 @@
 """The audit's records on their way to the store.
 
-A request puts its records in the buffer, or what they are to be made from, and goes on. A thread makes and
-writes them behind the requests, many to a transaction, and ends when none is left.
+An audit *picks* a random sample of live items for people to label, and stores each as a *record*. A request
+puts its records in the buffer, or what they are to be made from, and goes on. A thread makes and writes them
+in the background, many to a transaction, and ends when none is left.
 """
 
 import logging
@@ -27,9 +28,9 @@ BYTES_BESIDE_A_BODY = 400  # that Python takes for a record
 _BYTES_OF_A_PICK = 2000  # likewise, for one whose record is yet to be made
 
 _log = logging.getLogger(__name__)
-# Each write takes a little time from the requests, so writes are as rare as "within a second" allows.
+# Each write takes a little time from the requests, so it waits, but a record must be stored within a second.
 _SECONDS_BETWEEN_WRITES = 0.65
-_SECONDS_BETWEEN_TURNS = 0.001  # that a busy caller gives the writer
+_SECONDS_BETWEEN_TURNS = 0.001  # a turn is a busy caller's sleep, which lets the writer have the GIL
 _TURN_SECONDS = 0.00001  # the system rounds it up to about the time that a thread takes to wake
 _LONGEST_USUAL_WRITE_SECONDS = 0.5
 _PATIENCE_SECONDS = 5.0  # with a store that is down

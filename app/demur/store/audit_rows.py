@@ -1,8 +1,9 @@
 """Reads and writes audits and their records, within the transactions that `audits.py` opens.
 
-An audit picks a random share of a calibration's traffic for people to label. A record is one picked bundle,
-and is waiting until it has a label. Its lot is a random number under 1, so the order of the lots is a random
-order. Its form says what its input was like, and is stored once for all the records that share it.
+An audit picks a random share of a calibration's traffic for people to label. A *record* is one picked row,
+image or response, and is *waiting* until it has a label. Its *lot* is a random number under 1, so the order
+of the lots is a random order. Its *form* says what its input was like, and is stored once for all the records
+that share it.
 """
 
 import hashlib

@@ -1,6 +1,7 @@
 """Exports and imports audits for `transfer.py`: their settings always, and their records only when asked.
 
-A record is one bundle that an audit picked. It is waiting until it has a label.
+An audit picks a random sample of live items for people to label. A *record* is one row, image or response
+that it picked, and is *waiting* until it has a label.
 """
 
 from collections.abc import Iterator, Sequence

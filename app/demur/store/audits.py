@@ -1,7 +1,8 @@
 """The store's audits: starting and stopping them, writing and drawing their records, and storing labels.
 
-An audit is a random sample of a name's live items, kept so that someone can label them. Each method here is
-one or more whole transactions, made of the statements in `audit_rows.py`.
+An audit is a random sample of a name's live items, kept so that someone can label them. Each is stored as a
+*record*, which is *waiting* until it has a label. Each method here is one or more whole transactions, made of
+the statements in `audit_rows.py`.
 """
 
 import time
@@ -27,7 +28,8 @@ from demur.store.tables import audits
 _ON_ITS_WAY_SECONDS = 2.0  # for so long after an id was given out, its record may be in another's buffer
 _LOOK_AGAIN_SECONDS = 0.05
 _SWEEP_SECONDS = 0.9
-_CLOCKS_DIFFER = 60 * MICROSECONDS  # at most, between replicas, for an id from the future to be waited for
+# An id holds its time. A missing record is awaited only if that is this near to now, as clocks may differ.
+_CLOCKS_DIFFER = 60 * MICROSECONDS
 _FOR_EVER = 2**62
 
 
@@ -168,7 +170,10 @@ class Audits:
     def add_labels(
         self, name: str, labels: Mapping[Record, bytes], effects: Sequence[CountedFeedback | AdaptiveUpdate]
     ) -> bool:
-        """Store labels with their effects on versions, all or none. Give False if a call came between."""
+        """Store labels with their effects on versions, all or none, and say whether they were stored.
+
+        They are not if a record has meanwhile been labelled or erased, or feedback has counted its subject.
+        """
         with self._calibrations.writing() as connection:
             counted = [effect for effect in effects if isinstance(effect, CountedFeedback)]
             if not _can_take(connection, name, labels, counted):

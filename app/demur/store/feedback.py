@@ -1,7 +1,8 @@
 """Counts batches of feedback in the store, so that every replica adds to one account.
 
 A batch is one call's labels. Digests of its id and of its subjects are noted, so that neither counts twice.
-The last check for shift is kept here too. Each function works within its caller's transaction.
+A *subject* is what related items come from, such as a patient. A version's *watch* is the account of all its
+feedback. The last check for shift is kept here too. Each function works within its caller's transaction.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

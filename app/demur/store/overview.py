@@ -1,6 +1,7 @@
 """Reads what the pages show of versions and their feedback.
 
 Each query covers many versions, and no step keeps the GIL for long, so a page does not hold up scoring.
+A version's *watch* is the stored account of its feedback.
 """
 
 from collections.abc import Collection, Iterator
@@ -32,12 +33,13 @@ class Listed(NamedTuple):
 class FeedbackSeen(NamedTuple):
     """Sums up the feedback on a version.
 
-    It leaves out the watch's wagers, which for thousands of segments would keep the garbage collector busy.
+    It leaves out the watch's bets against the promise, which for thousands of segments would keep the garbage
+    collector busy.
     """
 
     n: int
     observed_error: float | None
-    evidence: float  # with segments, the most against any
+    evidence: float  # against the promise, starting at 1; with segments, the most against any
     history: list[Period]
     segments: dict[str, tuple[int, float]]  # the items and total loss of each that has some
 

@@ -1,7 +1,8 @@
 """Records which promises feedback has refuted: a version's as a whole, or those of some of its segments.
 
 A refutation is never undone. When its version is deleted it is kept apart, and applies again if a backup
-brings the version back. Each function works within its caller's transaction.
+brings the version back. An `identity` is the digest by which a version is known in any store. Each function
+works within its caller's transaction.
 """
 
 import json

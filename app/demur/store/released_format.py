@@ -32,7 +32,7 @@ def _rewritten(text: str, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -
 
 
 def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Turn the facts, the conventions and the guard on identical passes into traits."""
+    """Merge `facts`, `conventions` and `passes_differed` into `traits`: what later requests must match."""
     if old["format"] != 2:
         raise ValueError("it is of another format")
     conventions = {topic: {"one of": [way]} for topic, way in old.pop("conventions", {}).items()}

@@ -92,7 +92,7 @@ adaptive_states = _per_version(
         for count in ("n_labelled", "n_answered", "n_counted", "n_lost", "most_awaited")
     ),
     Column("history", Text, nullable=False),  # JSON
-    Column("memory", LargeBinary, nullable=False),  # MessagePack: the window, and the seats
+    Column("memory", LargeBinary, nullable=False),  # MessagePack: a `Tracker` without its position
 )
 # The result of the last check for shift.
 checks = _per_version("last_checks", Column("result", Text, nullable=False))  # JSON
@@ -137,7 +137,7 @@ audit_forms = Table(  # what many records share, such as the names of the classe
     Column("form", LargeBinary, nullable=False),  # JSON
     Column("used_at", BigInteger, nullable=False),  # by its newest record
 )
-audit_records = Table(  # the bundles that audits have picked
+audit_records = Table(  # the rows, images or responses that audits have picked for labelling
     "audit_records",
     metadata,
     Column("name", String(64), primary_key=True),

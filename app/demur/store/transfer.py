@@ -3,7 +3,8 @@
 `Engine.save` and `Engine.load` call these functions within one transaction, and `export_file.py` has the
 file. An import merges: it never changes a version, and undoes no refutation.
 
-A *refutation* is feedback's finding that a version's promise is broken.
+A *refutation* is feedback's finding that a version's promise is broken. A version's *watch* is the account of
+its feedback, and its *identity* is the digest by which it is known in any store.
 """
 
 from collections.abc import Iterator, Sequence

@@ -103,7 +103,7 @@ def add(
     fitted: bytes | None,
     is_active: bool,
 ) -> Version:
-    """Store a version that `Version.new` has read back under the name's next number, and return it."""
+    """Store `new`, which comes from `Version.new`, under its name's next number, and return it numbered."""
     name = new.name
     number = _last_version(connection, name) + 1
     created_at = datetime.now(UTC).replace(microsecond=0).isoformat()

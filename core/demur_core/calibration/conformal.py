@@ -2,7 +2,8 @@
 
 It is the k-th smallest of n calibration scores, where k = ceil((n + 1)(1 - alpha)). The checks that every
 conformal calibration must pass are here too: enough draws, and a margin over any loss that no threshold
-avoids.
+avoids. A *draw* is an independent item or group of items, such as one patient's, and its *loss*, from 0 to 1,
+is its part in the rate that alpha bounds.
 """
 
 import math
@@ -14,7 +15,8 @@ from scipy import special
 from demur_core.arrays import Floats
 from demur_core.errors import NotEnoughEvidenceError
 
-# Where unavoidable losses are exactly alpha, about this share of the sets that show some are certified.
+# The p-value up to which `has_margin` passes. If the unavoidable losses are truly at alpha, about this share
+# of the calibration sets that show any pass by luck.
 _LUCKY = 0.15
 
 

@@ -3,6 +3,9 @@
 `selective.certify` walks through them, testing from a few *starts* that are placed without a look at the
 labels. Where items come in dependent groups, the test counts those groups, or *draws*, and a random *pilot*
 of draws is set aside to place the starts.
+
+A draw's *share* is the share of its answers that are wrong. The test either *rounds* each share at random to
+right or wrong and counts those, or *bets* on the shares as they are; `p_values.py` has both.
 """
 
 import math
@@ -62,7 +65,7 @@ class Cuts:
         by_pilot = int(self.pilot[min(rank, len(self.pilot)) - 1])
         if self.sizes[by_pilot] >= least:
             return by_pilot
-        # No labels could pass there. The start moves on, and asks one draw more for the one that it lies on.
+        # That cut tests too few to pass. Take a looser one, with one draw more for the one that it lies on.
         return self._first_with(least + 1)
 
     def has_pilot_with(self, n_draws: int) -> bool:
@@ -124,8 +127,9 @@ def cuts_by_draw(
 def passing_both(as_sent: Cuts, merged: Cuts) -> Cuts:
     """Join two sets of cuts of the same items, so that a cut passes only if it passes in both.
 
-    The promise then holds if either way of counting the draws is right, and no delta is split. `merged`,
-    which has the fewer draws, places the starts and is what a refusal speaks of.
+    `as_sent` counts the draws as they came, and `merged` counts copies of an input as one. The promise then
+    holds if either way is right, with no loss of confidence. `merged`, which has the fewer draws, places the
+    starts and is what a refusal speaks of.
     """
     if not np.array_equal(as_sent.thresholds, merged.thresholds):
         raise ValueError("Both sets of cuts must be made from the same scores.")

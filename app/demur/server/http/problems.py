@@ -1,6 +1,7 @@
 """Turns an error into a reply: application/problem+json (RFC 9457) or, for the gateway, OpenAI's shape.
 
-`Accounting` calls these for whatever a request raises. The message of an unforeseen error is never sent.
+The middleware in `accounting.py` calls these for whatever a request raises. A *refusal* is a `DemurError`,
+whose message is written for the caller. The message of an unforeseen error is never sent.
 """
 
 from collections.abc import Mapping

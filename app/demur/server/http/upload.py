@@ -18,11 +18,11 @@ HAS_ARRIVED = "demur.has_arrived"  # in the scope, once the server holds all of 
 MIN_BYTES_PER_SECOND = 50_000
 MAX_OPEN_REQUESTS = 1024
 _MORE_ROOM_FOR_SMALL = 8  # a request with a small body is let in until this many times as many are open
-_TIMER_STEPS = 20  # the timer is moved only by more than a twentieth of the patience, to save work
+_TIMER_STEPS = 20  # to save work, the upload's timer is moved only by more than a twentieth of its timeout
 _PIECE_BYTES = 2**18  # a caller who stops reading leaves no more than this in the connection's buffer
-_EARNEST_BYTES = 2**21  # an announced length gets no room until this much has really come
+_EARNEST_BYTES = 2**21  # memory for the whole Content-Length is allocated only once this much has come
 _GONE = "The connection closed before the body ended."
-# bytearray(n) would write to every page at once.
+# Allocates a bytearray without zeroing it. bytearray(n) would write to every page of memory at once.
 _unwritten_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
     ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
 )
@@ -176,7 +176,7 @@ class Exchange:
                     if is_last:
                         del body[self._size :]
                         return body
-                    # Bytes buy time, but never more than one pause's worth.
+                    # Each chunk puts the deadline off, but never to more than `patience` from now.
                     due = min(due + len(chunk) / MIN_BYTES_PER_SECOND, clock() + patience)
                     if due - (timeout.when() or 0) > patience / _TIMER_STEPS:
                         timeout.reschedule(due)

@@ -64,7 +64,7 @@ class Dispatcher:
     def _advance(self, job: Job, body: Body, document: Document | None, where: Place) -> Reply | Task:
         """Read a job, and run it too if its cost allows that in `where`.
 
-        Return the reply, or else the task.
+        Return the reply, or else the task: it must run elsewhere, or needs a version loaded to tell its cost.
         """
         task = self._read(job, body, document)
         try:
@@ -104,7 +104,7 @@ class Dispatcher:
             ) from None
 
     def _trim_once_idle(self) -> None:
-        """Give freed memory back to the system once no job has left the spot for a second."""
+        """Give freed memory back to the system once no job has been sent off the event loop for a second."""
         if self._trimming is not None:
             self._trimming.cancel()
         loop = asyncio.get_running_loop()

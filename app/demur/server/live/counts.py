@@ -3,6 +3,8 @@
 The metrics add each reply's tally here, and they and the pages read a `Snapshot`. Each worker writes to
 arrays of its own, in files that any of them can add up. Prometheus's counters cannot give the last hour, and
 reading thousands of them would hold up small calls.
+
+An *unknown segment* is a group of inputs that a request named, and that the version was not calibrated on.
 """
 
 import secrets
@@ -41,7 +43,7 @@ _NUMBER = 2
 _NAME = 3
 _TOTALS = _NAME + _NAME_WORDS
 _RING = _TOTALS + _N_COUNTS
-_SLOT_WORDS = 1 + _N_COUNTS  # the period that the slot holds, and then its counts
+_SLOT_WORDS = 1 + _N_COUNTS  # the slot's period, which is the time // SLOT_SECONDS, and then its counts
 _UNKNOWN = _RING + SLOTS * _SLOT_WORDS
 _SEGMENT_WORDS = 1 + _NAME_WORDS  # when an unknown segment last came, and then its name
 _WORDS = _UNKNOWN + MOST_UNKNOWN_SEGMENTS * _SEGMENT_WORDS
@@ -55,8 +57,8 @@ class Usage(NamedTuple):
 
     totals: Integers  # since the start
     slots: Integers  # [SLOTS, reasons], oldest first
-    used_at: int
-    pinned_at: int  # when it last decided while the bare name did not mean it
+    used_at: int  # when it last decided, in seconds since 1970
+    pinned_at: int  # when it last decided while it was not the active version
     episodes: Integers  # begun and stopped, since the start
 
 

@@ -1,7 +1,9 @@
 """Gathers what an adaptive gate's page shows in place of feedback: where it stands, and how it came there.
 
 An adaptive gate's threshold follows its audit's labels. Its *position* is that threshold with its running
-counts, and each segment has one of its own. `detail.py` adds these variables to those of the page.
+counts, and each segment has one of its own. With no threshold it is *closed*, and abstains. Its *balance* is
+`alpha` for each label that counts, less the losses, and the *floor* is the balance under which it closes.
+`detail.py` adds these variables to those of the page.
 """
 
 from collections.abc import Mapping
@@ -36,9 +38,9 @@ class Part(NamedTuple):
     badge: Badge
     position: Position | None  # None for a segment that has no gate
     floor: float = 0.0
-    allowance: float = 0.0
-    answer_rate: float | None = None  # of its labelled items, as the next is
-    loss_rate: float | None = None
+    allowance: float = 0.0  # the most by which its losses can exceed `alpha` of the labels that count
+    answer_rate: float | None = None  # of its labelled items
+    loss_rate: float | None = None  # of those that count toward the promise
 
 
 def adaptive_detail(

@@ -2,6 +2,10 @@
 
 The list and a calibration's page show a `Condition` for each version, and a `Badge` for each segment. These
 are finer than the API's `state`. *Trouble* is a condition in which a promise is known to be void.
+
+A *fixed* gate keeps its threshold, and feedback may refute its promise. An *adaptive* gate's threshold
+follows the labels of its *audit*, a random sample of its live items. It is *closed* while it has no
+threshold, and reaches the *floor* when its losses are too far over what it promised.
 """
 
 from collections.abc import Collection, Container, Mapping
@@ -20,7 +24,9 @@ from demur_core.calibration.adaptive import Position
 
 Tone = Literal["bad", "warn", "good", "plain"]  # red, amber, green and grey
 
-_EVIDENCE_THAT_WARNS = 20  # for each segment, as it takes 1,000 to refute
+# The evidence against a promise starts at 1, and refutes it at 1,000. That limit and this one are both
+# multiplied by the number of segments.
+_EVIDENCE_THAT_WARNS = 20
 _RECALIBRATE = "Calibrate again on fresh data."
 
 

@@ -1,7 +1,8 @@
 """Gathers what a calibration's own page shows, for `templates/calibration.html`.
 
 The page is about one version. It has its condition, its live decisions, the feedback on it, its scores and
-its segments, and lists the name's other versions. `adaptive.py` adds what only an adaptive gate has.
+its segments, and lists the name's other versions. `adaptive.py` adds what only an adaptive gate has, whose
+threshold follows labels. Any other gate is *fixed*.
 """
 
 from collections.abc import Iterator, Mapping

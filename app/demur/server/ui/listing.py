@@ -31,9 +31,9 @@ _UNKNOWN_SEGMENTS = Badge("sent unknown segments", "warn")
 
 
 class Labelling(NamedTuple):
-    """Says how an audit stands. The score key opens these pages, so it holds no item's note."""
+    """Says how an audit stands. It holds no item's note, since a key that only scores can open the pages."""
 
-    share: float
+    share: float  # of the live items, that are picked to be labelled
     keep_days: float
     n_waiting: int
     n_labelled: int
@@ -79,7 +79,7 @@ class _Basis(NamedTuple):
     name: str
     number: int
     digest: str  # of its definition
-    feedback_mark: int | None
+    feedback_mark: int | None  # changes whenever more feedback has counted; None before any
 
 
 # For each store, the conditions in the last list that was drawn of it.

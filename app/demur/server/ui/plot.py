@@ -18,7 +18,7 @@ from demur_core.arrays import Floats
 
 _MOST_STEPS = 5  # between the ticks of an axis
 _WIDTH = 408  # of the whole picture, in the units of its viewBox
-_HALF_A_CHARACTER = 3.4
+_HALF_A_CHARACTER = 3.4  # half the width of a label's character, in the same units
 
 
 class Scale(NamedTuple):

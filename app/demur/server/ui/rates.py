@@ -13,11 +13,12 @@ from demur.server.ui.condition import Badge
 FAR_FEWER = Badge("answering far less than calibrated", "warn")
 FAR_MORE = Badge("answering far more than calibrated", "warn")
 
-# These three are as the alerts on a low rate, and on stopped episodes, have them.
-_LOW_RATIO = 0.75
+# These three match the alerts on a low answer rate, and on stopped episodes.
+_LOW_RATIO = 0.75  # of the live rate to the calibrated one
 _ENOUGH_DECISIONS = 100
 _ENOUGH_EPISODES = 30
 
+# A rise in the rate is flagged only if it is at least this large, and at least so many standard errors.
 _LEAST_RISE = 0.05
 _STANDARD_ERRORS = 3
 

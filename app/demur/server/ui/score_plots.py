@@ -2,6 +2,9 @@
 
 Each score gets two figures: a histogram with the gate's thresholds, and the *trade*, a curve of what any
 other threshold would have done. Where a curve would mean nothing, the figure has only a note.
+
+A guarantee's `needs` says what its labels must tell: "verdicts" (right or wrong) for a bound on the error,
+"values" (the truth) for coverage or recall, and "nothing" for an alarm.
 """
 
 import math
@@ -44,7 +47,7 @@ class _Scores(NamedTuple):
     right: Floats  # or all of them, if the items were not judged
     wrong: Floats
     finite: Floats  # of both
-    is_judged: bool
+    is_judged: bool  # whether it is known which items were right
     thresholds: Floats  # the distinct ones that are on this score
     owners: dict[float, list[str]]  # the segments or classes that have each threshold
 
@@ -301,7 +304,7 @@ def _why_there_is_no_curve(definition: Definition) -> str:
 
 
 def _error_over_all_items(definition: Definition) -> float:
-    """Return the gate's own error as a curve counts it: over all items, and not on average by draw."""
+    """Return the gate's own error as a curve counts it: over all items, not averaged by subject or image."""
     figures = definition.figures
     return figures.observed_error if figures.pooled_error is None else figures.pooled_error
 

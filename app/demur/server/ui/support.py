@@ -3,6 +3,9 @@
 The API's `holding` says no more than that nothing has refuted a promise, which is also true of a gate with
 one label. The test here runs the other way: it starts from a broken promise, and the labels must rule that
 out. It changes no decision.
+
+Each label gives a *loss* from 0 to 1, such as 1 for a wrong answer. The promise is that their mean is at most
+`alpha`.
 """
 
 import math

@@ -1,6 +1,7 @@
 """Gathers what the review page shows, for `templates/review.html`, and says where a saved form leads.
 
-The page keeps no session. Its settings, and the counts of what the last form saved, travel in its address.
+The page is a form on which a person labels the waiting items of an *audit*, a random sample of live items.
+It keeps no session. Its settings, and the counts of what the last form saved, travel in its address.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,7 +24,7 @@ _COUNTS = ("saved", "left_out", "expired", "taken")
 
 
 def review(resources: Resources, name: str, query: Mapping[str, str]) -> dict[str, Any]:
-    """Return the variables for a new draw of the waiting items, with what the query says of the last form."""
+    """Return the variables for a new random pick of waiting items, with the query's news of the last form."""
     audit = resources.audits.read(name)
     waiting = resources.audits.draw_to_label(audit, _n_items(query))
     questions, n_for_export = _questions(Questions(resources, name), waiting)

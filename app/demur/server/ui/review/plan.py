@@ -1,7 +1,10 @@
 """Plans a name's next gate, for the review page: how many labels it needs, how many count, and what makes it.
 
 Only labels that calibrating would use are counted, and they are counted as it does: by *draw*, which is a
-subject where the items have subjects, and else an item.
+subject (such as a patient) where the items have subjects, and else an item.
+
+A *record* is an item as the audit stores it. Its *form* says what its input was like, and its *bundle* holds
+the predictions of its row, image or response.
 """
 
 import math
@@ -76,7 +79,7 @@ class Plan(NamedTuple):
     target: int
     by_segment: list[tuple[str | None, int]]  # the labels that count, the most first
     has_subjects: bool
-    lacks_tolerance: bool
+    lacks_tolerance: bool  # the labels are true values, and nothing says how near to one counts as right
 
     @property
     def n_counted(self) -> int:
@@ -244,7 +247,10 @@ def _counts(record: Record, guarantee: str, options: Mapping[str, Any]) -> bool:
 def _count_draws(
     records: Sequence[Record], items_per_record: float, options: Mapping[str, Any]
 ) -> tuple[list[tuple[str | None, int]], bool]:
-    """Return each segment's number of draws, the most first, and whether any draw is a subject."""
+    """Return each segment's number of draws, the most first, and whether any draw is a subject.
+
+    `items_per_record` scales up the draws that are no subjects, where only some of the records were read.
+    """
     n_without_subject = Counter[str | None]()
     subjects = defaultdict(set)
     for record in with_rests(records):

@@ -281,7 +281,7 @@ class TrueLabels(_OfClasses):
             columns = predicted
         else:
             return self._just_wrong()
-        if self._layout.order_is_guessed:
+        if self._layout.order_is_guessed:  # Demur chose the columns' order, so a flag for each is refused
             return Label("label", [self._classes[column] for column in sorted(columns)])
         return Label("label", [column in columns for column in range(len(self._classes))])
 
@@ -421,12 +421,12 @@ class Questions:
             return truth_question(record, layout, "label" if is_truth_needed else None)
         if needed == "label":
             return None
-        if kind.bundles_of_items is not None:
+        if kind.bundles_of_items is not None:  # an image's objects, or a response's claims
             return VerdictOnEach(record, layout, needed)
         return Verdict(record, layout, needed)
 
     def _field_needed_by(self, reference: str) -> str | None:
-        """Say whether a version needs `label` or `correct`, or return None if either will do."""
+        """Say whether a version needs "label" (the truth) or "correct" (a verdict), or None for either."""
         try:
             version, _ = self._calibrations.serving(reference)
         except UnknownCalibrationError:
