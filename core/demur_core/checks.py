@@ -13,8 +13,9 @@ from demur_core.errors import InputError
 
 # Squares and sums of numbers up to this size stay finite in float64.
 MAX_MAGNITUDE = 1e100
-PROBABILITY_SUM_TOLERANCE = 0.02
-PLAIN_SUM_SLACK = 0.0199  # a kernel leaves a row whose sum is further from 1 to the exact check
+PROBABILITY_SUM_TOLERANCE = 0.02  # by which a row of probabilities may miss a sum of 1
+# The fast loops' sums are less precise, so they accept only this much, and leave other rows to be checked.
+PLAIN_SUM_SLACK = 0.0199
 
 
 def first_index(flags: Flags) -> tuple[int, ...]:

@@ -124,7 +124,8 @@ def _combine_passes(passes: Array, are_probs: bool, unit: Unit) -> tuple[Array, 
     """Score the mean probabilities of `[S, B, C]` outputs, and how far the passes disagree.
 
     Return the `[B, scores]` table, the `[B]` top classes, the `[B, C]` mean and variance of the
-    probabilities, and each pass's peak as `[B, S]`. The items come first, for `in_blocks` to join.
+    probabilities, and each pass's *peak* as `[B, S]`: its largest logit or its probabilities' sum, which
+    shows whether it was valid. The items come first, for `in_blocks` to join.
     """
     n_passes, n_items, n_classes = passes.shape
     xp = namespace(passes)

@@ -29,7 +29,7 @@ from demur_core.compiled import compiled
 from demur_core.errors import InputError, TooLargeError
 from demur_core.loop_inputs import Reals, apply_loop
 
-# Shared embeddings [B, n] and centroids [C, n] ask for far more than they take to send.
+# Embeddings [B, n] and centroids [C, n] are small to send, but make B x C kernels of n differences each.
 MAX_KERNELS = 20_000_000
 MAX_DIFFERENCES = 10_000_000_000
 

@@ -21,7 +21,7 @@ _EXACT_SOURCES = 10  # up to this many, the Shapley values come from every subse
 _SAMPLING_WORK = 1e10  # about so many operations go into the sampled orders
 _FEWEST_PAIRS, _MOST_PAIRS = 32, 1000  # of a sampled order and its reverse
 _STACK_ELEMENTS = 2**16  # in the matrices that are factorised in one call
-_MOST_MILD_GRAM = 1e8  # beside a larger entry, a Cholesky factorisation would lose the prior
+_MOST_MILD_GRAM = 1e8  # added to a larger entry of a Gram matrix, the prior's 1 would lose its digits
 _CORRELATION_SLACK = 1e-5  # for a covariance that was written with few digits
 _LEAST_DEFINITE_EIGENVALUE = 1e-14
 

@@ -4,8 +4,8 @@
 width alone, and each reads one row at a time, so a row's scores do not depend on its batch. Both fill a
 column of `table` per row, in the order of `row_scores.ROWS`, and put its top class in `tops`.
 
-A class's *ratio* w is its probability over the top class's: exp(logit - peak), as in log-sum-exp. Every score
-follows from a few sums of the other classes' ratios, which `scores_of` names.
+A row's *peak* is its largest logit. A class's *ratio* w is its probability over the top class's, which is
+exp(logit - peak). Every score follows from a few sums of the other classes' ratios, which `scores_of` names.
 """
 
 import math

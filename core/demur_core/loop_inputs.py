@@ -2,7 +2,8 @@
 
 numba compiles a loop anew for each type and layout that it meets, which takes seconds, so inputs are first
 brought to those two. The `@inlined` functions help a loop to work through `[S, N]` passes, a few columns at a
-time, in a *scratch* array that stays in the cache.
+time, in a *scratch* array that stays in the cache. A *vector* is the 64 bytes that such a loop takes at once,
+and each number in it is a *lane*.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ Lane = TypeVar("Lane", bound=np.floating[Any])
 
 LANES = BYTES // 8  # of float64
 
-_FEW_COLUMNS = 12
+_FEW_COLUMNS = 12  # up to this many, `row_maxima` goes column by column
 _SCRATCH_NUMBERS = 4096  # they stay in the first cache
 
 

@@ -7,7 +7,7 @@ on its batch.
 Each loop leaves a row's *summary* in its column of `table`, and its top class in `tops`. A summary is the
 largest logit, or *peak*, and the sums that `kernels.scores_of` takes. `finish` then turns the summaries into
 scores. The mean of several passes, and probabilities, are summarised as the logits that their logarithms are.
-A row that these loops cannot settle is left to the *exact code*, in `classification`.
+A row that these loops cannot settle is *in doubt*, and is left to the *exact code*, in `classification`.
 """
 
 import math

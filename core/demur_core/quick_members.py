@@ -1,7 +1,8 @@
 """Scores an ensemble for a gate, while its moments stay on their GPU.
 
-Only two numbers for each item are copied to the host. Those are averaged in the GPU's own order, so an item
-whose score lies near a threshold has its moments fetched, and is scored again as on the CPU.
+The *members* are S regressors' predictions for B items, and their *moments* are the mean and the variances.
+Only two mean variances for each item are copied to the host. Those are averaged in the GPU's own order, so an
+item whose score lies near a threshold has its moments fetched, and is scored again as on the CPU.
 """
 
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from demur_core.quick_scores import rows_near
 from demur_core.regression import Moments, reduce_on_gpu
 from demur_core.rounding import round_in_place
 
-_ERROR = 1e-10  # a GPU averages over an item's outputs in an order of its own
+_ERROR = 1e-10  # a bound on the relative gap between a GPU's score and the CPU's
 
 
 class ScoredMembers(NamedTuple):

@@ -4,6 +4,9 @@
 for float64 or narrow rows, and to about 6 otherwise. A tensor is scored on its GPU, from which the scores
 come in one copy. Whoever compares a score with a threshold first calls `settle_near`, so that every decision
 is the exact code's.
+
+Outputs are `[S, B, C]`: S *passes*, or runs of the model, over B rows of C classes. A row is *narrow* up to
+`quick_kernels.NARROW` classes, and else *wide*.
 """
 
 from collections.abc import Iterable, Iterator

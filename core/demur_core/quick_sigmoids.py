@@ -108,7 +108,7 @@ class QuickSigmoids:
     def score_again(self, rows: Integers) -> None:
         """Score those rows more precisely, and exactly if they are then still near a threshold.
 
-        What float32 has scored goes to the same loops in float64, and what those have to the exact code.
+        Rows that were scored in float32 go to the same loops in float64, and others to the exact code.
         """
         if len(rows) == 0:
             return

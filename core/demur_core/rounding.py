@@ -78,7 +78,10 @@ def _round_vector(scores: Vector) -> Vector:
 
 @inlined
 def _plain_scale(size: float) -> float:
-    """Find a number's scale with no table. Return 0 for a tiny size, or one next to a power of ten."""
+    """Find a number's scale with no table, if it is *plain*: not tiny, huge or next to a power of ten.
+
+    Return 0 for any other.
+    """
     least = 10.0 ** (SIGNIFICANT_DIGITS - 1)
     most = 10.0**SIGNIFICANT_DIGITS
     scale = 1.0

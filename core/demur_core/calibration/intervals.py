@@ -10,17 +10,17 @@ import numpy as np
 from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 
-_FLOOR_SHARE = 0.1
-# Where no calibration row had a variance, a new row's would have set the floor by itself. This multiple of
-# the unscaled interval is what it would then get.
+_FLOOR_SHARE = 0.1  # an output's floor, as a share of its median standard deviation
+# The scale of a new row that has a variance, in an output where no calibration row had one. Among them, its
+# deviation alone would have set the floor, and so its scale would have been this many times theirs.
 UNSEEN_VARIANCE_SCALE = 1 / _FLOOR_SHARE
 
 
 def scale_floors(std: Floats | None, n_outputs: int) -> tuple[Floats, Floats]:
     """Return two `[D]` floors: a tenth of the lower and of the upper median of the positive deviations.
 
-    A new row could move the median from the upper to the lower one. Ranking with the lower floor and serving
-    with the upper covers both, so the conformal proof holds. 0 means that the output is not scaled.
+    A new row could move the median from the upper to the lower one. Calibrating with the lower floor and
+    serving with the upper covers both, so the conformal proof holds. 0 means that the output is not scaled.
     """
     lower_floor = np.zeros(n_outputs)
     upper_floor = np.zeros(n_outputs)

@@ -12,7 +12,7 @@ from demur_core.calibration.monitoring import conformal_miss_bound
 from demur_core.calibration.p_values import BinomialTest
 from demur_core.calibration.selective import ERRORS_OF_A_FULL_SET, least_size
 
-_MOST_OVER_ALPHA = 1.5
+_MOST_OVER_ALPHA = 1.5  # times alpha: the miss rate that a gate of the advised size seldom exceeds
 
 
 class LabelCounts(NamedTuple):

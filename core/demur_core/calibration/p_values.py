@@ -3,6 +3,9 @@
 A *cut* is a threshold between two distinct scores. `cuts` chooses one of these two tests, and `selective`
 reads its p-values. A *draw* is an independent group of items, and its *share* is that of its answers that are
 wrong.
+
+A cut that lies on a draw's own score flatters that draw. To make up for it, a test may *give up* a right
+draw: it counts one fewer than there are.
 """
 
 from collections.abc import Callable

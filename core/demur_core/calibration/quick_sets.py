@@ -4,6 +4,9 @@
 and these are the very same. A row is first decided from estimates whose error is bounded. One that those
 leave in doubt is decided from its exact probabilities. A class's *weight* is the number that it is estimated
 from: a logit or a probability.
+
+A class is in a set if its *nonconformity* is at most the threshold. Under `lac` that is 1 - p. Under `aps` it
+is the mass of the more probable classes, and `raps` adds a *penalty* for each of them.
 """
 
 import math
@@ -312,7 +315,7 @@ def _score_highest(
     tolerance: tuple[float, float, bool],
     scores: Floats,
 ) -> tuple[int, bool]:
-    """Score sorted weights from the highest down, until a score passes `most`.
+    """Fill `scores` with the nonconformities of sorted weights, from the top down, until one passes `most`.
 
     Return the last place that was scored, and whether the exact code may rank those classes otherwise.
     """

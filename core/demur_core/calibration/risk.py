@@ -3,6 +3,8 @@
 A *draw* is an independent group of items, and its loss is the share of them that score over the threshold.
 The threshold is the strictest at which (sum of losses + 1) / (n + 1) <= alpha, over the n draws (Angelopoulos
 et al., 2024). A new draw's expected loss is then at most alpha.
+
+For recall, the items are the *positives*: the things that the model should find, such as true objects.
 """
 
 import math
@@ -78,7 +80,8 @@ def recall_threshold(
 def first_passing_cut(positives: Integers, alpha: float, draws: str) -> int:
     """Find the first of some fixed cuts at which a new draw loses at most alpha of its positives, on average.
 
-    `positives` is `[N,K]`: how many of each draw's are first kept at each cut. The last cut keeps them all.
+    A *cut* is a threshold, and they run from strict to loose. `positives` is `[N,K]`: how many of each draw's
+    are first kept at each cut. The last cut keeps them all.
 
     >>> first_passing_cut(np.eye(19, dtype=int), 0.1, "images")
     17

@@ -163,7 +163,8 @@ def per_class_thresholds(
 
     It is infinite for a class with too few draws, which is then in every set. A row that cannot be scored
     gets no set, so no threshold covers a class that has too many of those. `draw_of` numbers each row's draw,
-    and by default each row is one. `names` and `draws` are what a refusal calls the classes and the draws.
+    which is its independent group, and by default each row is one. `names` and `draws` are what a refusal
+    calls the classes and the draws.
     """
     if draw_of is None:
         draw_of = np.arange(len(scores))

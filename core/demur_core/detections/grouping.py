@@ -18,7 +18,7 @@ MAX_NEIGHBOUR_PAIRS = 30_000_000
 MAX_CLUSTERED_BOXES = 10_000
 _EPS_SHARE_OF_DIAGONAL = 0.2  # DBSCAN's default radius, as a share of the median box's diagonal
 _MOST_RADIUS = 4.0  # beyond any distance between two boxes in the unit square
-_LEAST_IOU_WITH_CLUSTER = 0.1
+_LEAST_IOU_WITH_CLUSTER = 0.1  # a box that overlaps its HDBSCAN cluster's median box by less is taken out
 _NO_OBJECT = -1
 # A row of ensemble-boxes has a label, a weight, its model's weight, its model's number, and a box.
 _WBF_WEIGHT = 1

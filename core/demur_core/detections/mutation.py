@@ -66,6 +66,9 @@ def compare(original: Detections, mutant: Detections) -> dict[str, Any]:
 
     Both must come from `Detections.ordered`, with their labels numbered alike. An original with one pass
     serves for every repetition.
+
+    `kill` and `object_score` have, for each sort of fault, its test and its share of the detections. `match`,
+    `miss` and `ghost` have the mean scores of the objects of that sort.
     """
     repetitions = mutant.n_passes
     if original.n_passes not in (1, repetitions):
@@ -132,7 +135,7 @@ def _match_scores(
 def _miss_scores(
     original: dict[str, Floats], n_sightings: Floats, matched_object: Integers, repetitions: int
 ) -> dict[str, Floats]:
-    """Score each original object that the mutant misses by how often it does, and how sure that was."""
+    """Score each original object that the mutant misses by how often it does, and the original's sureness."""
     n_matches = np.bincount(matched_object[matched_object >= 0], minlength=len(n_sightings))
     rate = (n_sightings - n_matches) / repetitions
     is_missed = rate > 0

@@ -2,6 +2,9 @@
 
 Before its first use, each variant of a kernel gets a *trial*: it scores a few awkward rows, and must match
 `reference`. A function here returns None where no kernel may be used, and plain torch must then do the work.
+
+There are two sorts: one for *wide* rows of logits, such as a vocabulary's, and one for a classifier's outputs
+of any width, which reads them a *block* of columns at a time.
 """
 
 import logging
@@ -26,7 +29,10 @@ _checking = threading.Lock()
 
 
 def wide_rows(logits: Tensor, unit: Unit, rounds: bool = False) -> Tensor | None:
-    """Score `[V]`, `[N, V]` or `[B, T, V]` logits in float32. `RowScores.unpacked` reads the result."""
+    """Score `[V]`, `[N, V]` or `[B, T, V]` logits in float32. `RowScores.unpacked` reads the result.
+
+    With `rounds`, the scores are rounded to 12 significant digits.
+    """
     if not is_trusted(logits.device, logits.dtype, is_spaced=logits.stride(-1) != 1):
         return None
     return _launch_wide(logits, unit, rounds)
@@ -44,7 +50,7 @@ def classifier_rows(outputs: Tensor, are_probs: bool, unit: Unit) -> Tensor | No
 
 
 def block_width(width: int) -> int:
-    """Choose the widest block that a row fills by half."""
+    """Choose the widest block of which a row fills at least half."""
     return max(columns for columns in BLOCK_WIDTHS if columns <= 2 * max(width, 2))
 
 

@@ -1,7 +1,12 @@
 """Scores a segmentation on its GPU, where its maps stay, for `pixels.scores`.
 
 The kernels in `triton_pixels` do it, once they have passed a trial against torch (see `fused`). Otherwise
-torch does. The three *maps* are each pixel's class, its doubt, and its probability of being positive.
+torch does. Outputs are `[S,B,C,H,W]`: S passes over B images with C classes.
+
+The three *maps* are each pixel's class, its *doubt* (1 less its top probability), and its probability of
+being in a *positive* class, which is one that the caller wants found. The *table* has a row for each image:
+1 less its soft Dice; its pixels' mean entropy, doubt and expected entropy; and 1 if its outputs are *plainly
+valid*, so that they need no exact check.
 """
 
 import math
@@ -15,7 +20,8 @@ from demur_core.arrays import Floats, host
 from demur_core.checks import PLAIN_SUM_SLACK
 from demur_core.gpu import fused
 
-# The classes that a tile has room for. Each is compiled apart, so they are few.
+# The classes that a tile, which the kernel reads at once, has room for.
+# Each is compiled apart, so they are few.
 CLASS_BLOCKS = (4, 8, 16, 32, 64, 128, 256)
 
 _BLOCK_NUMBERS = 1 << 20  # of an image, that torch takes at once
@@ -34,7 +40,7 @@ class Variant(NamedTuple):
 
 
 def score_on_device(values: Tensor, are_probs: bool, positive: Sequence[int]) -> tuple[_Maps, Floats]:
-    """Return the three maps, and on the host the table that `pixels.kernels.score_images` describes."""
+    """Return the three maps, and on the host the `[B, 5]` table."""
     n_passes, _, n_channels, _, _ = values.shape
     classes = next((block for block in CLASS_BLOCKS if block >= n_channels), 0)
     variant = Variant(
@@ -165,9 +171,9 @@ def _try_pixels(device: torch.device, dtype: torch.dtype, variant: Variant) -> b
 
 
 def _trial_images(variant: Variant) -> Tensor:
-    """Make four images of more than one part, with a tie, a very sure pixel and a masked class in each.
+    """Make four images, with a tie, a very sure pixel and a masked class in each.
 
-    The last two also have a fault.
+    They are too large for one instance of the kernel. The last two also have a fault.
     """
     from demur_core.gpu.triton_pixels import STEPS, TILE
 

@@ -1,6 +1,7 @@
 """Scores distributions in plain float64 torch: the GPU's general path, and what its kernels are held to.
 
-The formulas, and the names of the sums, are those of `kernels.scores_of`.
+The formulas are those of `kernels.scores_of`. A class's *ratio* is its probability over the top class's.
+Among the other classes, `second` is the largest ratio and `rest` is their sum.
 """
 
 import math

@@ -72,7 +72,8 @@ def _empty_summary(ROWS: tl.constexpr) -> tl.tuple:
 def _add_block(summary: tl.tuple, logits: tl.tensor, classes: tl.tensor) -> tl.tuple:
     """Add a block of later classes to its rows' summaries, as an online log-sum-exp does.
 
-    `triton_scores.store_scores` describes a summary.
+    A *summary* is the largest logit so far, its class, and over the other classes the largest w and the sums
+    of w, w^2 and -w log w, where w is a probability over the top one.
     """
     old_peak, old_top, second, rest, squares, entropies = summary
     block_peak = tl.max(logits, 1)
@@ -190,7 +191,7 @@ def score_mean_of_passes(
     peak = tl.where(expected == expected, peak, _INFINITY)  # one invalid pass makes its item so
     summary = (peak, top, second, rest, squares, entropies)
     column = results + items
-    rounds = n_passes > 0
+    rounds = n_passes > 0  # always true, but a tensor
     entropy = store_scores(column, n_columns, exists, summary, width, in_bits, powers, rounds)
     information = tl.where(entropy - expected > entropy * 1e-12, entropy - expected, 0.0)
     variation = (n_passes - most_votes).to(tl.float64) / count

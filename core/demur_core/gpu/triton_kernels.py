@@ -23,7 +23,7 @@ TILE = STEPS * LANES
 TILES_AT_ONCE = 128
 
 _VECTOR = 8  # logits to one load, where rows start on such a boundary
-_N_SUMS = tl.constexpr(6)
+_N_SUMS = tl.constexpr(6)  # the numbers in a tile's summary
 _NEGLIGIBLE = tl.constexpr(-40.0)  # e^-40 is lost in any sum that holds a 1
 _LOG2_E = tl.constexpr(1.4426950408889634)
 

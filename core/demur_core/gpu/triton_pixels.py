@@ -2,8 +2,12 @@
 
 A *program*, which is one instance of a kernel, takes one *part* of an image, a tile of every class by some
 pixels at a time, and leaves its sums. Each logit is read once. A second kernel joins each image's parts in
-float64, in an order that its batch does not change. `gpu.pixels` launches them, and the arithmetic and the
-words are those of `pixels.kernels`.
+float64, in an order that its batch does not change. `gpu.pixels` launches them, and the arithmetic is that of
+`pixels.kernels`.
+
+The three *maps* are each pixel's class, its *doubt* (1 less its top probability), and its probability of
+being in a class that `is_positive` flags. A pixel is *plainly valid* if its outputs surely give
+probabilities, and otherwise counts as a *fault*. `adjoining` names what follows on in memory.
 """
 
 import torch
@@ -160,7 +164,10 @@ def join_parts(
     CLASSES: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """Fill one image's row of the table that `demur_core.pixels.kernels.score_images` describes."""
+    """Fill one image's row of `results`.
+
+    It has 1 less the soft Dice; the pixels' mean entropy, doubt and expected entropy; and 1 if all are valid.
+    """
     image = tl.program_id(0).to(tl.int64)
     labels = tl.arange(0, CLASSES)
     size = tl.zeros((CLASSES,), tl.float64)

@@ -91,8 +91,9 @@ def store_scores(
 ) -> tl.tensor:
     """Store `row_scores.SCORES` as `kernels.scores_of` defines them, and return the entropy, not rounded.
 
-    A summary is the peak, the top class, and over the other classes the largest w and the sums of w, w^2 and
-    -w log w, where w is a probability over the top one. A row whose peak is not finite gets a NaN entropy.
+    A summary is the *peak*, or largest logit, the top class, and over the other classes the largest w and the
+    sums of w, w^2 and -w log w, where w is a probability over the top one. A row whose peak is not finite
+    gets a NaN entropy.
     """
     peak, _, second, rest, squares, entropies = summary
     total = 1 + rest

@@ -1,7 +1,8 @@
 """Finds where a model's raw output spells its tool calls, in the markup of whichever chat template.
 
-A server parses the calls out of that output, and lists the output's tokens apart. `value_nll` needs the
-tokens of each call's name and arguments, so the parsed calls are looked for in what the tokens spell.
+A server parses the calls out of that output, and lists the output's tokens apart. The score `value_nll` adds
+up the log-probabilities of the tokens of each call's name and arguments, so the parsed calls are looked for
+in the text that the tokens make.
 """
 
 import re
@@ -79,7 +80,7 @@ def places_of_calls(calls: Sequence[Any], text: str, position: int = 0) -> list[
 
 def _end_of_reasoning(text: str) -> int:
     """Return the position at which the reasoning ends. Raise ValueError if it never does."""
-    # A mark after the text shows whether its reasoning has ended.
+    # A full stop that is added to the text lies outside the reasoning only if that has ended.
     spans = answer_spans(f"{text}.")
     if spans and spans[-1][1] > len(text):
         return spans[-1][0]

@@ -19,7 +19,7 @@ from demur_core.language.sentences import sentence_spans
 
 # Every claim is compared with every sentence of its samples.
 MAX_COMPARISONS = 10_000_000
-_PREMISE_SENTENCES = 3
+_PREMISE_SENTENCES = 3  # of a sample or a passage, that the entailment model reads for one claim
 
 
 def refuse_too_many(n_comparisons: int) -> None:
@@ -76,7 +76,7 @@ class _SampleIndex:
     def closest(self, shared: Floats) -> dict[int, int]:
         """Map each sample that shares anything to its sentence that shares most.
 
-        Of sentences that share as much, the shortest adds least that could read as a flip.
+        `shared` is from `weigh`. A tie goes to the shortest, which is least likely to seem to contradict.
         """
         ranked = shared[self._shortest_first]
         most_in_its_sample = np.maximum.reduceat(shared, self._starts)[self._sample_of]

@@ -97,7 +97,7 @@ class SearchableText:
     def _has_letter_as_written(self, label: str) -> bool:
         """Say whether a label of one letter stands alone in the text. Any other label passes.
 
-        The choice S is not the end of "it's", nor the choice A an article.
+        So the label S is not found in "it's", nor the label A in "a cat".
         """
         letter = spelling.without_punctuation(label)
         if not re.fullmatch("[A-Za-z]", letter):

@@ -49,7 +49,7 @@ _IN_A_NAME = re.compile(
     r"""(?:(?<=[a-z,] )|(?<=[a-z,] ["“'*]))(?:No|Not|Never|Nothing|Nobody|None)(?= [A-Z\d])|(?<=Dr\. )No\b"""
 )
 _CLAUSE_EDGE = re.compile(r"[,;()。—]| - |\b(?:and|but|although|though|while|whereas|because|which|who)\b")
-# A clause of only these, such as "but that is not true", turns on the rest of its sentence.
+# Words that only point back. A negated clause of these alone, as in "that is not true", denies what precedes.
 ANAPHORIC = frozenset(
     re.findall(
         r"\S+",
@@ -184,7 +184,7 @@ class Statement:
     def flips(self, other: "Statement", asides: bool = True) -> bool:
         """Say whether one is negated and the other is not.
 
-        Without `asides`, a denial of something that the other does not speak of does not count.
+        An *aside* denies something that the other does not speak of. It counts only with `asides`.
         """
         if not (self._may_deny or other._may_deny):
             return False

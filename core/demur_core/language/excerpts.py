@@ -1,7 +1,7 @@
 """Parts of a reply that remember where in the reply they stand.
 
-An answer is found by cutting a reply down, step by step. `value_nll` takes the same steps on an `Excerpt`,
-and so can trace the answer back to the reply's characters, and from those to its tokens.
+An answer is found by cutting a reply down, step by step. The same steps on an `Excerpt` trace the answer back
+to the reply's characters, so that the score `value_nll` can add up the log-probabilities of their tokens.
 """
 
 import json

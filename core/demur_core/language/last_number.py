@@ -4,7 +4,9 @@ The expression grows from the last number over every neighbour that could change
 loose at its ends, such as a unit or a comma, is trimmed. If an operator still lacks its operand, or a
 bracket its pair, part of the expression lies in words that cannot be read, and there is no answer.
 
-The text is read as the lexemes of `number_lexemes`, and the expression is always `lexemes[left:right]`.
+The text is read as *lexemes*: numbers, words and signs, each with a kind from `number_lexemes`. A *link*,
+such as "to" or a comma, joins two numbers, and a *modifier*, such as "million", changes one. The expression
+is always `lexemes[left:right]`.
 """
 
 import re

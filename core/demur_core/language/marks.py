@@ -21,7 +21,8 @@ class Slot(NamedTuple):
     kind: Literal["unit", "bound", "sign", "grade"]
 
 
-# A mark is all that it may mean: "$" is any dollar, and "pounds" money or weight. Empty where none is given.
+# A mark is the set of its possible meanings: "$" is any dollar, and "pounds" is money or weight.
+# It is empty where the text gives none.
 Mark = frozenset[str]
 Marks = dict[Slot, set[Mark]]
 UNSIGNED = Mark({"none"})
@@ -91,7 +92,7 @@ _SIGNED = re.compile(
         | (?P<name>[A-Z][A-Z\d]{0,5}|[A-Z][a-z]) (?P<sign>[-+]{1,3}) (?![\w+-]) )""",
     re.VERBOSE,
 )
-_REACH = 32
+_REACH = 32  # the characters that are read on either side of a number
 
 
 def marks_in(sentence: str) -> Marks:

@@ -64,7 +64,7 @@ _SYNONYMS = {
 _WORD = re.compile(
     rf"(?<![\\A-Za-z])(?!(?:{spelling.FUNCTIONS}|{'|'.join(SCALES)})\b)[A-Za-z]{{3}}|[^\x00-\u03ff\W]"
 )
-_MARK = re.compile(rf"[\d\\=^+π√∞{spelling.VULGAR_FRACTIONS}]")
+_MARK = re.compile(rf"[\d\\=^+π√∞{spelling.VULGAR_FRACTIONS}]")  # a character that shows maths
 
 # These read the tokens joined by spaces. The bounds keep a value's arithmetic small.
 _INTEGER = r"\d{1,60}"

@@ -20,7 +20,7 @@ Matcher = Callable[[str, Sequence[str]], Sequence[bool]]
 # The probability that each premise entails its hypothesis.
 Entailment = Callable[[Sequence[tuple[str, str]]], Floats]
 
-ENTAILED = 0.5
+ENTAILED = 0.5  # the probability above which one text counts as entailing another
 # Capitalised only because they start a sentence.
 _OPENERS = spelling.words("the an it its this that there they he she his her we you in on at by for of")
 

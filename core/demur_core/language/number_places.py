@@ -15,7 +15,7 @@ _DIGIT = re.compile(r"[\d²³¹⁰⁴-⁹₀-₉]")
 _TO_LAST_DIGIT = re.compile(rf".*{_DIGIT.pattern}", re.DOTALL)
 _REACH = 2000  # well beyond what `last_number` reads
 _MOST_TRIES = 4
-_MOST_TYPESETTING = 16  # characters between two of the number's own
+_MOST_TYPESETTING = 16  # how far to look, in characters, for the next of the number's own
 _DEGREE_COMMAND = re.compile(r"\\(?:circ|degree)")
 
 
@@ -70,11 +70,11 @@ def _digits(text: str) -> str:
 
 
 def _decide_the_number(places: list[int], text: str) -> bool:
-    """Say whether changing the digits at these places changes the last number. For a copy it does not."""
+    """Say whether the last number is read from these places, by changing a digit there and reading again."""
     place = next((place for place in reversed(places) if text[place].isdecimal()), None)
     if place is None:
         return False
-    step = -1 if int(text[place]) in (2, 4, 9) else 1  # a unit's power stays one that is read as such
+    step = -1 if int(text[place]) in (2, 4, 9) else 1  # a unit's power, as in m^2, must stay from 1 to 4
     changed = text[:place] + chr(ord(text[place]) + step) + text[place + 1 :]
     return _digits(last_number(changed) or "") == _digits(changed[places[0] : places[-1] + 1])
 

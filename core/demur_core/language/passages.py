@@ -1,7 +1,9 @@
 """Scores how far source passages bear out each claim. A claim needs support from some passage, not from each.
 
 `lexical_support` and `entailed_support` are the ways in. A sentence is read as its *terms*, which are its
-words with each number by value, and its *marks*, such as units and bounds (see `marks`).
+words with each number by value, and its *marks*, such as units and bounds (see `marks`). A *slot* is what a
+mark speaks of, such as the unit of 5. One sentence *flips* another if it denies what that asserts. An
+*opener* is an ordinary word that has a capital as a sentence's first, and so may yet be a name.
 """
 
 import math
@@ -174,7 +176,7 @@ class _PassageIndex:
             closeness += _MARKS_WEIGHT * marks_by_sentence
         for rank, passage in enumerate(np.argsort(-supports, kind="stable").tolist()):
             span = self.spans[passage]
-            # Of sentences that share as much, the shortest adds least that could read as a flip.
+            # A tie goes to the shortest sentence, which is least likely to seem to contradict.
             closest = span.start + np.lexsort((self._lengths[span], -closeness[span]))[0]
             if words_by_sentence[closest] < _SAME_SUBJECT:
                 # Scattered words do not outweigh a better passage's contradiction.

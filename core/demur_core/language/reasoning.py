@@ -41,7 +41,7 @@ _END_TOKEN = re.compile(
     | <[|\uff5c] (?:(?:\w{1,12}_)?(?:end|eo[mst]|pad)[\w\u2581]{0,24}|return|stop) [|\uff5c]> )\Z""",
     re.VERBOSE | re.IGNORECASE,
 )
-_LONGEST_TOKEN = 48
+_LONGEST_TOKEN = 48  # characters at a text's end, in which `_END_TOKEN` is looked for
 
 
 def without_reasoning(reply: str) -> str:
@@ -105,7 +105,7 @@ def _before_end_tokens(text: str, start: int, end: int) -> int:
 
 
 def _may_have_markup(reply: str) -> bool:
-    """Look for what every tag, channel and chat token has. That is far quicker than to look for them."""
+    """Say whether a reply could hold a tag, a channel or a chat token. It is far quicker than a search."""
     has_bracket = "<" in reply or "[" in reply or "◁" in reply
     return has_bracket or "analysis" in reply or "assistant" in reply or "my thought process" in reply
 

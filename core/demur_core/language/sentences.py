@@ -15,7 +15,8 @@ _BLOCK_EDGE = re.compile(r"^[ \t]*(?:[-*+•]|\d{1,3}[.)]|#{1,6})[ \t]+|\n[ \t\r
 # A script -> the language whose abbreviations and marks are used for it.
 _LANGUAGES = {"ru": re.compile("[\u0400-\u04ff]"), "el": re.compile("[\u0370-\u03ff]")}
 # sentencex compares each quotation or piece of code with every other. So it is given a window at a time,
-# with only so many of the marks that may open one. Hardly any paragraph of prose fills a window.
+# with only so many *marks*: characters that may open one, which are any but words, spaces and plain
+# punctuation. Hardly any paragraph of prose fills a window.
 _UP_TO_A_MARK = r"[\w\s.,;:!?。、\uff0c]*+."
 _SETTLED = re.compile(rf"(?:{_UP_TO_A_MARK}){{0,6000}}+")
 _MARKS_AHEAD = 2000

@@ -15,7 +15,7 @@ TOKEN_SCORES = (*NLL_SCORES, "mean_top_entropy")
 # This is summed over only the tokens that spell the answer in a reply. The others are of the whole reply.
 VALUE_NLL = "value_nll"
 
-# Servers' rounding may add a little to a total of 1.
+# The most that one position's probabilities may sum to. Servers' rounding may add a little to 1.
 MOST_MASS = 1.05
 
 

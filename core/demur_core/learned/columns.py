@@ -14,7 +14,7 @@ from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 
 N_KNOTS = 41
-_SHARES = np.linspace(0.002, 0.998, N_KNOTS)
+_SHARES = np.linspace(0.002, 0.998, N_KNOTS)  # of the rows, that lie under each knot
 _LEVELS = special.ndtri(_SHARES)  # the standard normal's quantile at each knot
 _SUBSPACE_ITERATIONS = 4
 _LEAST_VARIANCE = 1e-6  # of a principal component that is kept, as a share of the largest

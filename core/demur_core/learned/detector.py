@@ -3,14 +3,15 @@
 A *tick* is a step of the episode's slowest stream. It holds each signal's value, and then the principal
 *components* of the features. Each tick becomes a row of *terms*, which a small network reads:
 
-- For each signal, and then for its normal rank: the value, its mean so far, a fast and a slow
-  exponential mean, and its peak.
+- For each signal, and then for its *normal rank*: the value, its mean so far, a fast and a slow
+  exponential mean, and its peak. The rank is a normal quantile, interpolated between the signal's *knots*,
+  which are its quantiles in training.
 - The tick's number twice: once to be standardised, and once to be set against the usual length.
 - For each component: its value, and a fast exponential mean.
 
 The running summaries are the episode's *memory*. A *segment* is a named group of episodes, such as a task,
-whose terms are standardised by its own successes. `examples` and `Examples.train` fit the detector, and
-`follow` applies it.
+whose terms are standardised by its own successes. The *footing* is the `InputScaling` that does so.
+`examples` and `Examples.train` fit the detector, and `follow` applies it.
 """
 
 import math
@@ -29,15 +30,15 @@ from demur_core.learned.columns import N_KNOTS, inverse_spread, knots_of, normal
 from demur_core.learned.network import Network
 
 _FAST, _SLOW = 0.3, 0.1  # the exponential means' rates
-_TERMS_PER_SIGNAL = 10
-_MEMORY_PER_SIGNAL = 8
+_TERMS_PER_SIGNAL = 10  # a value and four summaries, of the signal and of its rank
+_MEMORY_PER_SIGNAL = 8  # those summaries
 _MOST_NUMBERS = 2**23  # in the rows that the network trains on
 _MOST_KNOT_ROWS = 50_000
 _LEAST_ROWS_OF_AN_EPISODE = 8  # that thinning allows it
-# These were chosen on episodes of GR00T and pi0.5, with 180 and with 540 or more calibrating.
+# These were tuned on the policies GR00T and pi0.5, with 180 calibration episodes and with 540 or more.
 _TIME_GAIN, _FEATURE_GAIN = 3.0, 0.5  # what those terms are multiplied by in training
-_SIGNAL_NOISE, _FEATURE_NOISE = 2.0, 3.5  # over the root of the number of failures
-_DECAY, _MOST_DECAY = 0.9, 0.02  # of the weights; the first is over the number of episodes
+_SIGNAL_NOISE, _FEATURE_NOISE = 2.0, 3.5  # the training noise's deviation is this / sqrt(failures)
+_DECAY, _MOST_DECAY = 0.9, 0.02  # the weight decay is the first / episodes, up to the second
 _OWN_SUCCESSES = 3  # with this many, a segment's own statistics count as much as those of all
 _LEAST_FAILED_SHARE = 0.2  # of the training batches, however rare the failures are
 

@@ -16,8 +16,8 @@ from demur_core.compiled import compiled
 from demur_core.learned.columns import contiguous_copy, inverse_spread, knots_of, normal_rank, project
 
 FOLDS = 5
-_FEATURE_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)
-_SCORE_PENALTY = 3.0
+_FEATURE_PENALTIES = (3e4, 3e3, 300.0, 30.0, 3.0, 0.3)  # the ridge penalties to try, heaviest first
+_SCORE_PENALTY = 3.0  # the fixed one, of the scores and the segments
 _OVERFITTED = 1.05  # once the loss out of fold is this many times its least, lighter penalties are not tried
 _TOLERANCE = 1e-4
 _MOST_ITERATIONS = 10_000  # never reached, since the solver would then warn
@@ -27,7 +27,7 @@ _STANDARD_ERRORS = 1.5  # by which a learned score's AUROC must beat the usual o
 class Logistic(NamedTuple):
     """Holds a fitted model, as the plain arrays that are stored."""
 
-    knots: Floats  # [S, N_KNOTS]
+    knots: Floats  # [S, N_KNOTS]: each score's quantiles, between which its rank is interpolated
     score_centre: Floats  # [S]
     score_scale: Floats  # [S]
     score_weights: Floats  # [2 S, 1]: for each score's rank, and for its size
@@ -143,7 +143,8 @@ def _solve(columns: Floats, penalties: Floats, wrong: Flags) -> tuple[Floats, fl
 def ranks_better(scores: Floats, usual: Floats, wrong: Flags) -> bool:
     """Say whether `scores` have a clearly higher AUROC for being wrong than `usual` do, on the same items.
 
-    The difference's standard error is that of DeLong and others (1988).
+    `usual` is the score that a gate would read if none were learned. The difference's standard error is that
+    of DeLong and others (1988).
     """
 
     def placements(values: Floats, side: Flags) -> Floats:

@@ -1,7 +1,7 @@
 """Trains a network with one hidden layer of ReLUs to tell, from each tick, whether its episode failed.
 
-`detector` makes the rows, and applies the trained network in a loop of its own. A *segment* is a named group
-of episodes, such as a task, and has its own biases.
+A *tick* is one step of a robot's episode. `detector` makes a row of each, and applies the trained network in
+a loop of its own. A *segment* is a named group of episodes, such as a task, and has its own biases.
 """
 
 import threading
@@ -24,7 +24,7 @@ _LEARNING_RATE = 0.01
 _NOISE_BATCHES = 4  # the noise is drawn once, for so many batches, and each takes a random run of it
 _LEAST_ITERATIONS = 250
 _MOST_ITERATIONS = 800
-_ROWS_PER_ITERATION = 10
+_ROWS_PER_ITERATION = 10  # between those bounds, training takes one step for so many rows
 
 _limiting_threads = threading.Lock()  # the limit is the process's, and must be put back as it was
 

@@ -14,7 +14,7 @@ from demur_core.arrays import Floats
 from demur_core.compiled import compiled
 
 Directions = NDArray[np.int16]
-FARTHEST = 2.0
+FARTHEST = 2.0  # the distance between opposite directions
 
 _UNIT = 2**15 - 1  # the length of a direction
 _FEW_ROWS = 8

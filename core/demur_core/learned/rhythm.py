@@ -64,7 +64,10 @@ def _period(n_rows: Integers, n_ticks: Integers, stride: int) -> float:
 
 
 def usual_lag(lags: Sequence[int], periods: Sequence[float]) -> int:
-    """Return the ticks by which a stream may be behind, given the lags of the calibration's episodes."""
+    """Return the ticks by which a stream may be behind, given the lags of the calibration's episodes.
+
+    An episode's *lag* is the most ticks that any of its streams completes, less the fewest.
+    """
     lag = int(np.quantile(lags, _USUAL, method="higher"))
     if max(periods) > 1:  # at unequal rates, either stream may be the first to arrive
         return max(lag, 1)

@@ -3,6 +3,8 @@
 A threshold picks a *mask* of pixels: those whose doubt is at most that or, for recall, whose probability of
 being positive is at least that. A pixel's *chance* is whichever of the two numbers applies. The counts are a
 histogram of the chances, so their size does not grow with the image.
+
+A pixel's *doubt* is 1 less its top probability. The *positive* classes are those that a caller wants found.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +19,8 @@ from demur_core.compiled import compiled, inlined
 from demur_core.errors import InputError
 from demur_core.pixels.outputs import PixelScores
 
-# Even in logit, and exact in float32, in which the maps are compared with it. Stored thresholds lie on it.
+# The thresholds, evenly spaced in logit. Each is exact in float32, as the pixels' chances are.
+# Stored gates' thresholds lie on this grid.
 GRID: Floats = np.unique(
     np.concatenate([[0, 1], special.expit(np.linspace(-16, 16, 1025))]).astype(np.float32)
 ).astype(np.float64)
@@ -34,7 +37,7 @@ def _bucket_of(chance: np.float32) -> int:
     return int(leading_bits if chance <= 0.5 else 2 * _HALF_BUCKET + 1 - leading_bits)
 
 
-# For each bucket, the thresholds in lower ones. A lookup and one comparison then stand for a search.
+# `_N_BELOW` counts, for each bucket, the thresholds in lower ones. That and one comparison replace a search.
 _GRID_BUCKETS = [_bucket_of(threshold) for threshold in GRID.astype(np.float32)]
 _N_BELOW = np.searchsorted(_GRID_BUCKETS, np.arange(2 * _HALF_BUCKET + 2)).astype(np.uint16)
 

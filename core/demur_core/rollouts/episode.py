@@ -3,6 +3,9 @@
 A *stream* is one of the inputs, such as the actions or the positions of the tool's centre point (`tcp`). A
 *signal* is a number for each step, either worked out from a stream or sent by the caller. Each signal gives
 two scores: its peak, as `max_stall`, and the peak of its running sum, as `sum_stall`.
+
+A *chunk* is the H actions that a policy plans at once, and the *ensemble* is M models' actions for each step.
+*Features* are a row of the policy's own numbers for each step, and are only counted here.
 """
 
 import bisect
@@ -56,7 +59,7 @@ class StreamOptions(NamedTuple):
     rotations: Rotations = Rotations()
     stride: int = 1  # the actions of each chunk that are executed
     bounds: tuple[Floats, Floats] | None = None  # each action column's low and high, which scale the ensemble
-    watched: MotionOptions = MotionOptions()  # of the actions
+    watched: MotionOptions = MotionOptions()  # how the actions' acceleration and stalls are measured
     yielded: frozenset[str] = frozenset()  # built-in signals whose names the caller's own have taken
 
     def stream_of(self, signal: str) -> str | None:

@@ -12,8 +12,8 @@ import numpy as np
 from demur_core.arrays import Flags, Floats
 from demur_core.compiled import compiled
 
-# An episode is asked for only so many of a column's values, and a column is dropped once it shows more than
-# so many in all. Leaving one episode out could then not leave exactly two.
+# Only so many of a column's distinct values are read from each episode. A column that shows more than
+# `_MOST_VALUES` in all is passed over, since it would have more than two with any one episode left out.
 _MOST_VALUES_OF_AN_EPISODE = 5
 _MOST_VALUES = _MOST_VALUES_OF_AN_EPISODE + 2
 

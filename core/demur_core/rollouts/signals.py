@@ -87,8 +87,8 @@ def allowed_warm_up(signals: Sequence[Signal | None], level: float | Fraction) -
     """Return the longest warm-up to allow, given a signal in each calibration episode that has it.
 
     That is the warm-ups' conformal quantile at `level`, or the longest where they are too few for that. Also
-    flag the signals that the others' allowance would stop. A new episode is as likely as each of these to be
-    stopped so, and unless they rank highest, false alarms go over alpha.
+    flag each episode whose warm-up is longer than the others alone would allow. As a new episode it would
+    raise an alarm, so the calibration must rank it highest, or false alarms would go over alpha.
     """
     summaries = [signal or Signal() for signal in signals]
     # Only a signal that did start shows how long starting takes: one that never did may be dead.
