@@ -80,9 +80,10 @@ def list_(
 
 def _row(version: dict[str, Any], status: dict[str, Any], is_audited: bool) -> dict[str, Any]:
     """Make a version's row of the list. An unreadable version has None for its figures."""
+    answer_rate = version["answer_rate"]
     return {column: version.get(column) for column in _COLUMNS} | {
         "alpha": version["alpha"] and f"{version['alpha']:.3g}",
-        "answer_rate": version["answer_rate"] and to_a_tenth(version["answer_rate"]),
+        "answer_rate": None if answer_rate is None else to_a_tenth(answer_rate),
         "watched": "yes" if status["watched"] else "no",
         "active": "yes" if version["is_active"] else "no",
         "adaptive": adaptive.in_brief(status, is_audited),
