@@ -284,6 +284,19 @@ def test_only_the_labels_that_a_new_gate_would_rest_on_count(api, engine):
     assert ("a has 4, b has 2" in form.words, form.ids) == (True, later[7:])
 
 
+def test_a_refuted_segment_leaves_the_others_their_count(api, engine):
+    calibrate(engine, "gate", {"segments": list("ab") * 300})
+    earlier = audit(engine, "gate", {"values": [0.1] * 9, "segments": list("aaaaabbbb")})
+    label(engine, earlier, "correct", [True] * 9)
+    refute(engine, "gate", segments="b")
+    time.sleep(0.001)
+    later = audit(engine, "gate", {"values": [0.1] * 3, "segments": list("abb")})
+    label(engine, later, "correct", [True] * 3)
+    words = review(api).words
+    assert "a has 6, b has 2" in words
+    assert "A refuted segment counts only the items decided since its violation" in words
+
+
 def test_labels_on_an_earlier_model_do_not_count(api, engine):
     label(engine, audit(engine, "gate", many_classes(4, rows=4)), "label", ["Kind 0"] * 4)
     label(engine, audit(engine, "gate", many_classes(5, rows=3)), "label", ["Kind 0"] * 3)

@@ -7,7 +7,7 @@ as JSON: all that the bundles of like requests share, such as their kind and opt
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
@@ -21,6 +21,7 @@ from demur.scoring.kinds.table import KINDS
 MAX_RECORD_BYTES = 2**20
 MAX_RECORDS, MAX_BYTES = 1_000_000, 2**30  # of a name's waiting records, and again of its labelled ones
 MICROSECONDS = 10**6  # in a second
+WHOLE_GATE = ""  # stands for a segment's name, among the times from which records count
 
 _ID = re.compile(r"a(?P<at>[0-9a-f]{13})[0-9a-f]{16}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -123,6 +124,21 @@ def in_order(
     while records := page(name, is_labelled, place):
         yield from records
         place = records[-1].at, records[-1].id
+
+
+def late_enough(records: Iterable[Record], start_times: Mapping[str, int]) -> list[Record]:
+    """Keep the records that were decided after their segment's start time.
+
+    They must all be later than the whole gate's start time already, which the store can see to.
+    """
+    if start_times.keys() <= {WHOLE_GATE}:  # no record need be unpacked
+        return list(records)
+    recent = []
+    for record in records:
+        segment = record.content().bundle.segment or WHOLE_GATE
+        if record.at > start_times.get(segment, 0):
+            recent.append(record)
+    return recent
 
 
 def brief(decision: dict[str, Any]) -> dict[str, Any]:

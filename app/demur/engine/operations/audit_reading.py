@@ -5,19 +5,17 @@ that the labellers passed over. If they differ, the labelled ones are no fair sa
 """
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from demur.deciding.audit.records import Record, as_microseconds, in_order
+from demur.deciding.audit.records import WHOLE_GATE, Record, as_microseconds, in_order, late_enough
 from demur.deciding.audit.sample import N_COMPARED, AuditSample, WaitingRecords, sample_from
 from demur.deciding.calibration.request import CalibrateRequest
 from demur.scoring.runtime import Runtime
 
 if TYPE_CHECKING:  # a helper process has a stand-in, and no database library
     from demur.store.audits import Audits
-
-_WHOLE_GATE = ""  # stands for a segment's name, among the times from which records count
 
 
 def audit_sample(audits: "Audits", request: CalibrateRequest, runtime: Runtime) -> AuditSample:
@@ -27,26 +25,14 @@ def audit_sample(audits: "Audits", request: CalibrateRequest, runtime: Runtime) 
     if request.since is None:
         start_times = audit.violation_times()
     else:
-        start_times = {_WHOLE_GATE: as_microseconds(request.since)}
-    since = start_times.get(_WHOLE_GATE, 0)
+        start_times = {WHOLE_GATE: as_microseconds(request.since)}
+    since = start_times.get(WHOLE_GATE, 0)
 
-    labelled = _late_enough(in_order(audits.page, name, is_labelled=True, after=since), start_times)
+    labelled = late_enough(in_order(audits.page, name, is_labelled=True, after=since), start_times)
     drawn = audits.draw_waiting(name, N_COMPARED, since)
     passed_over = _passed_over(audits, name, labelled) if drawn and labelled else []
-    unlabelled = WaitingRecords(_late_enough(drawn, start_times), _late_enough(passed_over, start_times))
+    unlabelled = WaitingRecords(late_enough(drawn, start_times), late_enough(passed_over, start_times))
     return sample_from(request, labelled, unlabelled, since or None, runtime)
-
-
-def _late_enough(records: Iterable[Record], start_times: Mapping[str, int]) -> list[Record]:
-    """Keep the records that were decided after their segment's start time."""
-    if start_times.keys() <= {_WHOLE_GATE}:  # the store has applied that one, so no record need be unpacked
-        return list(records)
-    recent = []
-    for record in records:
-        segment = record.content().bundle.segment or _WHOLE_GATE
-        if record.at > start_times.get(segment, 0):
-            recent.append(record)
-    return recent
 
 
 def _passed_over(audits: "Audits", name: str, labelled: Sequence[Record]) -> list[Record]:

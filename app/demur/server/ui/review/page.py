@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-from demur.deciding.audit.records import MICROSECONDS, Record
+from demur.deciding.audit.records import MICROSECONDS, WHOLE_GATE, Record
 from demur.engine.operations.base import Resources
 from demur.server.ui.review.plan import LEAST_LEVEL, MOST_LEVEL, Levels, plan
 from demur.server.ui.review.questions import Entries, Question, Questions, lists_of_suggestions
@@ -67,6 +67,7 @@ def _variables(
         "name": audit.name,
         "audit": audit,
         "since": audit.violated_at and audit.violated_at / MICROSECONDS,
+        "is_wholly_refuted": audit.violation_times().keys() == {WHOLE_GATE},
         "version": version,
         "needs_a_gate": version is None or version.violated or bool(version.fault),
         "levels": levels,

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from demur.deciding.audit.records import Record, in_order
+from demur.deciding.audit.records import WHOLE_GATE, Record, in_order, late_enough
 from demur.deciding.audit.sample import forms_like_the_first
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.request import CalibrateRequest
@@ -119,8 +119,10 @@ def plan(
 ) -> Plan:
     """Plan a gate like the present one or, if there is none, the usual one for such items and labels."""
     audits = resources.audits
-    since = audit.violated_at or 0
-    labelled = _first_labelled(audits, audit.name, since)
+    start_times = audit.violation_times()
+    since = start_times.get(WHOLE_GATE, 0)
+    all_read = _first_labelled(audits, audit.name, since)
+    labelled = late_enough(with_rests(all_read), start_times)
     n_labelled = audits.count_labelled(audit.name, since) if since else audit.n_labelled
 
     kind_name = _kind_of_items(labelled, waiting)
@@ -140,7 +142,7 @@ def plan(
 
     usable = _like_the_newest(labelled, options, resources.runtime)
     counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
-    items_per_record = n_labelled / max(len(labelled), 1)
+    items_per_record = n_labelled / max(len(all_read), 1)
     by_segment, has_subjects = _count_draws(counting, items_per_record, options)
 
     is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in label_fields
