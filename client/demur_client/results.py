@@ -233,6 +233,8 @@ class Calibration:
     """
     novelty: float | None = None
     """The share of usual items that are stopped as `novel`, if the gate checks for novelty."""
+    novelty_threshold: float | None = None
+    """The cosine distance over which an item is novel. None where each segment has its own."""
     segments: dict[str, Json] | None = None
     """Each segment's own figures, by its name."""
     per_segment: bool | None = None
@@ -312,6 +314,8 @@ class Feedback:
     """What to know about this batch or the promise."""
     tested_rate: float | None = None
     """The rate that the outcomes are tested against. Of several segments or classes, the highest."""
+    last_at: str | None = None
+    """When feedback last counted, in ISO 8601."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from local_server import free_port
 
 import demur_client
-from demur_client import AsyncClient, Cascade, Client, mc_dropout, routes
+from demur_client import AsyncClient, Cascade, Client, mc_dropout, results, routes
 from demur_client.over_http import request_of
 
 LOGITS = np.array([[1, 2, 0.5], [0, -np.inf, 3]])
@@ -105,6 +105,26 @@ def test_every_route_has_a_method(client, server):
             method(**{p.name: "NAME" if p.annotation is str else {} for p in required})
     paths = httpx.get(f"{server.url}/openapi.json", trust_env=False).json()["paths"]
     assert called == {(method, path) for path in paths for method in paths[path]}
+
+
+@pytest.mark.parametrize(
+    ("result", "schema"),
+    [
+        (results.Decision, "Decision"),
+        (results.UQResult, "UQResult"),
+        (results.Calibration, "CalibrationSummary"),
+        (results.Evaluation, "Evaluation"),
+        (results.Feedback, "FeedbackReply"),
+        (results.Status, "Status"),
+        (results.ShiftCheck, "CheckReply"),
+        (results.AuditItem, "WaitingItem"),
+        (results.Audit, "AuditReply"),
+        (results.Labels, "LabelsReply"),
+    ],
+)
+def test_a_result_has_every_key_of_its_reply(server, result, schema):
+    schemas = httpx.get(f"{server.url}/openapi.json", trust_env=False).json()["components"]["schemas"]
+    assert schemas[schema]["properties"].keys() <= result.__dataclass_fields__.keys()
 
 
 def test_a_cascade_falls_back_when_demur_abstains_or_is_down(client):
