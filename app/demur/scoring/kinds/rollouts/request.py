@@ -221,7 +221,7 @@ class RolloutsRequest(RolloutsBody):
 
     def fingerprints(self) -> Sequence[Hashable]:
         """Know an episode by its streams, its own signals and its last row of features."""
-        fingerprints = []
+        fingerprints: list[Hashable] = []
         for streams, own_signals, features in self._steps:
             arrays = [*streams.values(), *own_signals.values()]
             if features is not None:
@@ -229,6 +229,8 @@ class RolloutsRequest(RolloutsBody):
             if arrays:
                 numbers = np.concatenate([rows.ravel() for rows in arrays])
                 fingerprints += row_fingerprints(numbers[None])
+            else:
+                fingerprints.append(None)  # it brings only its state
         return fingerprints
 
     def fitted_to(self, typical: Flags, scores: Sequence[str]) -> tuple[Self, Flags]:
