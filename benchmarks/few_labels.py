@@ -1,6 +1,8 @@
 """How much the `error` guarantee answers when it is calibrated on few labels.
 
 Every calibration set is drawn with replacement, so the whole file is the population, and its error is true.
+The file of responses is so small that such a set holds many copies, which a calibration counts once. So
+responses are also drawn without replacement.
 """
 
 import sys
@@ -57,7 +59,7 @@ def gate_classifier(path: Path, alpha: float, n_rows: int) -> str:
     return cell(answered, true_errors, alpha)
 
 
-def gate_claims(path: Path) -> str:
+def gate_claims(path: Path, with_replacement: bool) -> str:
     articles = read(path)
     responses = [{"claims": each["claims"], "passages": [each["passage"]]} for each in articles]
     supported = [np.array(each["supported"], dtype=bool) for each in articles]
@@ -65,7 +67,9 @@ def gate_claims(path: Path) -> str:
     response_of = np.repeat(np.arange(len(articles)), [len(each) for each in supported])
 
     answered, true_errors = [], []
-    for chosen in np.random.default_rng(0).integers(len(articles), size=(DRAWS, N_RESPONSES)):
+    rng = np.random.default_rng(0)
+    for _ in range(DRAWS):
+        chosen = rng.choice(len(articles), N_RESPONSES, replace=with_replacement)
         inputs = {"responses": [responses[number] for number in chosen]}
         correct = np.concatenate([supported[number] for number in chosen])
         given = doubt <= threshold_of({"inputs": inputs, "correct": correct, "alpha": CLAIMS_ALPHA})
@@ -82,8 +86,9 @@ def main(data: Path) -> None:
     for name, file, alpha in CLASSIFIERS:
         cells = [gate_classifier(data / file, alpha, n_rows) for n_rows in N_ROWS]
         print(f"| {name} | {alpha} |", " | ".join(cells), "|", flush=True)
-    claims = gate_claims(data / "summaries_qags.jsonl.gz")
-    print(f"\nQAGS's claims, {N_RESPONSES} responses, alpha {CLAIMS_ALPHA}: {claims}")
+    print(f"\nQAGS's claims, {N_RESPONSES} responses, alpha {CLAIMS_ALPHA}")
+    for title, with_replacement in (("All different", False), ("With replacement", True)):
+        print(f"{title}: {gate_claims(data / 'summaries_qags.jsonl.gz', with_replacement)}")
 
 
 if __name__ == "__main__":
