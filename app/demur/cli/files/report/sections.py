@@ -23,8 +23,8 @@ CLASSIFIER_SECTIONS = [
         "answer_rates",
         "answer_rates",
         "How much a gate would answer",
-        "Each bar is the share that a gate answers when it is calibrated on this file for that error, at "
-        "90% confidence. For advice on another error, run the report with that --alpha.",
+        "Each bar is the share that a gate answers when it is calibrated on this file for that error. "
+        "For advice on another error, run the report with that --alpha.",
     ),
     Section(
         "performance_uncertainty_percentile_cutoff",
@@ -115,8 +115,7 @@ LANGUAGE_SECTIONS = [
         "scores_compared",
         "The scores side by side",
         "The cheapest come first. Each answers that share when a gate is calibrated on this file for that "
-        "error, at 90% confidence. AUROC is the chance that a wrong answer is less sure than a right one; "
-        "0.5 is chance.",
+        "error. AUROC is the chance that a wrong answer is less sure than a right one; 0.5 is chance.",
     ),
     BY_SEGMENT,
     Section(
@@ -201,8 +200,8 @@ SEGMENTATION_SECTIONS = [
         "",
         "pixel_gates",
         "How many pixels a gate would answer",
-        "Each row is the error guarantee on pixels, calibrated on these images for that alpha, at 90% "
-        "confidence. An empty one is out of reach, or needs more images.",
+        "Each row is the error guarantee on pixels, calibrated on these images for that alpha. "
+        "An empty one is out of reach, or needs more images.",
     ),
     Section(
         "",
