@@ -2,8 +2,9 @@ PYTHON ?= python3
 REAL_DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: run install install-text test lint docs demo bench openapi
+.PHONY: run install install-text test test-stress lint docs demo bench openapi
 
 run: .venv/.service ## Serve on 127.0.0.1:8000; options go in ARGS, as in ARGS="--port 9000"
 	$(BIN)/demur serve $(ARGS)
@@ -14,7 +15,10 @@ install-text: .venv/.service
 	$(INSTALL) --editable '.[text]'
 
 test: .venv/.development
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(PYTEST) -m 'not stress' $(ARGS)
+
+test-stress: .venv/.development ## The slow tests that kill, starve, flood or fuzz a real server
+	$(PYTEST) -m stress $(ARGS)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from local_server import local_server
 
 from demur.scoring.kinds.table import KINDS
@@ -43,6 +44,7 @@ def test_the_docs_page_loads_nothing_from_elsewhere(api):
     assert all(api.get(asset).status_code == 200 for asset in assets)
 
 
+@pytest.mark.stress
 def test_schemathesis_finds_no_server_error_and_no_undescribed_reply(tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     # The contract's reply where no text model is turned on is a 503.

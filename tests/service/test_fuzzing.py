@@ -16,6 +16,8 @@ from timing import memory_mb
 
 from demur.server.http.routes import ROUTES
 
+pytestmark = pytest.mark.stress
+
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 120))
 TOKENS = [{"token": "Oslo", "logprob": -0.5, "bytes": [79, 115, 108, 111]}]
 ODD = [

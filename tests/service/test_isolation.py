@@ -29,6 +29,8 @@ from demur.server.jobs.lanes import Lane
 from demur.server.jobs.placement import place
 from demur_client.encoding import pack
 
+pytestmark = pytest.mark.stress
+
 MSGPACK = "application/msgpack"
 STEP = {"episodes": [{"chunks": np.zeros((1, 32, 50, 14), np.float32)}], "stride": 8, "stream": True}
 LONG_JOB = {"episodes": [{"chunks": int8(3000, 512, 2, 1)}], "stride": 1}  # a minute's work

@@ -22,6 +22,8 @@ from demur_client import (
     UnavailableError,
 )
 
+pytestmark = pytest.mark.stress
+
 
 def alarm_at(client, threshold, size=9):
     return client.calibrate("gate", {"values": np.full(size, threshold)}, guarantee="false_alarm")

@@ -26,6 +26,8 @@ from demur.store import cache as cache_module
 from demur.store import database as database_module
 from demur.store import sqlite as sqlite_module
 
+pytestmark = pytest.mark.stress
+
 ALARM = {"inputs": {"values": list(range(9))}, "guarantee": "false_alarm"}
 REFUTING = {"id": "bad", "inputs": {"values": [9] * 99}, "correct": [True] * 99, "random": True}
 

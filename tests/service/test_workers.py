@@ -12,6 +12,8 @@ from processes import eventually, is_worker, process_family, signal_all, workers
 
 from demur_client import Client
 
+pytestmark = pytest.mark.stress
+
 NEVER = 600  # seconds, and far more than any test waits
 
 
