@@ -31,6 +31,15 @@ def test_thousands_of_intervals_set_off_few_collections():
     assert [each.interval for each in reply.decisions] == [each["interval"] for each in result.decisions]
 
 
+def test_thousands_of_samples_set_off_few_collections():
+    engine, prompts = demur.Engine(), [{"samples": [f"answer {n}" for n in range(10)]}] * 1000
+    engine.score_arrays({"prompts": prompts[:1]})
+    before = n_collections()
+    result = engine.score_arrays({"prompts": prompts})
+    assert n_collections() - before < 10
+    assert len(result.prediction) == 1000
+
+
 @pytest.mark.parametrize("pausing", [without_collections, collector_paused()])
 @pytest.mark.parametrize("was_running", [True, False])
 def test_the_collector_is_left_as_it_was_even_after_an_error(pausing, was_running):

@@ -43,6 +43,7 @@ from demur.scoring.kinds.language.traits import (
 from demur.scoring.kinds.measurement import GateDecisions, Measurement, score_table
 from demur.scoring.runtime import ModelSlot, Runtime
 from demur_core.arrays import Floats
+from demur_core.collector import without_collections
 from demur_core.errors import InputError
 from demur_core.language import json_values, samples, tokens
 from demur_core.language.extraction import Extract
@@ -140,6 +141,12 @@ class SamplesRequest(ScoreRequest):
     _check_top_p = one_message("top_p", _NOT_A_SETTING)
 
     @classmethod
+    @without_collections
+    def parse(cls, document: Any) -> Self:
+        """Validate a body, which makes several objects for each sample and each token."""
+        return super().parse(document)
+
+    @classmethod
     def is_outdated(cls, revision: int, options: Mapping[str, JsonValue], scores: Sequence[str]) -> bool:
         """Say whether a calibration of an older revision has lost its promise.
 
@@ -234,6 +241,11 @@ class SamplesRequest(ScoreRequest):
 
     def measure(self, runtime: Runtime) -> Measurement:
         """Find each prompt's prediction, and score it."""
+        if self.uses_models():  # those may run for minutes, which is too long to pause the garbage collector
+            return self._measure(runtime)
+        return without_collections(self._measure)(runtime)
+
+    def _measure(self, runtime: Runtime) -> Measurement:
         self._refuse_idle_options()
         if self.choices is not None:
             return measure_choices(self.prompts, self.choices, self.allow_truncated, self.unit)
