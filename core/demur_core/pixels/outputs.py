@@ -1,7 +1,8 @@
 """Describes a segmentation network's outputs, and what `pixels.scores` makes of them.
 
-A pixel's *doubt* is 1 less its top probability. The *positive* classes are those that a caller wants found,
-such as a tumour's.
+Outputs are `[S,B,C,H,W]`: S *passes*, or runs of the model, over B images with C classes. A pixel's *doubt*
+is 1 less its top probability. An image's `dice_doubt` is 1 less the soft Dice between its prediction and its
+probabilities. The *positive* classes are those that a caller wants found, such as a tumour's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,7 @@ class PixelOutputs(NamedTuple):
 
 
 class PixelScores(NamedTuple):
-    """Holds each image's scores, and `[B,H,W]` maps of the passes' mean that lie where the outputs do."""
+    """Holds each image's scores, and `[B,H,W]` maps of the passes' mean, on the outputs' device."""
 
     prediction: Array  # int64: the first of the most probable classes
     doubt: Array  # float32: 1 less the top probability

@@ -1,7 +1,11 @@
 """The reply field `chance_wrong`: how often the calibration items with a like score were wrong.
 
-A version stores its items' scores and outcomes. The first request that asks for the field has a curve fitted
-to those, from score to chance. It is an estimate, and no part of the promise.
+Each *version* of a calibration stores its items' scores and outcomes. The first request that asks for the
+field has a curve fitted to those, from score to chance. It is an estimate, and no part of the promise.
+
+A *segment* is a named group, such as a customer, that may have a gate of its own. It is *refuted* once later
+labels show that its promise fails. A *bundle* is what is sent as one: an image with its objects, a response
+with its claims, or a single item.
 """
 
 from collections.abc import Set
@@ -29,7 +33,7 @@ class ScoreCurve(NamedTuple):
     """A curve, with the score that it reads."""
 
     score: str
-    warm_up: int | None  # for episodes
+    warm_up: int | None  # for a robot's episodes: the steps that the score may take to give its first value
     curve: ChanceCurve | None  # None if no calibration item had that score
 
     def of(self, items: Items) -> Floats:
@@ -53,6 +57,7 @@ class Chances(NamedTuple):
         problem = _why_there_are_none(definition, kept.get("correct"))
         if problem is not None:
             return cls(problem=problem)
+        # An item does not count if it is neither right nor wrong, such as a detection in a crowd.
         counted = np.flatnonzero(kept.get("counted", np.ones(len(kept["correct"]), np.bool_)))
         gates = definition.gate.description.segments
         if not gates or len(definition.segments or ()) == 1:
@@ -77,7 +82,9 @@ class Chances(NamedTuple):
             elif self.by_segment and name in self.by_segment:
                 chances[items.rows_of(bundles)] = self.by_segment[name].of(items.take(bundles))
         chances[decisions.outside_the_calibration] = np.nan
-        if decisions.closed is not None:  # with no gate in service, `recall` still answers every object
+        # A bundle is closed if no gate was in service for it. `recall` answers its objects all the same, so
+        # the line above misses them.
+        if decisions.closed is not None:
             chances[decisions.closed[items.bundle_of_item] > 0] = np.nan
         return chances
 
@@ -90,7 +97,12 @@ class ChancesCache:
 
 
 def _why_there_are_none(definition: Definition, correct: Flags | None) -> str | None:
-    """Say why the stored outcomes cannot tell how often new items are wrong, if they cannot."""
+    """Say why the stored outcomes cannot tell how often new items are wrong, if they cannot.
+
+    The words follow the version's name in a refusal. A guarantee `needs` true "values" of its labels, or
+    "verdicts" of right and wrong, or "nothing". `false_alarm` needs nothing, and `ranks_good_items`: only its
+    successes set its threshold, which leaves its failures free to learn a score from.
+    """
     guarantee = definition.guarantee
     if guarantee.needs == "values" and KINDS[definition.kind].takes_tolerance:
         return "has no tolerance by which an item is right or wrong; use guarantee error with one"

@@ -1,11 +1,14 @@
 """From a guarantee and labelled items to a whole gate.
 
-The guarantee fits a plain gate. This file adds what any guarantee may have around that: a threshold on
-*novelty* (how far an item's features lie from the calibration's), and a gate of its own for each *segment* (a
-named group, such as a customer).
+A *guarantee* promises that some rate is at most alpha, and fits a plain *gate*: a rule that answers or
+abstains. This file adds what any guarantee may have around that: a threshold on *novelty* (how far an item's
+features lie from the calibration's), and a gate of its own for each *segment* (a named group, such as a
+customer).
 
-A *draw* is an independent part of the sample: a subject, or else an image, a response or a single item. To
-*certify* a threshold is to find one for which the labelled items support the promise.
+A *bundle* is what is sent as one: an image with its objects, a response with its claims, or a single item. A
+*draw* is an independent part of the sample: a subject (such as a patient), or else a bundle.
+`items.countings[-1]` gives the draws with any exact copies counted as one. To *certify* a threshold is to
+find one for which the labelled items support the promise.
 """
 
 from dataclasses import replace
@@ -47,7 +50,11 @@ def fit_gate(
     novelty: float | None = None,
     adaptive: bool = False,
 ) -> GateWithWarnings:
-    """Fit one gate or, with `per_segment`, one for each segment that has enough evidence by itself."""
+    """Fit one gate or, with `per_segment`, one for each segment that has enough evidence by itself.
+
+    `novelty` is the share of usual items that may be stopped as novel. With `adaptive`, this is only the
+    first gate, whose threshold later labels will move.
+    """
 
     def fit(part: CalibrationSet) -> Gate:
         if adaptive:
@@ -91,7 +98,11 @@ def fit_gate(
 def _fit_or_name_outliers(
     guarantee: Guarantee, calibration_set: CalibrationSet, novelty: float | None
 ) -> Gate:
-    """Fit one gate. Where only outlying episodes stand in its way, the refusal names them."""
+    """Fit one gate. Where only outlying episodes stand in its way, the refusal names them.
+
+    An *outlier* is a robot's episode whose input is far from the others'. A new one like it would be stopped
+    whatever its score, so a successful one counts as a false alarm.
+    """
     try:
         return _fit_with_novelty(guarantee, calibration_set, novelty)
     except NotEnoughEvidenceError:
@@ -99,7 +110,7 @@ def _fit_or_name_outliers(
         outliers = [outlier for outlier in of_successes if outlier is not None]
         if not outliers:
             raise
-    # If it fails without the outliers too, that refusal is the one to give.
+    # Try the same episodes with none marked as an outlier. If that fails too, its refusal is the one to give.
     _fit_with_novelty(guarantee, calibration_set._replace(outliers=()), novelty)
     raise NotEnoughEvidenceError(diagnosis.about_outliers(outliers))
 
@@ -115,7 +126,7 @@ def _fit_with_novelty(guarantee: Guarantee, calibration_set: CalibrationSet, nov
     items = calibration_set.items
     truth = calibration_set.truth
     distances = items.final_scores(NOVELTY, None)
-    if guarantee.ranks_good_items:
+    if guarantee.ranks_good_items:  # `false_alarm`, whose thresholds only the right items set
         good_bundles, farthest = items.worst_of_each_bundle(distances, truth.correct)
         _require_usual_items(farthest, items.countings[-1].count_among(good_bundles), novelty, items)
         threshold = alarm_threshold(items, distances, truth.correct, novelty).value

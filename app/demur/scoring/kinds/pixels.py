@@ -2,6 +2,11 @@
 
 An item is an image, whose scores sum up its pixels. The maps of those pixels go with the measurement, for the
 gates that answer or flag single pixels. The maths is in `demur_core.pixels`.
+
+Outputs are `[S,B,C,H,W]`: S *passes*, or runs of the model, over B images with C classes. A *trait* is
+something about a request that must match its calibration, such as the number of classes. An audit keeps no
+pixels, only an image's scores and its *particulars*: the two flags from which `restore` rebuilds its warnings
+and traits. `ScoreRequest` explains each class variable, and the order in which the methods are called.
 """
 
 import math
@@ -82,7 +87,7 @@ class PixelsRequest(ScoreRequest):
         return (1, 1, 1, 1, *self._tensor.shape)[-4:]
 
     def traits(self, reads: GateDependencies, runtime: Runtime) -> Traits:
-        """Report the classes, the passes and the field. Images may be of any size."""
+        """Report the classes, the passes and which field holds the outputs. Images may be of any size."""
         outputs = self._outputs()
         traits: Traits = {
             "n_classes": outputs.n_classes,
@@ -102,12 +107,13 @@ class PixelsRequest(ScoreRequest):
         return int(n_images * (self.item_numbers(fields, scores=4) + height * width * per_pixel))
 
     def extent(self) -> tuple[int, int]:
+        """Count what was sent, and the rows that a learned score would read. Both are the images."""
         n_images = self._rough_shape()[0]
         return n_images, n_images
 
     def measuring_cost(self) -> Cost:
-        per_number = 6e-8 if self._shows_probs else 4e-9
-        return Cost(per_number * math.prod(self._tensor.shape) + 2e-5 * self.extent()[0])
+        seconds_per_number = 6e-8 if self._shows_probs else 4e-9
+        return Cost(seconds_per_number * math.prod(self._tensor.shape) + 2e-5 * self.extent()[0])
 
     @property
     def _shows_probs(self) -> bool:
@@ -155,13 +161,15 @@ class PixelsRequest(ScoreRequest):
         if maps.n_classes == 2 and "ignore_label" not in self.model_fields_set:
             _refuse_black_and_white(masks, self.ignore_label)
         counts, dice = compare(maps.scored, masks, maps.n_classes, self.ignore_label, maps.positive)
-        most_missed = 1 if tolerance is None else tolerance + 1e-12
-        return replace(Truth.of(1 - dice <= most_missed), counted=~np.isnan(dice), pixels=counts)
+        most_dice_lost = 1 if tolerance is None else tolerance + 1e-12
+        return replace(Truth.of(1 - dice <= most_dice_lost), counted=~np.isnan(dice), pixels=counts)
 
     def mismatch(self, measured: Measurement, labels: Any, truth: Truth) -> str:
+        """Advise the user what to look at, when hardly any image is right."""
         return "Check that the masks number the classes as the channels do, or raise tolerance."
 
     def data_of(self, bundles: Integers) -> dict[str, Any]:
+        """Give the outputs' field with only some images in it. `bundles` are their numbers."""
         outputs = self._outputs()
         return {outputs.field: outputs.values[:, bundles]}
 
@@ -225,7 +233,11 @@ def _like_probs(outputs: PixelOutputs, sample: NDArray[np.float64]) -> Flags:
 
 
 def _measured(items: Items, identical: Flags | None, like_probs: Flags) -> Measurement:
-    """Gather the scores, with the warnings and traits that show outputs sent by mistake."""
+    """Gather the scores, with the warnings and traits that show outputs sent by mistake.
+
+    `identical` is None for a single pass. The default score is `dice_doubt`: 1 less the Dice that the model's
+    own probabilities expect.
+    """
 
     def traits(reads: GateDependencies) -> Traits:
         likeness = probabilities.of_flags(like_probs)

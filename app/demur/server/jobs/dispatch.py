@@ -1,8 +1,11 @@
 """Takes a job through its two stages, reading and running, each in the place that its cost calls for.
 
 The routes hand every job to their worker's `Dispatcher`. Reading turns the body into a task, which can state
-what it will cost to run. `placement.py` maps a cost to a place, where "spot" is the event loop itself. Every
-request passes through `start`, so that makes as few calls as it can.
+what it will cost to run. To state that, it may need a *version* of a calibration loaded from the database.
+Every request passes through `start`, so that makes as few calls as it can.
+
+`placement.py` maps a cost to a place: "spot" is the event loop itself, "helper" is another process, and each
+of the rest is a *lane*, a queue with threads of its own.
 """
 
 import asyncio
@@ -22,7 +25,14 @@ from demur.server.jobs.process import give_memory_back
 from demur.server.settings import Settings
 
 # Few threads: they share the GIL, and each one more delays the calls served on the spot.
-_THREADS: dict[Place, int] = {"steps": 2, "brief": 1, "batch": 1, "store": 4, "models": 2, "helper": 1}
+_THREADS: dict[Place, int] = {
+    "steps": 2,  # a robot's steps, which are urgent
+    "brief": 1,  # short computing
+    "batch": 1,  # longer computing
+    "store": 4,  # work that waits for the database
+    "models": 2,  # text models
+    "helper": 1,  # stands in where there are no helper processes
+}
 _IDLE_SECONDS = 1.0
 
 
@@ -119,7 +129,10 @@ class Dispatcher:
                 await self.load(*missing.args)
 
     async def load(self, reference: str) -> Version:
-        """Fetch a version that is not in memory, without holding up the event loop."""
+        """Fetch a version that is not in memory, without holding up the event loop.
+
+        `reference` is `name` or `name@3`. `naming` notes it on any refusal, for the metrics.
+        """
         serving = partial(self._resources.calibrations.serving, reference)
         version, _ = await self._lanes["store"].run(partial(naming, reference, serving))
         return version

@@ -26,6 +26,7 @@ class ClassMatcher:
         for name in self.names:
             self._by_meaning[_meaning(name)].append(name)
         has_numbers = any(isinstance(meaning, Decimal) for meaning in self._by_meaning)
+        # Where some class is named by a number, 1 could be either a name or a column.
         if takes_column_numbers and not has_numbers:
             for number, name in enumerate(self.names):
                 self._by_meaning[Decimal(number)].append(name)
@@ -47,9 +48,11 @@ class ClassMatcher:
         alike = self._by_meaning.get(_meaning(given), [])
         if len(alike) == 1:
             return alike[0]
+        # Classes named true and false take any word for those, such as yes, 0 or a spreadsheet's FALSCH.
         flag = VERDICTS.get(canonical(given).casefold())
         if flag is not None and set(self._by_meaning) == {"false", "true"}:
             return self._by_meaning[str(flag).lower()][0]
+        # Classes 0 and 1 take only these two words.
         if str(given).lower() in ("false", "true") and self.names == [0, 1]:
             return int(bool(flag))
         return None

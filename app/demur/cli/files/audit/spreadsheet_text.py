@@ -6,7 +6,9 @@ A spreadsheet would run text such as =A1, and would change 007 to 7 or 1-2 to a 
 import re
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-_WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,10}")  # it comes back as it went
+_WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,10}")  # it comes back as it went; a longer one is rounded
+# Besides true and false: a digit among any punctuation, with at most one exponent's e, am, pm or month. Text
+# that opens with a bracket is a list in JSON, which a spreadsheet leaves alone.
 _VALUE = re.compile(
     rf"true|false|(?!\[)(?=\D*\d)[\W\d]*(?:(?:e|[ap]m|{_MONTH})[\W\d]*)?",  # a number, a date or a time
     re.IGNORECASE,

@@ -3,8 +3,13 @@
 It advises a gate on pixels or, with --tolerance, on whole images. Such a gate may hardly answer a rare class,
 so the folder is read again for the classes that are most missed, to try the recall guarantee on each.
 
-A pixel's *doubt* is 1 less its top probability. A *trial* is a gate that was calibrated on the folder at one
-alpha, and a *candidate* is a score with its trials. An image's `place` is its index among the files.
+A *gate* is a rule that answers or abstains, so that its rate of error, or of misses, is at most *alpha*. A
+*trial* is a gate that was calibrated on the folder at one alpha, and a *candidate* is a score with its
+trials. A pixel's *doubt* is 1 less its top probability. An image is *right* if 1 less its Dice is within the
+tolerance, or if there is no tolerance.
+
+An image's `place` is its index among the files. `source.places` is another thing: it rewords errors and
+warnings so that they name the files.
 """
 
 from functools import partial
@@ -78,7 +83,10 @@ class _Summary(NamedTuple):
 
 
 def report_on_segmentation(source: Source, options: ReportOptions, begin: BeginStage) -> Report:
-    """Report on how well the scores find bad images and pixels, and show the worst images."""
+    """Report on how well the scores find bad images and pixels, and show the worst images.
+
+    `begin` starts a stage of the work by its title, and gives the function to tell of its progress.
+    """
     images: Images = source.details
     tolerance = source.truth["tolerance"]
     with source.places.in_errors():

@@ -1,8 +1,9 @@
 """Says what the review page asks about an item, and which label a person's entries amount to.
 
-An audit stores each item as a *record*. `Questions.about` makes the `Question` for one, whose `rows` the form
-shows and whose `read` takes the form back. Nothing here reads an item's scores or its decision, so neither
-can reach the page and sway whoever labels.
+An audit keeps a random sample of live items, each as a *record*, whose *layout* gives its classes and the
+shapes of its arrays. `Questions.about` makes the `Question` for one, whose `rows` the form shows and whose
+`read` takes the form back. Nothing here reads an item's scores or its decision, so neither can reach the page
+and sway whoever labels.
 """
 
 import json
@@ -399,7 +400,10 @@ class VerdictOnEach(Question):
 
 
 class Questions:
-    """Makes the questions about one name's records."""
+    """Makes the questions about the records of the calibration `name`.
+
+    Its numbered *versions* may need different labels. `name@3` is one of them, and `name` the active one.
+    """
 
     def __init__(self, resources: Resources, name: str) -> None:
         self._calibrations = resources.calibrations
@@ -409,7 +413,7 @@ class Questions:
 
     def about(self, record: Record) -> Question | None:
         """Return the question that gets the label that a record needs, or None if no form can take that."""
-        layout = self._layout_of(record.form)
+        layout = self._layout_of(record.form)  # the layout as JSON, and no web form
         needed = self._needed_by(f"{self._name}@{record.version}")
         kind = KINDS.get(layout.kind)
         if kind is None:
@@ -446,6 +450,7 @@ def _question_for_the_truth(layout: Layout) -> type[Question] | None:
         return TrueValues
     if "probs" not in layout.shapes:
         return None
+    # One predicted class has the shape (), and a multi-label prediction has a flag for each class.
     return TrueLabels if layout.shapes["predicted"] else TrueClass
 
 
