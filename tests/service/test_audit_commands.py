@@ -133,6 +133,7 @@ def test_a_table_is_read_as_people_save_it(store, encoding, separator):
     ("inputs", "cells", "expected"),
     [
         ({"logits": PETS["logits"]}, ["2.0", "0", "1,0"], [2, 0, 1]),
+        ({"logits": PETS["logits"]}, ["2.000", "0", "1,000"], [2, 0, 1]),
         (PETS, ["2", "0", "DOG"], ["émeu", "cat", "dog"]),
         (PETS | {"classes": ["007", "1e5", "=x"]}, ["7", "1.00E+05", "'=x"], ["007", "1e5", "=x"]),
         ({"predictions": [1, 2, 3]}, ["1,5", "1,234", "-2"], [1.5, 1.234, -2]),
@@ -169,6 +170,14 @@ def test_a_faulty_row_is_named_and_nothing_is_stored(store, row, message):
     said = store.label(f"id,correct,label\n{{a}},yes,\n{row}".format(**ids), 1)
     assert f"labels.csv, line 3: {message.format(**ids)}" in said
     assert store.labels() == [True]
+
+
+@pytest.mark.parametrize("cell", ["1,000", "1.000", "1,001"])
+def test_a_class_that_may_be_in_thousands_is_refused(store, cell):
+    (audit_id,) = store.score({"logits": [[3] + [0] * 1001]})
+    assert "decimals or thousands" in store.label(f"id;label\n{audit_id};{cell}", 1)
+    store.label(f"id;label\n{audit_id};1000")
+    assert store.labels() == [1000]
 
 
 def test_what_the_engine_refuses_is_named_by_its_line(store):

@@ -4,6 +4,7 @@ The classes are those of an audited request. A label may differ from one in case
 written, but it is never matched to a class that it only resembles.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
@@ -14,6 +15,8 @@ from demur.cli.files.audit.rows import VERDICTS
 from demur.cli.files.results.cells import canonical
 from demur.errors import excerpt
 from demur.scoring.kept import Layout
+
+_THOUSANDS = re.compile(r"([1-9]\d{0,2})[.,](\d{3})")  # 1,000 may be one or a thousand
 
 
 class ClassMatcher:
@@ -45,6 +48,8 @@ class ClassMatcher:
         """Return the class that is meant, or None if it is none of them or could be several."""
         if str(given) in self._by_spelling:
             return self._by_spelling[str(given)]
+        if self._may_be_in_thousands(given):
+            return None
         alike = self._by_meaning.get(_meaning(given), [])
         if len(alike) == 1:
             return alike[0]
@@ -59,9 +64,16 @@ class ClassMatcher:
 
     def about_unknown(self, given: Any) -> str:
         """Word the refusal of a name that `find` could not match."""
+        if self._may_be_in_thousands(given):
+            return f"{given!r} could hold decimals or thousands. Write the class's number as plain digits"
         return (
             f"{excerpt(given, 40)!r} is not one of the classes: {excerpt(', '.join(self._by_spelling), 200)}"
         )
+
+    def _may_be_in_thousands(self, given: Any) -> bool:
+        """Say whether a text such as 1,000 would name a class if its mark parted the thousands."""
+        parts = _THOUSANDS.fullmatch(str(given).strip())
+        return parts is not None and Decimal(parts[1] + parts[2]) in self._by_meaning
 
 
 def _meaning(name: Any) -> Hashable:
