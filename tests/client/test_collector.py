@@ -40,6 +40,25 @@ def test_thousands_of_samples_set_off_few_collections():
     assert len(result.prediction) == 1000
 
 
+def test_a_long_reply_sets_off_few_collections():
+    token = {"token": "a", "logprob": -0.1}
+    tokens = [token | {"top_logprobs": [token]}] * 10_000
+    choice = {"message": {"content": "a" * 10_000}, "finish_reason": "stop", "logprobs": {"content": tokens}}
+    engine, body = demur.Engine(), {"prompts": [{"answer": {"choices": [choice]}}]}
+    engine.score(body)
+    before = n_collections()
+    assert engine.score(body)["scores"]["mean_nll"] == pytest.approx([0.1])
+    assert n_collections() - before < 10
+
+
+def test_a_long_list_that_holds_itself_is_refused_and_leaves_the_collector_running():
+    endless = [0.0] * 1000
+    endless.append(endless)
+    with pytest.raises(demur.errors.LimitError, match="nested"):
+        demur.Engine().score({"logits": endless})
+    assert gc.isenabled()
+
+
 @pytest.mark.parametrize("pausing", [without_collections, collector_paused()])
 @pytest.mark.parametrize("was_running", [True, False])
 def test_the_collector_is_left_as_it_was_even_after_an_error(pausing, was_running):

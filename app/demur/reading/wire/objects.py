@@ -17,6 +17,7 @@ from demur.reading.wire.body import MAX_NESTING, Document
 from demur.reading.wire.columns import COLUMNS, INDEX
 from demur.reading.wire.tensors import in_memory
 from demur_core.arrays import BFLOAT16, for_computing, is_tensor
+from demur_core.collector import without_collections
 from demur_core.errors import InputError
 
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
@@ -27,6 +28,7 @@ _LONGEST_NAMED_ROW = 2**14  # a longer Series is a column, whose index names row
 _COMPLEX_OR_TIME = "cmM"
 _OBJECTS_OR_TEXT = "OUST"
 _RAW_BYTES = "V"
+_MANY_ENTRIES = 256  # copying so many dicts, as of a reply's tokens, would set off the garbage collector
 
 
 def as_document(body: object) -> Document:
@@ -131,11 +133,13 @@ def _as_plain(value: Any, depth: int) -> Any:
     if isinstance(value, Sequence):
         if _PLAIN.issuperset(map(type, value)):
             return list(value)
-        return [_entry_as_plain(index, entry, depth) for index, entry in enumerate(value)]
+        if len(value) >= _MANY_ENTRIES:
+            return without_collections(_from_entries)(value, depth)
+        return _from_entries(value, depth)
     if hasattr(value, "model_dump"):  # such as a reply of OpenAI's client
         return _from_model(value)
     if isinstance(value, Iterator):  # such as its stream
-        return [_entry_as_plain(index, entry, depth) for index, entry in enumerate(value)]
+        return _from_entries(value, depth)
     if isinstance(value, AsyncIterable):
         raise InputError((), "is an asynchronous stream; send [chunk async for chunk in stream]")
     if isinstance(value, int):
@@ -145,6 +149,14 @@ def _as_plain(value: Any, depth: int) -> Any:
     if value_type.__name__ == "NAType":  # pandas' null
         return None
     raise InputError((), f"is a {value_type.__name__}, and not an array, a number or text")
+
+
+def _from_entries(entries: Iterable[Any], depth: int) -> list[Any]:
+    """Convert each entry of a list or a stream."""
+    converted = []
+    for index, entry in enumerate(entries):  # a comprehension would add a frame to each level of nesting
+        converted.append(_entry_as_plain(index, entry, depth))
+    return converted
 
 
 def _from_mapping(mapping: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
