@@ -25,7 +25,7 @@ from sqlalchemy import (
     update,
 )
 
-from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, Record
+from demur.deciding.audit.records import MAX_BYTES, MAX_RECORDS, MICROSECONDS, WHOLE_GATE, Record
 from demur.store.tables import audit_forms, audit_records, audits
 
 _AT_ONCE = 2000  # rows in one statement
@@ -76,7 +76,7 @@ class Audit(NamedTuple):
     started_at: int
     last_label_at: int | None = None
     violated_at: int | None = None  # when feedback last refuted a version of the name
-    violations: str = "{}"  # JSON: the same for each segment, and under "" for a gate as a whole
+    violations: str = "{}"  # JSON: the same for each segment, and for `WHOLE_GATE`
     n_waiting: int = 0
     n_labelled: int = 0
     waiting_bytes: int = 0
@@ -87,7 +87,7 @@ class Audit(NamedTuple):
         return max(now - int(self.keep_days * _SECONDS_IN_A_DAY * MICROSECONDS), self.started_at)
 
     def violation_times(self) -> dict[str, int]:
-        """Return when each segment's promise was last refuted. The key "" is for the gate as a whole."""
+        """Return when each segment's promise was last refuted. `WHOLE_GATE` is for all of them."""
         times: dict[str, int] = json.loads(self.violations)
         return times
 
@@ -97,7 +97,7 @@ def note_violation(connection: Connection, name: str, segments: Collection[str],
     audit = read_audit(connection, name)
     if audit is None:
         return
-    times = {"": at}  # the whole gate's refutation takes the place of its segments' earlier ones
+    times = {WHOLE_GATE: at}  # the whole gate's refutation takes the place of its segments' earlier ones
     if segments:
         times = audit.violation_times() | dict.fromkeys(segments, at)
     change_audit(connection, name, violated_at=at, violations=json.dumps(times))

@@ -21,7 +21,7 @@ from demur.scoring.kinds.table import KINDS
 MAX_RECORD_BYTES = 2**20
 MAX_RECORDS, MAX_BYTES = 1_000_000, 2**30  # of a name's waiting records, and again of its labelled ones
 MICROSECONDS = 10**6  # in a second
-WHOLE_GATE = ""  # stands for a segment's name, among the times from which records count
+WHOLE_GATE = ""  # where times are kept by segment, the key of the one for the gate as a whole
 
 _ID = re.compile(r"a(?P<at>[0-9a-f]{13})[0-9a-f]{16}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -129,7 +129,7 @@ def in_order(
 def late_enough(records: Iterable[Record], start_times: Mapping[str, int]) -> list[Record]:
     """Keep the records that were decided after their segment's start time.
 
-    They must all be later than the whole gate's start time already, which the store can see to.
+    The caller must already have left out those from before the whole gate's start time.
     """
     if start_times.keys() <= {WHOLE_GATE}:  # no record need be unpacked
         return list(records)

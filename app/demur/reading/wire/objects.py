@@ -23,12 +23,12 @@ from demur_core.errors import InputError
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
 _SPARSE = "is sparse; send its to_dense() or toarray()"
 _LONGEST_NAMED_ROW = 2**14  # a longer Series is a column, whose index names rows
+_MANY_ENTRIES = 256  # the garbage collector is paused while a list this long is copied
 
 # The values of NumPy's `dtype.kind`.
 _COMPLEX_OR_TIME = "cmM"
 _OBJECTS_OR_TEXT = "OUST"
 _RAW_BYTES = "V"
-_MANY_ENTRIES = 256  # copying so many dicts, as of a reply's tokens, would set off the garbage collector
 
 
 def as_document(body: object) -> Document:
@@ -153,8 +153,9 @@ def _as_plain(value: Any, depth: int) -> Any:
 
 def _from_entries(entries: Iterable[Any], depth: int) -> list[Any]:
     """Convert each entry of a list or a stream."""
+    # A comprehension has a stack frame of its own, and a deeply nested body could then exhaust the stack.
     converted = []
-    for index, entry in enumerate(entries):  # a comprehension would add a frame to each level of nesting
+    for index, entry in enumerate(entries):
         converted.append(_entry_as_plain(index, entry, depth))
     return converted
 

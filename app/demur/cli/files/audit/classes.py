@@ -71,9 +71,12 @@ class ClassMatcher:
         )
 
     def _may_be_in_thousands(self, given: Any) -> bool:
-        """Say whether a text such as 1,000 would name a class if its mark parted the thousands."""
+        """Say whether a text such as 1,000 names a class when it is read as 1000."""
         parts = _THOUSANDS.fullmatch(str(given).strip())
-        return parts is not None and Decimal(parts[1] + parts[2]) in self._by_meaning
+        if parts is None:
+            return False
+        digits = "".join(parts.groups())
+        return Decimal(digits) in self._by_meaning
 
 
 def _meaning(name: Any) -> Hashable:

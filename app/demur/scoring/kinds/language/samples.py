@@ -143,7 +143,7 @@ class SamplesRequest(ScoreRequest):
     @classmethod
     @without_collections
     def parse(cls, document: Any) -> Self:
-        """Validate a body, which makes several objects for each sample and each token."""
+        """Validate a body with the garbage collector paused, since each token becomes several objects."""
         return super().parse(document)
 
     @classmethod
@@ -240,12 +240,13 @@ class SamplesRequest(ScoreRequest):
             )
 
     def measure(self, runtime: Runtime) -> Measurement:
-        """Find each prompt's prediction, and score it."""
-        if self.uses_models():  # those may run for minutes, which is too long to pause the garbage collector
+        """Score the prompts, with the garbage collector paused unless a text model takes part."""
+        if self.uses_models():  # a model may run for minutes, which is too long a pause
             return self._measure(runtime)
         return without_collections(self._measure)(runtime)
 
     def _measure(self, runtime: Runtime) -> Measurement:
+        """Find each prompt's prediction, and score it."""
         self._refuse_idle_options()
         if self.choices is not None:
             return measure_choices(self.prompts, self.choices, self.allow_truncated, self.unit)

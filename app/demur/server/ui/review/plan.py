@@ -121,8 +121,8 @@ def plan(
     audits = resources.audits
     start_times = audit.violation_times()
     since = start_times.get(WHOLE_GATE, 0)
-    all_read = _first_labelled(audits, audit.name, since)
-    labelled = late_enough(with_rests(all_read), start_times)
+    records_read = _first_labelled(audits, audit.name, since)
+    labelled = late_enough(with_rests(records_read), start_times)
     n_labelled = audits.count_labelled(audit.name, since) if since else audit.n_labelled
 
     kind_name = _kind_of_items(labelled, waiting)
@@ -142,7 +142,7 @@ def plan(
 
     usable = _like_the_newest(labelled, options, resources.runtime)
     counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
-    items_per_record = n_labelled / max(len(all_read), 1)
+    items_per_record = n_labelled / max(len(records_read), 1)
     by_segment, has_subjects = _count_draws(counting, items_per_record, options)
 
     is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in label_fields
