@@ -15,6 +15,7 @@ from scipy import special, stats
 
 from demur import Engine
 from demur.deciding.audit import picking
+from demur.deciding.audit.records import time_in
 from demur.errors import DemurError, StoreUnavailableError
 from demur.scoring import copied_rows
 from demur.store import audit_buffer, audit_rows
@@ -149,6 +150,25 @@ def test_the_queue_is_a_random_hundred_of_the_waiting(either_database):
     assert all(len(set(draw)) == 100 and all(number % 2 for number in draw) for draw in draws)
     assert stats.kstest(draws[0], stats.uniform(0, 1000).cdf).pvalue > 1e-6
     assert len(set().union(*draws)) > 100
+
+
+@pytest.mark.parametrize("few_to_sort", [0, 10_000])
+def test_a_survey_has_the_newest_labels_and_a_sample_of_the_rest(either_database, monkeypatch, few_to_sort):
+    monkeypatch.setattr(audit_rows, "_FEW_TO_SORT", few_to_sort)
+    with audited(either_database) as engine:
+        too_old, older, newest = (sorted(ids_of(engine, values=np.zeros(n))) for n in (50, 300, 70))
+        label(engine, too_old + older + newest, [True] * 420)
+        ids_of(engine, values=np.zeros(10))
+        audits = engine.resources.audits
+        limit = audit_rows.ReadLimit(n_records=100, n_bytes=2**20)
+        survey = audits.survey_labelled(audits.read("gate"), time_in(too_old[-1]), limit)
+    assert [record.id for record in survey.newest] == older[-30:] + newest
+    sample = {record.id for record in survey.older}
+    assert len(sample) == 100
+    assert sample <= set(older[:-30])
+    assert sample & set(older[:90])
+    assert sample & set(older[180:])
+    assert sum(survey.weights().values()) == pytest.approx(370)
 
 
 def test_a_call_of_labels_is_stored_whole_or_not_at_all(either_database):

@@ -15,6 +15,8 @@ from review_form import Form, audit, image, many_classes, stored
 
 from demur.errors import StoreUnavailableError
 from demur.scoring.kinds.table import KINDS
+from demur.server.ui.review import plan
+from demur.store.audit_rows import ReadLimit
 from demur.store.audits import Audits
 
 _TOP = [{"token": "B", "logprob": -0.2}, {"token": "A", "logprob": -2.0}]
@@ -301,6 +303,36 @@ def test_labels_on_an_earlier_model_do_not_count(api, engine):
     label(engine, audit(engine, "gate", many_classes(4, rows=4)), "label", ["Kind 0"] * 4)
     label(engine, audit(engine, "gate", many_classes(5, rows=3)), "label", ["Kind 0"] * 3)
     assert "7 labelled. 3 of 140 labels" in review(api).words
+
+
+@pytest.fixture(params=[ReadLimit(10, 2**24), ReadLimit(1500, 1000)], ids=["by count", "by size"])
+def few_are_read(request, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_READ", request.param)
+
+
+def label_values(engine, segments):
+    ids = audit(engine, "gate", {"values": [0.1] * len(segments), "segments": list(segments)})
+    label(engine, ids, "correct", [True] * len(ids))
+
+
+def test_labels_that_are_too_many_to_read_are_still_counted(api, engine, few_are_read):
+    label(engine, audit(engine, "gate", {"values": [0.1] * 90}), "correct", [True] * 90)
+    assert "90 of 140 labels" in review(api).words
+
+
+def test_a_refuted_segment_is_counted_exactly_after_many_labels(api, engine, few_are_read):
+    calibrate(engine, "gate", {"segments": list("ab") * 300})
+    label_values(engine, "b" * 90)
+    refute(engine, "gate", segments="b")
+    time.sleep(0.001)
+    label_values(engine, "abb")
+    assert "b has 2, a has 1" in review(api).words
+
+
+def test_a_new_model_is_counted_exactly_after_many_labels(api, engine, few_are_read):
+    label(engine, audit(engine, "gate", many_classes(4, rows=90)), "label", ["Kind 0"] * 90)
+    label(engine, audit(engine, "gate", many_classes(5, rows=3)), "label", ["Kind 0"] * 3)
+    assert "93 labelled. 3 of 140 labels" in review(api).words
 
 
 @pytest.mark.parametrize("keys", [{}, {"api_key": "all", "score_key": "read", "label_key": "mark"}])

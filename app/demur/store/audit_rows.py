@@ -36,6 +36,7 @@ _FEW_TO_SORT = 10_000  # so few recent records are found sooner by their times t
 _SECONDS_IN_A_DAY = 86_400
 _ROW = audit_records.c
 _RECORDS = select(_ROW.id, _ROW.at, _ROW.lot, _ROW.version, _ROW.digest, _ROW.body, _ROW.label)
+_SIZES = select(_ROW.id, _ROW.size)
 _lots = random.SystemRandom()
 
 # The threads behind a server's requests run these again and again. They are built once, since building a
@@ -65,6 +66,13 @@ _ONE_RECORD_BEFORE = (
     .limit(1)
 )
 _NAMES_WITH_NO_AUDIT = select(_FORM.name).where(_FORM.name.not_in(select(audits.c.name))).distinct()
+
+
+class ReadLimit(NamedTuple):
+    """Says how many records to read at most. Reading also stops once they add up to `n_bytes`."""
+
+    n_records: int
+    n_bytes: int
 
 
 class Audit(NamedTuple):
@@ -216,18 +224,21 @@ def draw_waiting(connection: Connection, name: str, count: int, after: int) -> l
     They are the ones whose lots follow a random number, going round from 1 to 0.
     """
     start = _lots.random()
-    # A database uses no index for a sum, so adding 0 to one column makes it search by the other.
-    if after and _are_few_waiting(connection, name, after):
-        lot = _ROW.lot + 0
-        is_recent = _ROW.at > after
-    else:
-        lot = _ROW.lot
-        is_recent = _ROW.at + 0 > after
-    waiting = _RECORDS.where(_in_state(name, False), is_recent).order_by(lot)
+    are_few = after > 0 and _are_few_waiting(connection, name, after)
+    lot, at = _lot_and_time(search_by_time=are_few)
+    waiting = _RECORDS.where(_in_state(name, False), at > after).order_by(lot)
     drawn = _read_records(connection, name, waiting.where(lot >= start).limit(count))
     if len(drawn) < count:
         drawn += _read_records(connection, name, waiting.where(lot < start).limit(count - len(drawn)))
     return drawn
+
+
+def _lot_and_time(search_by_time: bool) -> tuple[ColumnElement[float], ColumnElement[int]]:
+    """Return the columns `lot` and `at`, written so that a query searches by the index of one of them."""
+    # A database uses no index for a sum, so adding 0 to one column makes it search by the other.
+    if search_by_time:
+        return _ROW.lot + 0, _ROW.at
+    return _ROW.lot, _ROW.at + 0
 
 
 def _are_few_waiting(connection: Connection, name: str, after: int) -> bool:
@@ -275,6 +286,39 @@ def page(connection: Connection, name: str, is_labelled: bool, after: tuple[int,
 def count_labelled(connection: Connection, name: str, after: int) -> int:
     """Count the labelled records that were picked later than the time `after`."""
     return connection.scalar(select(func.count()).where(_in_state(name, True), _ROW.at > after)) or 0
+
+
+def newest_labelled(connection: Connection, name: str, after: int, limit: ReadLimit) -> list[Record]:
+    """Return the newest labelled records of those later than the time `after`, the oldest of them first."""
+    newest_first = _SIZES.where(_in_state(name, True), _ROW.at > after)
+    newest_first = newest_first.order_by(_ROW.at.desc(), _ROW.id.desc())
+    return _read_within(connection, name, newest_first, limit)
+
+
+def sample_labelled(
+    connection: Connection, name: str, after: int, before: Record, n_between: int, limit: ReadLimit
+) -> list[Record]:
+    """Return a random sample of the `n_between` labelled records that lie between a time and a record.
+
+    They are the ones with the lowest lots, so asking again gives the same sample.
+    """
+    lot, at = _lot_and_time(search_by_time=n_between < _FEW_TO_SORT)
+    is_between = (at > after) & (at <= before.at) & ((at < before.at) | (_ROW.id < before.id))
+    by_lot = _SIZES.where(_in_state(name, True), is_between).order_by(lot)
+    return _read_within(connection, name, by_lot, limit)
+
+
+def _read_within(connection: Connection, name: str, sizes: Select[Any], limit: ReadLimit) -> list[Record]:
+    """Read the first records that a query of `_SIZES` lists, up to a limit, and sort them by time."""
+    ids = []
+    n_bytes = 0
+    for row in connection.execute(sizes.limit(limit.n_records)).all():
+        ids.append(row.id)
+        n_bytes += row.size
+        if n_bytes >= limit.n_bytes:
+            break
+    records = by_id(connection, name, ids).values()
+    return sorted(records, key=lambda record: (record.at, record.id))
 
 
 def are_all_waiting(connection: Connection, name: str, ids: Collection[str]) -> bool:

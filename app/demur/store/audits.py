@@ -8,6 +8,7 @@ the statements in `audit_rows.py`.
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, insert
 
@@ -20,7 +21,7 @@ from demur.errors import NoAuditError, StoreUnavailableError
 from demur.scoring.runtime import Runtime
 from demur.store import adaptive_states, audit_rows, feedback, versions
 from demur.store.audit_buffer import AuditBuffer, Loss
-from demur.store.audit_rows import Audit
+from demur.store.audit_rows import Audit, ReadLimit
 from demur.store.calibrations import Calibrations
 from demur.store.forks import between_forks
 from demur.store.tables import audits
@@ -31,6 +32,19 @@ _SWEEP_SECONDS = 0.9
 # An id holds its time. A missing record is awaited only if that is this near to now, as clocks may differ.
 _CLOCKS_DIFFER = 60 * MICROSECONDS
 _FOR_EVER = 2**62
+
+
+class Survey(NamedTuple):
+    """Holds enough of an audit's labelled records to estimate counts over all of them."""
+
+    newest: list[Record]
+    older: list[Record]  # a random sample of all the others
+    n_older: int
+
+    def weights(self) -> dict[str, float]:
+        """Return, by its id, how many of the audit's records each one that was read stands for."""
+        of_older = {record.id: self.n_older / len(self.older) for record in self.older}
+        return of_older | {record.id: 1.0 for record in self.newest}
 
 
 class Audits:
@@ -136,10 +150,18 @@ class Audits:
             return self.draw_waiting(audit.name, count)
         return drawn
 
-    def count_labelled(self, name: str, after: int) -> int:
-        """Count the labelled records that were decided after a time."""
+    def survey_labelled(self, audit: Audit, after: int, limit: ReadLimit) -> Survey:
+        """Read the newest labelled records after a time, and a sample of the older, each up to a limit."""
         with self._calibrations.reading() as connection:
-            return audit_rows.count_labelled(connection, name, after)
+            n_labelled = audit.n_labelled
+            if after:
+                n_labelled = audit_rows.count_labelled(connection, audit.name, after)
+            newest = audit_rows.newest_labelled(connection, audit.name, after, limit)
+            n_older = n_labelled - len(newest)
+            if not newest or n_older <= 0:
+                return Survey(newest, [], 0)
+            older = audit_rows.sample_labelled(connection, audit.name, after, newest[0], n_older, limit)
+            return Survey(newest, older, n_older)
 
     def lying_between(
         self, name: str, order: str, gaps: Sequence[tuple[float, float]], period: tuple[int, int]

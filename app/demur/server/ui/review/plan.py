@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
-from demur.deciding.audit.records import WHOLE_GATE, Record, in_order, late_enough
+from demur.deciding.audit.records import WHOLE_GATE, Record, late_enough
 from demur.deciding.audit.sample import forms_like_the_first
 from demur.deciding.calibration.definition import Definition
 from demur.deciding.calibration.request import CalibrateRequest
@@ -22,8 +22,7 @@ from demur.engine.operations.base import Resources
 from demur.scoring.kept import Layout
 from demur.scoring.kinds.table import KINDS
 from demur.scoring.runtime import Runtime
-from demur.store.audit_rows import Audit
-from demur.store.audits import Audits
+from demur.store.audit_rows import Audit, ReadLimit
 from demur.store.pacing import with_rests
 from demur_core.calibration import label_counts
 from demur_core.calibration.conformal import as_written
@@ -32,9 +31,8 @@ from demur_core.errors import NotEnoughEvidenceError
 LEAST_LEVEL = 0.001
 MOST_LEVEL = 0.5
 _USUAL_LEVEL = 0.1
-# So many labelled records are read, and the rest are estimated from them.
-_MOST_READ = 3000
-_MOST_BYTES_READ = 2**25
+# So many of the newest labelled records are read, and as many again stand for all the older ones.
+_MOST_READ = ReadLimit(n_records=1500, n_bytes=2**24)
 
 
 class Levels(NamedTuple):
@@ -118,12 +116,10 @@ def plan(
     waiting: Sequence[Record],
 ) -> Plan:
     """Plan a gate like the present one or, if there is none, the usual one for such items and labels."""
-    audits = resources.audits
     start_times = audit.violation_times()
     since = start_times.get(WHOLE_GATE, 0)
-    records_read = _first_labelled(audits, audit.name, since)
-    labelled = late_enough(with_rests(records_read), start_times)
-    n_labelled = audits.count_labelled(audit.name, since) if since else audit.n_labelled
+    survey = resources.audits.survey_labelled(audit, since, _MOST_READ)
+    labelled = late_enough(with_rests(survey.older + survey.newest), start_times)
 
     kind_name = _kind_of_items(labelled, waiting)
     kind = KINDS.get(kind_name or "")
@@ -142,8 +138,7 @@ def plan(
 
     usable = _like_the_newest(labelled, options, resources.runtime)
     counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
-    items_per_record = n_labelled / max(len(records_read), 1)
-    by_segment, has_subjects = _count_draws(counting, items_per_record, options)
+    by_segment, has_subjects = _count_draws(counting, survey.weights(), options)
 
     is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in label_fields
     needs_tolerance = is_judged_by_distance and GUARANTEES[guarantee].needs != "values"
@@ -187,18 +182,6 @@ def _labels_needed(guarantee: str, is_adaptive: bool, levels: Levels) -> tuple[i
     if guarantee in ("error", "empirical"):
         return label_counts.to_certify(levels.alpha, levels.delta)
     return label_counts.for_a_conformal_gate(levels.alpha, levels.delta)
-
-
-def _first_labelled(audits: Audits, name: str, since: int) -> list[Record]:
-    """Read the labelled records that were decided after `since`, or the first of them if they are many."""
-    records = []
-    n_bytes = 0
-    for record in in_order(audits.page, name, is_labelled=True, after=since):
-        records.append(record)
-        n_bytes += len(record.body)
-        if len(records) == _MOST_READ or n_bytes > _MOST_BYTES_READ:
-            break
-    return records
 
 
 def _like_the_newest(labelled: list[Record], options: Mapping[str, Any], runtime: Runtime) -> list[Record]:
@@ -247,21 +230,21 @@ def _counts(record: Record, guarantee: str, options: Mapping[str, Any]) -> bool:
 
 
 def _count_draws(
-    records: Sequence[Record], items_per_record: float, options: Mapping[str, Any]
+    records: Sequence[Record], weights: Mapping[str, float], options: Mapping[str, Any]
 ) -> tuple[list[tuple[str | None, int]], bool]:
     """Return each segment's number of draws, the most first, and whether any draw is a subject.
 
-    `items_per_record` scales up the draws that are no subjects, where only some of the records were read.
+    `weights` says how many items each record stands for. Subjects cannot be scaled up so, and count once.
     """
-    n_without_subject = Counter[str | None]()
+    n_without_subject = defaultdict[str | None, float](float)
     subjects = defaultdict(set)
     for record in with_rests(records):
         bundle = record.content().bundle
         segment = bundle.segment if options.get("per_segment", True) else None
         if bundle.subject is None:
-            n_without_subject[segment] += 1
+            n_without_subject[segment] += weights[record.id]
         else:
             subjects[segment].add(bundle.subject)
-    counts = Counter({segment: round(n * items_per_record) for segment, n in n_without_subject.items()})
+    counts = Counter({segment: round(n) for segment, n in n_without_subject.items()})
     counts.update({segment: len(names) for segment, names in subjects.items()})
     return counts.most_common(), bool(subjects)
