@@ -260,6 +260,7 @@ def test_calibrating_again_and_again_keeps_alpha_on_free_runs_and_not_on_stopped
         inputs = {"episodes": [{"signals": {"load": [peak]}} for peak in peaks]}
         rates[1, chain, number] = 1 - calibrate("naive", inputs, passed)
     sound, naive = rates.mean(axis=1)
+    print(f"False alarms in each round: {sound.round(3)} on free runs, {naive.round(3)} on all runs")
     assert (np.abs(sound - 0.05) < 0.02).all()
     assert (np.diff(naive) > 0).all()
     assert naive[-1] > 0.14
