@@ -73,6 +73,7 @@ KINDS = [
     Kind("Members, 20 x 64", lambda n: {"members": normal(20, n, 64)}, 4096),
     Kind("DUQ, 100 classes", lambda n: {"kernels": RNG.random((n, 100), np.float32)}, 4096),
     Kind("Custom values", lambda n: {"values": RNG.random(n)}, 100_000),
+    Kind("Pixels, 19 x 128 x 256", lambda n: {"pixel_logits": normal(n, 19, 128, 256)}, 16),
     Kind("Images, 10 passes of 10 boxes", records("images", image), 100),
     Kind("Episodes of 100 steps", records("episodes", episode, stride=8), 100),
     Kind("Prompts, 10 samples", records("prompts", prompt), 1000),

@@ -5,6 +5,8 @@ import zlib
 import numpy as np
 import pytest
 
+from demur.scoring.kinds.table import KINDS
+
 OPTIONS = {
     "stride": 2,
     "stall_tolerance": 1.5,
@@ -95,6 +97,14 @@ def test_an_episode_stays_on_the_version_it_began_on(api, gate):
     assert api.reasons(episodes=probes([50])) == [None]
     for other in (None, "gate@2", "another"):
         stream(api, *probes([50]), state, 422, calibration=other)
+
+
+def test_an_episode_with_no_new_steps_keeps_its_place_among_the_fingerprints(api):
+    _, state = stream(api, *probes([1]))
+    episodes = [*probes([2]), {"state": state}, *probes([2])]
+    first, empty, copy = KINDS["rollouts"].parse({"episodes": episodes, "stream": True}).fingerprints()
+    assert (empty, copy) == (None, first)
+    assert first is not None
 
 
 def test_a_streamed_call_must_carry_the_watched_stream(api, gate):
