@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 from demur import Engine
 from demur.cli import cli
-from demur.cli.files.layout import RegressionLayout
+from demur.cli.files.layout import ClassifierLayout, RegressionLayout
 from demur.cli.files.percentages import to_a_tenth
+from demur.cli.files.results.predictions import read_predictions
 from demur.cli.files.results.regression import read_regression
 from demur.errors import FileError
 
@@ -338,3 +339,21 @@ def test_broken_coco_results_are_shown_where_they_break(demur, tmp_path, text, s
     (tmp_path / "odd.json").write_text(text)
     (tmp_path / "true.json").write_text('{"images": [{"id": 1}], "annotations": []}')
     assert says in demur("calibrate odd.json --annotations true.json --name gate", 1)
+
+
+def write_classes(path, names):
+    rows = [f"{name};{name};0.9" for name in names]
+    path.write_text("\n".join(["y;guess;p", *rows * 20]))
+
+
+@pytest.mark.parametrize("thousand", ["1,000", "1.000"])
+def test_class_one_thousand_is_not_taken_for_class_one(demur, tmp_path, thousand):
+    write_classes(tmp_path / "a.csv", ["1", "57", thousand])
+    said = demur("report a.csv --label y --prediction guess --prob p --out r", 1)
+    assert f"line 4, column 'y': '{thousand}' could be a whole number of thousands" in said
+
+
+def test_classes_that_all_have_three_decimals_are_whole_numbers(tmp_path):
+    write_classes(tmp_path / "a.csv", ["0.000", "1.000", "57.000"])
+    predictions = read_predictions(tmp_path / "a.csv", ClassifierLayout("y", ["p"], prediction="guess"))
+    assert predictions.classes == ["0", "1", "57"]

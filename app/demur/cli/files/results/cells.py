@@ -6,6 +6,7 @@ cell that could mean two numbers, such as 1,234, is refused unless other cells s
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+
 _SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
 _DOUBTFUL_COMMA = r"\D*[1-9]\d{0,2},\d{3}\D*"  # 1,234 may be a thousand, or a little over one
+_ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]000")
 _LAST_MARK_IS_ONLY_COMMA = r"[^,]*,[^,.]*"
 _POINT_IS_AMBIGUOUS = "could have a thousands mark or a decimal point"
 
@@ -178,11 +180,26 @@ def canonical(name: object) -> str:
 def names(sheet: Sheet, column: str, fold_case: bool = False) -> "pd.Series[Any]":
     """Read a column as names, with None for an empty cell. `fold_case` makes Cat and cat one name."""
     codes, distinct = pd.factorize(_one_value_per_row(sheet, column), use_na_sentinel=False)
+    if doubtful := _doubtful_thousands(distinct):
+        row = int((codes == doubtful[0]).argmax())
+        problem = "could be a whole number of thousands, or have decimals; write it as plain digits"
+        raise sheet.fault(column, row, f"{distinct[doubtful[0]]!r} {problem}")
     spellings = np.array([_name_or_none(cell) for cell in distinct], dtype=object)
     column_names = pd.Series(spellings[codes], dtype=object)
     if fold_case:
         return in_commonest_case(column_names)
     return column_names
+
+
+def _doubtful_thousands(distinct: Iterable[Any]) -> list[int]:
+    """Find the names such as 2,000 that stand beside plain digits such as 57, and so may not mean 2.
+
+    A column that was saved with three decimals has them in every cell.
+    """
+    texts = [str(cell) for cell in distinct]
+    if not any(text.isdecimal() for text in texts):
+        return []
+    return [place for place, text in enumerate(texts) if _ROUND_THOUSANDS.fullmatch(text)]
 
 
 def _name_or_none(cell: Any) -> str | None:
