@@ -1,5 +1,6 @@
 """The audit: what it picks and keeps, how it takes labels, and calibrating on them."""
 
+import gc
 import gzip
 import json
 import os
@@ -622,9 +623,40 @@ def test_a_record_made_behind_its_request_is_the_one_made_at_once_though_the_buf
 
     monkeypatch.setattr(picking, "keep_copies", Mock(wraps=copied_rows.keep_copies))
     later = records()
-    assert sum(len(call.args[0]) for call in picking.keep_copies.call_args_list) == 48
+    assert sum(len(call.args[0].segments) for call in picking.keep_copies.call_args_list) == len(later)
     monkeypatch.setattr(copied_rows, "_MOST_ROWS", 0)
     assert later == records()
+
+
+@pytest.mark.parametrize("width", [3, 5000], ids=["made later", "made at once"])
+def test_waiting_records_give_the_garbage_collector_nothing_to_walk(width):
+    def n_tracked():
+        gc.collect()
+        return len(gc.get_objects())
+
+    engine, row = audited(), RNG.normal(size=width)
+    ids_of(engine, logits=row)
+    with engine.resources.audits.buffer._writing:  # so that they all wait
+        before = n_tracked()
+        for _ in range(150):
+            ids_of(engine, logits=row, segments="a", notes="A note.")
+        assert n_tracked() - before < 100
+    assert counts(engine) == (151, 0)
+
+
+def test_a_record_that_comes_during_a_write_is_kept_for_the_next(monkeypatch):
+    engine = audited()
+    buffer, write = engine.resources.audits.buffer, engine.resources.audits.buffer._write
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        ids_of(engine, values=[3])
+        write(*arguments)
+
+    monkeypatch.setattr(buffer, "_write", interrupted)
+    ids_of(engine, values=[1, 2])
+    buffer.flush()
+    assert (counts(engine), buffer.lost) == ((3, 0), {})
 
 
 def test_a_write_that_only_seemed_to_fail_is_not_doubled(monkeypatch):

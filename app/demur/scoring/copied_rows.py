@@ -4,7 +4,7 @@ The audit copies the row or two that it picks from a request. Preparing one row 
 than scoring it did, but in a batch each row takes only a few microseconds.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from demur_core.arrays import Integers
 
 _MOST_ROWS = 64  # more than these gain nothing by waiting for others
 _MOST_NUMBERS = 4096  # of one request, so that the copies take less memory than their records will
-_MOST_COMPARED = 8  # earlier groups, besides the latest, in which a copy's setting is looked for
 
 
 class _Setting(NamedTuple):
@@ -33,14 +32,23 @@ class _Setting(NamedTuple):
     has_subjects: bool
 
 
-class CopiedRows(NamedTuple):
-    """Holds some rows of one request. It shares no array with the request, so callers may reuse theirs."""
+@dataclass(slots=True)
+class CopiedRows:
+    """Holds copies of rows from requests with one setting. Their callers may reuse their own arrays."""
 
     setting: _Setting
-    arrays: dict[str, NDArray[Any]]
-    segments: Sequence[str | None]
-    subjects: Sequence[str | None]
+    arrays: dict[str, list[NDArray[Any]]]  # for each field, the rows of each request
+    segments: list[str | None]
+    subjects: list[str | None]
     n_bytes: int
+
+    def extend(self, other: "CopiedRows") -> None:
+        """Add the rows of another copy, which has the same setting."""
+        for field, parts in other.arrays.items():
+            self.arrays[field] += parts
+        self.segments += other.segments
+        self.subjects += other.subjects
+        self.n_bytes += other.n_bytes
 
 
 def copy_rows(request: ScoreRequest, rows: Integers) -> CopiedRows | None:
@@ -57,7 +65,7 @@ def copy_rows(request: ScoreRequest, rows: Integers) -> CopiedRows | None:
         n_numbers += array.size
         if n_numbers > _MOST_NUMBERS:
             return None
-        arrays[field] = array
+        arrays[field] = [array]
         row_types.append((field, array.dtype, array.shape[:axis], array.shape[axis + 1 :]))
 
     fields = {field: getattr(request, field) for field in (*request.kept_options, "context")}
@@ -76,51 +84,26 @@ def copy_rows(request: ScoreRequest, rows: Integers) -> CopiedRows | None:
     return CopiedRows(setting, arrays, segments, subjects, 8 * n_numbers)
 
 
-def keep_copies(copies: Sequence[CopiedRows], runtime: Runtime) -> list[list[KeptBundle]]:
-    """Measure the copies, those of like requests together, and return the kept rows of each."""
-    kept_of_each: list[list[KeptBundle]] = [[] for _ in copies]
-    for places in _places_of_like_copies(copies):
-        request = _joined([copies[place] for place in places])
-        measurement = request.measure(runtime)
-        every_row = np.arange(len(measurement.items))
-        kept = keep(request, measurement, every_row, runtime)
-        start = 0
-        for place in places:
-            end = start + len(copies[place].segments)
-            kept_of_each[place] = kept[start:end]
-            start = end
-    return kept_of_each
+def keep_copies(rows: CopiedRows, runtime: Runtime) -> list[KeptBundle]:
+    """Measure the rows in one batch, and return what is kept of each."""
+    request = _as_one_request(rows)
+    measurement = request.measure(runtime)
+    every_row = np.arange(len(measurement.items))
+    return keep(request, measurement, every_row, runtime)
 
 
-def _places_of_like_copies(copies: Sequence[CopiedRows]) -> list[list[int]]:
-    """Group the copies by their settings, and return each group's places in `copies`."""
-    groups: list[list[int]] = []
-    # One calibration's requests have few settings. Should they have many, the limit keeps the time linear.
-    recent: list[tuple[_Setting, list[int]]] = []
-    for place, copy in enumerate(copies):
-        for setting, places in recent:
-            if setting == copy.setting:
-                places.append(place)
-                break
-        else:
-            groups.append([place])
-            recent = [(copy.setting, groups[-1]), *recent[:_MOST_COMPARED]]
-    return groups
-
-
-def _joined(copies: Sequence[CopiedRows]) -> ScoreRequest:
-    """Make one request that holds all the rows of copies with one setting."""
-    setting = copies[0].setting
+def _as_one_request(rows: CopiedRows) -> ScoreRequest:
+    """Make a request that holds all the rows."""
+    setting = rows.setting
     arrays: dict[str, Any] = {
-        field: np.concatenate([copy.arrays[field] for copy in copies], axis=setting.axis)
-        for field in copies[0].arrays
+        field: np.concatenate(parts, axis=setting.axis) for field, parts in rows.arrays.items()
     }
     request = setting.kind.model_construct(
         setting.fields_sent,
         **setting.fields,
         **arrays,
-        segments=membership_of([name for copy in copies for name in copy.segments]),
-        subjects=membership_of([name for copy in copies for name in copy.subjects]),
+        segments=membership_of(rows.segments),
+        subjects=membership_of(rows.subjects),
     )
     request.__dict__["column_names"] = setting.column_names
     return request

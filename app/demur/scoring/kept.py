@@ -186,7 +186,7 @@ def _features_of(request: ScoreRequest, items: Items, bundles: Integers) -> tupl
     return [features[own].astype(feature_type).tobytes() for own in rows], feature_type
 
 
-def names_of(membership: Membership | None, bundles: Integers) -> Sequence[str | None]:
+def names_of(membership: Membership | None, bundles: Integers) -> list[str | None]:
     """Name the segment or the subject of each of those bundles, or give None for each."""
     if membership is None:
         return [None] * len(bundles)

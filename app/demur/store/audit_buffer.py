@@ -3,6 +3,9 @@
 An audit *picks* a random sample of live items for people to label, and stores each as a *record*. A request
 puts its records in the buffer, or what they are to be made from, and goes on. A thread makes and writes them
 in the background, many to a transaction, and ends when none is left.
+
+What waits is kept in a few long lists, and not as objects for each request. Thousands of those would make the
+garbage collector walk the whole heap, which stops every thread for a tenth of a second.
 """
 
 import logging
@@ -11,10 +14,11 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 from weakref import WeakSet
 
-from demur.deciding.audit.picking import UnmadeRecords, make_records
+from demur.deciding.audit.picking import UnmadeRecords
 from demur.deciding.audit.records import Record
 from demur.errors import StoreUnavailableError
 from demur.scoring.runtime import Runtime
@@ -37,15 +41,38 @@ _PATIENCE_SECONDS = 5.0  # with a store that is down
 # The most in one transaction, so that other writers never wait long.
 _RECORDS_AT_ONCE = 2000
 _BYTES_AT_ONCE = 2**23
+_MOST_COMPARED = 8  # batches of unmade records, among which one is sought that new picks can join
 
 
-class _Parcel(NamedTuple):
-    """Holds some of one request's records, few enough for one transaction."""
+@dataclass(slots=True)
+class _Parcel:
+    """Holds records of one name, few enough for one transaction."""
 
     name: str
-    records: Sequence[Record] | UnmadeRecords
+    records: list[tuple[Any, ...]]  # as plain tuples, which the garbage collector soon ignores
+    unmade: list[UnmadeRecords]
     n_records: int
     n_bytes: int
+
+    def join(self, other: "_Parcel") -> bool:
+        """Take in another parcel's records if one transaction can hold them all, and say whether it can."""
+        n_records = self.n_records + other.n_records
+        n_bytes = self.n_bytes + other.n_bytes
+        if n_records > _RECORDS_AT_ONCE or n_bytes > _BYTES_AT_ONCE:
+            return False
+        self.n_records = n_records
+        self.n_bytes = n_bytes
+        self.records += other.records
+        for unmade in other.unmade:
+            self._add_to_a_batch(unmade)
+        return True
+
+    def _add_to_a_batch(self, unmade: UnmadeRecords) -> None:
+        """Add picks to a recent batch of like ones, or else begin a batch with them."""
+        for batch in self.unmade[-_MOST_COMPARED:]:
+            if batch.join(unmade):
+                return
+        self.unmade.append(unmade)
 
 
 class AuditBuffer:
@@ -65,6 +92,7 @@ class AuditBuffer:
         self.lost: Counter[tuple[str, Loss]] = Counter()
         self.writing_since: float | None = None
         self._parcels: deque[_Parcel] = deque()
+        self._growing: dict[str, _Parcel] = {}  # each name's last parcel, until a write begins
         self._n_bytes = 0
         self._has_thread = False
         self._failing_since: float | None = None
@@ -85,16 +113,16 @@ class AuditBuffer:
 
     def add_unmade(self, name: str, unmade: UnmadeRecords) -> bool:
         """Take picks whose records the thread is to make, if there is room, and say whether there was."""
-        n_bytes = unmade.rows.n_bytes
-        for pick in unmade.picks:
-            n_bytes += _BYTES_OF_A_PICK + len(pick.note or "")
-        return self._add_parcels([_Parcel(name, unmade, len(unmade.picks), n_bytes)], n_bytes)
+        picks = unmade.packed_picks
+        n_bytes = unmade.rows.n_bytes + sum(map(len, picks)) + _BYTES_OF_A_PICK * len(picks)
+        return self._add_parcels([_Parcel(name, [], [unmade], len(picks), n_bytes)], n_bytes)
 
     def _add_parcels(self, parcels: Sequence[_Parcel], n_bytes: int) -> bool:
         with self._changing:
             has_room = self._n_bytes + n_bytes <= MAX_BUFFERED_BYTES
             if has_room:
-                self._parcels.extend(parcels)
+                for parcel in parcels:
+                    self._enqueue(parcel)
                 self._n_bytes += n_bytes
                 if not self._has_thread:
                     threading.Thread(target=self._write_until_empty, name="audit", daemon=False).start()
@@ -102,6 +130,13 @@ class AuditBuffer:
         if not has_room:
             self.count_loss(parcels[0].name, "buffer_full", _count_records(parcels))
         return has_room
+
+    def _enqueue(self, parcel: _Parcel) -> None:
+        """Join a parcel to its name's last one, or else put it at the end of the queue."""
+        growing = self._growing.get(parcel.name)
+        if growing is None or not growing.join(parcel):
+            self._parcels.append(parcel)
+            self._growing[parcel.name] = parcel
 
     def count_loss(self, name: str, cause: Loss, count: int) -> None:
         """Note that picked items were not stored. Only the first loss of a sort is logged."""
@@ -128,7 +163,9 @@ class AuditBuffer:
     def flush(self) -> None:
         """Write what is here now. What the store does not take stays, until it has been down too long."""
         with self._writing:
-            unwritten = self._parcels.copy()
+            with self._changing:
+                unwritten = self._parcels.copy()
+                self._growing.clear()  # a record that joined one of these now could be missed
             while unwritten:
                 parcels = _take_for_one_transaction(unwritten)
                 if not self._write_or_give_up(parcels):
@@ -169,13 +206,12 @@ class AuditBuffer:
     def _records_in(self, name: str, parcels: Sequence[_Parcel]) -> list[Record]:
         """Gather the records of one name's parcels, and make those that are yet to be made."""
         records: list[Record] = []
-        unmade = []
+        made: list[Record] = []
         for parcel in parcels:
-            if isinstance(parcel.records, UnmadeRecords):
-                unmade.append(parcel.records)
-            else:
-                records += parcel.records
-        for record in make_records(unmade, self._runtime):
+            records += map(Record._make, parcel.records)
+            for batch in parcel.unmade:
+                made += batch.make(self._runtime)
+        for record in made:
             if record.fits:
                 records.append(record)
             else:
@@ -207,7 +243,8 @@ def _in_parcels(name: str, records: Sequence[Record]) -> list[_Parcel]:
     for end, record in enumerate(records, 1):
         n_bytes += len(record.body) + BYTES_BESIDE_A_BODY
         if end == len(records) or end - start == _RECORDS_AT_ONCE or n_bytes >= _BYTES_AT_ONCE:
-            parcels.append(_Parcel(name, records[start:end], end - start, n_bytes))
+            plain = list(map(tuple, records[start:end]))
+            parcels.append(_Parcel(name, plain, [], len(plain), n_bytes))
             start, n_bytes = end, 0
     return parcels
 

@@ -6,12 +6,11 @@ Nothing about a bundle or its request sways the lot, so the picked ones are a ra
 
 import os
 import random
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.deciding.audit.records import Content, Record, brief, id_of, now
+from demur.deciding.audit.records import Content, Record, brief, id_of, now, pack, unpack
 from demur.deciding.calibration.version import Version
 from demur.scoring.copied_rows import CopiedRows, keep_copies
 from demur.scoring.items.decisions import REASONS, Decisions, Reason
@@ -100,16 +99,28 @@ def describe_picks(
 
 
 class UnmadeRecords(NamedTuple):
-    """Holds one request's picks with a copy of their rows, from which the writer makes their records."""
+    """Holds picks with a copy of their rows, from which the audit's writer makes their records."""
 
-    picks: list[Pick]
+    packed_picks: list[bytes]  # as bytes, which the garbage collector ignores while they wait
     rows: CopiedRows
 
+    @classmethod
+    def of(cls, picks: list[Pick], rows: CopiedRows) -> "UnmadeRecords":
+        """Pack one request's picks, to go with its rows."""
+        return cls(list(map(pack, picks)), rows)
 
-def make_records(unmade: Sequence[UnmadeRecords], runtime: Runtime) -> list[Record]:
-    """Make the records of several requests at once."""
-    kept_of_each = keep_copies([each.rows for each in unmade], runtime)
-    records: list[Record] = []
-    for of_request, kept in zip(unmade, kept_of_each, strict=True):
-        records += map(Pick.record_with, of_request.picks, kept)
-    return records
+    def join(self, other: "UnmadeRecords") -> bool:
+        """Take in the other's picks if its rows can be measured with these, and say whether they can."""
+        if other.rows.setting != self.rows.setting:
+            return False
+        self.packed_picks.extend(other.packed_picks)
+        self.rows.extend(other.rows)
+        return True
+
+    def make(self, runtime: Runtime) -> list[Record]:
+        """Measure the rows, and make a record of each."""
+        records = []
+        for packed, bundle in zip(self.packed_picks, keep_copies(self.rows, runtime), strict=True):
+            pick = Pick(*unpack(packed))
+            records.append(pick.record_with(bundle))
+        return records

@@ -37,7 +37,7 @@ class Label(NamedTuple):
 
     def packed(self) -> bytes:
         """Write the label as the store keeps it."""
-        return _pack(self)
+        return pack(self)
 
 
 class Content(NamedTuple):
@@ -51,7 +51,7 @@ class Content(NamedTuple):
 
     def packed(self) -> bytes:
         """Write all but the form, which the store keeps once for many records."""
-        return _pack((self.note, self.closed, self.decisions, self.n_seen, *self.bundle[1:]))
+        return pack((self.note, self.closed, self.decisions, self.n_seen, *self.bundle[1:]))
 
 
 class Record(NamedTuple):
@@ -72,12 +72,12 @@ class Record(NamedTuple):
 
     def content(self) -> Content:
         """Unpack the body."""
-        note, closed, decisions, n_seen, *kept = _unpack(self.body)
+        note, closed, decisions, n_seen, *kept = unpack(self.body)
         return Content(note, closed, decisions, n_seen, KeptBundle(self.form, *kept))
 
     def given_label(self) -> Label | None:
         """Unpack the label, or return None if the record is still waiting for one."""
-        return None if self.label is None else Label(*_unpack(self.label))
+        return None if self.label is None else Label(*unpack(self.label))
 
 
 class CountedFeedback(NamedTuple):
@@ -179,10 +179,12 @@ def _action(reason: Reason | None) -> str:
     return "answer" if reason is None else "abstain"
 
 
-def _pack(value: Any) -> bytes:
+def pack(value: Any) -> bytes:
+    """Write MessagePack. Any text can be written, even half of a surrogate pair."""
     packed: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
     return packed
 
 
-def _unpack(packed: bytes) -> Any:
+def unpack(packed: bytes) -> Any:
+    """Read what `pack` wrote."""
     return msgpack.unpackb(packed, unicode_errors="surrogatepass", strict_map_key=False)

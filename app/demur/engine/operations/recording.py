@@ -65,7 +65,7 @@ def _send_to_store(
     ids = {bundle: pick.id for bundle, pick in zip(bundles.tolist(), picks, strict=True)}
     rows = copy_rows(request, bundles)
     if rows is not None:  # they are few and small, so the buffer's thread makes their records later
-        has_room = audits.add_unmade(version.name, UnmadeRecords(picks, rows))
+        has_room = audits.add_unmade(version.name, UnmadeRecords.of(picks, rows))
     else:
         kept = keep(request, measurement, bundles, resources.runtime)
         records = [record for record in map(Pick.record_with, picks, kept) if record.fits]
