@@ -317,7 +317,7 @@ def label_values(engine, segments):
 
 def test_labels_that_are_too_many_to_read_are_still_counted(api, engine, few_are_read):
     label(engine, audit(engine, "gate", {"values": [0.1] * 90}), "correct", [True] * 90)
-    assert "90 of 140 labels" in review(api).words
+    assert "About 90 of 140 labels" in review(api).words
 
 
 def test_a_refuted_segment_is_counted_exactly_after_many_labels(api, engine, few_are_read):

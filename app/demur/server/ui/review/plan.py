@@ -76,6 +76,7 @@ class Plan(NamedTuple):
     least: int  # labels, with fewer of which no gate can be made
     target: int
     by_segment: list[tuple[str | None, int]]  # the labels that count, the most first
+    is_estimated: bool  # some of those labels are known only from a sample
     has_subjects: bool
     lacks_tolerance: bool  # the labels are true values, and nothing says how near to one counts as right
 
@@ -138,12 +139,15 @@ def plan(
 
     usable = _like_the_newest(labelled, options, resources.runtime)
     counting = [record for record in with_rests(usable) if _counts(record, guarantee, options)]
-    by_segment, has_subjects = _count_draws(counting, survey.weights(), options)
+    weights = survey.weights()
+    by_segment, has_subjects = _count_draws(counting, weights, options)
+    is_estimated = any(weights[record.id] > 1 for record in counting)
 
     is_judged_by_distance = kind is not None and kind.takes_tolerance and "label" in label_fields
     needs_tolerance = is_judged_by_distance and GUARANTEES[guarantee].needs != "values"
     lacks_tolerance = needs_tolerance and "tolerance" not in options
-    return Plan(body | options, guarantee, least, target, by_segment, has_subjects, lacks_tolerance)
+    body |= options
+    return Plan(body, guarantee, least, target, by_segment, is_estimated, has_subjects, lacks_tolerance)
 
 
 def _kind_of_items(labelled: Sequence[Record], waiting: Sequence[Record]) -> str | None:
