@@ -350,10 +350,34 @@ def write_classes(path, names):
 def test_class_one_thousand_is_not_taken_for_class_one(demur, tmp_path, thousand):
     write_classes(tmp_path / "a.csv", ["1", "57", thousand])
     said = demur("report a.csv --label y --prediction guess --prob p --out r", 1)
-    assert f"line 4, column 'y': '{thousand}' could be a whole number of thousands" in said
+    assert f"line 4, column 'y': '{thousand}' could be a whole number with a thousands mark" in said
 
 
-def test_classes_that_all_have_three_decimals_are_whole_numbers(tmp_path):
-    write_classes(tmp_path / "a.csv", ["0.000", "1.000", "57.000"])
+@pytest.mark.parametrize("marked", ["1,001", "1.001", "1 001", "1\u00a0001", "1'001"])
+def test_a_subject_that_is_written_two_ways_does_not_count_twice(demur, tmp_path, marked):
+    (tmp_path / "a.csv").write_text(f"y;p;patient\n1;0.9;1001\n0;0.2;{marked}\n", "utf-8")
+    said = demur("calibrate a.csv --name gate --label y --prob p --subject patient", 1)
+    assert "line 3, column 'patient'" in said
+    assert "thousands mark" in said
+
+
+def test_a_refused_calibration_still_says_what_was_odd_in_the_file(demur, tmp_path):
+    rows = ["cat;cat;0.9", "dog;dog;0.8", "fox;fox;0.7", "owl;eagle;0.99"]
+    (tmp_path / "a.csv").write_text("\n".join(["y;guess;p", *rows * 3]))
+    said = demur("calibrate a.csv --name gate --label y --prediction guess --prob p", 1)
+    assert "never in the other column" in said
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1.000", "57.000", "2000.000", "1234567.000"],
+        ["1.000", "57.000", "2,000.000", "1,234,567.000"],
+        ["1,00", "57,00", "2.000,00", "1.234.567,00"],
+        ["1,0", "57,0", "2 000,0", "1 234 567,0"],
+    ],
+)
+def test_classes_that_all_have_decimals_are_whole_numbers(tmp_path, names):
+    write_classes(tmp_path / "a.csv", names)
     predictions = read_predictions(tmp_path / "a.csv", ClassifierLayout("y", ["p"], prediction="guess"))
-    assert predictions.classes == ["0", "1", "57"]
+    assert predictions.classes == ["1", "57", "2000", "1234567"]

@@ -217,4 +217,4 @@ def calibrate(
         calibration_source = source_for(alarm, engine, recordings, recordings.episodes)
         context = context or recordings.options.get("context")
         lines = calibrate_and_tell(engine, calibration_source, {"name": name, **asdict(storing)}, context)
-    print_lines(lines)
+    print_lines([*calibration_source.notes, *lines])

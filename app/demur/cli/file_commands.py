@@ -99,6 +99,7 @@ def calibrate(
         if file_options.segment is None and not promise.per_segment:
             raise FileError("--no-per-segment goes with --segment.")
         source = read_source(file, file_options, "calibrate", given(promise))
+        print_lines(source.notes)  # first, since they may say why calibrating fails
         with bar_on_a_terminal("Scoring") as show:
             lines = calibrate_and_tell(engine, source, settings, context, show)
         print_lines(lines)

@@ -77,7 +77,7 @@ def calibrate_and_tell(
         made, lines = calibrate_gate(engine, body, source.places, source.size, names_score)
     if made["is_active"]:
         lines.append(source.how_to_call(made))
-    return [*source.notes, *lines]
+    return lines
 
 
 def calibrate_gate(

@@ -6,7 +6,7 @@ cell that could mean two numbers, such as 1,234, is refused unless other cells s
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,9 @@ _THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+
 _SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
 _DOUBTFUL_COMMA = r"\D*[1-9]\d{0,2},\d{3}\D*"  # 1,234 may be a thousand, or a little over one
+# A whole number with marks between its thousands, as in 1,001 or 1 001, and one that also has decimals.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}(?:(?P=mark)\d{3})*")
+_GROUPED_WITH_ZEROS = re.compile(rf"(?P<whole>{_GROUPED.pattern})(?!(?P=mark))[.,]0+")
 _ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]000")
 _LAST_MARK_IS_ONLY_COMMA = r"[^,]*,[^,.]*"
 _POINT_IS_AMBIGUOUS = "could have a thousands mark or a decimal point"
@@ -174,32 +177,41 @@ def _number(text: str, decimal_commas: bool) -> float:
 def canonical(name: object) -> str:
     """Return a name with plain spacing, and 1 for the 1.0 that a spreadsheet may have made of it."""
     text = " ".join(unicodedata.normalize("NFC", str(name)).replace("\u200b", "").split())
+    if number := _GROUPED_WITH_ZEROS.fullmatch(text):
+        return number["whole"].replace(number["mark"], "")
     return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", text)
 
 
 def names(sheet: Sheet, column: str, fold_case: bool = False) -> "pd.Series[Any]":
     """Read a column as names, with None for an empty cell. `fold_case` makes Cat and cat one name."""
     codes, distinct = pd.factorize(_one_value_per_row(sheet, column), use_na_sentinel=False)
-    if doubtful := _doubtful_thousands(distinct):
-        row = int((codes == doubtful[0]).argmax())
-        problem = "could be a whole number of thousands, or have decimals; write it as plain digits"
-        raise sheet.fault(column, row, f"{distinct[doubtful[0]]!r} {problem}")
     spellings = np.array([_name_or_none(cell) for cell in distinct], dtype=object)
+    if doubtful := _doubtful_thousands(distinct, spellings):
+        row = int((codes == doubtful[0]).argmax())
+        problem = "could be a whole number with a thousands mark; if it is, write it as plain digits"
+        raise sheet.fault(column, row, f"{distinct[doubtful[0]]!r} {problem}")
     column_names = pd.Series(spellings[codes], dtype=object)
     if fold_case:
         return in_commonest_case(column_names)
     return column_names
 
 
-def _doubtful_thousands(distinct: Iterable[Any]) -> list[int]:
-    """Find the names such as 2,000 that stand beside plain digits such as 57, and so may not mean 2.
+def _doubtful_thousands(distinct: Iterable[Any], spellings: Collection[str | None]) -> list[int]:
+    """Find the cells whose thousands mark may make two names of one number, or one name of two numbers.
 
-    A column that was saved with three decimals has them in every cell.
+    1,001 is doubtful beside 1001. And 2,000, which is read as 2, is doubtful beside any plain digits, since a
+    column that was saved with three decimals has them in every cell. `spellings` holds the cells' names.
     """
     texts = [str(cell) for cell in distinct]
-    if not any(text.isdecimal() for text in texts):
-        return []
-    return [place for place, text in enumerate(texts) if _ROUND_THOUSANDS.fullmatch(text)]
+    has_plain_digits = any(text.isdecimal() for text in texts)
+    all_names = set(spellings)
+    doubtful = []
+    for place, (text, name) in enumerate(zip(texts, spellings, strict=True)):
+        grouped = _GROUPED.fullmatch(name or "")
+        is_also_plain = grouped is not None and grouped[0].replace(grouped["mark"], "") in all_names
+        if is_also_plain or (has_plain_digits and _ROUND_THOUSANDS.fullmatch(text)):
+            doubtful.append(place)
+    return doubtful
 
 
 def _name_or_none(cell: Any) -> str | None:

@@ -200,7 +200,7 @@ def _sheet_under(
     sheet.unused = {name: texts[place] for name, place in unused.items()}
     if skipped:
         sheet.notes.append(
-            f"{len(skipped)} comments or repeated headers were passed over, the first on line {skipped[0]}."
+            f"Comments or repeated headers were passed over: {len(skipped)}, the first on line {skipped[0]}."
         )
     return sheet
 
