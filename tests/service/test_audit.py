@@ -623,7 +623,10 @@ def test_a_record_made_behind_its_request_is_the_one_made_at_once_though_the_buf
 
     monkeypatch.setattr(picking, "keep_copies", Mock(wraps=copied_rows.keep_copies))
     later = records()
-    assert sum(len(call.args[0].segments) for call in picking.keep_copies.call_args_list) == len(later)
+    batches = [call.args[0] for call in picking.keep_copies.call_args_list]
+    n_requests = sum(max(map(len, batch.arrays.values())) for batch in batches)
+    assert n_requests == 48
+    assert sum(len(batch.segments) for batch in batches) == len(later)
     monkeypatch.setattr(copied_rows, "_MOST_ROWS", 0)
     assert later == records()
 
