@@ -19,14 +19,12 @@ from demur_core.checks import MAX_MAGNITUDE
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\\n")
 _PLAIN_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+_THOUSANDS_MARKED_BY = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in ",. '"}
 # Cells that show which decimal mark a file uses: 1,5 or 0,123 a comma, and 1.5 or 1,234,567 a point.
 _SHOWS_COMMAS = r"\d,(?:\d{1,2}|\d{4,})$|^-?0,"
 _SHOWS_POINTS = r"\.\d|,\d{3},"
 _DOUBTFUL_COMMA = r"\D*[1-9]\d{0,2},\d{3}\D*"  # 1,234 may be a thousand, or a little over one
-# A whole number with marks between its thousands, as in 1,001 or 1 001, and one that also has decimals.
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?P<mark>[,. '])\d{3}(?:(?P=mark)\d{3})*")
-_GROUPED_WITH_ZEROS = re.compile(rf"(?P<whole>{_GROUPED.pattern})(?!(?P=mark))[.,]0+")
+_ZERO_DECIMALS = re.compile(r"(?P<whole>.+)(?P<decimal_mark>[.,])0+")
 _ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]000")
 _LAST_MARK_IS_ONLY_COMMA = r"[^,]*,[^,.]*"
 _POINT_IS_AMBIGUOUS = "could have a thousands mark or a decimal point"
@@ -177,9 +175,23 @@ def _number(text: str, decimal_commas: bool) -> float:
 def canonical(name: object) -> str:
     """Return a name with plain spacing, and 1 for the 1.0 that a spreadsheet may have made of it."""
     text = " ".join(unicodedata.normalize("NFC", str(name)).replace("\u200b", "").split())
-    if number := _GROUPED_WITH_ZEROS.fullmatch(text):
-        return number["whole"].replace(number["mark"], "")
-    return re.sub(r"^([-+]?\d+)[.,]0+$", r"\1", text)
+    number = _ZERO_DECIMALS.fullmatch(text)
+    if number is None:
+        return text
+    whole = number["whole"]
+    if re.fullmatch(r"[-+]?\d+", whole):
+        return whole
+    if number["decimal_mark"] in whole:  # as in 1,000,000, which has no decimals
+        return text
+    return _without_thousands_marks(whole) or text
+
+
+def _without_thousands_marks(text: str) -> str | None:
+    """Return 1001 for 1,001 or 1 001, or None if the text is no whole number with such marks."""
+    for mark, pattern in _THOUSANDS_MARKED_BY.items():
+        if mark in text and pattern.fullmatch(text):
+            return text.replace(mark, "")
+    return None
 
 
 def names(sheet: Sheet, column: str, fold_case: bool = False) -> "pd.Series[Any]":
@@ -207,9 +219,10 @@ def _doubtful_thousands(distinct: Iterable[Any], spellings: Collection[str | Non
     all_names = set(spellings)
     doubtful = []
     for place, (text, name) in enumerate(zip(texts, spellings, strict=True)):
-        grouped = _GROUPED.fullmatch(name or "")
-        is_also_plain = grouped is not None and grouped[0].replace(grouped["mark"], "") in all_names
-        if is_also_plain or (has_plain_digits and _ROUND_THOUSANDS.fullmatch(text)):
+        digits = _without_thousands_marks(name or "")
+        is_written_both_ways = digits is not None and digits in all_names
+        may_be_shortened_wrongly = has_plain_digits and _ROUND_THOUSANDS.fullmatch(text) is not None
+        if is_written_both_ways or may_be_shortened_wrongly:
             doubtful.append(place)
     return doubtful
 
