@@ -34,7 +34,7 @@ class _Setting(NamedTuple):
 
 @dataclass(slots=True)
 class CopiedRows:
-    """Holds copies of rows from requests with one setting. Their callers may reuse their own arrays."""
+    """Holds rows of requests that share a setting. They are copies, so callers may reuse their arrays."""
 
     setting: _Setting
     arrays: dict[str, list[NDArray[Any]]]  # for each field, the rows of each request

@@ -41,7 +41,7 @@ _PATIENCE_SECONDS = 5.0  # with a store that is down
 # The most in one transaction, so that other writers never wait long.
 _RECORDS_AT_ONCE = 2000
 _BYTES_AT_ONCE = 2**23
-_MOST_COMPARED = 8  # batches of unmade records, among which one is sought that new picks can join
+_MOST_COMPARED = 8  # new picks may join any of a parcel's last so many batches of unmade records
 
 
 @dataclass(slots=True)

@@ -238,9 +238,9 @@ def _count_draws(
 ) -> tuple[list[tuple[str | None, int]], bool]:
     """Return each segment's number of draws, the most first, and whether any draw is a subject.
 
-    `weights` says how many items each record stands for. Subjects cannot be scaled up so, and count once.
+    `weights` says how many items each record stands for. A subject counts once, whatever its weight.
     """
-    n_without_subject = defaultdict[str | None, float](float)
+    n_without_subject: dict[str | None, float] = defaultdict(float)
     subjects = defaultdict(set)
     for record in with_rests(records):
         bundle = record.content().bundle

@@ -413,7 +413,7 @@ class Questions:
 
     def about(self, record: Record) -> Question | None:
         """Return the question that gets the label that a record needs, or None if no form can take that."""
-        layout = self._layout_of(record.form)  # the layout as JSON, and no web form
+        layout = self._layout_of(record.form)  # a record's `form` is its layout as JSON
         needed = self._needed_by(f"{self._name}@{record.version}")
         kind = KINDS.get(layout.kind)
         if kind is None:
